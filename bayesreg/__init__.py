@@ -1,0 +1,1 @@
+from bayesreg._errors import BayesregWarning, InputError

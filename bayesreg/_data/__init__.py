@@ -1,0 +1,1 @@
+"""Users' tables, turned into the standardised arrays that the solvers and samplers take."""
