@@ -1,0 +1,185 @@
+import decimal
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+from bayesreg._errors import DataWarning, InputError
+from bayesreg._io.tables import match_column, read_table
+
+CLEAN = "y,dose,group\n3.15,-1.5,north\n1234.5,,café\n0.1,2,north\n"
+GERMAN = "y;dose;group\n3,15;-1,5;north\n1234,5;;café\n0,1;2;north\n"
+EXPECTED = pd.DataFrame({"y": [3.15, 1234.5, 0.1], "dose": [-1.5, np.nan, 2], "group": ["north", "café", "north"]})
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read_content(content, **options):
+        path = tmp_path / "data.csv"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_table(path, **options)
+
+    return read_content
+
+
+def assert_clean(table):
+    pd.testing.assert_frame_equal(table, EXPECTED, check_exact=True)
+
+
+FORMS = {
+    "clean": CLEAN,
+    "bom": CLEAN.encode("utf-8-sig"),
+    "utf-16 tabs": CLEAN.replace(",", "\t").encode("utf-16"),
+    "windows": GERMAN.replace("\n", "\r\n").encode("cp1252"),
+    "old mac": CLEAN.replace("\n", "\r"),
+    "separate accent": CLEAN.replace("é", "e\u0301"),
+    "sep line": "sep=;\n" + GERMAN,
+    "title": "Trial 7, spring\n\n" + GERMAN,
+    "padded title": "Trial 7,,\nExported,2024-01-31,\n,,\n" + CLEAN,
+    "group names": "Outcome,Inputs,\n" + CLEAN,
+    "empty rows": CLEAN.replace("café\n", "café\n\n  \n,,\n") + ",,\n",
+    "empty columns": "".join(f",{line},\n" for line in CLEAN.splitlines()),
+    "separator after data": CLEAN.replace("north", "north,").replace("café", "café,"),
+    "spaces": CLEAN.replace(",", " , "),
+    "row labels": EXPECTED.to_csv(),
+    "missing mark": CLEAN.replace(",,", ",NA,"),
+    "typographic minus": CLEAN.replace("-", "−"),
+    "thousands commas": CLEAN.replace("1234.5", '"1,234.5"'),
+    "thousands points": GERMAN.replace("1234,5", "1.234,5"),
+    "thousands spaces": GERMAN.replace("1234,5", "1\u00a0234,5"),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_spreadsheet_forms_give_the_clean_table(read, form):
+    assert_clean(read(FORMS[form]))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CLEAN.replace("3.15", "#DIV/0!"), "line 2, column 'y': '#DIV/0!'.*--text 'y'"),
+        ("Title\n\n" + CLEAN.replace("0.1", "0.1x"), "line 6, column 'y': '0.1x'"),
+        ('y,note\n1,"two\nlines"\n2,b\nn.d.,c\n', "line 5, column 'y'"),
+        ("y,x\n1,nd\n2,nd\n3,nd\n4,0.5\n5,0.7\n", "line 2, column 'x': 'nd'"),
+        ("y,x\n1,$12\n2,$15\n", r"line 2, column 'x': '\$12'"),
+        ("y,x\n1,5%\n2,7%\n", "line 2, column 'x': '5%'"),
+        ("y,x\nkg,m\n1,2\n3,4\n", "line 2, column 'y': 'kg'"),
+        ("y;x\n1,5;1\n2,5;2\n3.5;3\n", "line 4, column 'y': '3.5'"),
+        ('y,x\n1.5,"1,234"\n2,12\n', "'1,234'.*--decimal"),
+        ("y;x\n1;1.234\n2;12\n", "'1.234'.*--decimal"),
+        ("y,x\n1,2\n3\n4,5\n", "line 3 has 1 cells"),
+        ("y,x\n1,2\n3,1,234\n4,5\n", "line 3 has 3 cells"),
+        ("y,,x\n1,,2\n3,7,4\n", "line 3: '7' is in column 2"),
+        ('y,g\n1,"a\n2,b\n', "line 2.*quote"),
+        ('y,g,x\n1,a,2\n3,",4\n5,",6\n', "line 3.*quote"),
+        ("g,y\na,1\nb,2\nTotal,3\n", "line 4.*total"),
+        ("y,x,x\n1,2,3\n", "Columns 2 and 3 are both called 'x'"),
+        ("1.5,2,a\n2.5,3,b\n", "column names"),
+        ("x\n1,5\n2,5\n3,5\n", "sep=;"),
+        ("y,x\n", "no rows"),
+        ("", "empty"),
+        (b"\xd0\xcf\x11\xe0rest", "xls"),
+        (b"PAR1 cut short", "Parquet"),
+        (b"PK\x03\x04 cut short", "xlsx"),
+    ],
+)
+def test_faults_are_named_in_one_line(read, content, message):
+    with pytest.raises(InputError, match=message) as caught:
+        read(content)
+    assert "\n" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("content", "mark", "expected"),
+    [
+        ("y;x\n1;1,234\n", ",", 1.234),
+        ("y;x\n1;1,234\n", ".", 1234),
+        ("y;x\n1,5;1,234\n", None, 1.234),
+        ("y,x\n1,1.234\n", None, 1.234),
+        ('y,x\n1,"1,234"\n2,"1,234,567"\n', None, 1234),
+        ("x\n1.234\n", None, 1.234),
+    ],
+)
+def test_the_decimal_mark_comes_from_the_option_or_from_evidence(read, content, mark, expected):
+    assert read(content, decimal=mark)["x"][0] == expected
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
+def test_short_files_with_symbols_keep_their_letters(read, encoding):
+    assert read("y,g\n1,café\n2,€\n3,ÉÈ\n".encode(encoding))["g"].tolist() == ["café", "€", "ÉÈ"]
+
+
+def test_floats_survive_exactly_over_several_batches(read, monkeypatch):
+    monkeypatch.setattr("bayesreg._io.layout._ROWS_PER_BATCH", 100)
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(500, 2)) * [1e-9, 1e12], columns=["a", "b"])
+    pd.testing.assert_frame_equal(read(table.to_csv(index=False)), table, check_exact=True)
+
+
+def test_only_the_chosen_columns_are_checked(read):
+    table = read("Y,junk,zip\n1,2,01\n2,?,NA\n3,4,\n", columns=["zip", "y"], text_columns=["ZIP"])
+    assert list(table) == ["zip", "y"]
+    assert table["y"].tolist() == [1, 2, 3]
+    assert table["zip"].cat.categories.tolist() == ["01", "NA"]
+    assert table["zip"].isna().tolist() == [False, False, True]
+    assert len(read(CLEAN, columns=[])) == 3
+    assert list(read(CLEAN, columns=lambda names: names[1:])) == ["dose", "group"]
+
+
+@pytest.mark.parametrize("cell", ["oops", "0x1F", "2.5.1"])
+@pytest.mark.parametrize("usual", ["7", "0.5", "0,5"])
+def test_a_stray_cell_far_down_is_found(read, usual, cell):
+    with pytest.raises(InputError, match=f"line 1502, column 'x': '{cell}'"):
+        read("y;x\n" + f"1;{usual}\n" * 1500 + f"1;{cell}\n")
+
+
+def test_truth_values_and_labels_spelled_two_ways(read):
+    assert read("y,x\nTRUE,1\nfalse,2\n")["y"].tolist() == [True, False]
+    with pytest.warns(DataWarning, match="'north', 'North'"):
+        read("y,g\n1,north\n2,North\n")
+
+
+def test_workbook(tmp_path):
+    workbook, path = openpyxl.Workbook(), tmp_path / "book.xlsx"
+    for row in [["Trial 7"], [], list(EXPECTED), [3.15, -1.5, "north"], ["1234.5", None, "café"], [0.1, 2, "north"]]:
+        workbook.active.append(row)
+    second = workbook.create_sheet("Later")
+    workbook.create_sheet("Notes").append(["Doses are in mg"])
+    workbook.save(path)
+    assert_clean(read_table(path))
+    for row in [["a", "b"], [1.234, 1], ["2,5", "#REF!"], [3, 2]]:
+        second.append(row)
+    workbook.save(path)
+    assert_clean(read_table(path, sheet="1"))
+    assert read_table(path, sheet="later", columns=["a"], decimal=",")["a"].tolist() == [1.234, 2.5, 3]
+    for sheet, message in [(None, "--sheet"), ("Latr", "Did you mean 'Later'"), (2, "row 3, column 'b': '#REF!'")]:
+        with pytest.raises(InputError, match=message):
+            read_table(path, sheet=sheet, decimal=",")
+
+
+def test_parquet(tmp_path):
+    path = tmp_path / "data.parquet"
+    EXPECTED.set_axis([7, 3, 5]).to_parquet(path)
+    assert_clean(read_table(path))
+    pd.DataFrame({"price": [decimal.Decimal("1.25")] * 3, "x": ["1", "oops", "3"]}).to_parquet(path)
+    assert read_table(path, columns=["price"])["price"].tolist() == [1.25] * 3
+    with pytest.raises(InputError, match="row 2, column 'x': 'oops'"):
+        read_table(path)
+
+
+def test_absent_and_oversized_files(read, tmp_path, monkeypatch):
+    with pytest.raises(InputError, match="Cannot read"):
+        read_table(tmp_path / "absent.csv")
+    monkeypatch.setenv("BAYESREG_MEMORY_GB", "1e-8")
+    with pytest.raises(InputError, match="GB of memory"):
+        read(CLEAN)
+
+
+def test_match_column():
+    assert match_column("a", ["A", "a"]) == "a"
+    assert match_column("dose", ["y", "Dose"]) == "Dose"
+    with pytest.raises(InputError, match="'DOSE', 'Dose'"):
+        match_column("dose", ["DOSE", "Dose"])
+    with pytest.raises(InputError, match="Did you mean 'dose'"):
+        match_column("dsoe", ["y", "dose"])
