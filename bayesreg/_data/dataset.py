@@ -1,0 +1,208 @@
+"""A model's rows: checked, standardised, and able to give a subset with every transformation refitted."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from bayesreg._data import inputs
+from bayesreg._data.design import INTERCEPT, SIGMA, ColumnEncoder, Design, Encoder, column_of
+from bayesreg._data.scaling import sparse_moments, standardise_dense
+from bayesreg._errors import DataWarning, InputError, listed, require_choice, warn
+from bayesreg._limits import require_memory
+from bayesreg._numerics.jit import Array
+from bayesreg._numerics.linalg import EPS
+from bayesreg._numerics.matrix import Matrix
+from bayesreg._numerics.problem import Problem
+from bayesreg._numerics.weighted import weighted_quantile
+from bayesreg.likelihoods import Likelihood
+
+
+class Rows(NamedTuple):
+    """Everything that has a value for each row, but the columns."""
+
+    y: Array  # As given, so perhaps labels.
+    weights: Array
+    offset: Array | None
+    labels: pd.Index
+    positions: Array  # In the table that the user gave, some of whose rows may have been left out.
+
+    def take(self, rows: Array) -> Rows:
+        offset = None if self.offset is None else self.offset[rows]
+        return Rows(self.y[rows], self.weights[rows], offset, self.labels[rows], self.positions[rows])
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Rows of weight 0 are left out, as if they had never been given."""
+
+    design: Design
+    matrix: Matrix
+    rows: Rows
+    spread: Array  # Each feature's root mean square about its centre; 0 if it is constant.
+    n_given: int
+    source: Any = None  # A formula's table, or sparse X. Dense X is rebuilt from `matrix`, to keep one copy.
+
+    @classmethod
+    def from_arrays(cls, X: Any, y: Any, weights: Any, offset: Any, missing: str, **scaling: bool) -> Dataset:
+        indexed = [part for part in (X, y, weights, offset) if isinstance(part, pd.DataFrame | pd.Series)]
+        X = inputs.as_features(X)
+        named = isinstance(X, pd.DataFrame)
+        encoder = ColumnEncoder(tuple(X.columns if named else (f"x{j}" for j in range(X.shape[1]))), named)
+        if not sparse.issparse(X):
+            what = f"A copy of X, {X.shape[0]:,} × {X.shape[1]:,},"
+            require_memory(X.shape[0] * X.shape[1], what, "Use a sparse matrix or a Dask array.")
+        values = inputs.numeric_features(X, encoder.names)
+        response = "y" if getattr(y, "name", None) in (None, "") else str(y.name)
+        index, n = indexed[0].index if indexed else None, X.shape[0]
+        given = _align(inputs.aligned(y, "y", index, n), weights, offset, index)
+        used = _usable(given, [(values, encoder.names), (given.y[:, None], [response])], missing)
+        return cls.build(encoder, values, used, given.take(used), response, n, **scaling)._announced()
+
+    @classmethod
+    def from_formula(
+        cls, formula: str, data: Any, weights: Any, offset: Any, missing: str, *,
+        standardize: bool, intercept: bool, trusted: bool, context: Mapping[str, Any] | None,
+    ) -> Dataset:  # fmt: skip
+        from bayesreg._data.formula import FormulaEncoder, prepare_table
+
+        index, data = data.index if isinstance(data, pd.DataFrame) else None, inputs.as_features(data)
+        if not isinstance(data, pd.DataFrame):
+            raise InputError("A formula needs a table with named columns: a pandas or polars DataFrame.")
+        roles = {"weights": weights, "offset": offset}
+        by_name = {role: column_of(data, name, role).to_numpy() for role, name in roles.items() if isinstance(name, str)}
+        table = prepare_table(formula, data, exclude=[roles[role] for role in by_name], trusted=trusted)
+        given = _align(np.zeros(len(table)), index=index, **(roles | by_name))
+        used = _usable(given, [(table[name].to_numpy()[:, None], [name]) for name in table], missing)
+        table = table.iloc[used].copy()
+        for name in table.select_dtypes("category"):
+            table[name] = table[name].cat.remove_unused_categories()
+        encoder, values, y = FormulaEncoder.fit(formula, table, trusted=trusted, context=context)
+        rows = given.take(used)._replace(y=y.to_numpy())
+        scaling = {"standardize": standardize, "intercept": intercept and encoder.intercept}
+        built = cls.build(encoder, values, np.arange(used.size), rows, encoder.response, len(data), **scaling)
+        return replace(built, source=table)._announced()
+
+    @classmethod
+    def build(
+        cls, encoder: Encoder, values: Any, used: Array, rows: Rows, response: str, n_given: int, *,
+        standardize: bool, intercept: bool,
+    ) -> Dataset:  # fmt: skip
+        """From checked input: `values[used]` are the columns of `rows`."""
+        source = None
+        if sparse.issparse(values):
+            source = sparse.csc_array(values[used], copy=True)
+            source.sum_duplicates()
+            centre, spread = sparse_moments(source, rows.weights, intercept)
+        else:
+            dense, centre, spread = standardise_dense(values, used, rows.weights, intercept, standardize)
+        kept = (spread > 0) | (not standardize)
+        scale = np.where((spread > 0) & standardize, spread, 1.0)
+        total_weight, has_offset = float(rows.weights.sum()), rows.offset is not None
+        design = Design(encoder, centre, scale, kept, intercept, standardize, response, used.size, total_weight, has_offset)
+        return cls(design, dense if source is None else design.matrix(source), rows, spread, n_given, source)
+
+    def _announced(self) -> Dataset:
+        design = self.design
+        reserved = {INTERCEPT, SIGMA}.intersection(design.features)
+        if reserved:
+            raise InputError(f"A column may not be called {listed(reserved)}, as tables use that name. Rename it.")
+        if not design.names.size:
+            raise InputError("There is nothing to fit: no column varies, and there is no intercept.")
+        constant = [design.features[j] for j in np.flatnonzero(self.spread == 0)]
+        if constant:
+            effect = "its coefficient is fixed at 0" if design.standardize else "only the prior decides its coefficient"
+            warn(f"The column {listed(constant)} is constant, so {effect}. Remove it to silence this.", DataWarning)
+        return self
+
+    def features(self, rows: Array) -> Any:
+        """These rows of X, in a form that `Design.new_rows` takes."""
+        if self.source is not None:
+            return self.source.iloc[rows] if isinstance(self.source, pd.DataFrame) else self.source[rows]
+        design = self.design
+        values = design.standardised(self.matrix.dense_rows(rows))
+        values *= design.scale
+        values += design.centre
+        return values
+
+    def subset(self, rows: Array, weights: Array | None = None, **scaling: bool) -> Dataset:
+        """These rows alone, perhaps with new positive weights. Scaling and formula state are fitted afresh."""
+        design, part, values = self.design, self.rows.take(rows), self.features(rows)
+        if weights is not None:
+            part = part._replace(weights=np.asarray(weights, dtype=np.float64))
+        encoder: Any = design.encoder
+        table = values if isinstance(values, pd.DataFrame) else None
+        if table is not None:
+            encoder, values, _ = encoder.refit(table)
+        scaling = {"standardize": design.standardize, "intercept": design.intercept} | scaling
+        built = self.build(encoder, values, np.arange(part.y.size), part, design.response, self.n_given, **scaling)
+        return built if table is None else replace(built, source=table)
+
+    def with_response(self, y: Array) -> Dataset:
+        return replace(self, rows=self.rows._replace(y=y))
+
+    def coded_response(self, likelihood: Likelihood) -> tuple[Array, tuple[Any, ...] | None]:
+        """y as numbers that the likelihood accepts, and the labels that they stand for."""
+        name, y = self.design.response, self.rows.y
+        labels = likelihood.labels(y, name)
+        if labels is not None:
+            return 1.0 * (y == labels[1]), labels
+        y = inputs.as_numbers(y, f"The response {name!r}", "Mend the cell, or for two labels use Bernoulli().")
+        inputs.complete_rows([(y[:, None], [name])], drop=False, remedy="Fill them.")
+        likelihood.check_support(y, name)
+        return y, None
+
+    def bind(self, likelihood: Likelihood) -> tuple[Design, Problem]:
+        """The design and the arrays for this likelihood. With a location likelihood the offset moves into y."""
+        design, weights = self.design, self.rows.weights
+        y, labels = self.coded_response(likelihood)
+        offset = 0.0 if self.rows.offset is None else self.rows.offset
+        shift, unit, y_size = 0.0, 1.0, 0.0
+        if likelihood.has_sigma:
+            y_size = weighted_quantile(np.abs(y) + np.abs(offset), weights)
+            y, offset = y - offset, 0.0
+            shift = weighted_quantile(y, weights) if design.intercept else 0.0
+            y = y - shift
+            varying = np.abs(y) > 8 * EPS * y_size
+            unit = weighted_quantile(np.abs(y[varying]), weights[varying]) if varying.any() else y_size or 1.0
+            if not 1e-100 < unit <= np.abs(y).max(initial=unit) < 1e100:
+                raise InputError(f"The values of {design.response!r} are too large or small to square. Rescale them.")
+        distance = np.abs(design.centre) / np.where(self.spread > 0, self.spread, np.inf)
+        rounding = EPS * np.concatenate([np.zeros(int(design.intercept)), distance[design.kept], [y_size / unit]])
+        problem = Problem(self.matrix, y, weights, offset, design.total_weight, unit, rounding)
+        return replace(design, shift=shift, labels=labels), problem
+
+
+def _align(y: Array, weights: Any, offset: Any, index: pd.Index | None) -> Rows:
+    n = len(y)
+    weights = np.ones(n) if weights is None else inputs.as_numbers(inputs.aligned(weights, "weights", index, n), "weights")
+    if offset is not None:
+        offset = np.full(n, offset) if np.ndim(offset) == 0 else offset
+        offset = inputs.as_numbers(inputs.aligned(offset, "offset", index, n), "offset")
+    return Rows(y, weights, offset, pd.RangeIndex(n) if index is None else index, np.arange(n))
+
+
+def _usable(rows: Rows, parts: list[tuple[Any, Any]], missing: str) -> Array:
+    """The positions of the rows that are complete and have weight."""
+    require_choice("missing", missing, ["raise", "drop"])
+    if rows.y.size == 0:
+        raise InputError("The data have no rows.")
+    if np.any(rows.weights < 0):
+        raise InputError(f"weights count rows, so they cannot be negative; {np.sum(rows.weights < 0)} of them are.")
+    extras = {"weights": rows.weights, "offset": rows.offset}
+    parts = parts + [(values[:, None], [name]) for name, values in extras.items() if values is not None]
+    remedy = "Fill them, or leave those rows out with missing='drop'."
+    complete = inputs.complete_rows(parts, drop=missing == "drop", remedy=remedy)
+    if not complete.any():
+        raise InputError("Every row has a missing value. Leave out the columns that are mostly empty.")
+    if not complete.all():
+        warn(f"Dropped {np.sum(~complete)} of {complete.size} rows, which have missing values.", DataWarning)
+    used = np.flatnonzero(complete & (rows.weights > 0))
+    if not used.size:
+        raise InputError("All the weights are 0. Give some row a positive weight.")
+    return used

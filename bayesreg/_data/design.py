@@ -1,0 +1,150 @@
+"""How a user's columns map to the standardised ones that the prior acts on, and back. It holds no rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from bayesreg._data import inputs
+from bayesreg._errors import InputError, listed, suggestion
+from bayesreg._numerics.jit import Array
+from bayesreg._numerics.matrix import DenseMatrix, Matrix, SparseMatrix
+
+INTERCEPT, SIGMA = "(intercept)", "(sigma)"
+
+
+class Encoder(Protocol):
+    """Turns new rows into the numeric columns of the fit."""
+
+    @property
+    def names(self) -> tuple[str, ...]: ...
+
+    @property
+    def terms(self) -> dict[str, tuple[int, ...]]: ...
+
+    def encode(self, table: Any, /, *, extrapolate: bool = False) -> Any: ...
+
+
+@dataclass(frozen=True)
+class ColumnEncoder:
+    """The columns as given: by name from a table, by position from an array."""
+
+    names: tuple[str, ...]
+    named: bool  # False if the fit was given an array, so that its names are made up.
+
+    @property
+    def terms(self) -> dict[str, tuple[int, ...]]:
+        return {}
+
+    def encode(self, table: Any, /, *, extrapolate: bool = False) -> Any:
+        if len(self.names) > 1 and isinstance(table, pd.Series):
+            table = table.to_frame().T.infer_objects()
+        elif len(self.names) > 1 and isinstance(table, np.ndarray) and table.ndim == 1:
+            table = table[None]
+        X = inputs.as_features(table)
+        if isinstance(X, pd.DataFrame):
+            absent = [name for name in self.names if name not in X.columns]
+            if not absent:
+                X = X[list(self.names)]
+            elif self.named:
+                raise InputError(f"The new rows lack the column {listed(absent)}. They have {listed(X.columns)}.")
+        if X.shape[1] != len(self.names):
+            raise InputError(f"The model has {len(self.names)} columns, but the new rows have {X.shape[1]}.")
+        values = inputs.numeric_features(X, self.names)
+        inputs.complete_rows([(values, self.names)], drop=False, remedy="Fill them, or leave those rows out.")
+        return values
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """z = (x − centre)/scale for each kept column; θ = (b₀ − shift, β), without b₀ if there is no intercept."""
+
+    encoder: Encoder
+    centre: Array
+    scale: Array
+    kept: Array  # False for a constant column, which cannot be standardised; its coefficient is 0.
+    intercept: bool
+    standardize: bool
+    response: str
+    n_rows: int
+    total_weight: float
+    has_offset: bool
+    shift: float = 0.0  # Taken off y, so that a response far from zero loses no digits.
+    labels: tuple[Any, ...] | None = None  # The classes coded 0 and 1.
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        return self.encoder.names
+
+    @cached_property
+    def names(self) -> Array:
+        """The name of each entry of θ."""
+        return np.array([INTERCEPT] * self.intercept + [*self.features], dtype=object)[self.in_theta]
+
+    @property
+    def in_theta(self) -> Array:
+        """Which of the intercept, if there is one, and the features have an entry in θ."""
+        return np.concatenate([np.ones(int(self.intercept), bool), self.kept])
+
+    def standardised(self, theta: Array) -> Array:
+        """β for every feature, on the scale that the prior acts on."""
+        beta = np.zeros((*theta.shape[:-1], self.kept.size))
+        beta[..., self.kept] = theta[..., int(self.intercept) :]
+        return beta
+
+    def to_user(self, theta: Array) -> tuple[Array, Array]:
+        """The intercept and the coefficients in the user's units."""
+        coef = self.standardised(theta) / self.scale
+        if not self.intercept:
+            return np.zeros(theta.shape[:-1]), coef
+        return theta[..., 0] - coef @ self.centre + self.shift, coef
+
+    def from_user(self, intercept: Array | float, coef: Array) -> Array:
+        beta = (coef * self.scale)[..., self.kept]
+        if not self.intercept:
+            return beta
+        return np.concatenate([(intercept - self.shift + coef @ self.centre)[..., None], beta], axis=-1)
+
+    def matrix(self, values: Any) -> Matrix:
+        """The design matrix of encoded rows."""
+        centre, scale = self.centre[self.kept], self.scale[self.kept]
+        ones = np.ones((values.shape[0], int(self.intercept)))
+        if not sparse.issparse(values):
+            return DenseMatrix(np.asfortranarray(np.hstack([ones, (values[:, self.kept] - centre) / scale])))
+        columns = sparse.csc_array(values)[:, np.flatnonzero(self.kept)]
+        # A column far from zero has few zeros to keep, and would lose digits if its centring were left undone.
+        far = np.abs(centre) > 4 * scale
+        if far.any():
+            shifts = sparse.csc_array(ones) @ sparse.csc_array(np.where(far, centre, 0)[None])
+            columns = columns - shifts
+        scaled = sparse.hstack([sparse.csc_array(ones), columns @ sparse.diags_array(1 / scale)], format="csc")
+        return SparseMatrix(scaled, np.concatenate([np.zeros(ones.shape[1]), np.where(far, 0, centre / scale)]))
+
+    def new_rows(self, X: Any, offset: Any, *, extrapolate: bool = False) -> tuple[Matrix, Array, pd.Index]:
+        """The matrix A, the vector c and the row labels for predicting η = Aθ + c."""
+        has_index = isinstance(X, pd.DataFrame) or (isinstance(X, pd.Series) and len(self.features) == 1)
+        index, X = X.index if has_index else None, inputs.to_pandas(X)
+        matrix = self.matrix(self.encoder.encode(X, extrapolate=extrapolate))
+        n = matrix.shape[0]
+        if offset is None and self.has_offset:
+            raise InputError("The model has an offset, so predictions need one too. Pass offset=, or offset=0 for none.")
+        if isinstance(offset, str):
+            offset = column_of(X, offset, "offset")
+        if offset is None or np.ndim(offset) == 0:
+            offset = np.full(n, 0.0 if offset is None else offset)
+        values = inputs.as_numbers(inputs.aligned(offset, "offset", index, n), "offset")
+        inputs.complete_rows([(values[:, None], ["offset"])], drop=False, remedy="Fill them.")
+        return matrix, values + self.shift, pd.RangeIndex(n) if index is None else index
+
+
+def column_of(table: Any, name: str, role: str) -> pd.Series:
+    columns = list(getattr(table, "columns", []))
+    if name not in columns:
+        remedy = suggestion(name, columns) if columns else "Pass the values themselves."
+        raise InputError(f"There is no column {name!r} to use as the {role}. {remedy}")
+    return table[name]

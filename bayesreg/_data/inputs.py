@@ -1,0 +1,143 @@
+"""Checking what the user passed: types, shapes, row alignment and missing values."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from bayesreg._errors import InputError, listed
+from bayesreg._numerics.jit import Array
+from bayesreg._numerics.matrix import blocks
+
+
+def comes_from(value: Any, library: str) -> bool:
+    return type(value).__module__.partition(".")[0] == library
+
+
+def to_pandas(value: Any) -> Any:
+    """A polars table or series as pandas; anything else as it is."""
+    if comes_from(value, "polars"):
+        return (value.collect() if hasattr(value, "collect") else value).to_pandas()
+    return value
+
+
+def _as_array(values: Any, name: str) -> Array:
+    if np.ma.is_masked(values):
+        values = np.where(values.mask, np.nan, values.data)
+    try:
+        return np.asarray(values)
+    except ValueError:
+        raise InputError(f"The rows of {name} differ in length. Give a rectangular table.") from None
+
+
+def as_numbers(values: Any, name: str, remedy: str = "Convert it to numbers.") -> Array:
+    """One column as float64, with NaN for what is missing. Text is never taken for a number."""
+    if isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
+        return values.astype(np.float64, copy=False)
+    column = pd.Series(values, copy=False)
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        raise InputError(f"{name} holds categories, not numbers. {remedy}")
+    if column.dtype.kind not in "biuf":
+        present = column.dropna()
+        kind = pd.api.types.infer_dtype(present)
+        if kind not in ("integer", "floating", "mixed-integer-float", "decimal", "boolean") and len(present):
+            unreadable = present[pd.to_numeric(present, errors="coerce").isna()] if column.dtype.kind == "O" else present
+            row, value = next((unreadable if len(unreadable) else present).items())
+            raise InputError(f"{name} must hold numbers, but row {row!r} holds {value!r}. {remedy}")
+    return column.to_numpy(dtype=np.float64, na_value=np.nan)
+
+
+def as_features(X: Any) -> Any:
+    """X as a DataFrame with unique text names, a two-dimensional array, or a sparse array."""
+    X = to_pandas(X)
+    if isinstance(X, pd.Series):
+        X = X.to_frame("x0" if X.name is None else X.name)
+    elif isinstance(X, dict):
+        X = pd.DataFrame(X)
+    if isinstance(X, pd.DataFrame):
+        X = X.rename(columns=str) if not isinstance(X.columns, pd.MultiIndex) else X.set_axis(list(map(str, X)), axis=1)
+        if X.columns.has_duplicates:
+            raise InputError(f"Several columns are called {listed(X.columns[X.columns.duplicated()])}. Rename them.")
+        return X
+    X = X if sparse.issparse(X) else _as_array(X, "X")
+    if X.ndim not in (1, 2):
+        raise InputError(f"X must be a table of rows and columns, but it has {X.ndim} dimensions.")
+    return X.reshape(-1, 1) if X.ndim == 1 else X
+
+
+def numeric_features(X: Any, names: Sequence[str]) -> Any:
+    """The output of `as_features` with numbers only: an array or a sparse array, copied only if it must be."""
+    if sparse.issparse(X):
+        if X.dtype.kind not in "biuf":
+            raise InputError(f"X must hold real numbers, not {X.dtype}.")
+        return sparse.csc_array(X, dtype=np.float64)
+    if isinstance(X, np.ndarray) and X.dtype.kind in "biuf":
+        return X
+    table = pd.DataFrame(X, copy=False)
+    if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in set(table.dtypes)):
+        return table.to_numpy(dtype=np.float64)
+    remedy = "Mend the cell, convert the column, or use Model.from_formula, which makes dummies of categories."
+    values = np.empty(table.shape, order="F")
+    for j, name in enumerate(names):
+        values[:, j] = as_numbers(table.iloc[:, j], f"Column {name!r}", remedy)
+    return values
+
+
+def aligned(values: Any, name: str, index: pd.Index | None, n_rows: int) -> Array:
+    """One value for each row of X, matched by index where both have one and by position otherwise."""
+    values = to_pandas(values).to_numpy() if comes_from(values, "polars") else values
+    if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
+        values = values.iloc[:, 0]
+    array = _as_array(values, name)
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    if array.ndim != 1:
+        raise InputError(f"{name} must be one column of {n_rows} values, but its shape is {array.shape}.")
+    if len(array) != n_rows:
+        raise InputError(f"X has {n_rows} rows, but {name} has {len(array)} values. Give one for each row.")
+    if not isinstance(values, pd.Series) or index is None or values.index.equals(index):
+        return array
+    order = values.index.get_indexer(index) if values.index.is_unique and index.is_unique else np.array([-1])
+    if np.any(order < 0):
+        raise InputError(
+            f"The index of {name} does not match the other rows' index, so they cannot be paired. Give them the "
+            "same unique labels, or pass .to_numpy() to pair them by position."
+        )
+    return array[order]
+
+
+def unusable_cells(values: Any, names: Sequence[str]) -> tuple[dict[str, int], Array, Array]:
+    """The count of NaN or infinite cells in each column that has any; the rows with NaN; the rows with infinity."""
+    n = values.shape[0]
+    missing, infinite, counts = np.zeros(n, bool), np.zeros(n, bool), np.zeros(len(names), int)
+    if sparse.issparse(values):
+        cells = values.tocoo()
+        missing[cells.row[np.isnan(cells.data)]] = infinite[cells.row[np.isinf(cells.data)]] = True
+        missing[infinite] = False
+        counts += np.bincount(cells.col[~np.isfinite(cells.data)], minlength=len(names))
+    else:
+        for rows in blocks(n, len(names)):
+            block = values[rows]
+            if block.dtype.kind != "f":
+                missing[rows] = pd.isna(block).any(axis=1)
+                counts += pd.isna(block).sum(axis=0)
+            elif not np.isfinite(block).all():
+                missing[rows], infinite[rows] = np.isnan(block).any(axis=1), np.isinf(block).any(axis=1)
+                counts += (~np.isfinite(block)).sum(axis=0)
+    return {names[j]: int(counts[j]) for j in np.flatnonzero(counts)}, missing, infinite
+
+
+def complete_rows(parts: Sequence[tuple[Any, Sequence[str]]], drop: bool, remedy: str) -> Array:
+    """Which rows have no missing value in any of these (table, names) pairs. Infinities are always an error."""
+    found = [unusable_cells(values, names) for values, names in parts]
+    counts = [f"{count} in {name!r}" for by_name, _, _ in found for name, count in by_name.items()]
+    where = ", ".join(counts[:8]) + (f" and more in {len(counts) - 8} other columns" if len(counts) > 8 else "")
+    if any(infinite.any() for _, _, infinite in found):
+        raise InputError(f"There are infinite or missing values: {where}. Mend or remove those rows.")
+    if counts and not drop:
+        raise InputError(f"There are missing values (NaN): {where}. {remedy}")
+    return ~np.any([missing for _, missing, _ in found], axis=0)

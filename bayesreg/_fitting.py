@@ -1,0 +1,102 @@
+"""What the mode and the posterior need from each other.
+
+The mode is taken at the posterior medians of what is learned, and Huber's posterior keeps the mode's δ.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from bayesreg import priors
+from bayesreg._samplers import native
+from bayesreg._samplers.conjugate import Conjugate
+from bayesreg._samplers.native import Plan, Run
+from bayesreg._samplers.pilot import pilot_target
+from bayesreg._solvers.existence import CollapsedScaleError, require_mode, require_posterior
+from bayesreg._solvers.modes import ROUGH, Solution, find_modes, starting_sigma
+from bayesreg._target import Target
+
+DEFAULT_PLAN = Plan()
+
+
+class Fit:
+    """Remembers the mode and the default draws of one target, so that each is computed once."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.hyper_run: Run | None = None  # The draws that gave the mode its α, τ or ν.
+        self._default_run: Run | None = None
+
+    @property
+    def learns(self) -> bool:
+        return self.target.learns_scale or self.target.learns_nu
+
+    @cached_property
+    def density(self) -> Target:
+        """The target whose posterior is sampled, once it is known to be proper."""
+        require_posterior(self.target)
+        if not self.target.likelihood.posterior_needs_mode:
+            return self.target
+        return self._with_threshold(self.target.likelihood.fixed_sigma or self.modes[1][0].sigma)
+
+    def _with_threshold(self, sigma: float) -> Target:
+        if sigma == 0:
+            raise CollapsedScaleError.because("half of the rows are fitted exactly", "Give Huber a delta, or fix sigma")
+        return replace(self.target, likelihood=self.target.likelihood.for_posterior(sigma))
+
+    def sample(self, plan: Plan = DEFAULT_PLAN, threads: int | None = None, progress: bool | None = False) -> Run:
+        native.require_room(self.target, plan)
+        if plan != DEFAULT_PLAN:
+            return native.sample(self.density, plan, threads, progress)
+        if self._default_run is None or progress:
+            self._default_run = native.sample(self.density, plan, threads, progress)
+        return self._default_run
+
+    @cached_property
+    def modes(self) -> tuple[Target, list[Solution]]:
+        """The target with numbers for all that is learned, and its local modes, best first."""
+        target = self.target
+        if not self.learns:
+            require_mode(target)
+            return target, find_modes(target)
+        try:
+            return self._modes_at_medians()
+        except CollapsedScaleError:
+            # The posterior piles up at σ = 0, and there α = 0: the mode is the exact fit.
+            flat = replace(pilot_target(target), prior=priors.Flat() if target.learns_scale else target.prior)
+            return flat, find_modes(flat)
+
+    def _modes_at_medians(self) -> tuple[Target, list[Solution]]:
+        target = self.target
+        if target.is_conjugate:
+            fixed = replace(target, prior=target.prior.at_alpha(Conjugate(self.density).median_alpha()))
+            return fixed, find_modes(fixed)
+        if not (target.likelihood.posterior_needs_mode and target.learns_sigma):
+            return self._modes_given(self.sample(progress=None))
+        # δ needs the mode, which needs α's median, which needs δ. α depends on δ so weakly that two rounds agree
+        # to within Monte Carlo error.
+        require_posterior(target)
+        native.require_room(target, DEFAULT_PLAN)
+        solutions = find_modes(pilot_target(target), tolerance=ROUGH)
+        for plan in (Plan(draws=100, thin=1), Plan(draws=500)):
+            fixed, solutions = self._modes_given(native.sample(self._with_threshold(solutions[0].sigma), plan, progress=None))
+        return fixed, solutions
+
+    def _modes_given(self, run: Run) -> tuple[Target, list[Solution]]:
+        target, draws = self.target, run.draws
+        self.hyper_run = run
+        fixed = replace(target, likelihood=target.likelihood.at_nu(float(np.median(draws.nu))))
+        if not target.learns_scale:
+            return fixed, find_modes(fixed)
+        if target.prior.is_convex:
+            fixed = replace(fixed, prior=target.prior.at_alpha(float(np.median(target.alpha(draws.sigma, draws.hyper)))))
+            return fixed, find_modes(fixed)
+        # A zero is a local mode of the horseshoe, so EM must start from points that have none.
+        fixed = replace(fixed, hyper=float(np.median(draws.hyper)))
+        points = [np.median(draws.theta, axis=0), draws.theta.mean(axis=0), find_modes(pilot_target(target), tolerance=ROUGH)[0].theta]
+        sigma = float(np.median(draws.sigma))
+        starts = [Solution(theta, sigma if fixed.likelihood.is_convex else starting_sigma(fixed, theta)) for theta in points]
+        return fixed, find_modes(fixed, starts)

@@ -1,0 +1,58 @@
+"""exp and log in plain arithmetic. A loop that calls the C library's cannot be vectorised; one that calls these can.
+
+Both are right to about one unit in the last place, and the tests hold them to it.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numba
+from numba import types
+from numba.extending import intrinsic
+
+_LN2_HIGH, _LN2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
+_EXP_SERIES = tuple(1 / math.factorial(k) for k in range(13, -1, -1))
+_LOG_SERIES = tuple(2 / k for k in range(21, 0, -2))
+_BITS_OF_ROOT_HALF = 0x3FE6A09E667F3BCD
+
+# No "reassoc": it would merge the two halves of ln 2.
+_inlined: Any = numba.njit(fastmath={"contract"}, error_model="numpy", forceinline=True)
+
+
+def _reinterpret(source: Any, result: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], context.get_value_type(result))
+
+    return intrinsic(lambda typing_context, value: (result(source), generate))
+
+
+_to_bits = _reinterpret(types.float64, types.int64)
+_from_bits = _reinterpret(types.int64, types.float64)
+
+
+@_inlined
+def exp(x: float) -> float:
+    """eˣ = 2ᵏ eʳ with |r| ≤ ln 2 / 2. It is 0 below −708 and infinite above 709."""
+    bounded = min(max(x, -708.0), 709.0)
+    k = math.floor(bounded / math.log(2) + 0.5)
+    r = (bounded - k * _LN2_HIGH) - k * _LN2_LOW
+    series = 0.0
+    for coefficient in _EXP_SERIES:
+        series = series * r + coefficient
+    value = series * _from_bits((k + 1023) << 52)
+    return 0.0 if x < -708.0 else (math.inf if x > 709.0 else value)
+
+
+@_inlined
+def log1p(x: float) -> float:
+    """log(1 + x) for x ≥ 0: with 1 + x = 2ᵏ m and √½ ≤ m < √2, it is k ln 2 + 2 artanh((m − 1)/(m + 1))."""
+    bits = _to_bits(1.0 + x)
+    k = (bits - _BITS_OF_ROOT_HALF) >> 52
+    excess = x if k == 0 else _from_bits(bits - (k << 52)) - 1.0
+    s = excess / (excess + 2.0)
+    series = 0.0
+    for coefficient in _LOG_SERIES:
+        series = series * (s * s) + coefficient
+    return k * math.log(2) + s * series if x < math.inf else x

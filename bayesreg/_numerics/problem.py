@@ -1,0 +1,82 @@
+"""The arrays of one regression."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from bayesreg._numerics.jit import Array
+from bayesreg._numerics.linalg import EPS, Rank, compress, find_rank
+from bayesreg._numerics.matrix import DenseMatrix, Matrix
+
+# Past this many columns, a solver that touches few of them beats one that factorises them all.
+_MOST_COMPRESSED_COLUMNS = 1500
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """η = matrix · θ + offset. The intercept, if there is one, is column 0 and nothing special."""
+
+    matrix: Matrix
+    y: Array
+    weights: Array  # All positive.
+    offset: Array | float
+    total_weight: float  # N, which compressing or reweighting the rows leaves as it was.
+    unit: float  # A typical size of η: tolerances are relative to it.
+    rounding: Array  # The relative error that storing each column, and then y, as floats has put into it.
+
+    @property
+    def size(self) -> int:
+        return self.matrix.shape[1]
+
+    @property
+    def sigma_floor(self) -> float:
+        """A residual scale below this is zero."""
+        return self.unit * max(1e-11, 8 * float(self.rounding[-1]))
+
+    @cached_property
+    def column_norms(self) -> Array:
+        return np.sqrt(self.matrix.squared_norms(self.weights))
+
+    @cached_property
+    def compressed(self) -> Array:
+        return compress(self.matrix, self.y - self.offset, self.weights)
+
+    @cached_property
+    def least_squares(self) -> Problem:
+        """A problem with the same sums of squares and, where that pays, only d + 1 rows."""
+        n, d = self.matrix.shape
+        if n < 2 * (d + 1) or d > _MOST_COMPRESSED_COLUMNS:
+            return self
+        rows = self.compressed
+        matrix = DenseMatrix(np.asfortranarray(rows[:, :-1]))
+        return replace(self, matrix=matrix, y=rows[:, -1].copy(), weights=np.ones(len(rows)), offset=0.0)
+
+    def eta(self, theta: Array) -> Array:
+        """η, with a row for each row of θ if there are several."""
+        return self.matrix.dot(theta.T).T + self.offset
+
+    def take(self, columns: Array) -> Problem:
+        if columns.size == self.size:
+            return self
+        return replace(self, matrix=self.matrix.take(columns), rounding=self.rounding[np.append(columns, -1)])
+
+    def reweighted(self, y: Array, weights: Array) -> Problem:
+        """Least squares on the same columns, for a working response that estimates η."""
+        return replace(self, y=y - self.offset, weights=weights, offset=0.0)
+
+    def rank(self, columns: Array) -> Rank:
+        return find_rank(self.take(columns).compressed[:, :-1], self.rounding[columns])
+
+    def fits_exactly(self, columns: Array) -> bool:
+        """Whether these columns can reproduce y to within rounding."""
+        part = self.take(columns)
+        return find_rank(part.compressed, part.rounding).independent.size <= part.rank(np.arange(part.size)).independent.size
+
+    def gradient_tolerance(self, theta: Array, score: Array, curvature: Array | float, relative: float) -> Array:
+        """For each column, `relative` times the largest gradient that these scores could give, plus its rounding."""
+        eta_size = np.abs(theta) @ self.column_norms / np.sqrt(self.weights.sum()) + np.abs(self.offset) + self.unit
+        by_row = relative * np.abs(score) + 8 * EPS * (curvature * eta_size + np.abs(score))
+        return self.column_norms * np.sqrt(self.weights @ by_row**2)

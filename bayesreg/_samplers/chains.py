@@ -1,0 +1,175 @@
+"""Starting, tuning and running the compiled chains, on threads."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Any
+
+import numba
+import numpy as np
+
+from bayesreg._numerics.jit import Array, as_vector, compiled_for
+from bayesreg._numerics.linalg import Split
+from bayesreg._numerics.problem import Problem
+from bayesreg._progress import Progress
+from bayesreg._samplers import sweep
+from bayesreg._samplers.pilot import pilot_modes, pilot_target, starting_scale
+from bayesreg._samplers.state import LOG_STEP, NU, SCALE, SIGMA, Rows, Setting, State
+from bayesreg._samplers.surrogate import Factor, Surrogate
+from bayesreg._samplers.sweep import DONE, STOP, Record
+from bayesreg._solvers.modes import Solution
+from bayesreg._solvers.newton import quadratic_model
+from bayesreg._target import Draws, Target
+from bayesreg.likelihoods._base import ROWS_KERNEL
+from bayesreg.priors._base import KERNEL_TYPES
+
+
+class Chains:
+    """Chains meet only between stages, to share what warm-up has learned, so the threads change no draw."""
+
+    def __init__(self, target: Target, rngs: list[np.random.Generator], threads: int, progress: Progress) -> None:
+        self.target, self.rngs, self.threads, self.progress = target, rngs, threads, progress
+        layout, likelihood, problem, law = target.layout, target.likelihood, target.problem, target.law
+        self.order = np.concatenate([layout.flat, layout.penalised])
+        self.thorough = target.prior.has_local_scales or 2 * layout.penalised.size > target.design.n_rows
+        self.acceptance_goal = 0.8
+        modes = pilot_modes(target)
+        if likelihood.is_quadratic:
+            self.rows, surrogate = None, self._surrogate(target.working)
+        else:
+            columns = np.ascontiguousarray(problem.matrix.dense_rows().T)
+            offset = as_vector(problem.offset if np.ndim(problem.offset) else [])
+            constants = likelihood.kernel_constants(problem.total_weight)
+            self.rows = Rows(columns, self.order, as_vector(problem.y), as_vector(problem.weights), offset, constants)
+            surrogate = self._first_surrogate(modes[0])
+        points = [np.append(mode.theta[self.order], math.log(mode.sigma)) for mode in modes]
+        jumps = as_vector([a - b for a, b in itertools.permutations(points, 2)]).reshape(-1, layout.size + 1)
+        is_free = np.array([target.learns_sigma, target.learns_scale, target.learns_nu])
+        self.setting = Setting(
+            surrogate, target.prior.constants(layout), problem.total_weight, float(law.constant), float(law.power),
+            float(law.hyper_scale or 1), float(likelihood.fixed_nu or 0), is_free, self._hyper_at(modes[0]), np.ones(3), jumps,
+        )  # fmt: skip
+        self.states = [self._dispersed_start(rng, modes[number % len(modes)]) for number, rng in enumerate(rngs)]
+
+    def _surrogate(self, least_squares: Problem) -> Surrogate:
+        return Surrogate.of(Split.of(least_squares.compressed, self.target.layout.penalised))
+
+    def _first_surrogate(self, mode: Solution) -> Surrogate:
+        problem, likelihood = self.target.problem, pilot_target(self.target).likelihood
+        eta, to_variance = problem.eta(mode.theta), mode.sigma ** (2 - likelihood.phi_power)
+        score, curvature, safe_curvature = likelihood.derivatives(problem.y, eta, mode.sigma)
+        curvature = safe_curvature if mode.dual is not None else 0.9 * curvature + 0.1 * safe_curvature
+        score = score if mode.dual is None else mode.dual
+        return self._surrogate(quadratic_model(problem, eta, to_variance * score, to_variance * curvature))
+
+    def _hyper_at(self, mode: Solution) -> Array:
+        return np.log([mode.sigma, starting_scale(self.target, mode), 5.0])
+
+    def _dispersed_start(self, rng: np.random.Generator, mode: Solution) -> State:
+        """Two conditional standard deviations from the mode in each coordinate, and further in the hyperparameters."""
+        target, surrogate = self.target, self.setting.surrogate
+        d, q, n = target.layout.size, target.layout.penalised.size, 0 if self.rows is None else self.rows.y.size
+        hyper = self._hyper_at(mode)
+        scale = math.exp(hyper[SCALE]) if target.learns_scale else target.law.scale(mode.sigma)
+        precision = np.sum(surrogate.head**2, axis=1) / mode.sigma**2
+        precision[d - q :] += np.sum(surrogate.tail**2, axis=1) / mode.sigma**2 + scale**-2
+        # With many correlated columns, independent jitters would add up to a wild η.
+        theta = mode.theta[self.order] + rng.normal(0, 2 * min(1, math.sqrt(target.design.n_rows / d) / 2), d) / np.sqrt(precision)
+        hyper += self.setting.is_free * rng.normal(0, [min(0.5, 2 / math.sqrt(target.design.total_weight)), 0.5, 0.5])
+        local = np.ones(q)
+        if target.prior.has_local_scales:
+            local += np.abs(theta[d - q :]) / scale
+        memo = np.array([0, np.nan, np.nan, 0, 0.5])
+        return State(theta, hyper, local, np.ones(q), np.zeros(d), Factor.empty(surrogate), *np.zeros((2, n)), np.zeros(d), memo)
+
+    @property
+    def sweep_cost(self) -> float:
+        """Roughly the floating-point operations in one sweep."""
+        q, m = self.setting.surrogate.tail.shape
+        cost = 2e4 + 300 * q + (q * m * m + m**3 / 3 if q > m else q**3 / 3)
+        if self.rows is not None:
+            n, d = self.target.problem.matrix.shape
+            steps = min(48, math.ceil(2 / math.exp(self.states[0].memo[LOG_STEP])))
+            cost += (steps + 4 * self.thorough) * (n * (4 * d + 40) + 8 * q * m + 5e3)
+            cost += 150 * n * q * self.target.prior.has_local_scales
+        return cost * (1 + 2 * self.thorough)
+
+    def run(self, label: str, count: int, thin: int = 1, adapt: bool = False) -> Draws:
+        """`count` draws from each chain. If `adapt`, they are warm-up, and the chains are then retuned."""
+        d, q = self.order.size, self.states[0].local.size * self.target.prior.has_local_scales
+        n, chains = self.states[0].eta.size * adapt, len(self.rngs)
+        record = Record(
+            np.empty((chains, count, d)), np.empty((chains, count, 3)), np.empty((chains, count, q)),
+            np.zeros((chains, count), bool), np.zeros((chains, 4, n)), np.zeros((chains, 16), np.int64),
+        )  # fmt: skip
+        origins = [self.target.problem.eta(self._in_problem_order(state.theta)) for state in self.states] if n else []
+        self._run_threads(label, record, thin, self.acceptance_goal if adapt else 0.0)
+        if adapt:
+            self.retune(record.hyper[:, count // 2 :])
+            if self.rows is not None:
+                self._refit_surrogate(record.moments / (count * thin), np.array(origins))
+        hyper = np.exp(record.hyper.reshape(-1, 3))
+        likelihood, ones = self.target.likelihood, np.ones(len(hyper))
+        sigma = hyper[:, SIGMA] if likelihood.fixed_sigma is None else likelihood.fixed_sigma * ones
+        return Draws(
+            self._in_problem_order(record.theta.reshape(-1, d)), sigma,
+            hyper[:, SCALE] / sigma if self.target.learns_scale else ones,
+            1 + hyper[:, NU] if likelihood.fixed_nu is None else likelihood.fixed_nu * ones,
+            record.local.reshape(-1, q) if q else None, chains, record.diverging.ravel(),
+        )  # fmt: skip
+
+    def _in_problem_order(self, theta: Array) -> Array:
+        return theta[..., np.argsort(self.order)] if np.any(np.diff(self.order) < 0) else theta
+
+    def _run_threads(self, label: str, record: Record, thin: int, acceptance_goal: float) -> None:
+        kernels = self.target.prior.kernels
+        functions = [self.target.likelihood.rows_kernel, *kernels]
+        function_types = [numba.types.none if f is None else t for f, t in zip(functions, [ROWS_KERNEL, *KERNEL_TYPES], strict=True)]
+        thorough = True if self.thorough and self.states[0].sd.size else None
+        calls: list[tuple[Any, ...]] = [
+            (rng, self.setting, state, Record(*(part[number] for part in record)), thin, acceptance_goal, self.rows)
+            for number, (rng, state) in enumerate(zip(self.rngs, self.states, strict=True))
+        ]
+        driver = compiled_for(sweep.run, (*map(numba.typeof, calls[0]), *function_types, numba.typeof(thorough)))
+        total = record.diverging.size * thin
+        with ThreadPoolExecutor(self.threads) as pool:
+            try:
+                running = [pool.submit(driver, *call, *functions, thorough) for call in calls]
+                while wait(running, timeout=0.1).not_done:
+                    self.progress.update(label, int(record.signal[:, DONE].sum()), total)
+            finally:  # On Ctrl-C, the chains stop at their next sweep.
+                record.signal[:, STOP] = 1
+        for chain in running:
+            chain.result()
+        self.progress.update(label, total, total)
+
+    def retune(self, hyper: Array) -> None:
+        """Fit the slice moves to these draws (chains × draws × 3), and give every chain the same step."""
+        low, centre, high = np.quantile(hyper.reshape(-1, 3), [0.1, 0.5, 0.9], axis=0)
+        width = np.maximum((high - low) / 2.5, 0.2 / math.sqrt(self.setting.total_weight + self.order.size))
+        self.setting = self.setting._replace(centre=as_vector(centre), width=width)
+        log_step = np.mean([state.memo[LOG_STEP] for state in self.states])
+        for state in self.states:
+            state.memo[LOG_STEP] = log_step
+
+    def _refit_surrogate(self, moments: Array, origins: Array) -> None:
+        """Regress each row's slope on its η, which gives its mean curvature even where the loss has a kink."""
+        problem = self.target.problem
+        change, squared, pull, product = moments.transpose(1, 0, 2)
+        variance = np.mean(squared - change**2, axis=0)
+        eta = np.mean(origins + change, axis=0)
+        moved = variance > (1e-13 * (np.abs(eta) + problem.unit)) ** 2
+        curvature = np.mean(change * pull - product, axis=0) * moved / np.where(moved, variance, 1) / problem.weights
+        score, positive = -pull.mean(axis=0) / problem.weights, np.maximum(curvature, 0)
+        if not (np.isfinite(curvature).all() and problem.weights @ positive > 0):
+            return
+        # A surrogate cannot bend the other way, so rows that do are paid for by all.
+        positive *= max(problem.weights @ curvature / (problem.weights @ positive), 0.5)
+        typical, sigma = np.average(positive, weights=problem.weights), math.exp(self.setting.centre[SIGMA])
+        floor = np.minimum(1e-2 * typical, 3e-2 * (score / sigma) ** 2) + 1e-10 * typical
+        surrogate = self._surrogate(quadratic_model(problem, eta, score, np.maximum(positive, floor)))
+        self.setting = self.setting._replace(surrogate=surrogate)
+        for state in self.states:
+            state.factor.relative_sd[:] = np.nan

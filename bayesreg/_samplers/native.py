@@ -1,0 +1,136 @@
+"""The native engine: exact draws where they exist, and otherwise chains that work harder until they mix."""
+
+from __future__ import annotations
+
+import math
+import os
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesreg._errors import InputError, require_count
+from bayesreg._limits import require_memory
+from bayesreg._numerics.threads import single_threaded_blas
+from bayesreg._progress import Progress
+from bayesreg._samplers.chains import Chains
+from bayesreg._samplers.conjugate import Conjugate
+from bayesreg._samplers.convergence import ESS_LIMIT, R_HAT_LIMIT, Convergence
+from bayesreg._solvers.existence import CollapsedScaleError
+from bayesreg._target import Draws, Target
+
+# Chains stop working harder at these. The budget counts operations, not seconds, so that a seed fixes the draws.
+_MOST_THINNING = 64
+_MOST_OPERATIONS = 1e12
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The arguments of `Model.sample` that the engines share."""
+
+    draws: int = 1000
+    chains: int = 4
+    seed: int | None = 0
+    warmup: int | None = None
+    thin: int | None = None
+
+    def __post_init__(self) -> None:
+        require_count("draws", self.draws)
+        require_count("chains", self.chains)
+        for name, least in (("seed", 0), ("warmup", 0), ("thin", 1)):
+            if getattr(self, name) is not None:
+                require_count(name, getattr(self, name), least)
+
+
+class Run(NamedTuple):
+    draws: Draws
+    convergence: Convergence
+    method: str
+
+    @classmethod
+    def of(cls, target: Target, draws: Draws, method: str) -> Run:
+        return cls(draws, Convergence.of(target.monitored(draws), draws.chains, draws.divergences), method)
+
+
+def method_name(target: Target) -> str:
+    if target.is_conjugate:
+        return "exact draws"
+    name = "blocked Gibbs" if target.likelihood.is_quadratic else "split HMC within Gibbs"
+    return name + (", with joint moves of the local scales" if target.prior.kernels.propose_local else "")
+
+
+def require_room(target: Target, plan: Plan) -> None:
+    (n, d), total = target.problem.matrix.shape, plan.draws * plan.chains
+    require_memory(4 * total * (d + 4), f"{total:,} draws of {d:,} coefficients", "Ask for fewer draws or chains.")
+    if target.problem.matrix.is_sparse and target.working is target.problem:
+        require_memory(4 * n * d, f"Sampling needs this sparse X dense; its {n:,} × {d:,} values", "Use map(), or fewer columns.")
+
+
+def sample(target: Target, plan: Plan, threads: int | None = None, progress: bool | None = False) -> Run:
+    seeds = np.random.SeedSequence(plan.seed).spawn(plan.chains)
+    with single_threaded_blas(), Progress(progress) as bar:
+        if target.is_conjugate:
+            draws = Conjugate(target).draw(np.random.default_rng(seeds[0]), plan.chains * plan.draws)
+            bar.update("Sampling", 1, 1)
+            return Run.of(target, replace(draws, chains=plan.chains), method_name(target))
+        threads = min(plan.chains, threads or _available_cores())
+        return _run_chains(Chains(target, [np.random.default_rng(seed) for seed in seeds], threads, bar), plan)
+
+
+def _available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _run_chains(chains: Chains, plan: Plan) -> Run:
+    target, thin = chains.target, plan.thin or 1
+    warmup = plan.warmup
+    if warmup is None:
+        warmup = (60 if target.likelihood.is_quadratic else 150) * (3 if chains.thorough else 1)
+    while True:
+        for share in (0.3, 0.7) if target.likelihood.is_quadratic else (0.2, 0.3, 0.5):
+            if share * warmup >= 4:
+                _require_sound(target, chains.run("Warming up", int(share * warmup), thin, adapt=True))
+        draws = chains.run("Sampling", plan.draws, thin)
+        _require_sound(target, draws)
+        run = Run.of(target, draws, method_name(target) + (f", keeping 1 sweep in {thin}" if thin > 1 else ""))
+        effort = 1 if plan.thin else _effort_needed(run.convergence, plan)
+        if effort == 1 and (plan.thin or not draws.divergences):
+            return run
+        # The run so far becomes warm-up. First try the costly moves, then more sweeps for each draw.
+        was_thorough, chains.thorough = chains.thorough, chains.thorough or (effort > 1 and _hypers_lag(run.convergence))
+        affordable = int(_MOST_OPERATIONS / (chains.sweep_cost * plan.chains * (plan.draws + warmup)))
+        more = min(thin * (effort if chains.thorough == was_thorough else max(effort // 4, 1)), _MOST_THINNING, affordable)
+        takes_shorter_steps = draws.divergences > 0 and chains.acceptance_goal < 0.99 and affordable >= thin
+        if takes_shorter_steps:
+            chains.acceptance_goal = 1 - (1 - chains.acceptance_goal) / 4
+        if more <= thin and not takes_shorter_steps and (chains.thorough == was_thorough or affordable < thin):
+            return run
+        thin, warmup = max(more, thin), max(warmup, 200)
+
+
+def _effort_needed(convergence: Convergence, plan: Plan) -> int:
+    """By what factor the sweeps for each draw should rise. A short run is held only to its share of the limits."""
+    total = plan.draws * plan.chains
+    if plan.draws < 50:
+        return 1
+    shortfall = min(0.15 * total, 1.5 * ESS_LIMIT) / max(np.nan_to_num(convergence.least_ess), 1.0)
+    r_hat_limit = 1 + (R_HAT_LIMIT - 1) * max(1, 1000 / plan.draws, 4 / plan.chains)
+    if shortfall <= 1 and convergence.r_hat.max() <= r_hat_limit:
+        return 1
+    return int(np.clip(math.ceil(2 * shortfall), 2, 8))
+
+
+def _hypers_lag(convergence: Convergence) -> bool:
+    """Whether σ or the prior's scale mixes about as slowly as anything does."""
+    ess = dict(zip(convergence.names, convergence.ess_bulk, strict=True))
+    return min(ess.get("(sigma)", math.inf), ess.get("(prior scale)", math.inf)) < 2 * convergence.least_ess
+
+
+def _require_sound(target: Target, draws: Draws) -> None:
+    if target.learns_sigma and np.median(draws.sigma) < target.problem.sigma_floor:
+        raise CollapsedScaleError.because("the columns fit most rows exactly")
+    if not (np.isfinite(draws.theta).all() and np.isfinite(draws.sigma).all()):
+        raise InputError(
+            "The draws overflowed, as they do when a posterior is improper or nearly so. Use a stronger prior, "
+            "standardise the columns, or fix sigma."
+        )

@@ -1,0 +1,111 @@
+"""What a chain's moves read and write, and the likelihood at its current point.
+
+`rows` is None for a Gaussian likelihood, where the surrogate is exact and no row is visited. Numba then drops
+the branches that use rows, so that they are never compiled.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bayesreg._numerics.jit import Array, add_multiple, kernel
+from bayesreg._samplers.surrogate import Factor, Surrogate, misfit
+from bayesreg._target import NU_RATE
+from bayesreg.priors._base import Constants
+
+# The hyperparameters, on the whole line: log σ, the log of the prior's scale if it is learned, and log(ν − 1).
+SIGMA, SCALE, NU = 0, 1, 2
+# The entries of `State.memo`.
+VALUE, AT_SIGMA, AT_NU, HAS_GRADIENT, LOG_STEP = 0, 1, 2, 3, 4
+
+
+class Setting(NamedTuple):
+    """What all chains share."""
+
+    surrogate: Surrogate
+    constants: Constants
+    total_weight: float
+    scale_constant: float
+    scale_power: float
+    hyper_scale: float
+    fixed_nu: float
+    is_free: Array  # For each hyperparameter, as are the next two.
+    centre: Array
+    width: Array
+    jumps: Array  # The differences in (θ, log σ) between local modes.
+
+
+class Rows(NamedTuple):
+    columns: Array  # d × n, in the problem's order.
+    order: Array  # The problem's column for each entry of the chain's θ.
+    y: Array
+    weights: Array
+    offset: Array
+    constants: Array
+
+
+class State(NamedTuple):
+    theta: Array
+    hyper: Array
+    local: Array
+    sd: Array
+    mean: Array
+    factor: Factor
+    eta: Array
+    slope: Array  # Of the log likelihood in η.
+    gradient: Array  # Of the log likelihood in θ, in the problem's order.
+    memo: Array
+
+
+@kernel
+def scale_and_sigma(setting: Setting, hyper: Array) -> tuple[float, float]:
+    sigma = math.exp(hyper[SIGMA])
+    if setting.is_free[SCALE]:
+        return math.exp(hyper[SCALE]), sigma
+    return setting.scale_constant * math.exp(setting.scale_power * hyper[SIGMA]), sigma
+
+
+@kernel
+def nu_of(setting: Setting, hyper: Array) -> float:
+    return 1 + math.exp(hyper[NU]) if setting.is_free[NU] else setting.fixed_nu
+
+
+@kernel
+def log_hyperprior(setting: Setting, hyper: Array) -> float:
+    total = 0.0
+    if setting.is_free[SCALE]:
+        ratio = math.exp(hyper[SCALE] - hyper[SIGMA]) / setting.hyper_scale
+        total -= math.log(ratio + 1 / ratio)
+    if setting.is_free[NU]:
+        nu = nu_of(setting, hyper)
+        total += math.log(nu) - NU_RATE * nu + hyper[NU]
+    return total
+
+
+@kernel
+def theta_moved(setting: Setting, state: State, rows: Any) -> None:
+    """Bring what is remembered about θ up to date."""
+    if rows is None:
+        state.memo[VALUE] = misfit(setting.surrogate, state.theta)
+    else:
+        ordered = np.empty(state.theta.size)
+        for j in range(ordered.size):
+            ordered[rows.order[j]] = state.theta[j]
+        np.dot(ordered, rows.columns, state.eta)
+        add_multiple(state.eta[: rows.offset.size], 1.0, rows.offset)
+        state.memo[AT_SIGMA] = math.nan
+
+
+@kernel
+def log_likelihood(setting: Setting, state: State, rows: Any, rows_kernel: Any) -> float:
+    hyper, memo = state.hyper, state.memo
+    if rows is None:
+        return -memo[VALUE] / (2 * math.exp(2 * hyper[SIGMA])) - setting.total_weight * hyper[SIGMA]
+    if memo[AT_SIGMA] != hyper[SIGMA] or memo[AT_NU] != hyper[NU]:
+        sigma, nu = math.exp(hyper[SIGMA]), nu_of(setting, hyper)
+        memo[VALUE] = rows_kernel(rows.y, state.eta, rows.weights, sigma, nu, rows.constants, state.slope)
+        memo[AT_SIGMA], memo[AT_NU], memo[HAS_GRADIENT] = hyper[SIGMA], hyper[NU], 0.0
+    return memo[VALUE]

@@ -1,0 +1,84 @@
+"""The compiled loop of one chain, which serves every prior and likelihood."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+from bayesreg._numerics.jit import Array, copy_into, kernel, vector_kernel
+from bayesreg._samplers.hyper_moves import condition, jump, move_given_theta, move_with_theta, stretch
+from bayesreg._samplers.state import LOG_STEP, NU, SCALE, SIGMA, Setting, State, log_likelihood, scale_and_sigma, theta_moved
+from bayesreg._samplers.theta_moves import LONGEST_TURN, draw_gaussian, hamiltonian, move_sites
+
+# The entries of `Record.signal`, through which the calling thread watches and stops the chain.
+DONE, STOP = 0, 1
+
+
+class Record(NamedTuple):
+    theta: Array
+    hyper: Array
+    local: Array  # No columns, unless local scales are kept.
+    diverging: Array
+    moments: Array  # For each row, sums of e, e², g and eg, with e = η less its first value, and g = σ² · slope.
+    signal: Array
+
+
+@vector_kernel
+def _accumulate(moments: Array, origin: Array, eta: Array, slope: Array, variance: float) -> None:
+    for i in range(eta.size):
+        change, pull = eta[i] - origin[i], slope[i] * variance
+        moments[0, i] += change
+        moments[1, i] += change * change
+        moments[2, i] += pull
+        moments[3, i] += change * pull
+
+
+@kernel
+def run(
+    rng: Any, setting: Setting, state: State, record: Record, thin: int, acceptance_goal: float, rows: Any,
+    rows_kernel: Any, log_prior: Any, draw_local: Any, conditional_sd: Any, propose_local: Any, thorough: Any,
+) -> None:  # fmt: skip
+    """Fill `record`, keeping one sweep in `thin`. A positive `acceptance_goal` marks warm-up, and adapts the step.
+
+    The order matters. The first moves may integrate the local scales out, so those are drawn next; the moves
+    after that may integrate θ out, so it is drawn last. `thorough` is None to leave the costly moves uncompiled.
+    """
+    beta = state.theta[state.theta.size - state.sd.size :]
+    theta_moved(setting, state, rows)
+    origin = state.eta.copy()
+    for sweep in range(thin * record.theta.shape[0]):
+        if record.signal[STOP]:
+            return
+        kept = sweep // thin
+        move_given_theta(rng, setting, state, rows, rows_kernel, log_prior)
+        if rows is not None:
+            if setting.jumps.shape[0]:
+                jump(rng, setting, state, rows, rows_kernel, log_prior)
+            if thorough is not None:
+                if setting.is_free[SCALE]:
+                    stretch(rng, setting, state, rows, rows_kernel, log_prior)
+        scale, sigma = scale_and_sigma(setting, state.hyper)
+        draw_local(rng, beta, state.local, scale, sigma, setting.constants)
+        if propose_local is not None:
+            for _ in range(2):
+                move_sites(rng, setting, state, rows, rows_kernel, conditional_sd, propose_local)
+        if thorough is not None:
+            for index in range(NU):
+                if setting.is_free[index]:
+                    move_with_theta(rng, setting, state, index, rows, rows_kernel, conditional_sd)
+        condition(setting, state, conditional_sd)
+        if rows is None:
+            draw_gaussian(rng, setting, state, False, state.theta)
+            theta_moved(setting, state, rows)
+        else:
+            acceptance, diverged = hamiltonian(rng, setting, state, rows, rows_kernel)
+            record.diverging[kept] |= diverged
+            if acceptance_goal > 0:
+                log_step = state.memo[LOG_STEP] + (acceptance - acceptance_goal) * 2 / math.sqrt(sweep + 10)
+                state.memo[LOG_STEP] = min(max(log_step, -12.0), math.log(2 * LONGEST_TURN))
+                log_likelihood(setting, state, rows, rows_kernel)
+                _accumulate(record.moments, origin, state.eta, state.slope, math.exp(2 * state.hyper[SIGMA]))
+        copy_into(record.theta[kept], state.theta)
+        copy_into(record.hyper[kept], state.hyper)
+        copy_into(record.local[kept], state.local)
+        record.signal[DONE] += 1

@@ -1,0 +1,1 @@
+"""Finding modes. Solvers ask a prior for its penalty and a likelihood for its derivatives, never for a name."""

@@ -1,0 +1,129 @@
+"""Whether the mode and the posterior exist at all, and which of the posterior's moments do."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+
+import numpy as np
+
+from bayesreg._errors import InputError, listed
+from bayesreg._numerics.jit import Array
+from bayesreg._numerics.penalty import Penalty
+from bayesreg._solvers.modes import constant_fit
+from bayesreg._solvers.newton import newton
+from bayesreg._target import Target
+
+PROPER_PRIOR = "a proper prior on them, such as br.priors.Gaussian(alpha=1.0)"
+
+
+class CollapsedScaleError(InputError):
+    """The posterior is improper because it piles up at σ = 0."""
+
+    @classmethod
+    def because(cls, cause: str, remedy: str = "Fix the likelihood's sigma at the precision of y") -> CollapsedScaleError:
+        return cls(f"The residual scale collapses to zero, so the posterior is improper: {cause}. {remedy}.")
+
+
+def collinearity(target: Target) -> str | None:
+    """Why the flat coefficients are not determined, if they are not."""
+    flat, n = target.layout.flat, target.design.n_rows
+    names = listed(target.design.names[flat[target.flat_rank.collinear]])
+    if flat.size > n:
+        return f"{n} rows cannot determine {flat.size} coefficients ({names})"
+    return f"the columns {names} are collinear" if names else None
+
+
+def separating_columns(target: Target, columns: Array) -> Array:
+    """The columns of a direction in which the likelihood rises for ever; empty if there is none."""
+    problem, none = target.problem, np.arange(0)
+    escape = target.likelihood.escape_directions(problem.y)
+    if escape is None or not escape.any() or not columns.size:
+        return none
+    if target.design.intercept and np.all(escape == escape[0]):
+        return np.arange(1)
+    if columns.size == target.design.intercept:
+        return none
+    columns = columns[problem.rank(columns).independent]
+    if columns.size in (0, problem.y.size):
+        return columns
+    part = problem.take(columns)
+    loss = partial(target.likelihood.derivatives, problem.y, sigma=1.0)
+    theta = newton(part, loss, Penalty.none(part.size), constant_fit(target).theta[columns], 1e-10, steps=60)
+    # Along such a direction every row adds to the gradient with the same sign. The gradient is zero, so rows
+    # that still pull do not move, and if they span the columns there is no direction left.
+    pulling = (np.abs(loss(part.eta(theta)).score) > 1e-6) | (escape == 0)
+    if part.reweighted(problem.y, problem.weights * pulling).rank(np.arange(part.size)).independent.size == part.size:
+        return none
+    direction = _widest_margin(part.matrix.dense_rows() / part.column_norms * math.sqrt(problem.total_weight), escape)
+    return columns[np.abs(direction) > 1e-7 * np.abs(direction).max()]
+
+
+def _widest_margin(rows: Array, escape: Array) -> Array:
+    """The direction of least ℓ₁ norm, and so of few columns, that moves rows only the way that they can escape."""
+    from scipy.optimize import linprog
+
+    signed = np.hstack([rows, -rows])
+    margins, fixed = signed[escape != 0] * escape[escape != 0, None], signed[escape == 0]
+    bounds = np.append(np.zeros(len(margins)), -1.0)
+    upper = -np.vstack([margins, margins.mean(axis=0)])
+    found = linprog(np.ones(signed.shape[1]), A_ub=upper, b_ub=bounds, A_eq=fixed, b_eq=np.zeros(len(fixed)))
+    return np.subtract(*np.split(found.x, 2)) if found.status == 0 else np.zeros(rows.shape[1])
+
+
+def require_mode(target: Target) -> None:
+    separating = separating_columns(target, target.layout.flat)
+    response = target.design.response
+    if target.design.intercept and separating.tolist() == [0]:
+        raise InputError(
+            f"Every row has the same value of {response!r}, so the intercept is infinite (complete separation). "
+            "The data need rows with another outcome."
+        )
+    if separating.size:
+        names = listed(target.design.names[separating[separating >= target.design.intercept]])
+        raise InputError(
+            f"Separation: the columns {names} predict some outcomes of {response!r} perfectly, so with a flat prior "
+            f"their coefficients are infinite and the posterior is improper. Use {PROPER_PRIOR}."
+        )
+
+
+def require_posterior(target: Target) -> None:
+    """Refuse what can be seen to be improper before any draw is made."""
+    cause = collinearity(target)
+    if cause:
+        raise InputError(f"The posterior is improper: with a flat prior, {cause}. Drop some, or use {PROPER_PRIOR}.")
+    require_mode(target)
+    if not target.learns_sigma:
+        return
+    problem, flat, everything = target.working, target.layout.flat, np.arange(target.layout.size)
+    if problem.total_weight <= flat.size:
+        raise InputError(
+            f"The posterior is improper: a total of {problem.total_weight:g} rows cannot determine {flat.size} flat "
+            f"coefficients and sigma as well. Fix sigma, add rows, or use {PROPER_PRIOR}. (Weights count rows.)"
+        )
+    if problem.fits_exactly(flat):
+        cause = f"the columns with a flat prior, {listed(target.design.names[flat])}, fit y exactly"
+        raise CollapsedScaleError.because(cause if flat.size > target.design.intercept else "y is constant")
+    # Given σ → 0 an exact fit has likelihood σ^(rank − N). A fixed scale costs nothing for it; a Cauchy tail, σ.
+    heavy = target.prior.has_heavy_tails(target.layout)
+    if target.layout.penalised.size and (target.prior.ignores_sigma or heavy) and problem.fits_exactly(everything):
+        surplus = problem.total_weight - problem.rank(everything).independent.size
+        if not heavy or surplus >= 1:
+            raise CollapsedScaleError.because("the columns can fit y exactly", "Give the prior an alpha, or fix sigma")
+
+
+def tail_indices(target: Target) -> tuple[Array, float]:
+    """For each entry of θ, and for σ, the order from which its moments do not exist.
+
+    σ has the tail σ^−(N − flat coefficients), as in a t distribution, and passes it to whatever scales with it.
+    """
+    layout = target.layout
+    if not target.learns_sigma:
+        return np.full(layout.size, np.inf), np.inf
+    index = target.design.total_weight - layout.flat.size
+    if target.law.power > 1:  # A prior that widens faster than the noise thins the tail.
+        index += min(layout.penalised.size, target.design.n_rows - layout.flat.size) * (target.law.power - 1)
+    indices = np.full(layout.size, index)
+    if target.law.power < 1:
+        indices[layout.penalised] = index / target.law.power if target.law.power else np.inf
+    return indices, index

@@ -1,0 +1,96 @@
+"""Proximal Newton for a smooth convex loss, and the method of multipliers for one with a kink."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from bayesreg._numerics.jit import Array
+from bayesreg._numerics.penalty import Penalty
+from bayesreg._numerics.problem import Problem
+from bayesreg._numerics.weighted import robust_scale
+from bayesreg._solvers.least_squares import LeastSquares
+from bayesreg._solvers.search import line_search
+from bayesreg.likelihoods._base import Derivatives
+
+Loss = Callable[[Array], Derivatives]
+
+
+def quadratic_model(problem: Problem, eta: Array, score: Array, curvature: Array) -> Problem:
+    """The weighted least-squares problem with this score and curvature at η."""
+    # The floor keeps the working response of a row with no curvature within reach of the others' digits.
+    curvature = np.maximum(curvature, 1e-10 * np.abs(score) / problem.unit + 1e-200)
+    return problem.reweighted(eta - score / curvature, problem.weights * curvature)
+
+
+def newton(problem: Problem, loss: Loss, penalty: Penalty, start: Array, tolerance: float, steps: int = 200) -> Array:
+    """Minimise Σ w ℓ + P. The curvature moves from the safe one to the true one as full steps succeed."""
+    movable = penalty.movable
+    theta = np.zeros(problem.size)
+    if movable.size < problem.size:
+        if movable.size:
+            theta[movable] = newton(problem.take(movable), loss, penalty.take(movable), start[movable], tolerance, steps)
+        return theta
+    theta, caution = start, 0.1
+    for _ in range(steps):
+        eta = problem.eta(theta)
+        score, curvature, safe_curvature = loss(eta)
+        violation = np.abs(penalty.violation(theta, problem.matrix.transpose_dot(problem.weights * score)))
+        allowed = problem.gradient_tolerance(theta, score, curvature, tolerance)
+        if np.all(violation <= penalty.norms(allowed)):
+            break
+        local = quadratic_model(problem, eta, score, curvature + caution * (safe_curvature - curvature))
+        proposal = LeastSquares(local).solve(penalty, theta, allowed / 4)
+        step = proposal - theta
+        with np.errstate(over="ignore", invalid="ignore"):
+            length = line_search(partial(_slope, problem, loss, penalty, theta, step, eta, problem.matrix.dot(step)))
+        if length == 0 or not step.any():
+            if caution == 1:
+                break
+            caution = 1.0
+            continue
+        theta = proposal if length == 1 else theta + length * step
+        caution = max(caution / 30, 1e-9) if length == 1 else min(caution * (1 if length > 0.01 else 10), 1.0)
+    return theta
+
+
+def _slope(
+    problem: Problem, loss: Loss, penalty: Penalty, theta: Array, step: Array, eta: Array, eta_step: Array, t: float
+) -> float:
+    score = loss(eta + t * eta_step).score
+    return float(problem.weights @ (score * eta_step)) + penalty.arriving_slope(theta + t * step, step)
+
+
+def _smoothed(y: Array, kink: tuple[float, float], dual: Array, width: float, eta: Array) -> Derivatives:
+    free = dual + (eta - y) / width
+    score = np.clip(free, *kink)
+    inside = score == free
+    return Derivatives(score, inside / width, np.where(inside, 1.0, 1 / (1 + 2 * np.abs(free - score))) / width)
+
+
+def multipliers(
+    problem: Problem, kink: tuple[float, float], penalty: Penalty, start: Array, dual: Array | None, tolerance: float
+) -> tuple[Array, Array]:
+    """Minimise a piecewise linear loss plus P. Returns θ and the score of each row, which is the dual solution.
+
+    Each round rounds the kink off over a width centred by the last round's scores, which is the augmented
+    Lagrangian. The scores converge while the width stays positive, so the answer is exact, not a smoothed one.
+    """
+    theta, is_warm = start, dual is not None
+    dual = np.zeros(problem.y.size) if dual is None else dual
+    width = max(robust_scale(problem.y - problem.eta(theta), problem.weights), 1e-3 * problem.unit)
+    width *= 1e-3 if is_warm else 1.0
+    for _ in range(60):
+        loss = partial(_smoothed, problem.y, kink, dual, width)
+        theta = newton(problem, loss, penalty, theta, tolerance)
+        eta = problem.eta(theta)
+        dual, previous = loss(eta).score, dual
+        scale = max(robust_scale(problem.y - eta, problem.weights), 1e-2 * problem.unit)
+        # This is the largest residual among the rows that should lie on the line.
+        if width * np.abs(dual - previous).max() <= 1e-2 * tolerance * scale + 1e-15 * np.abs(eta).max():
+            break
+        width = max(width / 8, 1e-7 * scale)
+    negligible = np.abs(theta) * problem.column_norms < 1e-11 * scale * np.sqrt(problem.total_weight)
+    return np.where(negligible & (penalty.l1 > 0), 0.0, theta), dual

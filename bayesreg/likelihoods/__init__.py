@@ -1,0 +1,15 @@
+"""Likelihoods: how y scatters about the linear predictor. Each one is also a loss."""
+
+from bayesreg._specification import discover as _discover
+from bayesreg.likelihoods._base import Likelihood
+from bayesreg.likelihoods._bernoulli import Bernoulli
+from bayesreg.likelihoods._gaussian import Gaussian
+from bayesreg.likelihoods._huber import Huber
+from bayesreg.likelihoods._poisson import Poisson
+from bayesreg.likelihoods._quantile import Quantile
+from bayesreg.likelihoods._student_t import StudentT
+
+__all__ = ["Bernoulli", "Gaussian", "Huber", "Likelihood", "Poisson", "Quantile", "StudentT"]
+
+# A new file in this folder is picked up here; the imports above are for editors and type checkers.
+globals().update(_discover(__name__, Likelihood))

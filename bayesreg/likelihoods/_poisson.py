@@ -1,0 +1,98 @@
+"""Counts."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from bayesreg._errors import InputError
+from bayesreg._numerics import elementary
+from bayesreg._numerics.jit import Array, vector_kernel
+from bayesreg.likelihoods._base import Derivatives, Likelihood, Values
+
+# Beyond this rate NumPy cannot draw a count, and the noise is a billionth of the rate.
+_LARGEST_RATE = 1e18
+
+
+@vector_kernel
+def _rows(y: Array, eta: Array, weights: Array, sigma: float, nu: float, constants: Array, slope: Array) -> float:
+    total = 0.0
+    for i in range(y.size):
+        rate = elementary.exp(eta[i])
+        total += weights[i] * (y[i] * eta[i] - rate)
+        slope[i] = weights[i] * (y[i] - rate)
+    return total
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Poisson(Likelihood):
+    """y ~ Poisson(exp η). For rates, give the log of the exposure as the model's `offset`.
+
+    A fit warns when the counts vary more than a Poisson allows, because its intervals are then too narrow.
+    """
+
+    name = "poisson"
+    rows_kernel = staticmethod(_rows)
+
+    def check_support(self, y: Array, name: str) -> None:
+        outside = (y < 0) | (y != np.round(y))
+        if outside.any():
+            raise InputError(
+                f"The Poisson likelihood needs counts, but {name!r} has {outside.sum()} negative or fractional "
+                f"values, such as {y[outside][0]:g}. For a rate, use the count with offset=log(exposure)."
+            )
+
+    def doubt(self, y: Array, eta: Array, weights: Array, n_fitted: float) -> str | None:
+        rate = np.maximum(self.inverse_link(eta), 1e-100)
+        freedom = weights.sum() - n_fitted
+        if freedom < 1:
+            return None
+        # Pearson's statistic has variance Σ (2 + 1/μ), far above a χ²'s where counts are rare.
+        pearson, variance = weights @ ((y - rate) ** 2 / rate), weights @ (2 + 1 / np.maximum(rate, 0.05))
+        dispersion = pearson / freedom
+        if dispersion < 1.25 or pearson - freedom < 4 * np.sqrt(variance):
+            return None
+        return (
+            f"The counts are overdispersed: they vary {dispersion:.3g} times as much as the Poisson fit allows, so "
+            f"its intervals are about {np.sqrt(dispersion):.2g} times too narrow. Use sandwich-adjusted intervals "
+            "(summary(adjust='sandwich')), add the missing predictors, or weaken a prior that is too strong."
+        )
+
+    def escape_directions(self, y: Array) -> Array:
+        return -1.0 * (y == 0)
+
+    def inverse_link(self, eta: Array) -> Array:
+        with np.errstate(over="ignore"):
+            return np.exp(eta)
+
+    def loss(self, y: Values, eta: Array, sigma: Values) -> Array:
+        return self.inverse_link(eta) - y * eta + special.gammaln(y + 1)
+
+    def derivatives(self, y: Values, eta: Array, sigma: Values) -> Derivatives:
+        rate = self.inverse_link(eta)
+        return Derivatives(rate - y, rate, rate)
+
+    def dual_gap(self, y: Array, eta: Array, sigma: float, dual: Array) -> Array:
+        return special.kl_div(np.maximum(y + dual, 0), np.maximum(self.inverse_link(eta), 1e-300))
+
+    def constant_fit(self, y: Array, weights: Array, offset: Values) -> float:
+        return float(np.log(max(weights @ y, 1e-12)) - special.logsumexp(offset + np.log(weights)))
+
+    def draw(self, rng: np.random.Generator, eta: Array, sigma: Values, nu: Values = np.inf) -> Array:
+        rate = self.inverse_link(eta)
+        return np.where(rate < _LARGEST_RATE, rng.poisson(np.minimum(rate, _LARGEST_RATE)), rate)
+
+    def predictive_limits(self, eta: Array, sigma: Array, nu: Array, tails: Array) -> Array:
+        counts = np.reshape([self.draw(np.random.default_rng(0), np.tile(row, 4), 1.0) for row in eta], (-1, 4 * sigma.size))
+        return np.quantile(counts, tails, axis=1, method="inverted_cdf").T
+
+    def pymc(self, eta: Any, sigma: Any, nu: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
+        import pymc as pm
+
+        return pm.Poisson, (), {"mu": pm.math.exp(eta)}
+
+    def describe(self) -> tuple[str, str]:
+        return "Σ exp ηᵢ − yᵢηᵢ + log yᵢ!", "yᵢ ~ Poisson(exp ηᵢ)"

@@ -1,0 +1,52 @@
+"""No penalty."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bayesreg._numerics.jit import Array
+from bayesreg._numerics.penalty import Penalty
+from bayesreg.priors._base import Prior, ScaleLaw, Values
+from bayesreg.priors._gaussian import Gaussian
+from bayesreg.priors._layout import Columns, Layout
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Flat(Prior):
+    """A flat prior: the mode is the maximum-likelihood fit, and the posterior exists only if the data determine it."""
+
+    # It covers no coefficient, so β is empty in every method, and any prior's kernels will do.
+    name = "flat"
+    is_gaussian = True
+    kernels = Gaussian.kernels
+
+    @property
+    def fixed_alpha(self) -> float:
+        return 0.0
+
+    def layout(self, columns: Columns) -> Layout:
+        return Layout.of(columns, np.zeros(len(columns.names)))
+
+    def scale_law(self, layout: Layout) -> ScaleLaw:
+        return ScaleLaw(1.0, 1.0)
+
+    def penalty(self, layout: Layout, scale: float, sigma: float, theta: Array) -> Penalty:
+        return Penalty.none(layout.size)
+
+    def log_density(self, layout: Layout, beta: Array, scale: Values, sigma: Values, local: Any = None) -> Array:
+        return np.zeros(beta.shape[:-1])
+
+    def log_density_slope(self, layout: Layout, beta: Array, scale: Values, sigma: Values, local: Any = None) -> Array:
+        return beta
+
+    def draw(self, rng: np.random.Generator, layout: Layout, scale: Array, sigma: Array) -> Array:
+        return np.zeros((len(scale), 0))
+
+    def pymc(self, layout: Layout, scale: Any, sigma: Any, unit: Any) -> Any:
+        return np.zeros(0)
+
+    def describe(self, layout: Layout, sigma: float | None) -> tuple[str, str]:
+        return "0", "βⱼ flat"

@@ -1,0 +1,171 @@
+"""The group lasso."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from bayesreg._errors import InputError, listed
+from bayesreg._numerics.jit import Array, kernel
+from bayesreg._numerics.penalty import Penalty
+from bayesreg.priors._base import Constants, Kernels, ScalePrior, Values
+from bayesreg.priors._laplace import conditional_sd, draw_variance
+from bayesreg.priors._layout import Columns, Layout
+
+
+@kernel
+def _group_lengths(beta: Array, scale: float, constants: Constants) -> Array:
+    lengths = np.zeros(int(constants.extra[0]))
+    for j in range(beta.size):
+        lengths[constants.group[j]] += (constants.factor[j] * beta[j] / scale) ** 2
+    for g in range(lengths.size):
+        lengths[g] = math.sqrt(lengths[g])
+    return lengths
+
+
+@kernel
+def _log_density(beta: Array, local: Array, scale: float, sigma: float, constants: Constants) -> float:
+    return -_group_lengths(beta, scale, constants).sum() - beta.size * math.log(scale)
+
+
+@kernel
+def _draw_local(rng: Any, beta: Array, local: Array, scale: float, sigma: float, constants: Constants) -> None:
+    by_group = _group_lengths(beta, scale, constants)
+    for g in range(by_group.size):
+        by_group[g] = draw_variance(rng, by_group[g])
+    for j in range(beta.size):
+        local[j] = by_group[constants.group[j]]
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, Sequence | np.ndarray | pd.Index) and not isinstance(value, str)
+
+
+def _freeze(value: Any) -> Any:
+    if isinstance(value, pd.Series):
+        value = value.tolist() if pd.api.types.is_integer_dtype(value.index) else value.to_dict()
+    if isinstance(value, Mapping):
+        return {_freeze(key): _freeze(member) for key, member in value.items()}
+    if _is_list(value):
+        return tuple(_freeze(member) for member in value)
+    return value.item() if isinstance(value, np.generic) else value
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class GroupLaplace(ScalePrior):
+    """The prior ∝ exp(−P/φ) for P = Nα Σ_g f_g √|g| ‖β_g‖. The mode zeroes a group's coefficients together.
+
+    Args:
+        alpha: The penalty, or `"cv"` or `"loo"` to choose it.
+        scale: b = φ/(Nα), independent of σ. With neither `alpha` nor `scale`, b/σ is learned.
+        groups: A label for each column (`[0, 0, 1]`), lists of columns (`[["a", "b"], ["c"]]`), or a mapping
+            from group to columns or from column to group. Columns that are left out keep the default: a
+            formula's terms, or else a group each.
+        penalty_factor: f_g, by column, term or group name. A group has one factor.
+    """
+
+    groups: Sequence[Any] | Mapping[Any, Any] | None = None
+
+    name = "group-laplace"
+    kernels = Kernels(_log_density, _draw_local, conditional_sd)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "groups", _freeze(self.groups))
+        if not isinstance(self.groups, dict | tuple | None):
+            raise InputError(f"groups must have a label for each column, or list each group's columns, not {self.groups!r}.")
+
+    def _named_groups(self, columns: Columns) -> dict[str, list[int]]:
+        given = self.groups or {}
+        if not isinstance(given, Mapping):
+            if all(map(_is_list, given)):
+                given = {f"group {number}": members for number, members in enumerate(given)}
+            elif len(given) == len(columns.names):
+                given = dict(zip(columns.names, given, strict=True))
+            else:
+                raise InputError(f"groups has {len(given)} labels for {len(columns.names)} columns. Give one for each.")
+        named: dict[str, list[int]] = {}
+        for key, value in given.items():
+            label, members = (key, value) if _is_list(value) else (value, [key])
+            named.setdefault(str(label), []).extend(j for member in members for j in columns.positions(member, "groups"))
+        return named
+
+    def layout(self, columns: Columns) -> Layout:
+        named = self._named_groups(columns)
+        counts = np.bincount([j for members in named.values() for j in members])
+        if np.any(counts > 1):
+            shared = [columns.names[j] for j in np.flatnonzero(counts > 1)]
+            raise InputError(f"groups must not overlap, but they list {listed(shared)} more than once.")
+        group = np.arange(len(columns.names))
+        for number, members in enumerate([*columns.terms.values(), *named.values()], start=group.size):
+            group[list(members)] = number
+        factor = self._factors(columns._replace(terms={**columns.terms, **named}))
+        _, first, inverse = np.unique(group, return_index=True, return_inverse=True)
+        differing = np.flatnonzero(factor != factor[first][inverse])
+        if differing.size:
+            members = [columns.names[j] for j in np.flatnonzero(group == group[differing[0]])]
+            raise InputError(f"A group has one penalty_factor, but {listed(members)} have several. Give them the same.")
+        return Layout.of(columns, factor, group)
+
+    @staticmethod
+    def _sizes(layout: Layout) -> Array:
+        """The size of each coefficient's group."""
+        return np.bincount(layout.group)[layout.group]
+
+    def _rates(self, layout: Layout, scale: Any) -> Any:
+        return layout.factor * np.sqrt(self._sizes(layout)) / scale
+
+    @staticmethod
+    def _lengths(layout: Layout, beta: Array) -> Array:
+        """‖β_g‖ for each coefficient's group."""
+        order = np.argsort(layout.group)
+        starts = np.flatnonzero(np.diff(layout.group[order], prepend=-1))
+        return np.sqrt(np.add.reduceat(beta[..., order] ** 2, starts, axis=-1))[..., layout.group]
+
+    def constants(self, layout: Layout) -> Constants:
+        n_groups = float(np.unique(layout.group).size)
+        return super().constants(layout)._replace(factor=self._rates(layout, 1.0), extra=np.array([n_groups]))
+
+    def shape(self, layout: Layout, strength: Array) -> Penalty:
+        group = layout.size + np.arange(layout.size)
+        group[layout.penalised] = layout.group
+        return Penalty(strength * layout.spread(np.sqrt(self._sizes(layout))), np.zeros(layout.size), group)
+
+    def _log_volume(self, layout: Layout) -> float:
+        """Σ_g log ∫ exp(−‖u‖) du over the group's dimensions."""
+        size = np.bincount(layout.group)
+        return float(np.sum(size * math.log(2) + (size - 1) / 2 * math.log(math.pi) + special.gammaln((size + 1) / 2)))
+
+    def log_density(self, layout: Layout, beta: Array, scale: Values, sigma: Values, local: Any = None) -> Array:
+        rate = self._rates(layout, scale)
+        by_member = np.log(rate) - rate * self._lengths(layout, beta) / self._sizes(layout)
+        return by_member.sum(axis=-1) - self._log_volume(layout)
+
+    def log_density_slope(self, layout: Layout, beta: Array, scale: Values, sigma: Values, local: Any = None) -> Array:
+        return -self._rates(layout, scale) * beta / np.maximum(self._lengths(layout, beta), 1e-300)
+
+    def draw(self, rng: np.random.Generator, layout: Layout, scale: Array, sigma: Array) -> Array:
+        size = np.bincount(layout.group)
+        variance = rng.gamma((size + 1) / 2, 2, (len(scale), size.size))[:, layout.group]
+        return rng.normal(0, np.sqrt(variance) / self._rates(layout, scale))
+
+    def pymc(self, layout: Layout, scale: Any, sigma: Any, unit: Any) -> Any:
+        import pymc as pm
+        import pytensor.tensor as pt
+
+        # The norm has no gradient at 0, where a flat variable would start.
+        raw = pm.Flat("beta", dims="penalised", initval=np.full(layout.group.size, 0.01))
+        rate = self._rates(layout, scale) * unit
+        squares = pt.zeros(layout.group.max() + 1)[layout.group].inc((rate * raw) ** 2)
+        pm.Potential("group_laplace", pt.log(rate).sum() - pt.sqrt(squares).sum() - self._log_volume(layout))
+        return unit * raw
+
+    def describe(self, layout: Layout, sigma: float | None) -> tuple[str, str]:
+        penalty = f"{self._strength_text(layout)}·Σ √|g|·‖β_g‖ over {np.unique(layout.group).size} groups"
+        return penalty, f"p(β_g) ∝ exp(−√|g|·‖β_g‖/b), b = {self._scale_text(layout, sigma)}"
