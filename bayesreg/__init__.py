@@ -1,1 +1,73 @@
-from bayesreg._errors import BayesregWarning, InputError
+"""Regression in which every penalty is a prior: the mode, the posterior, and a check of each against the other."""
+
+import importlib as _importlib
+import typing as _typing
+
+from bayesreg import likelihoods, priors
+from bayesreg._errors import BayesregWarning, ConvergenceWarning, DataWarning, InputError, PriorWarning
+from bayesreg._mode import Mode
+from bayesreg._model import Model
+from bayesreg._posterior import Posterior
+from bayesreg._studies.crosscheck import crosscheck
+from bayesreg._version import __version__
+
+if _typing.TYPE_CHECKING:
+    from bayesreg import convert, diagnostics, estimators
+    from bayesreg._report import report
+    from bayesreg._storage import load, save
+    from bayesreg._studies.loo import compare
+    from bayesreg._studies.path import path
+    from bayesreg._studies.predictive import prior_predictive
+    from bayesreg._studies.sensitivity import sensitivity
+    from bayesreg._studies.tuning import tune
+
+__all__ = [
+    "BayesregWarning",
+    "ConvergenceWarning",
+    "DataWarning",
+    "InputError",
+    "Mode",
+    "Model",
+    "Posterior",
+    "PriorWarning",
+    "__version__",
+    "compare",
+    "convert",
+    "crosscheck",
+    "diagnostics",
+    "estimators",
+    "likelihoods",
+    "load",
+    "path",
+    "prior_predictive",
+    "priors",
+    "report",
+    "save",
+    "sensitivity",
+    "tune",
+]
+
+# These load on first use, so that a program that only fits pays for none of their imports.
+_LAZY_MODULES = ("convert", "diagnostics", "estimators")
+_LAZY_FUNCTIONS = {
+    "compare": "_studies.loo",
+    "load": "_storage",
+    "path": "_studies.path",
+    "prior_predictive": "_studies.predictive",
+    "report": "_report",
+    "save": "_storage",
+    "sensitivity": "_studies.sensitivity",
+    "tune": "_studies.tuning",
+}
+
+
+def __getattr__(name: str) -> _typing.Any:
+    if name in _LAZY_MODULES:
+        return _importlib.import_module(f"bayesreg.{name}")
+    if name in _LAZY_FUNCTIONS:
+        return getattr(_importlib.import_module(f"bayesreg.{_LAZY_FUNCTIONS[name]}"), name)
+    raise AttributeError(f"module 'bayesreg' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -82,7 +82,9 @@ class Fit:
         native.require_room(target, DEFAULT_PLAN)
         solutions = find_modes(pilot_target(target), tolerance=ROUGH)
         for plan in (Plan(draws=100, thin=1), Plan(draws=500)):
-            fixed, solutions = self._modes_given(native.sample(self._with_threshold(solutions[0].sigma), plan, progress=None))
+            fixed, solutions = self._modes_given(
+                native.sample(self._with_threshold(solutions[0].sigma), plan, progress=None)
+            )
         return fixed, solutions
 
     def _modes_given(self, run: Run) -> tuple[Target, list[Solution]]:
@@ -92,11 +94,19 @@ class Fit:
         if not target.learns_scale:
             return fixed, find_modes(fixed)
         if target.prior.is_convex:
-            fixed = replace(fixed, prior=target.prior.at_alpha(float(np.median(target.alpha(draws.sigma, draws.hyper)))))
+            fixed = replace(
+                fixed, prior=target.prior.at_alpha(float(np.median(target.alpha(draws.sigma, draws.hyper))))
+            )
             return fixed, find_modes(fixed)
         # A zero is a local mode of the horseshoe, so EM must start from points that have none.
         fixed = replace(fixed, hyper=float(np.median(draws.hyper)))
-        points = [np.median(draws.theta, axis=0), draws.theta.mean(axis=0), find_modes(pilot_target(target), tolerance=ROUGH)[0].theta]
+        points = [
+            np.median(draws.theta, axis=0),
+            draws.theta.mean(axis=0),
+            find_modes(pilot_target(target), tolerance=ROUGH)[0].theta,
+        ]
         sigma = float(np.median(draws.sigma))
-        starts = [Solution(theta, sigma if fixed.likelihood.is_convex else starting_sigma(fixed, theta)) for theta in points]
+        starts = [
+            Solution(theta, sigma if fixed.likelihood.is_convex else starting_sigma(fixed, theta)) for theta in points
+        ]
         return fixed, find_modes(fixed, starts)

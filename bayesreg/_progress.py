@@ -32,7 +32,9 @@ class Progress:
         if self._bar is None:
             from rich import console, progress
 
-            self._bar = progress.Progress(console=console.Console(stderr=True), transient=self._transient, redirect_stdout=False)
+            self._bar = progress.Progress(
+                console=console.Console(stderr=True), transient=self._transient, redirect_stdout=False
+            )
             self._task = self._bar.add_task(label)
             self._bar.start()
         self._bar.update(self._task, description=label, completed=done, total=total)

@@ -28,7 +28,9 @@ class Specification:
         return {field.name: value for field, value in given if value != field.default}
 
     def __repr__(self) -> str:
-        shown = {key: f"{value:g}" if isinstance(value, float) else repr(value) for key, value in self.arguments().items()}
+        shown = {
+            key: f"{value:g}" if isinstance(value, float) else repr(value) for key, value in self.arguments().items()
+        }
         return f"{type(self).__name__}({', '.join(f'{key}={text}' for key, text in shown.items())})"
 
     @classmethod

@@ -44,6 +44,16 @@ class Draws:
     def divergences(self) -> int:
         return 0 if self.diverging is None else int(self.diverging.sum())
 
+    def take(self, rows: slice | Array) -> Draws:
+        """These draws, as one chain."""
+        return Draws(
+            self.theta[rows],
+            self.sigma[rows],
+            self.hyper[rows],
+            self.nu[rows],
+            None if self.local is None else self.local[rows],
+        )
+
     def by_chain(self, values: Array) -> Array:
         return values.reshape(self.chains, len(values) // self.chains, *values.shape[1:])
 
@@ -122,7 +132,9 @@ class Target:
         follows_phi = self.prior.is_convex and not self.prior.ignores_sigma
         penalty = self.penalty(1.0, theta).value(theta) if follows_phi else 0.0
         problem = self.working
-        return self.likelihood.mode_sigma(problem.y - problem.eta(theta), problem.weights, problem.total_weight, penalty)
+        return self.likelihood.mode_sigma(
+            problem.y - problem.eta(theta), problem.weights, problem.total_weight, penalty
+        )
 
     def criterion(self, theta: Array, sigma: Array | float) -> Array:
         """F = −log likelihood + P/φ for each row of θ, under a convex prior."""
@@ -133,6 +145,7 @@ class Target:
     def row_log_likelihood(self, draws: Draws, rows: slice | Array = slice(None)) -> Array:
         """log p(yᵢ | draw) for one copy of each of these rows: draws × rows."""
         problem = self.problem
+        problem.require_rows("The log likelihood of each row")
         offset = np.broadcast_to(problem.offset, problem.y.shape)[rows]
         eta = draws.theta @ problem.matrix.dense_rows(rows).T + offset
         return self.likelihood.log_density(problem.y[rows], eta, draws.sigma[:, None], draws.nu[:, None])
@@ -145,7 +158,9 @@ class Target:
                 loss = likelihood.loss(problem.y, eta, 1.0) @ problem.weights
                 total[part] = -loss / sigma**2 - problem.total_weight * likelihood.log_normaliser(sigma)
             else:
-                total[part] = likelihood.log_density(problem.y, eta, sigma[:, None], draws.nu[part, None]) @ problem.weights
+                total[part] = (
+                    likelihood.log_density(problem.y, eta, sigma[:, None], draws.nu[part, None]) @ problem.weights
+                )
         return total
 
     def _prior_arguments(self, draws: Draws) -> tuple[Any, ...]:
@@ -191,4 +206,6 @@ class Target:
             columns[names[0]] = self.design.to_user(draws.theta)[0]
         learned = {"(sigma)": self.learns_sigma, "(prior scale)": self.learns_scale, "(nu)": self.learns_nu}
         values = (draws.sigma, draws.hyper, draws.nu)
-        return columns | {name: value for (name, is_free), value in zip(learned.items(), values, strict=True) if is_free}
+        return columns | {
+            name: value for (name, is_free), value in zip(learned.items(), values, strict=True) if is_free
+        }

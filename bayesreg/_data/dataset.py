@@ -48,6 +48,8 @@ class Dataset:
     n_given: int
     source: Any = None  # A formula's table, or sparse X. Dense X is rebuilt from `matrix`, to keep one copy.
 
+    is_distributed = False
+
     @classmethod
     def from_arrays(cls, X: Any, y: Any, weights: Any, offset: Any, missing: str, **scaling: bool) -> Dataset:
         indexed = [part for part in (X, y, weights, offset) if isinstance(part, pd.DataFrame | pd.Series)]
@@ -75,13 +77,15 @@ class Dataset:
         if not isinstance(data, pd.DataFrame):
             raise InputError("A formula needs a table with named columns: a pandas or polars DataFrame.")
         roles = {"weights": weights, "offset": offset}
-        by_name = {role: column_of(data, name, role).to_numpy() for role, name in roles.items() if isinstance(name, str)}
-        table = prepare_table(formula, data, exclude=[roles[role] for role in by_name], trusted=trusted)
+        by_name = {
+            role: column_of(data, name, role).to_numpy() for role, name in roles.items() if isinstance(name, str)
+        }
+        reading: dict[str, Any] = {"exclude": [roles[role] for role in by_name], "trusted": trusted, "context": context}
+        table = prepare_table(formula, data, **reading)
         given = _align(np.zeros(len(table)), index=index, **(roles | by_name))
         used = _usable(given, [(table[name].to_numpy()[:, None], [name]) for name in table], missing)
-        table = table.iloc[used].copy()
-        for name in table.select_dtypes("category"):
-            table[name] = table[name].cat.remove_unused_categories()
+        if used.size < len(table):
+            table = prepare_table(formula, data.iloc[used], **reading)
         encoder, values, y = FormulaEncoder.fit(formula, table, trusted=trusted, context=context)
         rows = given.take(used)._replace(y=y.to_numpy())
         scaling = {"standardize": standardize, "intercept": intercept and encoder.intercept}
@@ -104,7 +108,9 @@ class Dataset:
         kept = (spread > 0) | (not standardize)
         scale = np.where((spread > 0) & standardize, spread, 1.0)
         total_weight, has_offset = float(rows.weights.sum()), rows.offset is not None
-        design = Design(encoder, centre, scale, kept, intercept, standardize, response, used.size, total_weight, has_offset)
+        design = Design(
+            encoder, centre, scale, kept, intercept, standardize, response, used.size, total_weight, has_offset
+        )
         return cls(design, dense if source is None else design.matrix(source), rows, spread, n_given, source)
 
     def _announced(self) -> Dataset:
@@ -180,7 +186,9 @@ class Dataset:
 
 def _align(y: Array, weights: Any, offset: Any, index: pd.Index | None) -> Rows:
     n = len(y)
-    weights = np.ones(n) if weights is None else inputs.as_numbers(inputs.aligned(weights, "weights", index, n), "weights")
+    weights = (
+        np.ones(n) if weights is None else inputs.as_numbers(inputs.aligned(weights, "weights", index, n), "weights")
+    )
     if offset is not None:
         offset = np.full(n, offset) if np.ndim(offset) == 0 else offset
         offset = inputs.as_numbers(inputs.aligned(offset, "offset", index, n), "offset")

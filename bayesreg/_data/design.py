@@ -91,6 +91,39 @@ class Design:
         """Which of the intercept, if there is one, and the features have an entry in θ."""
         return np.concatenate([np.ones(int(self.intercept), bool), self.kept])
 
+    @property
+    def row_names(self) -> list[str]:
+        """The rows of a table by name, but for σ."""
+        return [INTERCEPT] * self.intercept + [*self.features]
+
+    def by_name(self, theta: Array, fill: float | None = None) -> Array:
+        """θ in the user's units, with an entry for each of `row_names`. Given `fill`, it is only padded with that."""
+        if fill is None:
+            intercept, coef = self.to_user(theta)
+            return np.concatenate([intercept[..., None], coef], axis=-1) if self.intercept else coef
+        padded = np.full(self.in_theta.size, fill)
+        padded[self.in_theta] = theta
+        return padded
+
+    def order_of(self, labels: Any, what: str) -> Array:
+        """Where each feature stands among these labels. Labels that are mere numbers are taken by position."""
+        index = pd.Index(labels)
+        if len(index) != len(self.features):
+            raise InputError(f"{what} cover {len(index)} columns, but the model has {len(self.features)}.")
+        order = index.astype(str).get_indexer_for(list(self.features))
+        if np.all(order >= 0) and index.is_unique:
+            return order
+        if pd.api.types.is_integer_dtype(index) or not getattr(self.encoder, "named", True):
+            return np.arange(len(index))
+        raise InputError(f"{what} are named {listed(index)}, but the model's columns are {listed(self.features)}.")
+
+    def matches(self, other: Design) -> bool:
+        """Whether θ means the same in both."""
+        same = (self.features, self.intercept, self.shift) == (other.features, other.intercept, other.shift)
+        return same and all(
+            np.array_equal(getattr(self, name), getattr(other, name)) for name in ("centre", "scale", "kept")
+        )
+
     def standardised(self, theta: Array) -> Array:
         """β for every feature, on the scale that the prior acts on."""
         beta = np.zeros((*theta.shape[:-1], self.kept.size))
@@ -132,7 +165,9 @@ class Design:
         matrix = self.matrix(self.encoder.encode(X, extrapolate=extrapolate))
         n = matrix.shape[0]
         if offset is None and self.has_offset:
-            raise InputError("The model has an offset, so predictions need one too. Pass offset=, or offset=0 for none.")
+            raise InputError(
+                "The model has an offset, so predictions need one too. Pass offset=, or offset=0 for none."
+            )
         if isinstance(offset, str):
             offset = column_of(X, offset, "offset")
         if offset is None or np.ndim(offset) == 0:

@@ -18,6 +18,10 @@ def comes_from(value: Any, library: str) -> bool:
     return type(value).__module__.partition(".")[0] == library
 
 
+def is_distributed(value: Any) -> bool:
+    return hasattr(value, "__dask_graph__") and not comes_from(value, "xarray")
+
+
 def to_pandas(value: Any) -> Any:
     """A polars table or series as pandas; anything else as it is."""
     if comes_from(value, "polars"):
@@ -45,7 +49,9 @@ def as_numbers(values: Any, name: str, remedy: str = "Convert it to numbers.") -
         present = column.dropna()
         kind = pd.api.types.infer_dtype(present)
         if kind not in ("integer", "floating", "mixed-integer-float", "decimal", "boolean") and len(present):
-            unreadable = present[pd.to_numeric(present, errors="coerce").isna()] if column.dtype.kind == "O" else present
+            unreadable = (
+                present[pd.to_numeric(present, errors="coerce").isna()] if column.dtype.kind == "O" else present
+            )
             row, value = next((unreadable if len(unreadable) else present).items())
             raise InputError(f"{name} must hold numbers, but row {row!r} holds {value!r}. {remedy}")
     return column.to_numpy(dtype=np.float64, na_value=np.nan)

@@ -174,6 +174,19 @@ class Spectrum:
         coordinates = self.values * self.projection / np.add.outer(alpha, self.values**2)
         return self.split.complete(coordinates @ self.right.T / self.root_factor)
 
+    def variances(self, alpha: float) -> Array:
+        """The diagonal of (BᵀB + α diag f)⁻¹."""
+        split, seen = self.split, 1 / (self.values**2 + alpha)
+        unseen = (self.right.shape[0] > self.values.size) / alpha
+        variances = np.empty(split.flat.size + split.penalised.size)
+        variances[split.penalised] = (self.right**2 @ (seen - unseen) + unseen) / self.root_factor**2
+        if split.flat.size:
+            inverse = lapack.dtrtri(split.triangle)[0]
+            loadings = inverse @ split.coupling / self.root_factor
+            through_beta = (loadings @ self.right) ** 2 @ (seen - unseen) + unseen * np.sum(loadings**2, axis=1)
+            variances[split.flat] = np.sum(inverse**2, axis=1) + through_beta
+        return variances
+
     def penalised_rss(self, alpha: Array | float) -> Array:
         """The minimum itself, 2J."""
         return self.leftover + np.sum(self.projection**2 / (1 + self._signal(alpha)), axis=-1)

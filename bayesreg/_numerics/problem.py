@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from bayesreg._errors import InputError
 from bayesreg._numerics.jit import Array
 from bayesreg._numerics.linalg import EPS, Rank, compress, find_rank
 from bayesreg._numerics.matrix import DenseMatrix, Matrix
@@ -26,6 +27,13 @@ class Problem:
     total_weight: float  # N, which compressing or reweighting the rows leaves as it was.
     unit: float  # A typical size of η: tolerances are relative to it.
     rounding: Array  # The relative error that storing each column, and then y, as floats has put into it.
+    has_rows: bool = True  # False if these rows only have the data's sums of squares.
+
+    def require_rows(self, what: str) -> None:
+        if not self.has_rows:
+            raise InputError(
+                f"{what} needs the rows in memory, which a model on Dask never collects. Fit a sample of them."
+            )
 
     @property
     def size(self) -> int:
@@ -52,7 +60,9 @@ class Problem:
             return self
         rows = self.compressed
         matrix = DenseMatrix(np.asfortranarray(rows[:, :-1]))
-        return replace(self, matrix=matrix, y=rows[:, -1].copy(), weights=np.ones(len(rows)), offset=0.0)
+        return replace(
+            self, matrix=matrix, y=rows[:, -1].copy(), weights=np.ones(len(rows)), offset=0.0, has_rows=False
+        )
 
     def eta(self, theta: Array) -> Array:
         """η, with a row for each row of θ if there are several."""
@@ -73,7 +83,10 @@ class Problem:
     def fits_exactly(self, columns: Array) -> bool:
         """Whether these columns can reproduce y to within rounding."""
         part = self.take(columns)
-        return find_rank(part.compressed, part.rounding).independent.size <= part.rank(np.arange(part.size)).independent.size
+        return (
+            find_rank(part.compressed, part.rounding).independent.size
+            <= part.rank(np.arange(part.size)).independent.size
+        )
 
     def gradient_tolerance(self, theta: Array, score: Array, curvature: Array | float, relative: float) -> Array:
         """For each column, `relative` times the largest gradient that these scores could give, plus its rounding."""

@@ -76,13 +76,17 @@ class Chains:
         precision = np.sum(surrogate.head**2, axis=1) / mode.sigma**2
         precision[d - q :] += np.sum(surrogate.tail**2, axis=1) / mode.sigma**2 + scale**-2
         # With many correlated columns, independent jitters would add up to a wild η.
-        theta = mode.theta[self.order] + rng.normal(0, 2 * min(1, math.sqrt(target.design.n_rows / d) / 2), d) / np.sqrt(precision)
+        theta = mode.theta[self.order] + rng.normal(
+            0, 2 * min(1, math.sqrt(target.design.n_rows / d) / 2), d
+        ) / np.sqrt(precision)
         hyper += self.setting.is_free * rng.normal(0, [min(0.5, 2 / math.sqrt(target.design.total_weight)), 0.5, 0.5])
         local = np.ones(q)
         if target.prior.has_local_scales:
             local += np.abs(theta[d - q :]) / scale
         memo = np.array([0, np.nan, np.nan, 0, 0.5])
-        return State(theta, hyper, local, np.ones(q), np.zeros(d), Factor.empty(surrogate), *np.zeros((2, n)), np.zeros(d), memo)
+        return State(
+            theta, hyper, local, np.ones(q), np.zeros(d), Factor.empty(surrogate), *np.zeros((2, n)), np.zeros(d), memo
+        )
 
     @property
     def sweep_cost(self) -> float:
@@ -126,7 +130,9 @@ class Chains:
     def _run_threads(self, label: str, record: Record, thin: int, acceptance_goal: float) -> None:
         kernels = self.target.prior.kernels
         functions = [self.target.likelihood.rows_kernel, *kernels]
-        function_types = [numba.types.none if f is None else t for f, t in zip(functions, [ROWS_KERNEL, *KERNEL_TYPES], strict=True)]
+        function_types = [
+            numba.types.none if f is None else t for f, t in zip(functions, [ROWS_KERNEL, *KERNEL_TYPES], strict=True)
+        ]
         thorough = True if self.thorough and self.states[0].sd.size else None
         calls: list[tuple[Any, ...]] = [
             (rng, self.setting, state, Record(*(part[number] for part in record)), thin, acceptance_goal, self.rows)

@@ -37,7 +37,9 @@ class Line:
     def draw(self, rng: np.random.Generator, count: int) -> Array:
         """By rejection from a staircase that lies above the density, so that the grid leaves no trace."""
         bend = np.abs(np.pad(np.diff(self.heights, 2), 1, mode="edge"))
-        roof = np.maximum(self.heights[1:], self.heights[:-1]) + np.minimum(np.maximum(bend[1:], bend[:-1]), 8) / 4 + 0.01
+        roof = (
+            np.maximum(self.heights[1:], self.heights[:-1]) + np.minimum(np.maximum(bend[1:], bend[:-1]), 8) / 4 + 0.01
+        )
         mass = np.exp(roof - roof.max())
         kept = np.empty(0)
         while kept.size < count:
@@ -97,7 +99,9 @@ class Conjugate:
         precision = spectrum.values**2 + (sigma[:, None] / tau) ** 2
         noise = rng.standard_normal((count, spectrum.root_factor.size))
         seen = noise @ spectrum.right
-        beta = (spectrum.values * spectrum.projection / precision + sigma[:, None] * seen / np.sqrt(precision)) @ spectrum.right.T
+        beta = (
+            spectrum.values * spectrum.projection / precision + sigma[:, None] * seen / np.sqrt(precision)
+        ) @ spectrum.right.T
         if seen.shape[1] < noise.shape[1]:  # Directions that the data do not see keep the prior.
             beta += tau * (noise - seen @ spectrum.right.T)
         head_noise = sigma[:, None] * rng.standard_normal((count, spectrum.split.flat.size))

@@ -159,7 +159,9 @@ class Convergence(NamedTuple):
             found.append(f"R-hat is up to {self.r_hat.max():.3f}, above {R_HAT_LIMIT}, for {listed(names[unmixed], 3)}")
         if few.any():
             least = np.nan_to_num(self.least_ess)
-            found.append(f"the effective sample size (ESS) is down to {least:.0f}, below {ESS_LIMIT}, for {listed(names[few], 3)}")
+            found.append(
+                f"the effective sample size (ESS) is down to {least:.0f}, below {ESS_LIMIT}, for {listed(names[few], 3)}"
+            )
         if self.divergences:
             found.append(f"{self.divergences} draws followed a divergence")
         return "; ".join(found) or None

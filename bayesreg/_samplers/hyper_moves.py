@@ -65,7 +65,9 @@ def move_given_theta(rng: Any, setting: Setting, state: State, rows: Any, rows_k
     for index in range(state.hyper.size):
         slice_ = np.zeros(6)
         while setting.is_free[index]:
-            if _is_done(rng, setting, state.hyper, index, _log_joint(setting, state, rows, rows_kernel, log_prior), slice_):
+            if _is_done(
+                rng, setting, state.hyper, index, _log_joint(setting, state, rows, rows_kernel, log_prior), slice_
+            ):
                 break
 
 
@@ -76,7 +78,14 @@ def stretch(rng: Any, setting: Setting, state: State, rows: Any, rows_kernel: An
     anchor, start, slice_ = beta.copy(), state.hyper[SCALE], np.zeros(6)
     while True:
         jacobian = beta.size * (state.hyper[SCALE] - start)
-        if _is_done(rng, setting, state.hyper, SCALE, _log_joint(setting, state, rows, rows_kernel, log_prior) + jacobian, slice_):
+        if _is_done(
+            rng,
+            setting,
+            state.hyper,
+            SCALE,
+            _log_joint(setting, state, rows, rows_kernel, log_prior) + jacobian,
+            slice_,
+        ):
             return
         multiple = math.exp(state.hyper[SCALE] - start)
         for j in range(beta.size):

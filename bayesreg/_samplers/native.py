@@ -63,7 +63,9 @@ def require_room(target: Target, plan: Plan) -> None:
     (n, d), total = target.problem.matrix.shape, plan.draws * plan.chains
     require_memory(4 * total * (d + 4), f"{total:,} draws of {d:,} coefficients", "Ask for fewer draws or chains.")
     if target.problem.matrix.is_sparse and target.working is target.problem:
-        require_memory(4 * n * d, f"Sampling needs this sparse X dense; its {n:,} × {d:,} values", "Use map(), or fewer columns.")
+        require_memory(
+            4 * n * d, f"Sampling needs this sparse X dense; its {n:,} × {d:,} values", "Use map(), or fewer columns."
+        )
 
 
 def sample(target: Target, plan: Plan, threads: int | None = None, progress: bool | None = False) -> Run:
@@ -97,9 +99,14 @@ def _run_chains(chains: Chains, plan: Plan) -> Run:
         if effort == 1 and (plan.thin or not draws.divergences):
             return run
         # The run so far becomes warm-up. First try the costly moves, then more sweeps for each draw.
-        was_thorough, chains.thorough = chains.thorough, chains.thorough or (effort > 1 and _hypers_lag(run.convergence))
+        was_thorough, chains.thorough = (
+            chains.thorough,
+            chains.thorough or (effort > 1 and _hypers_lag(run.convergence)),
+        )
         affordable = int(_MOST_OPERATIONS / (chains.sweep_cost * plan.chains * (plan.draws + warmup)))
-        more = min(thin * (effort if chains.thorough == was_thorough else max(effort // 4, 1)), _MOST_THINNING, affordable)
+        more = min(
+            thin * (effort if chains.thorough == was_thorough else max(effort // 4, 1)), _MOST_THINNING, affordable
+        )
         takes_shorter_steps = draws.divergences > 0 and chains.acceptance_goal < 0.99 and affordable >= thin
         if takes_shorter_steps:
             chains.acceptance_goal = 1 - (1 - chains.acceptance_goal) / 4

@@ -27,7 +27,9 @@ def pilot_target(target: Target) -> Target:
     mean_square = layout.spread(np.maximum(problem.column_norms[layout.penalised] ** 2 / problem.total_weight, 1e-150))
     factor = target.design.standardised(mean_square)
     crowded = 2 * layout.size > target.design.n_rows
-    alpha = (layout.penalised.size if crowded else 0.1) * (problem.unit ** (likelihood.phi_power - 2) if likelihood.has_sigma else 1)
+    alpha = (layout.penalised.size if crowded else 0.1) * (
+        problem.unit ** (likelihood.phi_power - 2) if likelihood.has_sigma else 1
+    )
     return replace(target, likelihood=likelihood, prior=priors.Gaussian(alpha=alpha, penalty_factor=factor.tolist()))
 
 

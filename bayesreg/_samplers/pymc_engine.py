@@ -18,7 +18,14 @@ def build(target: Target) -> Any:
     import pymc as pm
     import pytensor.tensor as pt
 
-    design, problem, layout, law, likelihood = target.design, target.problem, target.layout, target.law, target.likelihood
+    design, problem, layout, law, likelihood = (
+        target.design,
+        target.problem,
+        target.layout,
+        target.law,
+        target.likelihood,
+    )
+    problem.require_rows("A PyMC model")
     require_memory(3 * math.prod(problem.matrix.shape), "A PyMC model of these data", "Use the native engine.")
     pilot = pilot_modes(target)[0]
     norms = np.where(problem.column_norms > 0, problem.column_norms, 1.0)
@@ -27,7 +34,11 @@ def build(target: Target) -> Any:
     if not likelihood.has_sigma:
         noise = float(np.mean(likelihood.derivatives(problem.y, problem.eta(pilot.theta), 1.0).curvature)) ** -0.5
     error = noise / norms
-    coords = {"feature": design.features, "penalised": design.names[layout.penalised], "flat": design.names[layout.flat]}
+    coords = {
+        "feature": design.features,
+        "penalised": design.names[layout.penalised],
+        "flat": design.names[layout.flat],
+    }
     with pm.Model(coords={name: list(values) for name, values in coords.items() if len(values)}) as model:
         sigma: Any = np.float64(likelihood.fixed_sigma or 1.0)
         if target.learns_sigma:
@@ -42,7 +53,11 @@ def build(target: Target) -> Any:
         if layout.penalised.size:
             hyper = pm.HalfCauchy("s", np.float64(law.hyper_scale)) if target.learns_scale else 1.0
             scale = np.float64(law.constant) * sigma ** np.float64(law.power) * hyper
-            unit: Any = np.float64(starting_scale(target, pilot) if target.learns_scale else min(starting_scale(target, pilot), law.scale(pilot.sigma)))
+            unit: Any = np.float64(
+                starting_scale(target, pilot)
+                if target.learns_scale
+                else min(starting_scale(target, pilot), law.scale(pilot.sigma))
+            )
             # Where the data say little, β follows a learned scale into a funnel unless it is measured in that scale.
             signal = np.sum((pilot.theta / error)[layout.penalised] ** 2)
             if target.learns_scale and (signal < 30 + 3 * layout.penalised.size):
@@ -53,8 +68,12 @@ def build(target: Target) -> Any:
             beta = pt.zeros(design.kept.size)[np.flatnonzero(design.kept)].set(theta[int(design.intercept) :])
             coef = pm.Deterministic("coef", beta / design.scale, dims="feature")
         if design.intercept:
-            pm.Deterministic("intercept", theta[0] + design.shift - (pt.dot(coef, design.centre) if design.features else 0))
-        eta = pt.dot(np.ascontiguousarray(problem.matrix.dense_rows()), theta) + np.float64(problem.offset + design.shift)
+            pm.Deterministic(
+                "intercept", theta[0] + design.shift - (pt.dot(coef, design.centre) if design.features else 0)
+            )
+        eta = pt.dot(np.ascontiguousarray(problem.matrix.dense_rows()), theta) + np.float64(
+            problem.offset + design.shift
+        )
         distribution, arguments, keywords = likelihood.pymc(eta, sigma, nu)
         y = problem.y + design.shift
         if np.all(problem.weights == 1):

@@ -177,7 +177,9 @@ def prior_energy(theta: Array, sd: Array) -> float:
 @kernel
 def log_marginal(surrogate: Surrogate, factor: Factor, sd: Array, sigma: float, mean: Array) -> float:
     """log ∫ exp(−‖y − Bθ‖²/2σ²) N(β | 0, sd²) dθ, up to a constant, given the Gaussian's mean."""
-    total = surrogate.head.shape[1] * math.log(sigma) - misfit(surrogate, mean) / (2 * sigma**2) - prior_energy(mean, sd)
+    total = (
+        surrogate.head.shape[1] * math.log(sigma) - misfit(surrogate, mean) / (2 * sigma**2) - prior_energy(mean, sd)
+    )
     for i in range(factor.upper.shape[0]):
         total -= math.log(factor.upper[i, i])
     return total

@@ -7,7 +7,17 @@ from typing import Any, NamedTuple
 
 from bayesreg._numerics.jit import Array, copy_into, kernel, vector_kernel
 from bayesreg._samplers.hyper_moves import condition, jump, move_given_theta, move_with_theta, stretch
-from bayesreg._samplers.state import LOG_STEP, NU, SCALE, SIGMA, Setting, State, log_likelihood, scale_and_sigma, theta_moved
+from bayesreg._samplers.state import (
+    LOG_STEP,
+    NU,
+    SCALE,
+    SIGMA,
+    Setting,
+    State,
+    log_likelihood,
+    scale_and_sigma,
+    theta_moved,
+)
 from bayesreg._samplers.theta_moves import LONGEST_TURN, draw_gaussian, hamiltonian, move_sites
 
 # The entries of `Record.signal`, through which the calling thread watches and stops the chain.

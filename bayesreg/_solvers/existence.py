@@ -21,7 +21,9 @@ class CollapsedScaleError(InputError):
     """The posterior is improper because it piles up at σ = 0."""
 
     @classmethod
-    def because(cls, cause: str, remedy: str = "Fix the likelihood's sigma at the precision of y") -> CollapsedScaleError:
+    def because(
+        cls, cause: str, remedy: str = "Fix the likelihood's sigma at the precision of y"
+    ) -> CollapsedScaleError:
         return cls(f"The residual scale collapses to zero, so the posterior is improper: {cause}. {remedy}.")
 
 

@@ -52,7 +52,9 @@ class LeastSquares:
                 continue
             columns = self.working_set(penalty, theta, gradient)
             previous = theta[columns]
-            theta[columns] = self.solve_on(columns, penalty.take(columns), previous, gradient[columns], allowed[columns])
+            theta[columns] = self.solve_on(
+                columns, penalty.take(columns), previous, gradient[columns], allowed[columns]
+            )
             if rounds and np.array_equal(previous, theta[columns]):
                 break
         return theta

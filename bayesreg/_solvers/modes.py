@@ -38,7 +38,10 @@ def is_global(target: Target) -> bool:
 def constant_fit(target: Target) -> Solution:
     """The model with no columns, with a σ that is never 0."""
     problem, theta = target.problem, np.zeros(target.layout.size)
-    if target.design.intercept:
+    if target.design.intercept and not problem.has_rows:
+        ones = problem.matrix.dense_rows()[:, 0]
+        theta[0] = ones @ problem.y / (ones @ ones)
+    elif target.design.intercept:
         theta[0] = target.likelihood.constant_fit(problem.y, problem.weights, problem.offset)
     return Solution(theta, target.likelihood.fixed_sigma or problem.unit / 0.6745)
 
@@ -107,7 +110,9 @@ def _alternate(target: Target, current: Solution, floor: float, tolerance: float
             size = np.abs(new.theta[penalised]) * problem.column_norms[penalised]
             new.theta[penalised[size < 1e-8 * current.sigma]] = 0
         sigma = max(target.mode_sigma(new.theta), floor)
-        movement = math.sqrt(problem.weights @ problem.matrix.dot(new.theta - current.theta) ** 2 / problem.total_weight)
+        movement = math.sqrt(
+            problem.weights @ problem.matrix.dot(new.theta - current.theta) ** 2 / problem.total_weight
+        )
         settled = max(movement, abs(sigma - current.sigma)) <= tolerance * sigma + 1e-3 * floor
         settled &= np.count_nonzero(new.theta) == np.count_nonzero(current.theta)
         current = replace(new, sigma=sigma)
@@ -121,7 +126,9 @@ def _default_starts(target: Target) -> list[Solution]:
     if target.likelihood.is_convex:
         if is_global(target) or interpolates(target):
             return [constant]
-        return [replace(constant, sigma=sigma) for sigma in (10 * target.mode_sigma(constant.theta), 1e-4 * constant.sigma)]
+        return [
+            replace(constant, sigma=sigma) for sigma in (10 * target.mode_sigma(constant.theta), 1e-4 * constant.sigma)
+        ]
     problem = target.problem
 
     def fit(multiplier: Array, start: Array) -> Array:

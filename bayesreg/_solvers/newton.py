@@ -31,7 +31,9 @@ def newton(problem: Problem, loss: Loss, penalty: Penalty, start: Array, toleran
     theta = np.zeros(problem.size)
     if movable.size < problem.size:
         if movable.size:
-            theta[movable] = newton(problem.take(movable), loss, penalty.take(movable), start[movable], tolerance, steps)
+            theta[movable] = newton(
+                problem.take(movable), loss, penalty.take(movable), start[movable], tolerance, steps
+            )
         return theta
     theta, caution = start, 0.1
     for _ in range(steps):

@@ -48,7 +48,9 @@ def _is_central(problem: Problem) -> Array:
     spread = np.median(np.abs(sample - middle), axis=0)
     scale = np.where(spread > 0, spread, np.inf)
     parts = blocks(*problem.matrix.shape)
-    distance = np.concatenate([(((problem.matrix.dense_rows(part) - middle) / scale) ** 2).sum(axis=1) for part in parts])
+    distance = np.concatenate(
+        [(((problem.matrix.dense_rows(part) - middle) / scale) ** 2).sum(axis=1) for part in parts]
+    )
     return distance <= weighted_quantile(distance, problem.weights)
 
 

@@ -42,6 +42,7 @@ class Likelihood(Specification, abc.ABC):
     is_convex: ClassVar[bool] = True
     is_working: ClassVar[bool] = False  # A loss dressed as a density, not a belief about the errors.
     is_robust: ClassVar[bool] = False
+    sigma_minimises_criterion: ClassVar[bool] = True
     rows_kernel: ClassVar[Any] = None
 
     @property
@@ -111,6 +112,10 @@ class Likelihood(Specification, abc.ABC):
         """∂ log p / ∂η."""
         return -self.derivatives(y, eta, sigma).score / sigma**self.phi_power
 
+    def row_weights(self, residual: Array, sigma: Values, nu: Values = np.inf) -> Array:
+        """How much each row counts, against 1 for a row that the line passes through."""
+        return np.ones(residual.shape)
+
     def log_normaliser(self, sigma: Values) -> Values:
         return 0.0
 
@@ -171,7 +176,6 @@ class LocationLikelihood(Likelihood):
         return weighted_quantile(y - offset, weights)
 
     def row_weights(self, residual: Array, sigma: Values, nu: Values = np.inf) -> Array:
-        """How much each row counts, against 1 for a row that the line passes through."""
         return self.derivatives(residual, np.zeros(()), sigma).safe_curvature
 
     def draw(self, rng: np.random.Generator, eta: Array, sigma: Values, nu: Values = np.inf) -> Array:

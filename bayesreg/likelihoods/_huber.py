@@ -57,6 +57,7 @@ class Huber(LocationLikelihood):
     name = "huber"
     is_working = True
     is_robust = True
+    sigma_minimises_criterion = False
     rows_kernel = staticmethod(_rows)
 
     def __post_init__(self) -> None:

@@ -86,7 +86,9 @@ class Poisson(Likelihood):
         return np.where(rate < _LARGEST_RATE, rng.poisson(np.minimum(rate, _LARGEST_RATE)), rate)
 
     def predictive_limits(self, eta: Array, sigma: Array, nu: Array, tails: Array) -> Array:
-        counts = np.reshape([self.draw(np.random.default_rng(0), np.tile(row, 4), 1.0) for row in eta], (-1, 4 * sigma.size))
+        counts = np.reshape(
+            [self.draw(np.random.default_rng(0), np.tile(row, 4), 1.0) for row in eta], (-1, 4 * sigma.size)
+        )
         return np.quantile(counts, tails, axis=1, method="inverted_cdf").T
 
     def pymc(self, eta: Any, sigma: Any, nu: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:

@@ -127,4 +127,7 @@ class ElasticNet(PenaltyPrior):
 
     def describe(self, layout: Layout, sigma: float | None) -> tuple[str, str]:
         term = f"({self.l1_ratio:g}|βⱼ| + {(1 - self.l1_ratio) / 2:g}βⱼ²)"
-        return f"{self._strength_text(layout)}·Σ {term}", f"p(βⱼ) ∝ exp(−{term}/b), b = {self._scale_text(layout, sigma)}"
+        return (
+            f"{self._strength_text(layout)}·Σ {term}",
+            f"p(βⱼ) ∝ exp(−{term}/b), b = {self._scale_text(layout, sigma)}",
+        )

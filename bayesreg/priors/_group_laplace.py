@@ -79,7 +79,9 @@ class GroupLaplace(ScalePrior):
         super().__post_init__()
         object.__setattr__(self, "groups", _freeze(self.groups))
         if not isinstance(self.groups, dict | tuple | None):
-            raise InputError(f"groups must have a label for each column, or list each group's columns, not {self.groups!r}.")
+            raise InputError(
+                f"groups must have a label for each column, or list each group's columns, not {self.groups!r}."
+            )
 
     def _named_groups(self, columns: Columns) -> dict[str, list[int]]:
         given = self.groups or {}
@@ -93,7 +95,9 @@ class GroupLaplace(ScalePrior):
         named: dict[str, list[int]] = {}
         for key, value in given.items():
             label, members = (key, value) if _is_list(value) else (value, [key])
-            named.setdefault(str(label), []).extend(j for member in members for j in columns.positions(member, "groups"))
+            named.setdefault(str(label), []).extend(
+                j for member in members for j in columns.positions(member, "groups")
+            )
         return named
 
     def layout(self, columns: Columns) -> Layout:

@@ -166,4 +166,7 @@ class Horseshoe(FactoredPrior):
     def describe(self, layout: Layout, sigma: float | None) -> tuple[str, str]:
         slab = "" if self.has_heavy_tails(layout) else f", slab {self._slab(layout):g}"
         tau = f"τ ~ HalfCauchy({self.scale_law(layout).hyper_scale:.3g})"
-        return "none (a pole at 0)", f"βⱼ ~ Normal(0, {'σ' if layout.phi_power else ''}τλⱼ), λⱼ ~ HalfCauchy(1), {tau}{slab}"
+        return (
+            "none (a pole at 0)",
+            f"βⱼ ~ Normal(0, {'σ' if layout.phi_power else ''}τλⱼ), λⱼ ~ HalfCauchy(1), {tau}{slab}",
+        )

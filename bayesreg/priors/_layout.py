@@ -58,7 +58,9 @@ class Layout:
         if group is not None:
             labels = np.unique(group[columns.kept][covered], return_inverse=True)[1]
         first = int(columns.intercept)
-        return cls(first + factor.size, first + covered, factor[covered], labels, columns.total_weight, columns.phi_power)
+        return cls(
+            first + factor.size, first + covered, factor[covered], labels, columns.total_weight, columns.phi_power
+        )
 
     @property
     def flat(self) -> Array:
