@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 
 from bayesreg import priors
-from bayesreg._errors import BayesregWarning, ConvergenceWarning, DataWarning, PriorWarning, listed
+from bayesreg._errors import BayesregWarning, ConvergenceWarning, DataWarning, PriorWarning
 from bayesreg._fitting import Fit
 from bayesreg._numerics.jit import Array
 from bayesreg._samplers.native import Run
@@ -61,7 +61,7 @@ def _has_rival(target: Target, best: Solution, others: list[Solution]) -> bool:
 def _misfit(target: Target, theta: Array) -> Iterator[Doubt]:
     if not target.likelihood.has_sigma:
         problem = target.problem
-        n_fitted = min(np.count_nonzero(theta), problem.total_weight / 2)
+        n_fitted = min(float(np.count_nonzero(theta)), problem.total_weight / 2)
         message = target.likelihood.doubt(problem.y, problem.eta(theta), problem.weights, n_fitted)
         if message:
             yield Doubt(DataWarning, message)

@@ -118,7 +118,7 @@ class Mode(Result):
         return infer(self, cov, prob)
 
     def plot(self, ax: Axes | None = None, kind: str = "coefficients", **options: Any) -> Axes:
-        """Draw the `"coefficients"`, observed against `"fitted"`, the `"residuals"`, a `"qq"` plot or `"leverage"`."""
+        """Draw the `"coefficients"`, observed against `"fitted"`, `"residuals"`, `"qq"` or `"leverage"`."""
         from bayesreg._plots.fits import plot_mode
 
         return plot_mode(self, ax, kind, **options)

@@ -174,7 +174,7 @@ class Posterior(Result):
         return posterior_predictive(self, X_new, offset, **options)
 
     def plot(self, ax: Axes | None = None, kind: str = "coefficients", **options: Any) -> Axes:
-        """Draw the `"coefficients"`, observed against `"fitted"`, `"residuals"`, a `"qq"` plot or predictive `"bands"`."""
+        """Draw the `"coefficients"`, observed against `"fitted"`, `"residuals"`, `"qq"` or predictive `"bands"`."""
         from bayesreg._plots.fits import plot_posterior
 
         return plot_posterior(self, ax, kind, **options)

@@ -38,7 +38,8 @@ class Draws:
     @classmethod
     def at(cls, theta: Array, sigma: Array | float, hyper: float = 1.0, nu: float = np.inf) -> Draws:
         theta = np.atleast_2d(theta)
-        return cls(theta, *(np.broadcast_to(np.float64(value), len(theta)) for value in (sigma, hyper, nu)))
+        ones = np.ones(len(theta))
+        return cls(theta, sigma * ones, hyper * ones, nu * ones)
 
     @property
     def divergences(self) -> int:

@@ -134,7 +134,7 @@ def unusable_cells(values: Any, names: Sequence[str]) -> tuple[dict[str, int], A
             elif not np.isfinite(block).all():
                 missing[rows], infinite[rows] = np.isnan(block).any(axis=1), np.isinf(block).any(axis=1)
                 counts += (~np.isfinite(block)).sum(axis=0)
-    return {names[j]: int(counts[j]) for j in np.flatnonzero(counts)}, missing, infinite
+    return {names[j]: int(counts[j]) for j in np.flatnonzero(counts).tolist()}, missing, infinite
 
 
 def complete_rows(parts: Sequence[tuple[Any, Sequence[str]]], drop: bool, remedy: str) -> Array:

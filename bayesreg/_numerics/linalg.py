@@ -47,7 +47,7 @@ def compress(matrix: Matrix, y: Array, weights: Array) -> Array:
             return factor * norms
     triangle = np.empty((0, d + 1))
     for block in _weighted_blocks(matrix, y, weights):
-        triangle = np.linalg.qr(np.vstack([triangle, block]), mode="r")
+        triangle = np.asarray(np.linalg.qr(np.vstack([triangle, block]), mode="r"))
     return triangle
 
 

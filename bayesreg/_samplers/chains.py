@@ -49,7 +49,8 @@ class Chains:
         is_free = np.array([target.learns_sigma, target.learns_scale, target.learns_nu])
         self.setting = Setting(
             surrogate, target.prior.constants(layout), problem.total_weight, float(law.constant), float(law.power),
-            float(law.hyper_scale or 1), float(likelihood.fixed_nu or 0), is_free, self._hyper_at(modes[0]), np.ones(3), jumps,
+            float(law.hyper_scale or 1), float(likelihood.fixed_nu or 0), is_free,
+            self._hyper_at(modes[0]), np.ones(3), jumps,
         )  # fmt: skip
         self.states = [self._dispersed_start(rng, modes[number % len(modes)]) for number, rng in enumerate(rngs)]
 
@@ -85,7 +86,16 @@ class Chains:
             local += np.abs(theta[d - q :]) / scale
         memo = np.array([0, np.nan, np.nan, 0, 0.5])
         return State(
-            theta, hyper, local, np.ones(q), np.zeros(d), Factor.empty(surrogate), *np.zeros((2, n)), np.zeros(d), memo
+            theta,
+            hyper,
+            local,
+            np.ones(q),
+            np.zeros(d),
+            Factor.empty(surrogate),
+            np.zeros(n),
+            np.zeros(n),
+            np.zeros(d),
+            memo,
         )
 
     @property

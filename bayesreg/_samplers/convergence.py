@@ -160,7 +160,8 @@ class Convergence(NamedTuple):
         if few.any():
             least = np.nan_to_num(self.least_ess)
             found.append(
-                f"the effective sample size (ESS) is down to {least:.0f}, below {ESS_LIMIT}, for {listed(names[few], 3)}"
+                f"the effective sample size (ESS) is down to {least:.0f}, below {ESS_LIMIT}, "
+                f"for {listed(names[few], 3)}"
             )
         if self.divergences:
             found.append(f"{self.divergences} draws followed a divergence")

@@ -1,4 +1,4 @@
-"""The model in PyMC's own distributions, and its draws by NUTS: an engine that shares no density with the native one."""
+"""The model in PyMC's own distributions, and its draws by NUTS: an engine independent of the native one."""
 
 from __future__ import annotations
 
@@ -110,7 +110,7 @@ def sample(target: Target, plan: Plan, threads: int | None = None, progress: boo
         return values.reshape(-1, *values.shape[2:])
 
     likelihood = target.likelihood
-    diverging = tree["sample_stats"]["diverging"].to_numpy().reshape(-1, thin).any(axis=1)
+    diverging: Any = tree["sample_stats"]["diverging"].to_numpy().reshape(-1, thin).any(axis=1)
     draws = Draws(
         variable("theta"), variable("sigma", likelihood.fixed_sigma), variable("s", 1.0),
         variable("nu", likelihood.fixed_nu), variable("lambda"), plan.chains, diverging,

@@ -64,7 +64,7 @@ def run(
         if rows is not None:
             if setting.jumps.shape[0]:
                 jump(rng, setting, state, rows, rows_kernel, log_prior)
-            if thorough is not None:
+            if thorough is not None:  # noqa: SIM102 - numba prunes only a test that stands alone.
                 if setting.is_free[SCALE]:
                     stretch(rng, setting, state, rows, rows_kernel, log_prior)
         scale, sigma = scale_and_sigma(setting, state.hyper)

@@ -141,7 +141,7 @@ def _adopted_mode(model: Model, given: Any) -> Mode:
     target = model._fit.modes[0]
     design, dual = target.design, None
     if isinstance(given, Mode) and given._design.matches(design):
-        theta, dual = given._theta, given._dual if np.size(given._dual) == design.n_rows else None
+        theta, dual = given._theta, given._dual if given._design.n_rows == design.n_rows else None
     else:
         pair = (given.intercept, given.coef) if isinstance(given, Mode) else given
         if not isinstance(pair, tuple | list) or len(pair) != 2:

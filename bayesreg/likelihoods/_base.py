@@ -86,7 +86,7 @@ class Likelihood(Specification, abc.ABC):
         """The classes of a categorical response, in the order of their codes; None for a numeric one."""
         return None
 
-    def check_support(self, y: Array, name: str) -> None:  # noqa: B027
+    def check_support(self, y: Array, name: str) -> None:
         """Raise if some y has no density."""
 
     def doubt(self, y: Array, eta: Array, weights: Array, n_fitted: float) -> str | None:

@@ -104,7 +104,7 @@ class GroupLaplace(ScalePrior):
         named = self._named_groups(columns)
         counts = np.bincount([j for members in named.values() for j in members])
         if np.any(counts > 1):
-            shared = [columns.names[j] for j in np.flatnonzero(counts > 1)]
+            shared = [columns.names[j] for j in np.flatnonzero(counts > 1).tolist()]
             raise InputError(f"groups must not overlap, but they list {listed(shared)} more than once.")
         group = np.arange(len(columns.names))
         for number, members in enumerate([*columns.terms.values(), *named.values()], start=group.size):
@@ -113,7 +113,7 @@ class GroupLaplace(ScalePrior):
         _, first, inverse = np.unique(group, return_index=True, return_inverse=True)
         differing = np.flatnonzero(factor != factor[first][inverse])
         if differing.size:
-            members = [columns.names[j] for j in np.flatnonzero(group == group[differing[0]])]
+            members = [columns.names[j] for j in np.flatnonzero(group == group[differing[0]]).tolist()]
             raise InputError(f"A group has one penalty_factor, but {listed(members)} have several. Give them the same.")
         return Layout.of(columns, factor, group)
 
