@@ -135,9 +135,8 @@ class Mode(Result):
         if self.alpha is not None:
             facts.append(f"At α = {self.alpha:.4g} the objective is {self.objective:.6g}.")
         outcome = "converged" if certificate.converged else "NOT converged"
-        facts.append(
-            f"Certificate: {certificate.kind}, {outcome} (gap {certificate.gap:.1e}, residual {certificate.residual:.1e})."
-        )
+        numbers = f"gap {certificate.gap:.2g}, residual {certificate.residual:.2g}"
+        facts.append(f"Certificate: {certificate.kind}, {outcome} ({numbers}).")
         title = f"Mode: prior {self.prior!r}, likelihood {self.likelihood!r}"
         return [title, table, " ".join([*facts, *self._remarks]), *(f"Warning: {text}" for text in self.warnings)]
 
