@@ -1,0 +1,175 @@
+"""The stored forms of the package's own objects.
+
+Every name here, and every field name of a class in RECORDS, is part of the format: old files hold it. A field may
+be added if it has a default. One that is renamed or removed needs a builder that translates the old parts.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NoReturn
+
+from scipy import sparse
+
+from bayesreg._data.dataset import Dataset, Rows
+from bayesreg._data.design import Design
+from bayesreg._doubts import Doubt
+from bayesreg._errors import BayesregWarning, ConvergenceWarning, DataWarning, InputError, PriorWarning
+from bayesreg._mode import Mode
+from bayesreg._model import Model
+from bayesreg._numerics.matrix import DenseMatrix
+from bayesreg._result import Result
+from bayesreg._specification import Specification
+from bayesreg._storage.netcdf import NewerFileError
+from bayesreg.likelihoods import Likelihood
+from bayesreg.priors import Prior
+
+# Classes that are stored field by field, without leading underscores. Each is imported only if a file holds it.
+RECORDS = {
+    "mode": "_mode.Mode",
+    "posterior": "_posterior.Posterior",
+    "certificate": "_solvers.certificate.Certificate",
+    "draws": "_target.Draws",
+    "convergence": "_samplers.convergence.Convergence",
+    "design": "_data.design.Design",
+    "columns": "_data.design.ColumnEncoder",
+    "crosscheck": "_studies.crosscheck.CrossCheck",
+}
+_NAME_OF = {f"bayesreg.{place}": name for name, place in RECORDS.items()}
+_FORMULA = "bayesreg._data.formula.FormulaEncoder"
+_WARNINGS = {"convergence": ConvergenceWarning, "data": DataWarning, "prior": PriorWarning, "other": BayesregWarning}
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class AbsentRows:
+    """The dataset of a model that a study holds, when the study was saved without its rows."""
+
+    design: Design
+
+    is_distributed = True  # As on Dask, the rows are elsewhere.
+
+    def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise InputError("This was saved without its training rows, which this needs. Save it with data=True.")
+
+    bind = subset = features = coded_response = _refuse
+    rows = matrix = spread = source = n_given = property(_refuse)
+
+
+def has_rows(model: Model) -> bool:
+    return not model._dataset.is_distributed
+
+
+def record_class(name: str) -> Any:
+    module, _, class_name = RECORDS[name].rpartition(".")
+    return getattr(importlib.import_module(f"bayesreg.{module}"), class_name)
+
+
+def stored_fields(record: Any) -> dict[str, str]:
+    """The attribute of a dataclass or a named tuple that each stored name stands for."""
+    is_dataclass = dataclasses.is_dataclass(record)
+    names = [field.name for field in dataclasses.fields(record) if field.init] if is_dataclass else record._fields
+    return {name.lstrip("_"): name for name in names}
+
+
+def take_apart(value: Any, data: bool) -> tuple[str, dict[str, Any]] | None:
+    """The stored name and parts of one of the package's objects. With `data` False the training rows stay out."""
+    place = f"{type(value).__module__}.{type(value).__qualname__}"
+    if place in _NAME_OF:
+        parts = {stored: getattr(value, name) for stored, name in stored_fields(value).items()}
+        if isinstance(value, Result) and not (data and value._model is not None and has_rows(value._model)):
+            parts |= {"model": None} | ({"dual": None} if isinstance(value, Mode) else {})
+        return _NAME_OF[place], parts
+    if place == _FORMULA:
+        return "formula", {"state": value.to_dict()}
+    if isinstance(value, Model):
+        return "model", _model_parts(value, data and has_rows(value))
+    if isinstance(value, Dataset):
+        return "rows", _dataset_parts(value)
+    if isinstance(value, AbsentRows):
+        return "absent_rows", {"design": value.design}
+    if isinstance(value, Specification) and value.registry.get(getattr(value, "name", "")) is type(value):
+        # Defaults are stored too, in case a later release changes one.
+        return value.kind, {"name": value.name, "arguments": {key: getattr(value, key) for key in stored_fields(value)}}
+    if isinstance(value, Doubt):
+        category = next(name for name, base in _WARNINGS.items() if issubclass(value.category, base))
+        return "warning", {"category": category, "message": value.message}
+    return None
+
+
+def builders(trusted: bool) -> dict[str, Callable[..., Any]]:
+    """All that a file can ask to have built, but for the plain values."""
+    return {name: partial(_record, name) for name in RECORDS} | {
+        "formula": partial(_formula, trusted),
+        "model": _model,
+        "rows": _dataset,
+        "absent_rows": AbsentRows,
+        "prior": partial(_specification, Prior),
+        "likelihood": partial(_specification, Likelihood),
+        "warning": lambda category, message: Doubt(_WARNINGS[category], message),
+    }
+
+
+def _record(name: str, /, **parts: Any) -> Any:
+    record = record_class(name)
+    attributes = stored_fields(record)
+    for unknown in parts.keys() - attributes.keys():
+        raise NewerFileError(f"a {name} with the part {unknown!r}")
+    return record(**{attributes[stored]: part for stored, part in parts.items()})
+
+
+def _formula(trusted: bool, /, state: dict[str, Any]) -> Any:
+    from bayesreg._data.formula import FormulaEncoder
+
+    return FormulaEncoder.from_dict(state, trusted=trusted)
+
+
+def _specification(base: type[Specification], /, name: str, arguments: dict[str, Any]) -> Specification:
+    if name not in base.registry:
+        raise NewerFileError(f"the {base.kind} {name!r}")
+    for unknown in arguments.keys() - stored_fields(base.registry[name]).keys():
+        raise NewerFileError(f"a {base.kind} with the setting {unknown!r}")
+    return base.registry[name](**arguments)
+
+
+def _model_parts(model: Model, with_rows: bool) -> dict[str, Any]:
+    tuned = vars(model).get("_target") if with_rows and model.prior.tuning_criterion else None
+    return {
+        "rows": model._dataset if with_rows else AbsentRows(model._dataset.design),
+        "prior": model.prior,
+        "likelihood": model.likelihood,
+        "tuned_prior": None if tuned is None else tuned.prior,
+    }
+
+
+def _model(rows: Dataset, prior: Prior, likelihood: Likelihood, tuned_prior: Prior | None) -> Model:
+    model = Model._of(rows, prior, likelihood)
+    if tuned_prior is not None:  # An α that was chosen once stays chosen.
+        vars(model)["_target"] = dataclasses.replace(model._untuned, prior=tuned_prior)
+    return model
+
+
+def _dataset_parts(dataset: Dataset) -> dict[str, Any]:
+    rows = dataset.rows
+    return {
+        "design": dataset.design,
+        "standardised": None if sparse.issparse(dataset.source) else dataset.matrix.values,
+        "source": dataset.source,
+        "spread": dataset.spread,
+        "n_given": dataset.n_given,
+        "y": rows.y,
+        "weights": rows.weights,
+        "offset": rows.offset,
+        "labels": rows.labels,
+        "positions": rows.positions,
+    }
+
+
+def _dataset(design: Design, standardised: Any, source: Any, spread: Any, n_given: int, **by_row: Any) -> Dataset:
+    matrix = design.matrix(source) if standardised is None else DenseMatrix(standardised)
+    rows = Rows(**by_row)
+    if matrix.shape != (design.n_rows, design.names.size) or {len(rows.y), len(rows.weights)} != {design.n_rows}:
+        raise ValueError("The rows do not match their design.")  # Compiled code would read past their ends.
+    return Dataset(design=design, matrix=matrix, rows=rows, spread=spread, n_given=n_given, source=source)
