@@ -5,11 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from matplotlib.axes import Axes
+from matplotlib.transforms import ScaledTranslation
 
 # Okabe and Ito's colours, which stay distinct under the common forms of colour blindness.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#F0E442")
 POSTERIOR, MODE, ACCENT = PALETTE[:3]
 GREY = "#8C8C8C"
+INK = "#262626"
 
 
 def styled_axes(ax: Axes | None, width: float = 7.0, height: float = 4.2) -> Axes:
@@ -28,3 +30,19 @@ def plain(name: Any, longest: int = 32) -> str:
     """A user's name as a label: shortened, and with dollar signs kept from starting mathematics."""
     text = str(name)
     return (text if len(text) <= longest else text[: longest - 1] + "…").replace("$", r"\$")
+
+
+def dots(count: int) -> dict[str, Any]:
+    """Arguments for `scatter` that keep this many points readable."""
+    size, alpha = (22, 0.75) if count <= 100 else (12, 0.55) if count <= 2000 else (4, 0.25)
+    return {"s": size, "alpha": alpha, "linewidths": 0, "rasterized": count > 2000}
+
+
+def legend_below(ax: Axes) -> None:
+    """One line of keys under the x label, where it hides nothing and leaves room for a title."""
+    count = len(ax.get_legend_handles_labels()[0])
+    if count:
+        below = ax.transAxes + ScaledTranslation(0, -0.5, ax.figure.dpi_scale_trans)
+        place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": below}
+        spacing: dict[str, Any] = {"borderaxespad": 0, "columnspacing": 1.2, "handletextpad": 0.5, "handlelength": 1.4}
+        ax.legend(ncols=min(count, 4), frameon=False, fontsize=9, **place, **spacing)

@@ -1,0 +1,135 @@
+"""Predictive bands: along one variable, or row by row."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from scipy import sparse
+
+from bayesreg._data import inputs
+from bayesreg._errors import InputError
+from bayesreg._numerics.jit import Array
+from bayesreg._numerics.weighted import weighted_quantile
+from bayesreg._plots.columns import positions_of
+from bayesreg._plots.style import INK, MODE, POSTERIOR, dots, legend_below, plain, styled_axes
+from bayesreg._posterior import Posterior
+
+_MOST_INTERVALS = 500
+_MOST_TYPICAL_ROWS = 5000
+
+
+def bands(
+    posterior: Posterior,
+    ax: Axes | None,
+    *,
+    feature: str | None = None,
+    X_new: Any = None,
+    y_new: Any = None,
+    offset: Any = None,
+    prob: float = 0.95,
+) -> Axes:
+    if X_new is not None:
+        if feature is not None:
+            raise InputError("feature varies one column and X_new gives whole rows. Pass only one of them.")
+        table = posterior.predict(X_new, offset, prob)
+        return _by_row(ax, posterior, table, None if y_new is None else _coded(posterior, y_new, X_new, table), prob)
+    if y_new is not None or offset is not None:
+        raise InputError("y_new and offset belong to new rows. Pass X_new with them.")
+    dataset = posterior.model._dataset
+    y, known = dataset.coded_response(posterior.likelihood)[0], dataset.rows.offset
+    if feature is None and known is None and len(_variables(posterior)) == 1:
+        feature = _variables(posterior)[0]
+    if feature is not None:
+        return _along(ax, posterior, feature, y, prob)
+    rows = _spaced(y.size, _MOST_INTERVALS)
+    table = posterior.predict(dataset.features(rows), None if known is None else known[rows], prob)
+    return _by_row(ax, posterior, table, y[rows], prob)
+
+
+def _spaced(count: int, most: int) -> Array:
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int)
+
+
+def _variables(posterior: Posterior) -> list[str]:
+    """The columns that a prediction needs: for a formula, those of its table."""
+    design = posterior._design
+    return list(getattr(design.encoder, "variables", design.features))
+
+
+def _coded(posterior: Posterior, y_new: Any, X_new: Any, table: pd.DataFrame) -> Array:
+    index = table.index if isinstance(X_new, pd.DataFrame) else None
+    y, labels = inputs.aligned(y_new, "y_new", index, len(table)), posterior._design.labels
+    if labels is None:
+        return inputs.as_numbers(y, "y_new")
+    if not all(value in labels for value in y):
+        raise InputError(f"y_new must hold only the classes of the fit, {labels[0]!r} and {labels[1]!r}.")
+    return 1.0 * (y == labels[1])
+
+
+def _is_binary(posterior: Posterior, table: pd.DataFrame) -> bool:
+    """The interval of a yes-or-no outcome is nearly always both, and not worth drawing."""
+    return not posterior.likelihood.has_sigma and table["upper"].max() <= 1
+
+
+def _along(ax: Axes | None, posterior: Posterior, feature: str, y: Array, prob: float) -> Axes:
+    """One variable runs over its range; the others stay at their median, or their commonest value."""
+    dataset, variables = posterior.model._dataset, _variables(posterior)
+    positions_of(feature, variables)
+    rows = _spaced(y.size, _MOST_TYPICAL_ROWS)
+    given, weights, known = dataset.features(rows), dataset.rows.weights[rows], dataset.rows.offset
+    given = pd.DataFrame(given.toarray() if sparse.issparse(given) else given, columns=variables)
+    if not pd.api.types.is_numeric_dtype(given[feature]):
+        raise InputError(f"A band runs along a numeric column, and {feature!r} is not one. Leave out feature.")
+    x = given[feature].to_numpy(float)
+    grid = np.unique(x) if np.unique(x).size <= 20 and dataset.source is not None else np.linspace(min(x), max(x), 100)
+    held = {name: _typical(given[name], weights) for name in variables}
+    offset = None if known is None else weighted_quantile(known[rows], weights)
+    table = posterior.predict(pd.DataFrame(held | {feature: grid}), offset, prob)
+    ax, share = styled_axes(ax), f"{100 * prob:.4g}%"
+    fill: dict[str, Any] = {"color": POSTERIOR, "linewidth": 0}
+    if not _is_binary(posterior, table):
+        ax.fill_between(grid, table["lower"], table["upper"], alpha=0.12, label=f"a new row, {share}", **fill)
+    ax.fill_between(grid, table["mean_lower"], table["mean_upper"], alpha=0.3, label=f"the fit, {share}", **fill)
+    ax.plot(grid, table["mean"], color=POSTERIOR, linewidth=1.8)
+    is_alone = len(variables) == 1 and known is None
+    if is_alone:
+        ax.scatter(x, y[rows], color=INK, label="observed", **dots(x.size))
+    else:  # The rows differ in other columns too, so only their x belongs in this picture.
+        ax.plot(x, np.full(x.size, 0.015), "|", color=INK, alpha=0.3, transform=ax.get_xaxis_transform())
+    note = "" if is_alone else " (the rest held at typical values)"
+    ax.set(xlabel=plain(feature) + note, ylabel=plain(posterior._design.response))
+    legend_below(ax)
+    return ax
+
+
+def _typical(column: pd.Series, weights: Array) -> Any:
+    """A value that the column really takes, since a formula may treat its numbers as categories."""
+    if pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column):
+        values = column.to_numpy(float)
+        return column.iloc[int(np.argmin(np.abs(values - weighted_quantile(values, weights))))]
+    return pd.Series(weights).groupby(column.to_numpy()).sum().idxmax()
+
+
+def _by_row(ax: Axes | None, posterior: Posterior, table: pd.DataFrame, y: Array | None, prob: float) -> Axes:
+    order = np.argsort(table["mean"].to_numpy(), kind="stable")
+    table, places, share = table.iloc[order], np.arange(1, order.size + 1), f"{100 * prob:.4g}%"
+    ax, is_binary = styled_axes(ax, width=8), _is_binary(posterior, table)
+    bars: dict[str, Any] = {"color": POSTERIOR, "linewidth": float(np.clip(350 / order.size, 0.7, 7))}
+    if not is_binary:
+        ax.vlines(places, table["lower"], table["upper"], alpha=0.2, label=f"a new row, {share}", **bars)
+    ax.vlines(places, table["mean_lower"], table["mean_upper"], alpha=0.55, label=f"the fit, {share}", **bars)
+    if y is not None:
+        y = y[order]
+        is_outside = ((y < table["lower"]) | (y > table["upper"])).to_numpy() & (not is_binary)
+        style = dots(y.size) | {"alpha": 0.9, "zorder": 3}
+        ax.scatter(places[~is_outside], y[~is_outside], color=INK, label="observed", **style)
+        if is_outside.any():
+            label = f"outside: {is_outside.sum()} of {y.size}"
+            ax.scatter(places[is_outside], y[is_outside], color=MODE, marker="^", label=label, **style)
+    ax.set(xlabel="rows, in order of their prediction", ylabel=plain(posterior._design.response))
+    ax.locator_params(axis="x", integer=True)
+    legend_below(ax)
+    return ax

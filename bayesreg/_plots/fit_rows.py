@@ -1,0 +1,133 @@
+"""How a fit meets its rows: observed against fitted, residuals, and their quantiles."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from scipy import special
+
+from bayesreg._mode import Mode
+from bayesreg._numerics.jit import Array
+from bayesreg._plots.style import GREY, INK, MODE, POSTERIOR, dots, legend_below, plain, styled_axes
+from bayesreg._posterior import Posterior, eta_blocks
+from bayesreg.likelihoods import Likelihood
+
+_ENVELOPE = np.array([0.025, 0.5, 0.975])
+_SIMULATIONS = 200
+
+
+class _Rows(NamedTuple):
+    observed: Array
+    fitted: Array
+    residual: Array  # y − fitted; Pearson's for a likelihood without σ.
+    eta: Array
+    weights: Array
+    labels: pd.Index
+    sigma: float
+    nu: float
+
+    @classmethod
+    def of(cls, fit: Mode | Posterior) -> _Rows:
+        """At the mode, or at the posterior's mean fit and median σ and ν."""
+        rows, problem, likelihood = fit.model._dataset.rows, fit._target.problem, fit.likelihood
+        if isinstance(fit, Mode):
+            theta, sigma, nu = fit._theta, fit.sigma or problem.sigma_floor, np.inf
+        else:
+            draws = fit._draws
+            theta, sigma, nu = draws.theta.mean(axis=0), float(np.median(draws.sigma)), float(np.median(draws.nu))
+        eta, y = problem.eta(theta), problem.y
+        if likelihood.has_sigma:  # The problem's y has had the offset and a shift taken off.
+            known = fit._design.shift + (0.0 if rows.offset is None else rows.offset)
+            return cls(y + known, eta + known, y - eta, eta, rows.weights, rows.labels, sigma, nu)
+        mean = likelihood.inverse_link(eta)
+        if isinstance(fit, Posterior):
+            for part, etas in eta_blocks(problem.matrix, np.broadcast_to(problem.offset, y.shape), fit._draws):
+                mean[part] = likelihood.inverse_link(etas).mean(axis=1)
+        return cls(y, mean, _pearson(likelihood, y, eta), eta, rows.weights, rows.labels, 1.0, nu)
+
+
+def _pearson(likelihood: Likelihood, y: Array, eta: Array) -> Array:
+    score, curvature, _ = likelihood.derivatives(y, eta, 1.0)
+    return -score / np.sqrt(np.maximum(curvature, 1e-300))
+
+
+def fitted(fit: Mode | Posterior, ax: Axes | None) -> Axes:
+    rows, response = _Rows.of(fit), plain(fit._design.response)
+    ax = styled_axes(ax, width=5.2)
+    _scatter(ax, fit, rows, rows.observed)
+    ends = [rows.fitted.min(), rows.fitted.max()]
+    ax.plot(ends, ends, color=GREY, linewidth=1, zorder=1)
+    ax.set(xlabel=f"fitted {response}", ylabel=f"observed {response}")
+    if fit._design.labels is not None:
+        ax.set_yticks([0, 1], [plain(label, 12) for label in fit._design.labels])
+    return ax
+
+
+def residuals(fit: Mode | Posterior, ax: Axes | None) -> Axes:
+    rows = _Rows.of(fit)
+    ax = styled_axes(ax, width=5.2)
+    _scatter(ax, fit, rows, rows.residual)
+    ax.axhline(0, color=GREY, linewidth=1, zorder=1)
+    for row in np.argsort(-np.abs(rows.residual))[:3]:
+        if abs(rows.residual[row]) > 3 * np.median(np.abs(rows.residual)) / 0.6745:
+            place = (rows.fitted[row], rows.residual[row])
+            ax.annotate(plain(rows.labels[row], 16), place, (4, 2), textcoords="offset points", fontsize=8, color=INK)
+    ax.set(xlabel=f"fitted {plain(fit._design.response)}", ylabel=_residual_name(fit.likelihood))
+    return ax
+
+
+def _residual_name(likelihood: Likelihood) -> str:
+    return "residual" if likelihood.has_sigma else "Pearson residual"
+
+
+def _scatter(ax: Axes, fit: Mode | Posterior, rows: _Rows, values: Array) -> None:
+    """The rows against their fitted values. Discrete outcomes say little one by one, so they get averages too."""
+    likelihood, style = fit.likelihood, dots(values.size)
+    # A loss with a kink weighs every row by its residual, so it singles none out.
+    is_discounted = (likelihood.row_weights(rows.residual, rows.sigma, rows.nu) < 0.5) & (likelihood.kink is None)
+    ax.scatter(rows.fitted[~is_discounted], values[~is_discounted], color=POSTERIOR, **style)
+    if is_discounted.any():
+        label = "given under half weight"
+        ax.scatter(rows.fitted[is_discounted], values[is_discounted], color=MODE, marker="^", label=label, **style)
+    if not likelihood.has_sigma and values.size >= 40:
+        groups = np.array_split(np.argsort(rows.fitted, kind="stable"), min(10, values.size // 20))
+        means = [[np.average(v[group], weights=rows.weights[group]) for group in groups] for v in (rows.fitted, values)]
+        ax.plot(*means, "D-", color=MODE, markersize=4, linewidth=1.2, label=f"averages of {len(groups)} groups")
+    legend_below(ax)
+
+
+def qq(fit: Mode | Posterior, ax: Axes | None) -> Axes:
+    """The sorted residuals against those that the fitted likelihood expects, with a pointwise 95% band."""
+    rows, likelihood = _Rows.of(fit), fit.likelihood
+    copies = _copies(rows.weights)
+    ranks = _thinned_ranks(copies.size)
+    if likelihood.has_sigma:  # The k-th of n uniform values is Beta(k, n + 1 − k).
+        levels = special.betaincinv(ranks + 1, copies.size - ranks, _ENVELOPE[:, None])
+        lower, expected, upper = likelihood.noise_quantile(levels, rows.sigma, rows.nu)
+    else:
+        rng, eta = np.random.default_rng(0), rows.eta[copies]
+        outcomes = (likelihood.draw(rng, eta, 1.0) for _ in range(_SIMULATIONS))
+        simulated = [np.sort(_pearson(likelihood, y, eta))[ranks] for y in outcomes]
+        lower, expected, upper = np.quantile(simulated, _ENVELOPE, axis=0)
+    ax = styled_axes(ax, width=5.2)
+    ax.fill_between(expected, lower, upper, color=GREY, alpha=0.2, linewidth=0, label="95% band, if the model is right")
+    ax.plot(expected[[0, -1]], expected[[0, -1]], color=GREY, linewidth=1, zorder=1)
+    ax.scatter(expected, np.sort(rows.residual[copies])[ranks], color=POSTERIOR, **dots(min(ranks.size, 200)))
+    ax.set(xlabel=f"expected under {type(likelihood).__name__}", ylabel=f"sorted {_residual_name(likelihood)}")
+    legend_below(ax)
+    return ax
+
+
+def _copies(weights: Array) -> Array:
+    """Row numbers that repeat in proportion to the weights: exactly, for whole weights of a modest total."""
+    count = max(weights.size, min(round(weights.sum()), 20_000))
+    return np.searchsorted(np.cumsum(weights), (np.arange(count) + 0.5) * weights.sum() / count)
+
+
+def _thinned_ranks(count: int) -> Array:
+    """Every rank in the tails, and enough between them to draw a line."""
+    tail = np.arange(min(count, 300))
+    return np.unique(np.concatenate([tail, np.linspace(0, count - 1, 1000).astype(int), count - 1 - tail]))

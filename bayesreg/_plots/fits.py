@@ -1,0 +1,69 @@
+"""The plots of a mode, a posterior and a cross-check, by kind."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from matplotlib.axes import Axes
+
+from bayesreg._errors import InputError, require_choice, suggestion
+from bayesreg._mode import Mode
+from bayesreg._plots.fit_bands import bands
+from bayesreg._plots.fit_coefficients import coefficients
+from bayesreg._plots.fit_contours import contours
+from bayesreg._plots.fit_rows import fitted, qq, residuals
+from bayesreg._posterior import Posterior
+
+if TYPE_CHECKING:
+    from bayesreg._studies.crosscheck import CrossCheck
+
+
+def plot_mode(mode: Mode, ax: Axes | None, kind: str, **options: Any) -> Axes:
+    return _draw(_kinds(mode, None), ax, kind, options)
+
+
+def plot_posterior(posterior: Posterior, ax: Axes | None, kind: str, **options: Any) -> Axes:
+    return _draw(_kinds(None, posterior), ax, kind, options)
+
+
+def plot_crosscheck(check: CrossCheck, ax: Axes | None, kind: str, **options: Any) -> Axes:
+    return _draw(_kinds(check.mode, check.posterior), ax, kind, options)
+
+
+def _kinds(mode: Mode | None, posterior: Posterior | None) -> dict[str, Callable[..., Axes]]:
+    """What can be drawn from these answers, each as a function of the axes and its options."""
+    fit = mode or posterior
+    assert fit is not None
+    kinds: dict[str, Callable[..., Axes]] = {
+        "coefficients": partial(coefficients, mode, posterior),
+        "fitted": partial(fitted, fit),
+        "residuals": partial(residuals, fit),
+        "qq": partial(qq, fit),
+        "leverage": partial(_leverage, fit),
+        "contours": partial(contours, fit, posterior),
+    }
+    return kinds if posterior is None else kinds | {"bands": partial(bands, posterior)}
+
+
+def _leverage(fit: Mode | Posterior, ax: Axes | None) -> Axes:
+    from bayesreg.diagnostics import influence
+
+    return influence(fit if isinstance(fit, Mode) else Mode._of(fit.model)).plot(ax)
+
+
+def _draw(kinds: dict[str, Callable[..., Axes]], ax: Axes | None, kind: str, options: dict[str, Any]) -> Axes:
+    if ax is not None and not isinstance(ax, Axes):
+        remedy = f"Write plot(kind={ax!r})." if isinstance(ax, str) else "Pass one axes, or None for a new figure."
+        raise InputError(f"The first argument of plot is a matplotlib axes, not a {type(ax).__name__}. {remedy}")
+    if kind == "bands" and kind not in kinds:
+        raise InputError("A mode has no intervals. Draw the bands from model.sample().")
+    require_choice("kind", kind, kinds)
+    known = list(inspect.signature(kinds[kind]).parameters)[1:]
+    for name in options:
+        if name not in known:
+            remedy = suggestion(name, known) if known else "It takes none."
+            raise InputError(f"The plot {kind!r} has no option {name!r}. {remedy}")
+    return kinds[kind](ax, **options)
