@@ -1,0 +1,170 @@
+"""The commands. Each returns what is to be printed, and writes only the files that it was asked for."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+import bayesreg as br
+from bayesreg._cli import output, parts
+from bayesreg._cli.loading import load_model
+from bayesreg._cli.options import SAMPLING
+from bayesreg._cli.prediction import predictions
+from bayesreg._cli.recipe import Recipe
+from bayesreg._data.design import INTERCEPT, SIGMA
+from bayesreg._display import Section
+from bayesreg._errors import InputError, require_choice
+from bayesreg._posterior import tails_of
+
+
+class Outcome(NamedTuple):
+    text: str
+    passed: bool = True
+    is_data: bool = False
+
+
+class _Answer(NamedTuple):
+    result: Any
+    sections: list[Section]
+    content: dict[str, Any]  # For --json.
+    table: pd.DataFrame  # For --csv.
+    passed: bool
+
+
+def run(arguments: argparse.Namespace) -> Outcome:
+    if arguments.command == "predict":
+        return _predict(arguments)
+    recipe = Recipe.of(arguments)
+    if arguments.command == "report":
+        return _report(arguments, recipe)
+    output.require_writable({"--out": arguments.out, "--csv": arguments.csv, "--plot": arguments.plot}, recipe.inputs)
+    answer = _ANSWERS[arguments.command](arguments, recipe)
+    if arguments.out is not None:
+        br.save(answer.result, arguments.out)
+    if arguments.csv is not None:
+        output.write_csv(answer.table, arguments.csv)
+    if arguments.plot is not None:
+        output.write_plot(answer.result, arguments.plot)
+    return Outcome(output.as_json(answer.content) if arguments.json else output.as_text(answer.sections), answer.passed)
+
+
+def _fit(arguments: argparse.Namespace, recipe: Recipe) -> _Answer:
+    if arguments.posterior:
+        return _fit_posterior(arguments, recipe)
+    for name in (*SAMPLING, "prob", "adjust"):
+        if getattr(arguments, name) is not None:
+            raise InputError(f"--{name} applies to the posterior, and fit finds the mode. Add --posterior.")
+    mode = load_model(recipe).map()
+    table = pd.DataFrame({"coef": mode._by_name()}).assign(coef_std=mode.coef_std)
+    sections = [*mode.model._sections(), *mode._sections()]
+    return _Answer(mode, sections, _mode_content(mode), _named(table), mode.certificate.converged)
+
+
+def _mode_content(mode: br.Mode) -> dict[str, Any]:
+    names = ("coef", "intercept", "sigma", "alpha", "coef_std", "objective", "residual_scale")
+    content = {name: getattr(mode, name) for name in names}
+    return content | {"certificate": dataclasses.asdict(mode.certificate)} | _context(mode)
+
+
+def _fit_posterior(arguments: argparse.Namespace, recipe: Recipe) -> _Answer:
+    intervals = _intervals(arguments)
+    posterior = load_model(recipe).sample(**recipe.sampling)
+    summary, sections = posterior.summary(**intervals), posterior._sections()
+    if intervals:
+        kind = "sandwich-adjusted" if arguments.adjust else "equal-tailed"
+        facts = f"Method: {posterior.method}. Intervals are {100 * intervals.get('prob', 0.95):g}% and {kind}."
+        shown = summary.drop(columns=["median", "mcse"]).round({"p_positive": 3, "ess_bulk": 0, "ess_tail": 0})
+        sections = [sections[0], shown, facts, *([] if arguments.adjust else sections[3:])]
+    means, learned = summary["mean"], posterior._learned.get("alpha")
+    content = {
+        "coef": means[list(posterior.model.features)],
+        "intercept": means.get(INTERCEPT, 0.0),
+        "sigma": means.get(SIGMA),
+        "alpha": posterior.prior.fixed_alpha if learned is None else pd.Series(learned).median(),
+        "summary": summary,
+        "method": posterior.method,
+        "seed": posterior.seed,
+    }
+    sections = [*posterior.model._sections(), *sections]
+    has_mixed = posterior._convergence.complaint() is None
+    return _Answer(posterior, sections, content | _context(posterior), _named(summary), has_mixed)
+
+
+def _crosscheck(arguments: argparse.Namespace, recipe: Recipe) -> _Answer:
+    model = load_model(recipe)
+    posterior = model.sample(**recipe.sampling)
+    check = br.crosscheck(model, posterior=posterior, reference=arguments.reference, **recipe.given("seed"))
+    content = {"verdict": check.verdict, "table": check.table, "checks": check.checks, "seed": posterior.seed}
+    content |= {"mode": _mode_content(check.mode)} | _context(posterior)
+    content["warnings"] = list(dict.fromkeys(check.mode.warnings + posterior.warnings))
+    sections = [*model._sections(), *check._sections()]
+    return _Answer(check, sections, content, _named(check.table), check.verdict == "pass")
+
+
+def _sensitivity(arguments: argparse.Namespace, recipe: Recipe) -> _Answer:
+    grids = {name: _numbers(f"--{name}", getattr(arguments, name)) for name in ("alphas", "scales")}
+    for kind in ("prior", "likelihood"):
+        names = [name for word in getattr(arguments, f"{kind}s") or () for name in parts.split_commas(word)]
+        grids[f"{kind}s"] = [parts.build(kind, {}, {"name": name}) for name in names] or None
+    study = br.sensitivity(load_model(recipe), n_jobs=arguments.jobs, **grids, **recipe.given("seed"))
+    content = {name: getattr(study, name) for name in ("table", "ranges", "tipping_points", "power_scaling")}
+    return _Answer(study, study._sections(), content, study.table, True)
+
+
+def _numbers(flag: str, words: list[str] | None) -> list[Any] | None:
+    try:
+        return None if words is None else [float(piece) for word in words for piece in word.split(",") if piece]
+    except ValueError:
+        raise InputError(f"{flag} takes numbers, as in {flag} 0.1 1 10, not {' '.join(words or ())!r}.") from None
+
+
+def _report(arguments: argparse.Namespace, recipe: Recipe) -> Outcome:
+    path = f"{Path(arguments.source).stem}-report.html" if arguments.out is None else arguments.out
+    output.require_writable({"--out": path}, recipe.inputs)
+    model = load_model(recipe)
+    br.report(model, path, **recipe.given("seed"))
+    verdict = br.crosscheck(model, **recipe.given("seed")).verdict
+    text = f"Wrote {path}. The cross-check's verdict: {verdict}.\n"
+    return Outcome(output.as_json({"path": path, "verdict": verdict}) if arguments.json else text, verdict == "pass")
+
+
+def _predict(arguments: argparse.Namespace) -> Outcome:
+    inputs = [Path(arguments.fit), Path(arguments.table)]
+    output.require_writable({"--out": arguments.out}, inputs, out_is_table=True)
+    table = predictions(arguments, _intervals(arguments))
+    if arguments.out is not None:
+        output.write_csv(table, arguments.out)
+    if arguments.json:
+        return Outcome(output.as_json({"predictions": table}))
+    if arguments.out is not None:
+        return Outcome(f"Wrote {len(table):,} predictions to {arguments.out}.\n")
+    return Outcome(output.as_csv(table), is_data=True)
+
+
+def _intervals(arguments: argparse.Namespace) -> dict[str, Any]:
+    given = {name: getattr(arguments, name) for name in ("prob", "adjust") if getattr(arguments, name) is not None}
+    tails_of(given.get("prob", 0.95))
+    require_choice("--adjust", given.get("adjust", "sandwich"), ["sandwich"])
+    return given
+
+
+def _context(fit: br.Mode | br.Posterior) -> dict[str, Any]:
+    design = fit._design
+    content = {"prior": fit.prior, "likelihood": fit.likelihood, "response": design.response, "labels": design.labels}
+    return content | {"rows": design.n_rows, "warnings": fit.warnings, "version": br.__version__}
+
+
+def _named(table: pd.DataFrame) -> pd.DataFrame:
+    return table.rename_axis("name").reset_index()
+
+
+_ANSWERS: dict[str, Callable[[argparse.Namespace, Recipe], _Answer]] = {
+    "fit": _fit,
+    "crosscheck": _crosscheck,
+    "sensitivity": _sensitivity,
+}

@@ -1,0 +1,86 @@
+"""From a recipe to a model: which columns are read, and which of them become dummies."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import pandas as pd
+
+from bayesreg._cli.recipe import Recipe
+from bayesreg._errors import InputError
+from bayesreg._io.datasets import read_dataset
+from bayesreg._io.tables import match_column, read_table
+from bayesreg._model import Model
+
+_DATE_OR_TIME = r"\d{1,4}[-/. ](?:\d{1,2}|[A-Za-z]{3,9}\.?)[-/. ]\d{1,4}(?:[ T].*)?|[A-Za-z]{3,9}\.? \d{1,2}, \d{4}.*"
+_DATE_OR_TIME += r"|\d{1,2}:\d\d(?::\d\d.*)?"
+_FEW_LEVELS = 5
+
+
+def load_model(recipe: Recipe) -> Model:
+    formula, text = recipe.options.get("formula"), recipe.options.get("text", ())
+    columns = partial(_response_columns if formula is None else _formula_columns, recipe)
+    if "dataset" in recipe.options:
+        table = read_dataset(recipe.options["dataset"], text_columns=text, columns=columns)
+    else:
+        reading = recipe.given("decimal", "sheet")
+        table = read_table(recipe.options["data"], text_columns=text, columns=columns, **reading)
+    roles = {role: match_column(name, table) for role, name in recipe.given("weights", "offset").items()}
+    shared = {"prior": recipe.prior, "likelihood": recipe.likelihood}
+    shared |= recipe.given("standardize", "intercept", "missing")
+    if formula is not None:
+        return Model.from_formula(formula, table, trusted=recipe.trusted, **roles, **shared)
+
+    response = match_column(recipe.options["response"], table)
+    X = table.drop(columns=[response, *roles.values()])
+    X = pd.DataFrame({name: _as_predictor(X[name]) for name in X}, index=X.index)
+    values = {role: table[name] for role, name in roles.items()}
+    if all(dtype.kind in "iuf" for dtype in X.dtypes):  # Then formulaic, which is slow to import, is not needed.
+        return Model(X, table[response], **values, **shared)
+    left = f"Q({response!r})" if "`" in response or "\\" in response else f"`{response}`"
+    right = "." if recipe.options.get("intercept", True) else "0 + ."
+    return Model.from_formula(f"{left} ~ {right}", X.join(table[response]), trusted=False, **values, **shared)
+
+
+def _response_columns(recipe: Recipe, names: list[str]) -> list[str]:
+    roles = [match_column(name, names) for name in recipe.given("response", "weights", "offset").values()]
+    if len(set(roles)) < len(roles):
+        raise InputError("The response, the weights and the offset must be different columns.")
+    dropped = {match_column(name, names) for name in recipe.options.get("drop", ())}
+    listed = [match_column(name, names) for name in recipe.options.get("predictors", ())]
+    for name in set(listed).intersection(roles):
+        raise InputError(f"{name!r} is the response, the weights or the offset. Take it out of the predictors.")
+    predictors = listed if "predictors" in recipe.options else names
+    return list(dict.fromkeys([*roles, *(name for name in predictors if name not in dropped)]))
+
+
+def _formula_columns(recipe: Recipe, names: list[str]) -> list[str]:
+    from bayesreg._data.formula import formula_columns
+
+    roles = [match_column(name, names) for name in recipe.given("weights", "offset").values()]
+    wanted = formula_columns(recipe.options["formula"], names, exclude=roles, trusted=recipe.trusted)
+    # In `Y ~ .` the file's column y is read as Y, and must not come in again under its own name.
+    respelled = {match_column(name, names) for name in wanted if name not in names}
+    return list(dict.fromkeys(name for name in [*wanted, *roles] if name not in respelled))
+
+
+def _as_predictor(column: pd.Series) -> pd.Series:
+    """Numbers, or labels that are believable as categories."""
+    content = pd.api.types.infer_dtype(column, skipna=True)
+    if content in ("boolean", "empty"):
+        return column.astype(float)
+    if column.dtype.kind in "iuf":
+        return column
+    name, labels = column.name, column.dropna().astype(str)
+    levels, leave_out = labels.drop_duplicates(), f"Leave it out with --drop {name!r}"
+    if len(levels) < 2:
+        raise InputError(f"Column {name!r} has the same label in every row. {leave_out}.")
+    if content == "categorical":  # The user has said so, by --text or in a Parquet file.
+        return column
+    if content != "string" or levels.str.fullmatch(_DATE_OR_TIME).mean() > 0.5:
+        problem = f"holds values such as {levels.iloc[0]!r}, which are neither numbers nor labels"
+    elif len(levels) > max(_FEW_LEVELS, len(labels) / 2):
+        problem = f"has {len(levels):,} different labels in {len(labels):,} rows, like an ID or free text"
+    else:
+        return column
+    raise InputError(f"Column {name!r} {problem}. {leave_out}, or pass --text {name!r} to make dummies of it anyway.")

@@ -1,0 +1,77 @@
+"""Reading a TOML model file. Users keep these, so a key never changes its meaning within a format."""
+
+from __future__ import annotations
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from bayesreg._cli.options import OPTIONS, PARTS
+from bayesreg._cli.parts import families_by_setting, family_of
+from bayesreg._errors import InputError, require_count, suggestion
+from bayesreg._settings import setting_names
+
+FORMAT = 1
+_WANTED = {
+    str: "text in quotes",
+    int: "a whole number",
+    bool: "true or false",
+    list: 'a list of column names, as in ["a", "b"]',
+}
+
+
+def read_model_file(path: Path) -> dict[str, Any]:
+    """The file's options, checked, with its data path made relative to the working folder."""
+    try:
+        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        _require_format(content.pop("format", FORMAT))
+        options = {key: _part(key, value) if key in PARTS else _option(key, value) for key, value in content.items()}
+    except OSError as error:
+        raise InputError(f"Cannot read {str(path)!r}: {error.strerror}. Check the path.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path.name} is not UTF-8 text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f"{path.name} is not valid TOML: {error}. Put text in quotes, and write paths with forward slashes."
+        ) from None
+    except InputError as error:
+        raise InputError(f"{path.name}: {error}") from None
+    if "data" in options:
+        options["data"] = str(path.parent / options["data"])
+    return options
+
+
+def _require_format(version: Any) -> None:
+    require_count("format", version)
+    if version > FORMAT:
+        raise InputError(f"It has format {version}, and this release reads up to format {FORMAT}. Upgrade bayesreg.")
+
+
+def _option(key: str, value: Any) -> Any:
+    if key not in OPTIONS:
+        for kind in PARTS:
+            if key in families_by_setting(kind):
+                raise InputError(f"{key!r} is a setting of the {kind}. Put it below a line [{kind}].")
+        raise InputError(f"There is no key {key!r}. {suggestion(key, ['format', *PARTS, *OPTIONS])}")
+    wanted = OPTIONS[key].kind
+    if wanted is list and isinstance(value, str):
+        return [value]
+    if key == "sheet" and type(value) is int:
+        return str(value)
+    if type(value) is not wanted or (isinstance(value, list) and not all(isinstance(name, str) for name in value)):
+        raise InputError(f"{key} must be {_WANTED[wanted]}, not {value!r}.")
+    return value
+
+
+def _part(kind: str, value: Any) -> dict[str, Any]:
+    table = {"name": value} if isinstance(value, str) else value
+    if not isinstance(table, dict) or not isinstance(table.get("name", ""), str):
+        raise InputError(f'Write {kind} = "gaussian", or a line [{kind}] with name = "gaussian" and settings below it.')
+    family = family_of(kind, table.get("name", "gaussian"))
+    known = ["name", *setting_names(family)]
+    for key in table:
+        if key not in known:
+            is_misplaced = key in OPTIONS or key in PARTS or key == "format"
+            remedy = "Move it above the first [section]." if is_misplaced else suggestion(key, known)
+            raise InputError(f"The {kind} {family.name!r} has no setting {key!r}. {remedy}")
+    return table

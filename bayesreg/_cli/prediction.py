@@ -1,0 +1,69 @@
+"""Predicting the rows of a table from a saved fit."""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any
+
+import pandas as pd
+
+import bayesreg as br
+from bayesreg._cli.parts import read_value
+from bayesreg._data.inputs import complete_rows
+from bayesreg._errors import DataWarning, InputError, listed, require_choice, warn
+from bayesreg._io.tables import read_table
+
+
+def predictions(arguments: argparse.Namespace, intervals: dict[str, Any]) -> pd.DataFrame:
+    """The number of each row from 1, the kept columns, and the predictions."""
+    require_choice("--missing", arguments.missing or "raise", ["raise", "drop"])
+    fit = _load_fit(arguments.fit, arguments.trust)
+    if intervals and isinstance(fit, br.Mode):
+        raise InputError(f"{arguments.fit} holds a mode, which has no intervals. Save one with fit --posterior --out.")
+    offset = _offset(arguments.offset, fit)
+    encoder: Any = fit._design.encoder
+    needed = [*getattr(encoder, "variables", encoder.names), *([offset] if isinstance(offset, str) else [])]
+    reading = {"decimal": arguments.decimal, "sheet": arguments.sheet}
+    rows = read_table(arguments.table, columns=needed, text_columns=getattr(encoder, "text_variables", ()), **reading)
+    rows = _complete(rows, drop=arguments.missing == "drop")
+    if isinstance(fit, br.Mode):
+        table = pd.DataFrame({"prediction": fit.predict(rows, offset)}, index=rows.index)
+    else:
+        table = fit.predict(rows, offset, **intervals)
+    if arguments.keep:
+        # Read apart from the predictors, and as text, so that 007 stays 007.
+        kept = read_table(arguments.table, columns=arguments.keep, text_columns=arguments.keep, **reading)
+        if clashing := kept.columns.intersection(["row", *table]).tolist():
+            raise InputError(f"The predictions have a column {listed(clashing)} of their own. Rename the one to keep.")
+        table = kept.loc[table.index].join(table)
+    table.insert(0, "row", table.index + 1)
+    return table
+
+
+def _load_fit(path: str, trusted: bool) -> br.Mode | br.Posterior:
+    saved = br.load(path, trusted=trusted)
+    fit = getattr(saved, "posterior", saved)  # A cross-check holds one.
+    if not isinstance(fit, br.Mode | br.Posterior):
+        raise InputError(f"{path} holds a {type(saved).__name__}, which cannot predict. Save a fit with fit --out.")
+    return fit
+
+
+def _offset(text: str | None, fit: br.Mode | br.Posterior) -> str | float | None:
+    if text is None:
+        return None
+    if not fit._design.has_offset:
+        raise InputError("The model was fitted without an offset. Leave out --offset.")
+    value = read_value(text)
+    return value if isinstance(value, int | float) else text
+
+
+def _complete(rows: pd.DataFrame, drop: bool) -> pd.DataFrame:
+    cells = [(rows[[name]].to_numpy(), [name]) for name in rows]
+    if not cells:
+        return rows
+    complete = complete_rows(cells, drop=drop, remedy="Fill them, or leave those rows out with --missing drop.")
+    if not complete.any():
+        raise InputError("Every new row has a missing value. Fill them in.")
+    if not complete.all():
+        warn(f"Dropped {(~complete).sum()} of {complete.size} rows, which have missing values.", DataWarning)
+    return rows[complete]

@@ -1,0 +1,71 @@
+"""What the user asked for: a model file's options, with the flags laid over them."""
+
+from __future__ import annotations
+
+import argparse
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bayesreg._cli import parts
+from bayesreg._cli.model_file import read_model_file
+from bayesreg._cli.options import OPTIONS, SAMPLING, SEED
+from bayesreg._errors import InputError
+from bayesreg.likelihoods import Likelihood
+from bayesreg.priors import Prior
+
+# The stored options that a flag makes meaningless.
+_WITHDRAWS = {
+    "data": ("dataset",),
+    "dataset": ("data", "sheet", "decimal"),
+    "formula": ("response", "predictors", "drop"),
+    "response": ("formula",),
+    "predictors": ("drop",),
+}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    options: dict[str, Any]  # Only those that were given, so that the defaults are the library's.
+    prior: Prior
+    likelihood: Likelihood
+    trusted: bool
+    inputs: tuple[Path, ...]
+
+    @classmethod
+    def of(cls, arguments: argparse.Namespace) -> Recipe:
+        source = Path(arguments.source)
+        flags = {name: value for name, value in vars(arguments).items() if name in OPTIONS and value is not None}
+        if source.suffix.lower() == ".toml":
+            stored = read_model_file(source)
+        elif "data" in flags or "dataset" in flags:
+            raise InputError("--data and --dataset replace a model file's data, but the source is itself a table.")
+        else:
+            stored = {"data": str(source)}
+        withdrawn = {name for flag in flags for name in _WITHDRAWS.get(flag, ())}
+        options = {name: stored[name] for name in stored if name in OPTIONS and name not in withdrawn} | flags
+        prior = parts.build("prior", stored.get("prior", {}), arguments.prior or {})
+        likelihood = parts.build("likelihood", stored.get("likelihood", {}), arguments.likelihood or {})
+        _require_complete(options, source)
+        tables = [Path(given["data"]) for given in (stored, flags) if "data" in given]
+        # A formula that was typed on the command line is the user's own code.
+        return cls(options, prior, likelihood, arguments.trust or "formula" in flags, (source, *tables))
+
+    def given(self, *names: str) -> dict[str, Any]:
+        return {name: self.options[name] for name in names if name in self.options}
+
+    @property
+    def sampling(self) -> dict[str, Any]:
+        return self.given(*SEED, *SAMPLING)
+
+
+def _require_complete(options: dict[str, Any], source: Path) -> None:
+    if "data" not in options and "dataset" not in options:
+        raise InputError(f'{source.name} names no data. Add a line such as data = "table.csv", or pass --data.')
+    if "response" not in options and "formula" not in options:
+        raise InputError("Say what to predict, with --response COLUMN or --formula 'y ~ a + b'.")
+    for first, second in (("data", "dataset"), ("dataset", "sheet"), ("response", "formula")):
+        if first in options and second in options:
+            raise InputError(f"{first} and {second} exclude each other. Give only one of them.")
+    if "formula" in options and ("predictors" in options or "drop" in options):
+        raise InputError("predictors and drop go with response. A formula lists its own columns, as in 'y ~ . - id'.")

@@ -1,0 +1,251 @@
+"""scikit-learn estimators, for pipelines and grid searches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse, special
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+
+from bayesreg import likelihoods, priors
+from bayesreg._errors import InputError, require_choice
+from bayesreg._mode import Mode
+from bayesreg._model import Model
+from bayesreg._numerics.jit import Array
+from bayesreg._posterior import Posterior, eta_blocks
+from bayesreg._predictive_sd import predictive_sd
+from bayesreg._settings import overridden, setting_names
+from bayesreg._specification import Specification
+from bayesreg.likelihoods import Likelihood
+from bayesreg.priors import Prior
+
+__all__ = ["BayesClassifier", "BayesRegressor"]
+
+_ARRAYS: dict[str, Any] = {"accept_sparse": ("csc", "csr"), "dtype": np.float64}
+
+
+class _Estimator(BaseEstimator):
+    _defaults: ClassVar[dict[str, Specification]]  # What None stands for.
+
+    def __init__(
+        self,
+        prior: Prior | None = None,
+        likelihood: Likelihood | None = None,
+        method: str = "map",
+        *,
+        fit_intercept: bool = True,
+        standardize: bool = True,
+        draws: int = 1000,
+        chains: int = 4,
+        random_state: int | np.random.RandomState | None = 0,
+    ) -> None:
+        self.prior = prior
+        self.likelihood = likelihood
+        self.method = method
+        self.fit_intercept = fit_intercept
+        self.standardize = standardize
+        self.draws = draws
+        self.chains = chains
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _part(self, kind: str) -> Any:
+        return self._defaults[kind] if getattr(self, kind) is None else getattr(self, kind)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The parameters; with `deep`, also the settings of the prior and the likelihood, such as `prior__alpha`."""
+        params = super().get_params(deep=False)
+        for kind, part in ((kind, self._part(kind)) for kind in self._defaults):
+            if deep and isinstance(part, Specification):
+                params |= {f"{kind}__{name}": getattr(part, name) for name in setting_names(part)}
+        return params
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. `prior__alpha` replaces the prior by a changed copy, in which it withdraws any `scale`."""
+        changes = {
+            kind: {key.partition("__")[2]: params.pop(key) for key in list(params) if key.startswith(f"{kind}__")}
+            for kind in self._defaults
+        }
+        super().set_params(**params)
+        for kind in filter(changes.get, changes):
+            part = self._part(kind)
+            if not isinstance(part, Specification):
+                raise InputError(f"{kind} must be made from br.{kind}s to take settings; got {part!r}.")
+            changed = type(part).named(part.name, overridden(part.arguments(), changes[kind]))
+            if changed != part:
+                setattr(self, kind, changed)
+        return self
+
+    def _fit(self, X: Any, y: Array, sample_weight: Any) -> None:
+        require_choice("method", self.method, ["map", "posterior"])
+        if hasattr(self, "feature_names_in_") and not sparse.issparse(X):
+            X = pd.DataFrame(X, columns=self.feature_names_in_, copy=False)
+        model = Model(
+            X,
+            y,
+            self._part("prior"),
+            self._part("likelihood"),
+            weights=sample_weight,
+            standardize=self.standardize,
+            intercept=self.fit_intercept,
+        )
+        seed = self.random_state
+        if seed is None or isinstance(seed, np.random.RandomState):
+            seed = int((seed or np.random.RandomState()).randint(2**31 - 1))
+        self._sampling: dict[str, Any] = {"draws": self.draws, "chains": self.chains, "seed": seed}
+        self.result_ = model.map() if self.method == "map" else model.sample(**self._sampling)
+        self.model_ = model
+        self.coef_, self.intercept_, self.sigma_, self.alpha_ = _estimates(self.result_)
+
+    def _checked(self, X: Any) -> Any:
+        check_is_fitted(self, "result_")
+        return validate_data(self, X, reset=False, **_ARRAYS)
+
+    def _by_row(self, X: Any, summarise: Callable[[Array], Array]) -> Array:
+        """`summarise` takes η (rows × draws) to one number for each row. A mode is a single draw."""
+        result = self.result_
+        matrix, constant, _ = result._design.new_rows(X, None)
+        if isinstance(result, Mode):
+            return summarise((matrix.dot(result._theta) + constant)[:, None])
+        return np.concatenate([summarise(eta) for _, eta in eta_blocks(matrix, constant, result._draws)])
+
+
+class BayesRegressor(RegressorMixin, _Estimator):
+    """A `Model` as a scikit-learn regressor.
+
+    Args:
+        prior: From `bayesreg.priors`. The default is `Gaussian()`, whose scale is learned.
+        likelihood: From `bayesreg.likelihoods`. The default is `Gaussian()`.
+        method: `"map"` predicts from the mode, and `"posterior"` averages over the posterior.
+        fit_intercept: Whether to fit an intercept.
+        standardize: Whether the prior acts on the coefficients of standardised columns.
+        draws: The draws kept from each chain.
+        chains: The number of chains.
+        random_state: The seed of the draws. None gives fresh ones.
+
+    Attributes:
+        coef_: The mode, or the posterior mean, in the units of the columns.
+        intercept_: Likewise.
+        sigma_: Likewise; None for a likelihood without one.
+        alpha_: The penalty that was given or chosen, or the posterior median of a learned one.
+        model_: The `Model`, for `crosscheck` and the other studies.
+        result_: Its `Mode` or `Posterior`.
+    """
+
+    _defaults: ClassVar[dict[str, Specification]] = {"prior": priors.Gaussian(), "likelihood": likelihoods.Gaussian()}
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit. `sample_weight` counts rows: weight 2 is the row twice."""
+        X, y = validate_data(self, X, y, y_numeric=True, **_ARRAYS)
+        self._fit(X, y, _weights(sample_weight, len(y)))
+        self._posteriors = [self.result_] if isinstance(self.result_, Posterior) else []
+        return self
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """The fitted mean of each row, and with `return_std` the posterior predictive sd of a new y, noise included.
+
+        With `method="map"`, the first call with `return_std` draws the posterior.
+        """
+        X = self._checked(X)
+        mean = self._by_row(X, lambda eta: self.result_.likelihood.inverse_link(eta).mean(axis=1))
+        if not return_std:
+            return mean
+        if not self._posteriors:
+            self._posteriors.append(self.model_.sample(**self._sampling))
+        return mean, predictive_sd(self._posteriors[0], X)
+
+
+class BayesClassifier(ClassifierMixin, _Estimator):
+    """A `Model` of two classes as a scikit-learn classifier. For more, wrap it in `OneVsRestClassifier`.
+
+    The arguments and attributes are `BayesRegressor`'s. The default likelihood is `Bernoulli()`, and the default
+    prior `Gaussian(alpha=1)`: that of `LogisticRegression()`, which stays sound where the classes separate.
+
+    Attributes:
+        classes_: The two labels, sorted. The model is of the second.
+        coef_: Of shape (1, columns), as in `LogisticRegression`.
+        intercept_: Of shape (1,).
+    """
+
+    _defaults: ClassVar[dict[str, Specification]] = {
+        "prior": priors.Gaussian(alpha=1.0),
+        "likelihood": likelihoods.Bernoulli(),
+    }
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit. `sample_weight` counts rows: weight 2 is the row twice."""
+        X, y = validate_data(self, X, y, **_ARRAYS)
+        check_classification_targets(y)
+        likelihood, weights = self._part("likelihood"), _weights(sample_weight, len(y))
+        if not isinstance(likelihood, Likelihood) or likelihood.labels(np.array(["no", "yes"]), "y") is None:
+            raise InputError(f"A classifier needs a likelihood of classes, such as Bernoulli(), not {likelihood!r}.")
+        classes, codes = np.unique(y, return_inverse=True)
+        if len(classes) > 2:
+            raise InputError(
+                f"Only binary classification is supported. y has {len(classes)} classes, so wrap the estimator in "
+                "OneVsRestClassifier."
+            )
+        if np.ptp(codes if weights is None else codes[weights != 0]) == 0:
+            raise InputError("The rows that have weight are all of one class. Give rows of both classes.")
+        self._fit(X, codes, weights)
+        self.classes_, self.coef_, self.intercept_ = classes, self.coef_[None], np.array([self.intercept_])
+        return self
+
+    def predict_proba(self, X: Any) -> Array:
+        """The probability of each class: at the mode, or averaged over the posterior."""
+        return np.exp(self.predict_log_proba(X))
+
+    def predict_log_proba(self, X: Any) -> Array:
+        """The logarithm of `predict_proba`."""
+        score = self.decision_function(X)
+        return special.log_expit(np.column_stack([-score, score]))
+
+    def decision_function(self, X: Any) -> Array:
+        """The log odds of the second class."""
+        return self._by_row(self._checked(X), self._log_odds)
+
+    def _log_odds(self, eta: Array) -> Array:
+        first, second = (special.logsumexp(self.result_.likelihood.log_density(y, eta, 1.0), axis=1) for y in (0, 1))
+        return second - first
+
+    def predict(self, X: Any) -> Array:
+        """The more probable class."""
+        is_second = self.decision_function(X) > 0
+        return self.classes_[is_second.astype(int)]
+
+
+def _estimates(result: Mode | Posterior) -> tuple[Any, Any, float | None, float | None]:
+    if isinstance(result, Mode):
+        return result.coef.to_numpy(copy=True), result.intercept, result.sigma, result.alpha
+    intercept, coef = result._design.to_user(result._draws.theta.mean(axis=0))
+    sigma = float(result._draws.sigma.mean()) if result.likelihood.has_sigma else None
+    learned = result._learned.get("alpha")
+    return coef, float(intercept), sigma, result.prior.fixed_alpha if learned is None else float(np.median(learned))
+
+
+def _weights(sample_weight: Any, n_rows: int) -> Array | None:
+    """By position, as everywhere in scikit-learn; the model would match a Series by its index."""
+    if sample_weight is None:
+        return None
+    if np.isscalar(sample_weight):
+        sample_weight = np.full(n_rows, sample_weight)
+    weights = check_array(sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
+    if weights.shape != (n_rows,):
+        raise InputError(f"sample_weight must have one value for each of {n_rows} rows, not the shape {weights.shape}.")
+    if not weights.any():
+        raise InputError("Every sample_weight is zero. Give some row a positive weight.")
+    return weights
