@@ -1,0 +1,39 @@
+"""Responses outside a fit: those that a user gives for new rows, and the spread of those that a likelihood draws."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from bayesreg._data import inputs
+from bayesreg._data.design import Design
+from bayesreg._errors import InputError, listed
+from bayesreg._numerics.jit import Array
+from bayesreg.likelihoods import Likelihood
+from bayesreg.likelihoods._base import LocationLikelihood
+
+
+def coded_response(design: Design, likelihood: Likelihood, y: Any, X: Any, index: pd.Index) -> Array:
+    """The y of the new rows X, whose labels are `index`, as numbers. Classes keep the codes of the fit."""
+    y = inputs.aligned(y, "y", index if isinstance(X, pd.DataFrame) else None, len(index))
+    if design.labels is not None:
+        unknown = [label for label in pd.unique(y) if label not in design.labels]
+        if unknown:
+            raise InputError(f"y has the class {listed(unknown)}, but the model knows only {listed(design.labels)}.")
+        return 1.0 * (y == design.labels[1])
+    y = inputs.as_numbers(y, "y")
+    inputs.complete_rows([(y[:, None], ["y"])], drop=False, remedy="Fill them, or leave those rows out.")
+    if likelihood.labels(y, "y") is not None:
+        raise InputError("y must hold 0 and 1, as it did in the fit.")
+    likelihood.check_support(y, "y")
+    return y
+
+
+def noise_spread(likelihood: Likelihood, sigma: Array, nu: Array) -> tuple[Array, Array]:
+    """The noise's median, and half of its central 68% range: σ for a Gaussian, and finite whatever the tails."""
+    assert isinstance(likelihood, LocationLikelihood)
+    low, median, high = likelihood.noise_quantile(special.ndtr(np.array([[-1.0], [0.0], [1.0]])), sigma, nu)
+    return median, (high - low) / 2

@@ -1,0 +1,106 @@
+"""The mode of changed data, with coefficients that mean what they meant in the full fit."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from bayesreg._data.dataset import Dataset
+from bayesreg._errors import InputError, require_count
+from bayesreg._mode import Mode
+from bayesreg._model import Model
+from bayesreg._numerics.jit import Array
+from bayesreg._samplers.pilot import pilot_target
+from bayesreg._solvers.certificate import certify
+from bayesreg._solvers.existence import require_mode
+from bayesreg._solvers.modes import ROUGH, Solution, find_modes, starting_sigma
+from bayesreg._target import Target
+from bayesreg.likelihoods import Likelihood
+from bayesreg.priors import Prior
+
+
+def encoded(model: Model) -> Dataset:
+    """The model's rows with a formula's columns frozen: new knots or scales would change what a coefficient means."""
+    dataset = model._dataset.with_response(model._dataset.coded_response(model.likelihood)[0])
+    return replace(dataset, source=None) if isinstance(dataset.source, pd.DataFrame) else dataset
+
+
+def reweighted(dataset: Dataset, weights: Array) -> Dataset:
+    rows = np.flatnonzero(weights > 0)
+    if not rows.size:
+        raise InputError("No row is left to fit.")
+    return dataset.subset(rows, weights[rows])
+
+
+def spawn(seed: int | None, count: int) -> list[np.random.SeedSequence]:
+    if seed is not None:
+        require_count("seed", seed, 0)
+    return np.random.SeedSequence(seed).spawn(count)
+
+
+def bootstrap_weights(seed: np.random.SeedSequence, weights: Array) -> Array:
+    """How often each row comes up in N draws from the N copies."""
+    total = weights.sum()
+    count = max(round(total), weights.size)
+    return np.random.default_rng(seed).multinomial(count, weights / total) * (total / count)
+
+
+def half_weights(seed: np.random.SeedSequence, weights: Array) -> Array:
+    """Keep each copy of each row with probability ½. A fraction of a copy counts as one."""
+    copies = np.ceil(weights)
+    return np.random.default_rng(seed).binomial(copies.astype(np.int64), 0.5) * (weights / copies)
+
+
+@dataclass(frozen=True, eq=False)
+class Refitter:
+    """Holds α, τ and ν at the full fit's values. The standardisation and σ are fitted afresh."""
+
+    dataset: Dataset
+    prior: Prior
+    likelihood: Likelihood
+    hyper: float
+    start: tuple[Array, Array] | None  # An intercept and coefficients without zeros, for a prior that is not convex.
+
+    @classmethod
+    def of(cls, mode: Mode) -> Refitter:
+        run = None if mode.prior.is_convex else mode.model._fit.hyper_run
+        start = None if run is None else mode._design.to_user(run.draws.theta.mean(axis=0))
+        return cls(encoded(mode.model), mode.prior, mode.likelihood, mode._hyper, start)
+
+    def fit(self, change: Callable[[Dataset], Dataset]) -> Array | str:
+        """The estimate by name, NaN where the changed data do not determine it; or else why there is none."""
+        try:
+            return self._estimate(change(self.dataset))
+        except (InputError, np.linalg.LinAlgError, ArithmeticError) as error:
+            return str(error)
+
+    def _estimate(self, dataset: Dataset) -> Array | str:
+        if not dataset.design.names.size:
+            return "No column varies."
+        target = Target(*dataset.bind(self.likelihood), self.prior, self.likelihood, self.hyper)
+        require_mode(target)
+        best = find_modes(target, self._starts(target))[0]
+        if not certify(target, best.theta, best.dual).converged:
+            return "The solver did not converge."
+        unknown = np.zeros(best.theta.size)
+        unknown[target.layout.flat[target.flat_rank.collinear]] = np.nan
+        estimate = target.design.by_name(best.theta) + target.design.by_name(unknown, fill=np.nan)
+        if target.design.intercept and np.isnan(unknown).any():
+            estimate[0] = np.nan
+        return estimate
+
+    def _starts(self, target: Target) -> list[Solution]:
+        if self.start is None:
+            return []
+        points = target.design.from_user(*self.start), find_modes(pilot_target(target), tolerance=ROUGH)[0].theta
+        return [Solution(theta, starting_sigma(target, theta)) for theta in points]
+
+
+def stacked(outcomes: list[Array | str], size: int) -> tuple[Array, str]:
+    """The estimates of the refits that worked, and a sentence on those that did not."""
+    reasons = [outcome for outcome in outcomes if isinstance(outcome, str)]
+    estimates = np.reshape([outcome for outcome in outcomes if not isinstance(outcome, str)], (-1, size))
+    return estimates, f"{len(reasons)} of {len(outcomes)} refits failed. The first: {reasons[0]}" if reasons else ""
