@@ -1,0 +1,60 @@
+"""The validation curve, and held-out predictions."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from bayesreg._plots.style import ACCENT, GREY, MODE, PALETTE, POSTERIOR, dots, legend_below, styled_axes
+
+if TYPE_CHECKING:
+    from bayesreg._studies.tuning import Tuning
+
+_EVIDENCE_SHOWN = 20  # Beyond this many log units from the peak, the curve says nothing more.
+
+
+def plot_curve(tuning: Tuning, ax: Axes | None) -> Axes:
+    ax = styled_axes(ax)
+    curve, is_evidence = tuning._curve, tuning.criterion == "evidence"
+    best = curve.loc[tuning.alpha]
+    several = tuning.scores.index.nlevels > 1
+    if several:
+        others = tuning.scores.drop(index=tuning.l1_ratio, level=0).groupby(level=0)
+        for number, (ratio, other) in enumerate(others):
+            colour = PALETTE[3 + number % (len(PALETTE) - 3)]
+            ax.plot(other["loss"].droplevel(0), color=colour, linewidth=1, label=f"l1_ratio {ratio:g}")
+    alphas, loss = curve.index.to_numpy(), curve["loss"].to_numpy()
+    label = f"l1_ratio {tuning.l1_ratio:g}" if several else None
+    ax.plot(alphas, loss, color=POSTERIOR, marker="o" if alphas.size <= 30 else None, markersize=3, label=label)
+    if not is_evidence:
+        band = {"color": POSTERIOR, "alpha": 0.15, "linewidth": 0, "label": "± 1 standard error"}
+        ax.fill_between(alphas, loss - curve["se"], loss + curve["se"], **band)  # type: ignore[arg-type]
+    ax.axhline(best["loss"] + best["se"], color=GREY, linewidth=0.8, linestyle=":")
+    ax.axvline(tuning.alpha, color=MODE, label=f"best α = {tuning.alpha:.3g}")
+    ax.axvline(tuning.alpha_1se, color=ACCENT, linestyle="--", label=f"1-SE α = {tuning.alpha_1se:.3g}")
+    if alphas[-1] > 0:
+        ax.set_xscale("log")
+    elif alphas.size > 1:
+        ax.set_xscale("symlog", linthresh=alphas[-2])
+        ax.set_xlim(left=-0.1 * alphas[-2])
+    # An overfitted end can be so high that it would flatten everything else.
+    top = _EVIDENCE_SHOWN if is_evidence else 1.5 * max(loss[0], best["loss"] + np.nan_to_num(best["se"]))
+    if loss.max() > top > 0:
+        bottom = -1 if is_evidence else best["loss"] - 1.2 * np.nan_to_num(best["se"]) - 0.03 * top
+        ax.set_ylim(bottom, top)
+    ylabel = "log evidence below its peak" if is_evidence else "mean held-out loss"
+    ax.set(xlabel="α", ylabel=ylabel, title=f"α by {tuning.method}")
+    legend_below(ax)
+    return ax
+
+
+def plot_predictions(predictions: pd.DataFrame, title: str, ax: Axes | None) -> Axes:
+    ax = styled_axes(ax, 5.2, 4.6)
+    ax.scatter(predictions["predicted"], predictions["observed"], color=POSTERIOR, **dots(len(predictions)))
+    middle = float(predictions["predicted"].median())
+    ax.axline((middle, middle), slope=1, color=GREY, linewidth=1)
+    ax.set(xlabel="predicted while held out", ylabel="observed", title=title)
+    return ax
