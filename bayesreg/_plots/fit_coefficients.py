@@ -129,6 +129,7 @@ def _along(ax: Axes, places: Array, point: Array | None, draws: Array | None, ta
             ax.vlines(places[used], 0, point[used], color=MODE, linewidth=1)
             label = f"mode ({np.sum(~used):,} of {used.size:,} are exactly 0)"
             ax.plot(places[used], point[used], "D", color=MODE, markersize=4, label=label)
+    ax.update_datalim([(places[0], 0), (places[-1], 0)])
     ax.margins(x=0.01)
 
 

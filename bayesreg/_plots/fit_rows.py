@@ -90,8 +90,8 @@ def _scatter(ax: Axes, fit: Mode | Posterior, rows: _Rows, values: Array) -> Non
     is_discounted = (likelihood.row_weights(rows.residual, rows.sigma, rows.nu) < 0.5) & (likelihood.kink is None)
     ax.scatter(rows.fitted[~is_discounted], values[~is_discounted], color=POSTERIOR, **style)
     if is_discounted.any():
-        label = "given under half weight"
-        ax.scatter(rows.fitted[is_discounted], values[is_discounted], color=MODE, marker="^", label=label, **style)
+        style |= {"s": 2 * style["s"], "alpha": 0.9, "marker": "^", "label": "given under half weight"}
+        ax.scatter(rows.fitted[is_discounted], values[is_discounted], color=MODE, **style)
     if not likelihood.has_sigma and values.size >= 40:
         groups = np.array_split(np.argsort(rows.fitted, kind="stable"), min(10, values.size // 20))
         means = [[np.average(v[group], weights=rows.weights[group]) for group in groups] for v in (rows.fitted, values)]

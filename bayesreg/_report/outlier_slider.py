@@ -1,0 +1,104 @@
+"""One row pushed ever further off the line, and the fits that follow it or resist."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from bayesreg import likelihoods, priors
+from bayesreg._errors import InputError
+from bayesreg._mode import Mode
+from bayesreg._model import Model
+from bayesreg._numerics.jit import Array
+from bayesreg._numerics.weighted import robust_scale
+from bayesreg._plots.columns import largest
+
+_THRESHOLDS = (0.5, 1.345, 2.0, 4.0, 8.0, 20.0, 100.0)
+_DEGREES = (1.0, 2.0, 4.0, 10.0, 30.0, 100.0, 1000.0, 10000.0)
+_SIZES = 11
+_MOST_ROWS = 1000
+
+
+def outlier_positions(mode: Mode, seed: int) -> dict[str, Any]:
+    """The sliders' numbers: one line under a flat prior, with the model's other coefficients held at the mode."""
+    design = mode._design
+    if not mode.likelihood.has_sigma:
+        raise InputError(
+            f"Huber and Student-t describe measurements, and this response is {type(mode.likelihood).__name__}."
+        )
+    labels, problem = mode.model._dataset.rows.labels, mode._target.problem
+    rows = np.sort(np.random.default_rng(seed).permutation(len(labels))[:_MOST_ROWS])
+    entry, z = _strongest_column(mode, rows)
+    name, weights = str(design.names[entry]), problem.weights[rows]
+    column, level = design.features.index(name), mode._theta[0] + design.shift if design.intercept else 0.0
+    x = z * design.scale[column] + design.centre[column]
+    y = (problem.y - problem.eta(mode._theta))[rows] + mode._theta[entry] * z + level
+    centre = float(np.average(x, weights=weights)) if design.intercept else 0.0
+
+    def fit(response: Array, likelihood: likelihoods.Likelihood) -> Mode:
+        model = Model((x - centre)[:, None], response, priors.Flat(), likelihood, weights, intercept=design.intercept)
+        return Mode._of(model)
+
+    row, sizes, noise = _moves(fit(y, likelihoods.Gaussian()), x - centre, y, weights)
+
+    def lines(likelihood: likelihoods.Likelihood) -> list[dict[str, float]]:
+        modes = (fit(y + size * (np.arange(y.size) == row), likelihood) for size in sizes)
+        return [_line(found, row) for found in modes]
+
+    return {
+        "feature": name,
+        "response": design.response,
+        "label": str(labels[rows[row]]),
+        "x": x.tolist(),
+        "y": y.tolist(),
+        "centre": centre,
+        "row": row,
+        "noise": noise,
+        "sizes": sizes.tolist(),
+        "thresholds": _THRESHOLDS,
+        "degrees": _DEGREES,
+        "gaussian": lines(likelihoods.Gaussian()),
+        "huber": [lines(likelihoods.Huber(k=k)) for k in _THRESHOLDS],
+        "student": [lines(likelihoods.StudentT(nu=nu)) for nu in _DEGREES],
+    }
+
+
+def _strongest_column(mode: Mode, rows: Array) -> tuple[int, Array]:
+    """The entry of θ that moves the fit most, and its column. One with more than two values makes a better picture."""
+    problem, first = mode._target.problem, int(mode._design.intercept)
+    norms = np.where(problem.column_norms > 0, problem.column_norms, 1)
+    unfitted = problem.matrix.transpose_dot(problem.weights * (problem.y - problem.eta(mode._theta))) / norms
+    effects = np.abs(mode._theta * norms + unfitted)[first:]
+    entries = sorted(largest(effects, 10), key=lambda entry: -effects[entry])
+    columns = [(first + j, problem.matrix.take(np.array([first + j])).dense_rows(rows)[:, 0]) for j in entries]
+    for least in (3, 2):
+        for entry, z in columns:
+            if np.unique(z).size >= least and rows.size >= 5:
+                return entry, z
+    raise InputError("It needs five rows or more, and a column that varies.")
+
+
+def _moves(clean: Mode, distance: Array, y: Array, weights: Array) -> tuple[int, Array, float]:
+    """A row near one end, how far to move it, and the noise's scale. The last move flattens least squares or more."""
+    noise = robust_scale(y - clean.predict(distance[:, None]), weights)
+    if not clean.sigma or noise < 1e-9 * clean.sigma:
+        raise InputError("The line passes exactly through most rows, so there is no noise to measure an outlier by.")
+    slope, away = float(clean.coef.iloc[0]), np.flatnonzero(distance)
+    raisable = away[slope * distance[away] < 0]  # Raising one of these flattens the line.
+    candidates = raisable if raisable.size else away
+    row = int(candidates[np.argsort(np.abs(distance[candidates]))[int(0.85 * candidates.size)]])
+    flattening = -slope * (weights @ distance**2) / (weights[row] * distance[row])
+    reach = max(abs(flattening), 30 * noise)
+    sizes = [float(f"{size:.2g}") for size in np.geomspace(2 * noise, reach, _SIZES - 1)]
+    return row, np.copysign([0.0, *sizes], flattening) + 0.0, noise
+
+
+def _line(mode: Mode, row: int) -> dict[str, float]:
+    return {
+        "level": mode.intercept,
+        "slope": float(mode.coef.iloc[0]),
+        "sigma": mode.sigma or 0.0,
+        "weight": float(mode.row_weights.iloc[row]),
+        "converged": bool(mode.certificate.converged),
+    }

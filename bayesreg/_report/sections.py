@@ -1,0 +1,248 @@
+"""The sections of the page. Each is a function of the subject, and hands its findings to the top of the page."""
+
+from __future__ import annotations
+
+import platform
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property, partial
+from importlib import metadata
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bayesreg._errors import listed
+from bayesreg._mode import Mode
+from bayesreg._model import Model
+from bayesreg._plots.columns import MOST_ROWS, column_units, numbering
+from bayesreg._posterior import WORKING_LIKELIHOOD, Posterior
+from bayesreg._report.markup import Html, joined, note, numbers, picture, prose, slider, table, tag
+from bayesreg._report.outlier_slider import outlier_positions
+from bayesreg._report.penalty_slider import penalty_positions
+from bayesreg._studies.crosscheck import CrossCheck, crosscheck
+from bayesreg._version import __version__
+
+_LIBRARIES = ("numpy", "scipy", "pandas", "numba", "formulaic", "matplotlib")
+_TONES = {"pass": "good", "inconclusive": "warn", "fail": "bad"}
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The model and the report's settings, with the fits that several sections share."""
+
+    model: Model
+    seed: int
+    draws: int
+    n_jobs: int
+    progress: bool | None
+
+    @cached_property
+    def mode(self) -> Mode:
+        return Mode._of(self.model) if not self.model._dataset.is_distributed else self.model.map()
+
+    @cached_property
+    def posterior(self) -> Posterior:
+        return self.model.sample(self.draws, seed=self.seed, progress=self.progress)
+
+    @cached_property
+    def check(self) -> CrossCheck:
+        return crosscheck(self.model, posterior=self.posterior, seed=self.seed)
+
+
+class Finding(NamedTuple):
+    text: str
+    tone: str = "plain"
+
+
+class Part(NamedTuple):
+    body: Html
+    findings: tuple[Finding, ...] = ()
+
+
+def _lead(text: str) -> Html:
+    return tag("p", text, class_="lead")
+
+
+def _model(subject: Subject) -> Part:
+    return Part(prose(subject.model._sections()[1:]))
+
+
+def _crosscheck(subject: Subject) -> Part:
+    check = subject.check
+    features, doubts = check.mode._design.features, dict.fromkeys(check.mode.warnings + check.posterior.warnings)
+    is_along = len(features) > MOST_ROWS and numbering(features) is not None
+    height = 4.4 if is_along else 1.4 + min(0.36 * len(features), 8.0)
+    caption = "Each coefficient's posterior, with the mode marked. The table has them in the columns' own units."
+    shown = check.table.round({"shift": 2, "p_positive": 3})
+    body = [
+        _lead("The mode is the penalised estimate. The posterior is the same model's account of what is uncertain."),
+        picture(check.plot, caption, height=height) if features else None,
+        table(shown if (shown["note"] != "").any() else shown.drop(columns="note")),
+        prose([" ".join(check.mode._remarks), WORKING_LIKELIHOOD if check.mode.likelihood.is_working else None]),
+        tag("p", check._conclusion()),
+        table(check.checks.rename_axis(None)),
+        *map(note, doubts),
+    ]
+    findings = [
+        *map(Finding, _effects(check)),
+        Finding(" ".join(check._findings())),
+        Finding(check._conclusion(), _TONES[check.verdict]),
+        *(Finding(doubt, "warn") for doubt in doubts),
+    ]
+    return Part(joined(body), tuple(findings))
+
+
+def _effects(check: CrossCheck) -> Iterator[str]:
+    """Which coefficients have a clear sign, and the largest of them."""
+    design = check.mode._design
+    rows = check.table.loc[list(design.features)]
+    rows = rows.assign(size=(rows["lower"] + rows["upper"]).abs() * column_units(check.mode)[0])
+    clear = rows[(rows["lower"] > 0) | (rows["upper"] < 0)].sort_values("size", ascending=False)
+    if clear.empty:
+        yield "No single coefficient has a 95% interval that excludes 0, though together they may still predict well."
+        return
+    sides = {"positive": clear.index[clear["lower"] > 0], "negative": clear.index[clear["upper"] < 0]}
+    named = "; ".join(f"{side} for {listed(names)}" for side, names in sides.items() if len(names))
+    yield f"The 95% interval excludes 0 for {len(clear)} of {len(rows)} coefficients: {named}."
+    top = clear.iloc[0]
+    yield (
+        f"Of those, {clear.index[0]!r} moves the fit most. Its coefficient is {top['map']:.3g} at the mode, and lies "
+        f"between {top['lower']:.3g} and {top['upper']:.3g} with probability 95%."
+    )
+
+
+def _penalty(subject: Subject) -> Part:
+    draws = max(1, subject.draws // (4 if len(subject.model.features) > 100 else 1))
+    values = penalty_positions(subject.mode, subject.seed, draws, subject.n_jobs, subject.progress)
+    hidden = f" These are the {len(values['names'])} largest." if len(values["names"]) < values["total"] else ""
+    keys = [("of-mode", "◆", "mode"), ("of-mode", "◇", "mode, exactly 0"), ("of-posterior", "●", "posterior median")]
+    body = [
+        _lead(
+            "The same data and likelihood under ridge and under the lasso, with priors of equal variance. "
+            f"As α grows the lasso's mode drops coefficients one by one. Its posterior drops none.{hidden}"
+        ),
+        tag("div", slider("alpha", "Penalty α", len(values["lasso"]), values["start"]), class_="controls"),
+        tag("div", tag("div", id="ridge"), tag("div", id="lasso"), class_="pair"),
+        tag(
+            "p",
+            *(joined([tag("b", mark, class_=colour), text]) for colour, mark, text in keys),
+            f" and 95% interval, from 4 × {draws:,} draws",
+            class_="key",
+        ),
+        tag("noscript", note("This chart needs JavaScript.", "quiet")),
+        numbers("penalty", values),
+    ]
+    return Part(joined(body))
+
+
+def _outlier(subject: Subject) -> Part:
+    values = outlier_positions(subject.mode, subject.seed)
+    total, used = subject.mode._design.n_rows, len(values["x"])
+    controls = [
+        slider("size", "Outlier's size", len(values["sizes"]), len(values["sizes"]) - 2),
+        slider("delta", "Huber's δ", len(values["thresholds"]), values["thresholds"].index(1.345)),
+        slider("nu", "Student-t's ν", len(values["degrees"]), values["degrees"].index(4)),
+    ]
+    body = [
+        _lead(
+            f"Suppose that row {values['label']!r} were mistyped. The line on {values['feature']!r} is refitted "
+            f"without a penalty{f' to {used:,} rows drawn at random' * (used < total)}, with any other coefficients "
+            "held at the mode. Least squares follows the typo. Huber caps its pull and Student-t lets it go, until a "
+            "large δ or ν turns them back into least squares."
+        ),
+        tag("div", *controls, class_="controls"),
+        tag("div", tag("div", id="lines"), tag("div", id="slopes"), class_="pair"),
+        tag("div", id="readout", class_="table"),
+        tag("noscript", note("This chart needs JavaScript.", "quiet")),
+        numbers("outlier", values),
+    ]
+    return Part(joined(body))
+
+
+def _study(lead: str, result: Any, caption: str, headline: int = 1, height: float = 4.4) -> Part:
+    """A result as it prints and draws itself. Its first findings go to the top of the page."""
+    title, *rest = result._sections()
+    warned = getattr(result, "warnings", ())
+    body = [_lead(lead), picture(result.plot, caption, height=height), tag("h3", title), prose(rest)]
+    headlines = dict.fromkeys([*warned, *result.findings[:headline]])
+    return Part(joined(body), tuple(Finding(text, "warn" if text in warned else "plain") for text in headlines))
+
+
+def _height(subject: Subject) -> float:
+    return float(np.clip(1.8 + 0.28 * len(subject.model.features), 3.4, 7))
+
+
+def _sensitivity(subject: Subject) -> Part:
+    from bayesreg._studies.sensitivity import sensitivity
+
+    study = sensitivity(subject.model, seed=subject.seed, n_jobs=subject.n_jobs)
+    return _study("Do the conclusions survive another prior?", study, "The answers under each setting.", 2)
+
+
+def _residuals(subject: Subject) -> Part:
+    captions = {
+        "fitted": "Observed against fitted, at the mode.",
+        "residuals": "A curve or a funnel here is something that the model misses.",
+        "qq": "Points outside the band suggest another likelihood.",
+    }
+    pictures = (picture(partial(subject.mode.plot, kind=kind), text, 3.6, 3.6) for kind, text in captions.items())
+    return Part(tag("div", *pictures, class_="pair"))
+
+
+def _influence(subject: Subject) -> Part:
+    from bayesreg.diagnostics import influence
+
+    return _study("Does any one row steer the fit?", influence(subject.mode), "Rows far to the right have unusual x.")
+
+
+def _conditioning(subject: Subject) -> Part:
+    from bayesreg.diagnostics import conditioning
+
+    lead = "Which combinations of the columns do the data determine, and which are left to the prior?"
+    return _study(lead, conditioning(subject.model, resamples=0), "The information in each direction.")
+
+
+def _stability(subject: Subject) -> Part:
+    from bayesreg.diagnostics import stability
+
+    found = stability(subject.model, seed=subject.seed, n_jobs=subject.n_jobs)
+    lead = "Would another sample have given the same variables and signs?"
+    return _study(lead, found, "Resamples beside the posterior.", height=_height(subject))
+
+
+def _probes(subject: Subject) -> Part:
+    from bayesreg.diagnostics import probes
+
+    found = probes(subject.model, seed=subject.seed, n_jobs=subject.n_jobs)
+    lead = "What moves when the data are disturbed and the model is refitted?"
+    return _study(lead, found, "How far the mode moved, in posterior sds.", height=_height(subject))
+
+
+def _record(subject: Subject) -> Part:
+    facts = {"seed": str(subject.seed), "draws": f"4 chains of {subject.draws:,}"}
+    if "posterior" in vars(subject):
+        facts["sampler"] = subject.posterior.method
+    facts |= {
+        "written": datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
+        "bayesreg": __version__,
+        "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
+        "libraries": ", ".join(f"{name} {metadata.version(name)}" for name in _LIBRARIES),
+    }
+    return Part(table(pd.DataFrame({"": facts})))
+
+
+SECTIONS: dict[str, tuple[str, Callable[[Subject], Part]]] = {
+    "model": ("Model", _model),
+    "crosscheck": ("Cross-check", _crosscheck),
+    "sensitivity": ("Sensitivity", _sensitivity),
+    "penalty": ("Ridge and lasso", _penalty),
+    "outlier": ("One outlier", _outlier),
+    "residuals": ("Residuals", _residuals),
+    "influence": ("Influence", _influence),
+    "conditioning": ("Conditioning", _conditioning),
+    "stability": ("Stability", _stability),
+    "probes": ("Probes", _probes),
+    "record": ("Versions", _record),
+}
