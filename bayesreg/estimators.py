@@ -145,7 +145,7 @@ class BayesRegressor(RegressorMixin, _Estimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit. `sample_weight` counts rows: weight 2 is the row twice."""
-        X, y = validate_data(self, X, y, y_numeric=True, **_ARRAYS)
+        X, y = validate_data(self, X, y, y_numeric=True, ensure_min_samples=2, **_ARRAYS)
         self._fit(X, y, _weights(sample_weight, len(y)))
         self._posteriors = [self.result_] if isinstance(self.result_, Posterior) else []
         return self

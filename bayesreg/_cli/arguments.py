@@ -97,6 +97,7 @@ def _add_flags(commands: Mapping[str, argparse.ArgumentParser]) -> None:
         command.add_argument("--adjust", metavar="sandwich", help="intervals that hold if the likelihood is wrong")
     for command in (fit, crosscheck, sensitivity):
         command.add_argument("--out", metavar="FILE.nc", help="save the result, for predict or bayesreg.load")
+        command.add_argument("--without-rows", action="store_true", help="leave the training rows out of that file")
         command.add_argument("--csv", metavar="FILE.csv", help="write the result's table")
         command.add_argument("--plot", metavar="FILE.png", help="draw the result, as PNG, SVG or PDF")
     for command in commands.values():

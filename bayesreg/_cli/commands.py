@@ -24,6 +24,7 @@ from bayesreg._posterior import tails_of
 
 class Outcome(NamedTuple):
     text: str
+    content: dict[str, Any]  # For --json.
     passed: bool = True
     is_data: bool = False
 
@@ -31,7 +32,7 @@ class Outcome(NamedTuple):
 class _Answer(NamedTuple):
     result: Any
     sections: list[Section]
-    content: dict[str, Any]  # For --json.
+    content: dict[str, Any]
     table: pd.DataFrame  # For --csv.
     passed: bool
 
@@ -45,12 +46,12 @@ def run(arguments: argparse.Namespace) -> Outcome:
     output.require_writable({"--out": arguments.out, "--csv": arguments.csv, "--plot": arguments.plot}, recipe.inputs)
     answer = _ANSWERS[arguments.command](arguments, recipe)
     if arguments.out is not None:
-        br.save(answer.result, arguments.out)
+        br.save(answer.result, arguments.out, data=not arguments.without_rows)
     if arguments.csv is not None:
         output.write_csv(answer.table, arguments.csv)
     if arguments.plot is not None:
         output.write_plot(answer.result, arguments.plot)
-    return Outcome(output.as_json(answer.content) if arguments.json else output.as_text(answer.sections), answer.passed)
+    return Outcome(output.as_text(answer.sections), answer.content, answer.passed)
 
 
 def _fit(arguments: argparse.Namespace, recipe: Recipe) -> _Answer:
@@ -101,7 +102,6 @@ def _crosscheck(arguments: argparse.Namespace, recipe: Recipe) -> _Answer:
     check = br.crosscheck(model, posterior=posterior, reference=arguments.reference, **recipe.given("seed"))
     content = {"verdict": check.verdict, "table": check.table, "checks": check.checks, "seed": posterior.seed}
     content |= {"mode": _mode_content(check.mode)} | _context(posterior)
-    content["warnings"] = list(dict.fromkeys(check.mode.warnings + posterior.warnings))
     sections = [*model._sections(), *check._sections()]
     return _Answer(check, sections, content, _named(check.table), check.verdict == "pass")
 
@@ -130,20 +130,17 @@ def _report(arguments: argparse.Namespace, recipe: Recipe) -> Outcome:
     br.report(model, path, **recipe.given("seed"))
     verdict = br.crosscheck(model, **recipe.given("seed")).verdict
     text = f"Wrote {path}. The cross-check's verdict: {verdict}.\n"
-    return Outcome(output.as_json({"path": path, "verdict": verdict}) if arguments.json else text, verdict == "pass")
+    return Outcome(text, {"path": path, "verdict": verdict}, verdict == "pass")
 
 
 def _predict(arguments: argparse.Namespace) -> Outcome:
     inputs = [Path(arguments.fit), Path(arguments.table)]
     output.require_writable({"--out": arguments.out}, inputs, out_is_table=True)
     table = predictions(arguments, _intervals(arguments))
-    if arguments.out is not None:
-        output.write_csv(table, arguments.out)
-    if arguments.json:
-        return Outcome(output.as_json({"predictions": table}))
-    if arguments.out is not None:
-        return Outcome(f"Wrote {len(table):,} predictions to {arguments.out}.\n")
-    return Outcome(output.as_csv(table), is_data=True)
+    if arguments.out is None:
+        return Outcome(output.as_csv(table), {"predictions": table}, is_data=True)
+    output.write_csv(table, arguments.out)
+    return Outcome(f"Wrote {len(table):,} predictions to {arguments.out}.\n", {"predictions": table})
 
 
 def _intervals(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -156,7 +153,7 @@ def _intervals(arguments: argparse.Namespace) -> dict[str, Any]:
 def _context(fit: br.Mode | br.Posterior) -> dict[str, Any]:
     design = fit._design
     content = {"prior": fit.prior, "likelihood": fit.likelihood, "response": design.response, "labels": design.labels}
-    return content | {"rows": design.n_rows, "warnings": fit.warnings, "version": br.__version__}
+    return content | {"rows": design.n_rows}
 
 
 def _named(table: pd.DataFrame) -> pd.DataFrame:

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesreg._cli.terminal import in_flags
 from bayesreg._display import Section, table_text
 from bayesreg._errors import InputError
 from bayesreg._io.cells import is_number
@@ -30,7 +31,7 @@ def as_text(sections: Iterable[Section]) -> str:
         if isinstance(section, pd.DataFrame) and len(section):
             parts.append(table_text(section, most_rows=None))
         elif isinstance(section, str) and section and not section.startswith("Warning: "):
-            parts.append(textwrap.fill(section, 100, break_on_hyphens=False))
+            parts.append(textwrap.fill(in_flags(section), 100, break_on_hyphens=False))
     return "\n\n".join(parts) + "\n"
 
 
@@ -76,7 +77,7 @@ def write_csv(table: pd.DataFrame, path: str) -> None:
 
 
 def write_plot(result: Any, path: str) -> None:
-    import matplotlib.pyplot as pyplot
+    from matplotlib import pyplot
 
     figure = np.ravel(result.plot())[0].figure
     try:

@@ -47,7 +47,17 @@ def build(kind: str, stored: Mapping[str, Any], flags: Mapping[str, Any]) -> Any
     name, written = read_call(flags.pop("name", stored.get("name", "gaussian")))
     family = family_of(kind, name)
     kept = {key: value for key, value in stored.items() if key in setting_names(family)}
-    return PARTS[kind].named(family.name, overridden(kept, overridden(written, flags)))
+    for setting in flags:
+        if setting not in setting_names(family):
+            others = " or ".join(families_by_setting(kind)[setting])
+            raise InputError(f"The {kind} {family.name!r} has no setting {setting!r}. It goes with --{kind} {others}.")
+    settings = overridden(kept, overridden(written, flags))
+    try:
+        return PARTS[kind].named(family.name, settings)
+    except InputError:
+        raise
+    except (TypeError, ValueError):  # A file can hold what no program would pass, such as a date or a ragged list.
+        raise InputError(f"The {kind} {family.name!r} cannot take {settings}. Check the form of each value.") from None
 
 
 def read_call(text: str) -> tuple[str, dict[str, Any]]:

@@ -4,34 +4,25 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import importlib
 import os
 import sys
 import traceback
 import warnings
 from collections.abc import Sequence
 
-from bayesreg._cli import commands, terminal
-from bayesreg._cli.arguments import parse
+from bayesreg._cli import terminal
 from bayesreg._errors import BayesregWarning, InputError
+from bayesreg._version import __version__
 
 PASS, FAIL, BAD_INPUT, BUG = range(4)
 INTERRUPTED, CLOSED_PIPE = 130, 141  # As a shell reports SIGINT and SIGPIPE.
-
-# The library's remedies are written in Python.
-_AS_FLAGS = {
-    "missing='drop'": "--missing drop",
-    "Bernoulli()": "--likelihood bernoulli",
-    "Poisson()": "--likelihood poisson",
-    "Gaussian() for": "--likelihood gaussian for",
-    "trusted=True (--trust on the command line)": "--trust",
-    "Pass offset=, or offset=0 for none": "Pass --offset COLUMN, or --offset 0 for none",
-}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, by default the process's own, and return the exit status."""
     try:
-        return _run(sys.argv[1:] if argv is None else argv)
+        return _run_as_process() if argv is None else _run(argv)
     except KeyboardInterrupt:
         _say("interrupted")
         return INTERRUPTED
@@ -47,12 +38,25 @@ def main(argv: Sequence[str] | None = None) -> int:
         traceback.print_exc()
         _say("internal error: This is a bug. Please report it with the lines above.")
         return BUG
+
+
+def _run_as_process() -> int:
+    """Imports make many objects and no garbage, so the collector is kept off them: as they load, and at exit."""
+    gc.disable()
+    importlib.import_module("bayesreg._cli.commands")
+    gc.freeze()
+    gc.enable()
+    try:
+        return _run(sys.argv[1:])
     finally:
-        if argv is None:  # Spares the exiting interpreter its search for garbage among numba's objects.
-            gc.freeze()
+        gc.freeze()
 
 
 def _run(argv: Sequence[str]) -> int:
+    # Imported here, where Ctrl-C is caught.
+    from bayesreg._cli import commands, output
+    from bayesreg._cli.arguments import parse
+
     arguments = parse(argv)
     if isinstance(arguments, str):
         terminal.write(sys.stdout, arguments)
@@ -61,16 +65,16 @@ def _run(argv: Sequence[str]) -> int:
     with warnings.catch_warnings(record=True) as caught, contextlib.redirect_stdout(sys.stderr):
         warnings.simplefilter("always", BayesregWarning)
         outcome = commands.run(arguments)
+    messages = list(dict.fromkeys(terminal.in_flags(str(warning.message)) for warning in caught))
+    content = outcome.content | {"warnings": messages, "version": __version__}
     try:
-        terminal.write(sys.stdout, outcome.text, is_data=outcome.is_data)
+        terminal.write(sys.stdout, output.as_json(content) if arguments.json else outcome.text, is_data=outcome.is_data)
     finally:
-        for message in dict.fromkeys(str(warning.message) for warning in caught):
+        for message in messages:
             _say(f"warning: {message}")
     return PASS if outcome.passed else FAIL
 
 
 def _say(message: str) -> None:
-    for python, flag in _AS_FLAGS.items():
-        message = message.replace(python, flag)
     with contextlib.suppress(OSError):
-        terminal.write(sys.stderr, f"bayesreg: {' '.join(message.splitlines())}\n")
+        terminal.write(sys.stderr, f"bayesreg: {terminal.in_flags(' '.join(message.splitlines()))}\n")

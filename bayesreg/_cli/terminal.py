@@ -1,4 +1,4 @@
-"""Writing to a stream that may lack Greek letters."""
+"""Writing for a terminal: in flags, not Python, and perhaps without Greek letters."""
 
 from __future__ import annotations
 
@@ -9,6 +9,25 @@ from typing import TextIO
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _SIGNS = {"−": "-", "–": "-", "—": "-", "·": "*", "×": "x", "²": "^2", "√": "sqrt", "Σ": "sum ", "∝": "~", "‖": "||"}
 _SIGNS |= {"≤": "<=", "≥": ">=", "≈": "~", "±": "+/-", "⁻": "^-", "→": "->", "λ": "lambda", "’": "'"}
+
+# The library's remedies are written in Python.
+_AS_FLAGS = {
+    "missing='drop'": "--missing drop",
+    "Bernoulli()": "--likelihood bernoulli",
+    "Poisson()": "--likelihood poisson",
+    "Gaussian() for": "--likelihood gaussian for",
+    "trusted=True (--trust on the command line)": "--trust",
+    "summary(adjust='sandwich')": "fit --posterior --adjust sandwich",
+    "br.priors.Gaussian(alpha=1.0)": "--prior gaussian --alpha 1",
+    "a file from br.save": "a file from fit --out",
+    "Pass offset=, or offset=0 for none": "Pass --offset COLUMN, or --offset 0 for none",
+}
+
+
+def in_flags(message: str) -> str:
+    for python, flag in _AS_FLAGS.items():
+        message = message.replace(python, flag)
+    return message
 
 
 def write(stream: TextIO | None, text: str, *, is_data: bool = False) -> None:

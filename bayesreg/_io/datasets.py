@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import importlib.util
 from collections.abc import Callable, Iterable
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +26,7 @@ def read_dataset(name: str, *, text_columns: Iterable[str], columns: Callable[[l
 
 def _diabetes() -> pd.DataFrame:
     """scikit-learn's copy, in raw units. Importing scikit-learn takes longer than the fit, so its files are read."""
-    spec = importlib.util.find_spec("sklearn")
+    spec = find_spec("sklearn")
     folder = Path(getattr(spec, "origin", None) or "").parent / "datasets" / "data"
     try:
         X, y = (np.loadtxt(folder / f"diabetes_{part}.csv.gz") for part in ("data_raw", "target"))
