@@ -17,7 +17,7 @@ from bayesreg._errors import DataWarning, InputError, listed, require_choice, wa
 from bayesreg._limits import require_memory
 from bayesreg._numerics.jit import Array
 from bayesreg._numerics.linalg import EPS
-from bayesreg._numerics.matrix import Matrix
+from bayesreg._numerics.matrix import Matrix, SparseMatrix
 from bayesreg._numerics.problem import Problem
 from bayesreg._numerics.weighted import weighted_quantile
 from bayesreg.likelihoods import Likelihood
@@ -111,7 +111,15 @@ class Dataset:
         design = Design(
             encoder, centre, scale, kept, intercept, standardize, response, used.size, total_weight, has_offset
         )
-        return cls(design, dense if source is None else design.matrix(source), rows, spread, n_given, source)
+        if source is None:
+            return cls(design, dense, rows, spread, n_given)
+        # A constant column that is kept must be exactly empty, not the rounding that centring leaves.
+        varies = np.concatenate([np.ones(int(intercept)), spread[kept] > 0])
+        matrix = design.matrix(source)
+        assert isinstance(matrix, SparseMatrix)
+        if not varies.all():
+            matrix = SparseMatrix(sparse.csc_array(matrix.values @ sparse.diags_array(varies)), matrix.centre * varies)
+        return cls(design, matrix, rows, spread, n_given, source)
 
     def _announced(self) -> Dataset:
         design = self.design

@@ -150,11 +150,10 @@ class Design:
         if not sparse.issparse(values):
             return DenseMatrix(np.asfortranarray(np.hstack([ones, (values[:, self.kept] - centre) / scale])))
         columns = sparse.csc_array(values)[:, np.flatnonzero(self.kept)]
-        # A column far from zero has few zeros to keep, and would lose digits if its centring were left undone.
-        far = np.abs(centre) > 4 * scale
+        # A column with few zeros to keep may be far from zero, and would lose digits if its centring were left undone.
+        far = (2 * np.diff(columns.indptr) > values.shape[0]) & (centre != 0)
         if far.any():
-            shifts = sparse.csc_array(ones) @ sparse.csc_array(np.where(far, centre, 0)[None])
-            columns = columns - shifts
+            columns = columns - sparse.csc_array(ones) @ sparse.csc_array(np.where(far, centre, 0)[None])
         scaled = sparse.hstack([sparse.csc_array(ones), columns @ sparse.diags_array(1 / scale)], format="csc")
         return SparseMatrix(scaled, np.concatenate([np.zeros(ones.shape[1]), np.where(far, 0, centre / scale)]))
 

@@ -30,6 +30,8 @@ def to_pandas(value: Any) -> Any:
 
 
 def _as_array(values: Any, name: str) -> Array:
+    if is_distributed(values):
+        raise InputError(f"{name} is on Dask, which this would have to collect. Pass a part of it, with .compute().")
     if np.ma.is_masked(values):
         values = np.where(values.mask, np.nan, values.data)
     try:

@@ -26,6 +26,18 @@ def _weighted_blocks(matrix: Matrix, y: Array, weights: Array) -> Iterator[Array
         yield block
 
 
+def _accurate_cholesky(gram: Array) -> Array | None:
+    """The upper factor, or None if the matrix is so ill conditioned that a solve would keep under ten digits."""
+    norms = np.sqrt(np.diag(gram))
+    if not np.all((norms > 1e-140) & (norms < 1e140)):
+        return None
+    scaled = gram / np.outer(norms, norms)
+    factor, failed = lapack.dpotrf(scaled)
+    if failed or not lapack.dpocon(factor, np.abs(scaled).sum(axis=0).max())[0] > 1e-6:
+        return None
+    return factor * norms
+
+
 def compress(matrix: Matrix, y: Array, weights: Array) -> Array:
     """At most d + 1 rows [B t] with ‖t − Bθ‖² = Σ w (y − Aθ)² for every θ.
 
@@ -39,12 +51,9 @@ def compress(matrix: Matrix, y: Array, weights: Array) -> Array:
     gram = np.zeros((d + 1, d + 1))
     for block in _weighted_blocks(matrix, y, weights):
         gram += block.T @ block
-    norms = np.sqrt(np.diag(gram))
-    if np.all((norms > 1e-140) & (norms < 1e140)):
-        gram /= np.outer(norms, norms)
-        factor, failed = lapack.dpotrf(gram)
-        if not failed and lapack.dpocon(factor, np.abs(gram).sum(axis=0).max())[0] > 1e-6:
-            return factor * norms
+    factor = _accurate_cholesky(gram)
+    if factor is not None:
+        return factor
     triangle = np.empty((0, d + 1))
     for block in _weighted_blocks(matrix, y, weights):
         triangle = np.asarray(np.linalg.qr(np.vstack([triangle, block]), mode="r"))
@@ -120,6 +129,26 @@ class Split:
             triangle = np.triu(reflectors[:k])
         return cls(flat, penalised, triangle, rest[:k, :-1], rest[:k, -1], rest[k:, :-1], rest[k:, -1])
 
+    def ridge(self, l2: Array) -> Array:
+        """The θ that minimises ‖t − Bθ‖² + Σ l2ⱼβⱼ²: by Cholesky on the shorter side if it can, else by the SVD."""
+        scaled = self.tail / np.sqrt(l2)
+        factor, is_wide = _shorter_cholesky(scaled)
+        if factor is None:
+            return Spectrum.of(self, l2).solve(1.0)
+        solved = lapack.dpotrs(factor, self.tail_y if is_wide else self.tail_y @ scaled)[0]
+        return self.complete((solved @ scaled if is_wide else solved) / np.sqrt(l2))
+
+    def newton_step(self, l2: Array, gradient: Array) -> Array:
+        """−(BᵀB + diag l2)⁻¹ gradient. Its error shrinks with the gradient, so repeating it reaches every digit."""
+        step, head = np.empty(gradient.size), np.zeros(0)
+        if self.flat.size:
+            head = lapack.dtrtrs(self.triangle, -gradient[self.flat], trans=1)[0]
+        pull = (-gradient[self.penalised] - head @ self.coupling) / np.sqrt(l2)
+        step[self.penalised] = beta = _solve_with_identity(self.tail / np.sqrt(l2), pull) / np.sqrt(l2)
+        if self.flat.size:
+            step[self.flat] = lapack.dtrtrs(self.triangle, head - self.coupling @ beta)[0]
+        return step
+
     def complete(self, beta: Array, head_residual: Array | float = 0.0) -> Array:
         """θ for each β (the last axis): γ is its least-squares value, or leaves `head_residual` in the first rows."""
         theta = np.empty((*beta.shape[:-1], self.flat.size + self.penalised.size))
@@ -128,6 +157,26 @@ class Split:
             target = self.head_y - beta @ self.coupling.T - head_residual
             theta[..., self.flat] = lapack.dtrtrs(self.triangle, target.T)[0].T
         return theta
+
+
+def _shorter_cholesky(matrix: Array) -> tuple[Array | None, bool]:
+    """The factor of I + MᵀM, or of I + MMᵀ if M is wide, and whether it is."""
+    is_wide = matrix.shape[0] < matrix.shape[1]
+    gram = matrix @ matrix.T if is_wide else matrix.T @ matrix
+    return _accurate_cholesky(gram + np.eye(len(gram))) if gram.size else None, is_wide
+
+
+def _solve_with_identity(matrix: Array, vector: Array) -> Array:
+    """(I + MᵀM)⁻¹ vector."""
+    factor, is_wide = _shorter_cholesky(matrix)
+    if factor is not None and not is_wide:
+        return lapack.dpotrs(factor, vector)[0]
+    if factor is not None and factor.max() < 1e4:  # Beyond that, Woodbury's subtraction cancels too much.
+        return vector - lapack.dpotrs(factor, matrix @ vector)[0] @ matrix
+    _, values, right = _thin_svd(matrix)
+    seen = vector @ right
+    unseen = vector - right @ seen
+    return right @ (seen / (1 + values**2) - unseen @ right) + unseen
 
 
 def _thin_svd(matrix: Array) -> tuple[Array, Array, Array]:

@@ -88,8 +88,12 @@ class Problem:
             <= part.rank(np.arange(part.size)).independent.size
         )
 
+    def eta_rounding(self, theta: Array) -> Array | float:
+        """The error that computing η in floats may leave in it."""
+        terms = np.abs(theta) @ self.column_norms / np.sqrt(self.weights.sum())
+        return 8 * EPS * (terms + np.abs(self.offset) + self.unit)
+
     def gradient_tolerance(self, theta: Array, score: Array, curvature: Array | float, relative: float) -> Array:
         """For each column, `relative` times the largest gradient that these scores could give, plus its rounding."""
-        eta_size = np.abs(theta) @ self.column_norms / np.sqrt(self.weights.sum()) + np.abs(self.offset) + self.unit
-        by_row = relative * np.abs(score) + 8 * EPS * (curvature * eta_size + np.abs(score))
+        by_row = (relative + 8 * EPS) * np.abs(score) + curvature * self.eta_rounding(theta)
         return self.column_norms * np.sqrt(self.weights @ by_row**2)

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from bayesreg._errors import InputError, listed
 from bayesreg._numerics.jit import Array
+from bayesreg._numerics.linalg import Rank
+from bayesreg._numerics.matrix import DenseMatrix
 from bayesreg._numerics.penalty import Penalty
-from bayesreg._solvers.modes import constant_fit
+from bayesreg._numerics.problem import Problem
 from bayesreg._solvers.newton import newton
 from bayesreg._target import Target
+from bayesreg.likelihoods import Likelihood
 
 PROPER_PRIOR = "a proper prior on them, such as br.priors.Gaussian(alpha=1.0)"
 
@@ -46,19 +50,44 @@ def separating_columns(target: Target, columns: Array) -> Array:
         return np.arange(1)
     if columns.size == target.design.intercept:
         return none
-    columns = columns[problem.rank(columns).independent]
-    if columns.size in (0, problem.y.size):
-        return columns
-    part = problem.take(columns)
-    loss = partial(target.likelihood.derivatives, problem.y, sigma=1.0)
-    theta = newton(part, loss, Penalty.none(part.size), constant_fit(target).theta[columns], 1e-10, steps=60)
-    # Along such a direction every row adds to the gradient with the same sign. The gradient is zero, so rows
-    # that still pull do not move, and if they span the columns there is no direction left.
-    pulling = (np.abs(loss(part.eta(theta)).score) > 1e-6) | (escape == 0)
-    if part.reweighted(problem.y, problem.weights * pulling).rank(np.arange(part.size)).independent.size == part.size:
+    # Weights and offsets cannot change the answer. Nor can more rows, once some leave no direction.
+    part = replace(problem.take(columns), weights=np.ones(escape.size), offset=0.0)
+    if escape.size > 40 * part.size:
+        rows = np.random.default_rng(0).choice(escape.size, 10 * part.size + 30, replace=False)
+        some = replace(
+            part, matrix=DenseMatrix(part.matrix.dense_rows(rows)), y=part.y[rows], weights=part.weights[rows]
+        )
+        if not _held_by_rows(some, target.likelihood)[1].collinear.size:
+            return none
+    independent = part.rank(np.arange(part.size)).independent
+    columns, part = columns[independent], part.take(independent)
+    if not columns.size:
         return none
-    direction = _widest_margin(part.matrix.dense_rows() / part.column_norms * math.sqrt(problem.total_weight), escape)
-    return columns[np.abs(direction) > 1e-7 * np.abs(direction).max()]
+    theta, held = _held_by_rows(part, target.likelihood)
+    if not held.collinear.size:
+        return none
+    size = part.column_norms / math.sqrt(escape.size)
+    direction = theta - held.minimum_norm(theta)
+    margins = part.eta(direction) / max(np.abs(direction * size).max(), 1e-300)
+    is_proof = np.all(np.where(escape == 0, -np.abs(margins), escape * margins) > -1e-9) and margins.any()
+    # In complete separation every column has a share in θ, and a linear program finds the few that matter.
+    if not is_proof or (np.all(escape * margins > 1e-9) and escape.size * part.size < 100_000):
+        direction = _widest_margin(part.matrix.dense_rows() / size, escape) / size
+    shares = np.abs(direction * size)
+    return columns[np.argsort(-shares)[: np.count_nonzero(shares > 1e-7 * shares.max())]]
+
+
+def _held_by_rows(part: Problem, likelihood: Likelihood) -> tuple[Array, Rank]:
+    """θ far along the way to the maximum likelihood, and the rank of the rows that still pull on it there.
+
+    Along a direction of escape every row adds to the gradient with the same sign. The gradient is zero, so rows
+    that still pull do not move, and if they span the columns there is no such direction.
+    """
+    everything, loss = np.arange(part.size), partial(likelihood.derivatives, part.y, sigma=1.0)
+    penalty = Penalty.none(part.size).pinning(np.delete(everything, part.rank(everything).independent))
+    theta = newton(part, loss, penalty, np.zeros(part.size), 1e-10, steps=60)
+    pulling = (np.abs(loss(part.eta(theta)).score) > 1e-6) | (likelihood.escape_directions(part.y) == 0)
+    return theta, part.reweighted(part.y, 1.0 * pulling).rank(everything)
 
 
 def _widest_margin(rows: Array, escape: Array) -> Array:

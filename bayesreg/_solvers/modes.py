@@ -14,7 +14,7 @@ from bayesreg._numerics.penalty import Penalty
 from bayesreg._numerics.weighted import robust_scale
 from bayesreg._solvers.least_squares import TOLERANCE, LeastSquares
 from bayesreg._solvers.newton import multipliers, newton
-from bayesreg._solvers.search import fixed_point
+from bayesreg._solvers.search import extrapolate, fixed_point
 from bayesreg._solvers.starts import robust_starts
 from bayesreg._target import Draws, Target
 
@@ -54,15 +54,27 @@ def find_modes(target: Target, starts: Sequence[Solution] = (), tolerance: float
         if tolerance >= ROUGH:
             return list(starts)
     modes = _ranked(target, [_settle(target, start, tolerance) for start in starts])
-    flat = target.layout.flat
-    for mode in modes:
-        mode.theta[flat] = target.flat_rank.minimum_norm(mode.theta[flat])
-    return modes
+    return [replace(mode, theta=shortest(target, mode.theta)) for mode in modes]
+
+
+def shortest(target: Target, theta: Array) -> Array:
+    """The θ with the same fit whose flat coefficients have the least norm."""
+    if not target.flat_rank.collinear.size:
+        return theta
+    problem, flat, short = target.working, target.layout.flat, theta.copy()
+    short[flat] = target.flat_rank.minimum_norm(theta[flat])
+    # With columns in very different units the projection moves η by more than rounding, which is put back.
+    basis = flat[target.flat_rank.independent]
+    if basis.size:
+        drift = problem.take(basis).reweighted(problem.eta(theta - short), problem.weights)
+        short[basis] += LeastSquares(drift).solve(Penalty.none(basis.size), np.zeros(basis.size))
+    return short
 
 
 def _penalty(target: Target, sigma: float, theta: Array) -> Penalty:
-    """Flat columns that repeat others are held at zero, and given their share by `minimum_norm` at the end."""
-    return target.penalty(sigma, theta).pinning(np.delete(target.layout.flat, target.flat_rank.independent))
+    """Empty columns are held at zero. So are flat ones that repeat others, until `shortest` gives them their share."""
+    repeats = np.delete(target.layout.flat, target.flat_rank.independent)
+    return target.penalty(sigma, theta).pinning(np.append(repeats, np.flatnonzero(target.working.column_norms == 0)))
 
 
 def improve(target: Target, at: Solution, tolerance: float = TOLERANCE) -> Solution:
@@ -103,21 +115,34 @@ def _settle(target: Target, start: Solution, tolerance: float) -> Solution:
 def _alternate(target: Target, current: Solution, floor: float, tolerance: float) -> Solution:
     """Majorise and minimise: reweighted least squares for the Student-t, EM for the horseshoe."""
     problem, penalised = target.working, target.layout.penalised
+    points: list[Array] = []
+    images: list[Array] = []
+    rounds_collapsed = 0
     for _ in range(5000):
         new = improve(target, current, min(tolerance, 1e-6))
         if not target.prior.is_convex:
             # This near the pole EM only squares the distance to it, so the limit is taken at once.
             size = np.abs(new.theta[penalised]) * problem.column_norms[penalised]
             new.theta[penalised[size < 1e-8 * current.sigma]] = 0
-        sigma = max(target.mode_sigma(new.theta), floor)
+        new = replace(new, sigma=max(target.mode_sigma(new.theta), floor))
         movement = math.sqrt(
             problem.weights @ problem.matrix.dot(new.theta - current.theta) ** 2 / problem.total_weight
         )
-        settled = max(movement, abs(sigma - current.sigma)) <= tolerance * sigma + 1e-3 * floor
-        settled &= np.count_nonzero(new.theta) == np.count_nonzero(current.theta)
-        current = replace(new, sigma=sigma)
-        if settled:
-            break
+        enough = tolerance * new.sigma + 1e-3 * floor + np.max(problem.eta_rounding(new.theta))
+        same_zeros = np.array_equal(new.theta == 0, current.theta == 0)
+        if max(movement, abs(new.sigma - current.sigma)) <= enough and (same_zeros or target.prior.is_convex):
+            return new
+        rounds_collapsed += new.sigma == floor
+        if rounds_collapsed > 30:  # F has no floor here, so there is nothing to converge to.
+            return new
+        points, images = ([*points[-4:], current.theta], [*images[-4:], new.theta]) if same_zeros else ([], [])
+        current = new
+        # Early leaps could leave the start's basin, and near the horseshoe's poles any leap lowers F.
+        if len(points) > 2 and movement < 0.03 * new.sigma and target.prior.is_convex:
+            theta = extrapolate(points, images, problem.column_norms)
+            leap = Solution(theta, max(target.mode_sigma(theta), floor))
+            if height(target, leap) <= height(target, new) + 1e-13 * problem.total_weight:
+                current = leap
     return current
 
 

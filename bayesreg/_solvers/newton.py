@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from bayesreg._numerics.jit import Array
+from bayesreg._numerics.linalg import Split
 from bayesreg._numerics.penalty import Penalty
 from bayesreg._numerics.problem import Problem
 from bayesreg._numerics.weighted import robust_scale
@@ -26,7 +27,10 @@ def quadratic_model(problem: Problem, eta: Array, score: Array, curvature: Array
 
 
 def newton(problem: Problem, loss: Loss, penalty: Penalty, start: Array, tolerance: float, steps: int = 200) -> Array:
-    """Minimise Σ w ℓ + P. The curvature moves from the safe one to the true one as full steps succeed."""
+    """Minimise Σ w ℓ + P. The curvature moves from the safe one to the true one as full steps succeed.
+
+    A tolerance of 0 polishes a point that is nearly right: it takes one true step at least, and stops at rounding.
+    """
     movable = penalty.movable
     theta = np.zeros(problem.size)
     if movable.size < problem.size:
@@ -35,16 +39,22 @@ def newton(problem: Problem, loss: Loss, penalty: Penalty, start: Array, toleran
                 problem.take(movable), loss, penalty.take(movable), start[movable], tolerance, steps
             )
         return theta
-    theta, caution = start, 0.1
-    for _ in range(steps):
+    theta, caution = start, 0.1 if tolerance else 1e-12
+    for taken in range(steps):
         eta = problem.eta(theta)
         score, curvature, safe_curvature = loss(eta)
-        violation = np.abs(penalty.violation(theta, problem.matrix.transpose_dot(problem.weights * score)))
+        violation = penalty.violation(theta, problem.matrix.transpose_dot(problem.weights * score))
         allowed = problem.gradient_tolerance(theta, score, curvature, tolerance)
-        if np.all(violation <= penalty.norms(allowed)):
+        excess = np.max(np.abs(violation) / np.maximum(penalty.norms(allowed), 1e-200), initial=0)
+        if excess <= 1 and (tolerance or taken):
             break
         local = quadratic_model(problem, eta, score, curvature + caution * (safe_curvature - curvature))
-        proposal = LeastSquares(local).solve(penalty, theta, allowed / 4)
+        if penalty.l1.any() or (problem.matrix.is_sparse and problem.size > 1000):
+            # Far from the minimum the model is rough, so a few digits of its solution are enough.
+            proposal = LeastSquares(local).solve(penalty, theta, allowed * max(1 / 4, 1e-4 * excess * (caution < 1)))
+        else:
+            curved = np.flatnonzero(penalty.l2)
+            proposal = theta + Split.of(local.compressed, curved).newton_step(penalty.l2[curved], violation)
         step = proposal - theta
         with np.errstate(over="ignore", invalid="ignore"):
             length = line_search(partial(_slope, problem, loss, penalty, theta, step, eta, problem.matrix.dot(step)))
@@ -54,7 +64,7 @@ def newton(problem: Problem, loss: Loss, penalty: Penalty, start: Array, toleran
             caution = 1.0
             continue
         theta = proposal if length == 1 else theta + length * step
-        caution = max(caution / 30, 1e-9) if length == 1 else min(caution * (1 if length > 0.01 else 10), 1.0)
+        caution = max(caution / 30, 1e-12) if length == 1 else min(caution * (1 if length > 0.01 else 10), 1.0)
     return theta
 
 
@@ -82,17 +92,27 @@ def multipliers(
     """
     theta, is_warm = start, dual is not None
     dual = np.zeros(problem.y.size) if dual is None else dual
-    width = max(robust_scale(problem.y - problem.eta(theta), problem.weights), 1e-3 * problem.unit)
+    width = max(robust_scale(problem.y - problem.eta(theta), problem.weights), 0.1 * problem.unit)
     width *= 1e-3 if is_warm else 1.0
+    shift = miss = np.inf
     for _ in range(60):
+        # Once the scores hardly move, the rest of the way is below any relative tolerance on the gradient.
         loss = partial(_smoothed, problem.y, kink, dual, width)
-        theta = newton(problem, loss, penalty, theta, tolerance)
+        theta = newton(problem, loss, penalty, theta, tolerance if shift > 1e-2 or tolerance > 1e-6 else 0.0)
         eta = problem.eta(theta)
         dual, previous = loss(eta).score, dual
-        scale = max(robust_scale(problem.y - eta, problem.weights), 1e-2 * problem.unit)
-        # This is the largest residual among the rows that should lie on the line.
-        if width * np.abs(dual - previous).max() <= 1e-2 * tolerance * scale + 1e-15 * np.abs(eta).max():
+        scale, rounding = kink_scale(problem, eta), np.max(problem.eta_rounding(theta))
+        shift = np.abs(dual - previous).max()
+        # This is the largest residual among the rows that should lie on the line. Once it is only rounding,
+        # further rounds would divide it by the width and add it to the scores.
+        miss, has_stalled = width * shift, width * shift > miss / 2
+        if miss <= (100 if has_stalled else 1) * (1e-2 * tolerance * scale + 4 * rounding):
             break
-        width = max(width / 8, 1e-7 * scale)
+        width = max(width / 8, min(1e5 * rounding, 1e-3 * scale))
     negligible = np.abs(theta) * problem.column_norms < 1e-11 * scale * np.sqrt(problem.total_weight)
-    return np.where(negligible & (penalty.l1 > 0), 0.0, theta), dual
+    return np.where(negligible & (penalty.norms(theta) * np.nan_to_num(penalty.l2) < 1e-9 * penalty.l1), 0, theta), dual
+
+
+def kink_scale(problem: Problem, eta: Array) -> float:
+    """The size of residual against which a row counts as lying on the line."""
+    return max(robust_scale(problem.y - eta, problem.weights), 1e-2 * problem.unit)

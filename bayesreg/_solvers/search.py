@@ -1,9 +1,13 @@
-"""Searches in one dimension."""
+"""Searches along a line, and for fixed points."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
+
+import numpy as np
+
+from bayesreg._numerics.jit import Array
 
 
 def line_search(slope: Callable[[float], float]) -> float:
@@ -25,6 +29,13 @@ def line_search(slope: Callable[[float], float]) -> float:
         if high - low < 1e-3 * high or value > steepest / 20:
             break
     return low
+
+
+def extrapolate(points: list[Array], images: list[Array], metric: Array) -> Array:
+    """Anderson's guess at the fixed point of a map: the mixture of its images whose steps cancel best."""
+    steps = (np.array(images) - np.array(points)) * metric
+    mixture = np.linalg.lstsq(np.diff(steps, axis=0).T, steps[-1], rcond=1e-10)[0]
+    return images[-1] - mixture @ np.diff(images, axis=0)
 
 
 def fixed_point(update: Callable[[float], float], start: float, floor: float, tolerance: float) -> float:
