@@ -5,8 +5,6 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import secrets
-import shutil
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -16,6 +14,7 @@ import h5py
 import numpy as np
 
 from bayesreg._errors import InputError
+from bayesreg._files import replacing
 from bayesreg._numerics.jit import Array
 from bayesreg._version import __version__
 
@@ -35,7 +34,7 @@ def write(path: Path, document: dict[str, Any], chunks: Sequence[Array], view: D
 
     text = json.dumps(document, allow_nan=False, separators=(",", ":")).encode("ascii")
     try:
-        with _replacing(path) as draft:
+        with replacing(path) as draft:
             view.to_netcdf(draft, engine="h5netcdf")
             with h5netcdf.File(draft, "a") as file:
                 # Text of fixed length lies in HDF5's checksummed blocks. Damage to any other can hang its reader.
@@ -53,27 +52,6 @@ def write(path: Path, document: dict[str, Any], chunks: Sequence[Array], view: D
         number = getattr(error, "errno", None)
         cause = os.strerror(number) if number else "the disk may be full"
         raise InputError(f"Cannot write {str(path)!r}: {cause}. Nothing was changed.") from error
-
-
-@contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
-    """A new file that takes the place of `path`, and its permissions, if the block ends well."""
-    target = Path(os.path.realpath(path))
-    if not target.parent.is_dir():
-        raise InputError(f"Cannot write {str(path)!r}: there is no folder {str(target.parent)!r}. Create it first.")
-    if target.exists() and not (target.is_file() and os.access(target, os.W_OK)):
-        raise InputError(f"Cannot write {str(path)!r}: it is a folder, a device or read-only. Choose another name.")
-    draft = target.with_name(f".bayesreg-{secrets.token_hex(8)}.tmp")
-    try:
-        draft.touch(exist_ok=False)
-        if target.exists():
-            shutil.copymode(target, draft)
-        yield draft
-        with draft.open("r+b") as written:
-            os.fsync(written.fileno())
-        os.replace(draft, target)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager
