@@ -1,0 +1,113 @@
+"""Plots of a sensitivity study."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from bayesreg._errors import InputError, require_choice
+from bayesreg._plots.loo import plot_differences
+from bayesreg._plots.style import GREY, INK, MODE, PALETTE, POSTERIOR, legend_below, plain, styled_axes
+
+if TYPE_CHECKING:
+    from bayesreg._studies.sensitivity import Sensitivity
+
+_MOST_PATHS = 5
+_VALUES = ["map", "mean", "lower", "upper"]
+
+
+def plot_sensitivity(
+    study: Sensitivity, ax: Axes | None, kind: str | None, features: str | Sequence[str] | None
+) -> Axes:
+    path = _first_path(study.settings)
+    kind = kind or ("path" if len(path) > 1 else "settings")
+    require_choice("kind", kind, ["path", "settings", "loo"])
+    if kind == "loo":
+        return plot_differences(study.settings.set_axis(_labels(study.settings)), ax)
+    names = _chosen(study, features, _MOST_PATHS if kind == "path" else 1)
+    if kind == "settings":
+        if len(names) != 1:
+            raise InputError("kind='settings' draws one quantity. Name one in features.")
+        return _plot_settings(study, ax, names[0])
+    if len(path) < 2:
+        raise InputError("This study has no grid of alphas or scales to draw a path along. Use kind='settings'.")
+    return _plot_path(study, ax, path, names)
+
+
+def _first_path(settings: pd.DataFrame) -> pd.DataFrame:
+    """The settings of the first grid, with their place on it as `x`."""
+    x = settings["scale"].where(settings["grid"] == "scale", settings["alpha"])
+    points = settings.assign(x=x)[(settings["grid"] != "") & (x > 0)]
+    keys = points[["grid", "likelihood"]]
+    return points[(keys == keys.iloc[0]).all(axis=1)].sort_values("x") if len(points) else points
+
+
+def _chosen(study: Sensitivity, features: str | Sequence[str] | None, most: int) -> list[str]:
+    if features is not None:
+        names = [features] if isinstance(features, str) else list(features)
+        for name in names:
+            require_choice("features", name, study.ranges.index)
+        return names
+    ranges = study.ranges.loc[study._units.index]
+    movement = (ranges["mean_max"] - ranges["mean_min"]) * study._units
+    return list(movement.sort_values(ascending=False, kind="stable").index[:most]) or list(study.ranges.index[:1])
+
+
+def _labels(settings: pd.DataFrame) -> pd.Series:
+    varying = [name for name in ("prior", "likelihood") if settings[name].nunique() > 1] or ["prior"]
+    return settings[varying].agg(", ".join, axis=1)
+
+
+def _plot_path(study: Sensitivity, ax: Axes | None, path: pd.DataFrame, names: list[str]) -> Axes:
+    ax, axis, x = styled_axes(ax, height=4.8), path["grid"].iloc[0], path["x"].to_numpy()
+    # Several coefficients share an axis only on the scale that the prior acts on.
+    is_scaled = len(names) > 1 and set(names) <= set(study._units.index) and bool(np.any(study._units != 1))
+    table, points = study.table.set_index(["feature", "setting"]), study.tipping_points
+    points = points[points["likelihood"] == path["likelihood"].iloc[0]].dropna(subset=axis)
+    for number, name in enumerate(names):
+        colour, unit = PALETTE[number % len(PALETTE)], study._units[name] if is_scaled else 1.0
+        mode, mean, lower, upper = (table.loc[name].loc[path.index, _VALUES] * unit).to_numpy().T
+        ax.fill_between(x, lower, upper, color=colour, alpha=0.13, linewidth=0)
+        ax.plot(x, mean, color=colour, linewidth=1, linestyle="--")
+        # A label that starts with an underscore would be left out of the legend.
+        ax.plot(x, mode, color=colour, linewidth=1.8, label=" " + plain(name, 18))
+        at = points.loc[(points["feature"] == name) & points["event"].str.contains("the mode"), axis]
+        ax.plot(at, np.zeros(len(at)), "o", color=colour, markersize=5, zorder=3)
+    if len(names) == 1:
+        ax.set_ylabel(plain(names[0]))
+    else:
+        ax.set_ylabel("coefficient, per sd of its column" if is_scaled else "value")
+    if ax.dataLim.y0 <= 0 <= ax.dataLim.y1:
+        ax.axhline(0, color=GREY, linewidth=0.8, zorder=1)
+    if x[0] <= study._own.get(axis, np.nan) <= x[-1]:
+        ax.axvline(study._own[axis], color=INK, linewidth=1, linestyle=":", label="the model")
+    if path["elpd"].notna().any() and path["tied"].any():
+        floor = np.where(path["tied"], 0.015, np.nan)
+        ax.plot(x, floor, "s-", color=GREY, lw=3, ms=2, transform=ax.get_xaxis_transform(), label="tied by LOO")
+    ax.set(xscale="log", xlim=(x[0], x[-1]), xlabel="α" if axis == "alpha" else "the prior's scale")
+    shown = (
+        f"; {len(names)} of {study._units.size} coefficients" if is_scaled and len(names) < study._units.size else ""
+    )
+    ax.set_title(f"Mode (solid), posterior mean (dashed) and {100 * study.prob:g}% band{shown}", fontsize=10)
+    legend_below(ax)
+    return ax
+
+
+def _plot_settings(study: Sensitivity, ax: Axes | None, name: str) -> Axes:
+    rows = study.table[study.table["feature"] == name].reset_index()
+    ax = styled_axes(ax, height=1.7 + 0.22 * len(rows))
+    for is_tied, part in rows.groupby("tied"):
+        colour, label = (POSTERIOR, "posterior") if is_tied else (GREY, "posterior, worse by LOO")
+        ax.hlines(part.index, part["lower"], part["upper"], color=colour)
+        ax.plot(part["mean"], part.index, "o", color=colour, markersize=5, label=label)
+    ax.plot(rows["map"], rows.index, "x", color=MODE, label="mode")
+    if ax.dataLim.x0 <= 0 <= ax.dataLim.x1:
+        ax.axvline(0, color=GREY, linewidth=0.8, zorder=1)
+    ax.set_yticks(rows.index, [plain(label, 48) for label in _labels(study.settings)], fontsize=9)
+    ax.set(ylim=(len(rows) - 0.5, -0.5), xlabel=f"{plain(name)}, with its {100 * study.prob:g}% interval")
+    legend_below(ax)
+    return ax

@@ -1,0 +1,222 @@
+"""The mode, the posterior and the leave-one-out scores of every setting, with as few refits as can be trusted."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from bayesreg._doubts import Doubt, posterior_doubts
+from bayesreg._errors import BayesregWarning, InputError
+from bayesreg._mode import Mode
+from bayesreg._numerics.jit import Array
+from bayesreg._parallel import run_jobs
+from bayesreg._samplers import native
+from bayesreg._samplers.convergence import Convergence
+from bayesreg._samplers.native import Plan, Run
+from bayesreg._studies.closed_form import ClosedForm
+from bayesreg._studies.left_out import Scores, refit_score, reweighted_scores
+from bayesreg._studies.sensitivity.quantities import Quantities
+from bayesreg._studies.sensitivity.reweighting import Anchor, Weights
+from bayesreg._studies.sensitivity.settings import Setting
+from bayesreg._studies.sensitivity.summaries import exact_summary, weighted_summaries
+from bayesreg._target import Target
+
+_DRAWS_FOR_DOUBTS = 100
+_NOTHING_TO_CONVERGE = Convergence((), np.empty(0), np.empty(0), np.empty(0), 0)
+
+
+@dataclass(frozen=True)
+class Options:
+    quantities: Quantities
+    levels: Array  # Of `lower`, `median` and `upper`.
+    plan: Plan
+    max_refits: int
+    n_jobs: int
+    progress: bool | None
+
+    def run(self, function: Callable[[Any], Any], jobs: Sequence[Any], label: str) -> list[Any]:
+        """The result of each job, or the exception that ended it."""
+        return run_jobs(partial(_attempt, function), jobs, self.n_jobs, label, self.progress)
+
+
+def _attempt(function: Callable[[Any], Any], job: Any) -> Any:
+    try:
+        return function(job)
+    except Exception as error:  # Whatever went wrong with one setting, the others are still worth having.
+        return error
+
+
+@dataclass(eq=False)
+class Outcome:
+    """What is known of one setting so far."""
+
+    setting: Setting
+    method: str = "refit"  # Or "exact", "reweighted", "failed".
+    mode: Mode | None = None
+    target: Any = None  # The Target of its posterior.
+    anchor: Any = None  # The Anchor whose draws it uses,
+    weights: Any = None  # and their Weights.
+    summary: Array | None = None
+    scores: Scores | None = None
+    doubts: list[Doubt] = field(default_factory=list)
+
+    @property
+    def effective_size(self) -> float:
+        """That of the anchor's slowest variable, less what the weights cost."""
+        return self.weights.share * self.anchor.run.convergence.least_ess if self.anchor else np.inf
+
+    def fail(self, error: Exception) -> None:
+        cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+        self.method, self.anchor, self.weights = "failed", None, None
+        self.doubts.append(Doubt(BayesregWarning, f"The fit failed. {cause}"))
+
+    def sampled(self, run: Run) -> None:
+        self.method, self.anchor = "refit", Anchor(self.target, run)
+        self.weights = self.anchor.own_weights
+
+
+def fit_all(settings: Sequence[Setting], options: Options) -> list[Outcome]:
+    outcomes = options.run(partial(_begin, plan=options.plan), settings, "Finding modes")
+    _sample_until_covered(outcomes, options)
+    groups: dict[Any, list[Outcome]] = {}
+    for outcome in outcomes:
+        if outcome.method != "failed":
+            # Those that share draws, or the factorisation of an exact path, make one job.
+            shared = outcome if outcome.setting.path is None else outcome.setting.path
+            groups.setdefault(outcome.anchor or shared, []).append(outcome)
+    results = options.run(partial(_assess, options=options), list(groups.values()), "Scoring")
+    for group, result in zip(groups.values(), results, strict=True):
+        for position, outcome in enumerate(group):
+            if isinstance(result, Exception):
+                outcome.fail(result)
+            else:
+                outcome.summary, outcome.scores, doubts = result[position]
+                outcome.doubts += [doubt for doubt in doubts if doubt not in outcome.doubts]
+    _refit_rows(outcomes, options)
+    return outcomes
+
+
+def _begin(setting: Setting, plan: Plan) -> Outcome:
+    """The mode; and the draws too if the mode rests on them, since they are then paid for."""
+    outcome = Outcome(setting)
+    try:
+        fit, outcome.mode = setting.model._fit, Mode._of(setting.model)
+        outcome.doubts += outcome.mode._doubts
+        outcome.target = fit.density
+        if fit.density.is_conjugate:
+            outcome.method = "exact"
+        elif fit.learns:
+            outcome.sampled(fit.sample(plan, threads=1))
+    except Exception as error:
+        outcome.fail(error)
+    return outcome
+
+
+def sample(target: Target, plan: Plan) -> Run:
+    native.require_room(target, plan)
+    return native.sample(target, plan)
+
+
+def _sample_until_covered(outcomes: Sequence[Outcome], options: Options) -> None:
+    """In each round, refit the middle of every stretch of a path that no draws reach yet."""
+    paths = paths_of(outcomes)
+    paths += [[outcome] for outcome in outcomes if outcome.setting.path is None]
+    while True:
+        chosen = []
+        for path in paths:
+            for is_open, group in itertools.groupby(path, lambda one: one.method == "refit" and one.anchor is None):
+                stretch = list(group)
+                chosen += [(path, stretch[len(stretch) // 2])] * is_open
+        if not chosen:
+            return
+        runs = options.run(partial(sample, plan=options.plan), [one.target for _, one in chosen], "Refitting")
+        for (_, outcome), run in zip(chosen, runs, strict=True):
+            outcome.fail(run) if isinstance(run, Exception) else outcome.sampled(run)
+        for path, outcome in chosen:
+            if outcome.anchor:
+                position = path.index(outcome)
+                _lend(outcome.anchor, path[position + 1 :])
+                _lend(outcome.anchor, path[:position][::-1])
+
+
+def _lend(anchor: Anchor, neighbours: Sequence[Outcome]) -> None:
+    """Give the draws to ever further settings, for as long as they serve better than what those have."""
+    for outcome in neighbours:
+        if outcome.method == "failed":
+            continue
+        is_sampled = outcome.method == "refit" and outcome.anchor is not None
+        weights = None if is_sampled else anchor.weights_for(outcome.target)
+        if weights is None or (outcome.weights is not None and outcome.weights.share >= weights.share):
+            return
+        outcome.method, outcome.anchor, outcome.weights = "reweighted", anchor, weights
+
+
+def paths_of(outcomes: Sequence[Outcome]) -> list[list[Outcome]]:
+    """The settings of each grid, from the weakest prior to the strongest."""
+    paths: dict[int, list[Outcome]] = {}
+    for outcome in outcomes:
+        if outcome.setting.path is not None:
+            paths.setdefault(outcome.setting.path, []).append(outcome)
+    return [sorted(path, key=lambda outcome: outcome.setting.strength) for path in paths.values()]
+
+
+_Assessment = tuple[Array, Scores | None, list[Doubt]]
+
+
+def _assess(group: Sequence[Outcome], options: Options) -> list[_Assessment]:
+    if group[0].method == "exact":
+        form = ClosedForm(group[0].target)
+        return [_assess_exactly(form.at(outcome.target), outcome, options) for outcome in group]
+    anchor, members = group[0].anchor, [(outcome.target, outcome.weights) for outcome in group]
+    summaries = weighted_summaries(anchor, members, options.quantities, options.levels)
+    doubts = []
+    for outcome in group:
+        run = anchor.run
+        if outcome.method == "reweighted":
+            run = run._replace(draws=run.draws.take(outcome.weights.resampled(_DRAWS_FOR_DOUBTS)))
+        doubts.append(_doubts(outcome, run))
+    return list(zip(summaries, _scores(anchor, members), doubts, strict=True))
+
+
+def _scores(anchor: Anchor, members: Sequence[tuple[Target, Weights]]) -> Sequence[Scores | None]:
+    if not anchor.target.problem.has_rows:
+        return [None] * len(members)
+    found = []
+    for _, group in itertools.groupby(members, lambda member: member[0].likelihood):
+        targets, weights = zip(*group, strict=True)
+        stacked = np.array([one.values for one in weights])
+        found += reweighted_scores(targets[0], anchor.run.draws, stacked, anchor.efficiency)
+    return found
+
+
+def _assess_exactly(form: ClosedForm, outcome: Outcome, options: Options) -> _Assessment:
+    scores = Scores.of(form.left_out()[0]) if form.target.problem.has_rows else None
+    run = Run(form.draw(np.random.default_rng(0), _DRAWS_FOR_DOUBTS), _NOTHING_TO_CONVERGE, "")
+    return exact_summary(form, options.quantities, options.levels), scores, _doubts(outcome, run)
+
+
+def _doubts(outcome: Outcome, run: Run) -> list[Doubt]:
+    return list(posterior_doubts(outcome.target, run, outcome.setting.model.prior.tuning_criterion))
+
+
+def _refit_rows(outcomes: Sequence[Outcome], options: Options) -> None:
+    """Refit a setting's doubtful rows only if all can be, since otherwise its elpd stays unreliable anyway."""
+    wanted = [
+        (outcome.scores, outcome.target, int(row))
+        for outcome in outcomes
+        if outcome.scores and (outcome.method == "exact" or outcome.scores.doubtful.sum() <= options.max_refits)
+        for row in outcome.scores.worst()
+    ]
+    found = options.run(partial(_refit_row, plan=options.plan), [job[1:] for job in wanted], "Refitting rows")
+    for (scores, _, row), score in zip(wanted, found, strict=True):
+        if not isinstance(score, Exception):
+            scores.mend(row, score)
+
+
+def _refit_row(job: tuple[Target, int], plan: Plan) -> Any:
+    return refit_score(*job, plan.seed)

@@ -1,0 +1,114 @@
+"""What a study follows: the intercept, the coefficients, a user's contrasts and predictions, and σ."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from bayesreg._data.design import INTERCEPT, SIGMA, Design
+from bayesreg._errors import InputError, listed, suggestion
+from bayesreg._numerics.jit import Array
+from bayesreg._solvers.existence import tail_indices
+from bayesreg._target import Target
+from bayesreg.likelihoods import Likelihood
+
+
+@dataclass(frozen=True, eq=False)
+class Quantities:
+    """matrix · θ + constant, through the inverse link for a prediction; then σ, if `has_sigma`."""
+
+    names: list[str]
+    kinds: Array  # "intercept", "coefficient", "contrast", "prediction" or "sigma".
+    matrix: Any  # A scipy.sparse.csr_array, so that p coefficients need no p × p array.
+    constant: Array
+    likelihood: Likelihood
+
+    @classmethod
+    def of(cls, target: Target, contrasts: Any, X_new: Any, offset: Any) -> Quantities:
+        design = target.design
+        names, (matrix, constant) = design.row_names, _to_user(design)
+        kinds = ["intercept"] * design.intercept + ["coefficient"] * len(design.features)
+        if contrasts is not None:
+            labels, weights = _contrasts(design, contrasts)
+            matrix, constant = sparse.vstack([matrix, weights @ matrix]), np.append(constant, weights @ constant)
+            names, kinds = names + labels, kinds + ["contrast"] * len(labels)
+        if X_new is not None:
+            rows, shift, index = design.new_rows(X_new, offset)
+            matrix, constant = sparse.vstack([matrix, sparse.csr_array(rows.dense_rows())]), np.append(constant, shift)
+            names += [f"prediction[{label}]" for label in (index if index.is_unique else range(len(index)))]
+            kinds += ["prediction"] * len(index)
+        elif offset is not None:
+            raise InputError("offset belongs to the rows of X_new, which is missing. Give both, or neither.")
+        if target.likelihood.has_sigma:
+            names, kinds = [*names, SIGMA], [*kinds, "sigma"]
+        repeated = pd.Index(names)[pd.Index(names).duplicated()]
+        if repeated.size:
+            raise InputError(f"The name {listed(repeated)} is taken by another row of the table. Rename the contrast.")
+        return cls(names, np.array(kinds), sparse.csr_array(matrix), constant, target.likelihood)
+
+    @property
+    def has_sigma(self) -> bool:
+        return len(self.names) > self.constant.size
+
+    def only(self, position: int) -> Quantities:
+        """One of them, other than σ."""
+        one = slice(position, position + 1)
+        return replace(
+            self, names=self.names[one], kinds=self.kinds[one], matrix=self.matrix[one], constant=self.constant[one]
+        )
+
+    def values(self, theta: Array, sigma: Array | float) -> Array:
+        """Quantities × draws."""
+        values = self.matrix @ np.atleast_2d(theta).T + self.constant[:, None]
+        predicted = np.flatnonzero(self.kinds == "prediction")
+        values[predicted] = self.likelihood.inverse_link(values[predicted])
+        return np.vstack([values, sigma]) if self.has_sigma else values
+
+    def tail_indices(self, target: Target) -> Array:
+        """For each, the order from which its moments do not exist."""
+        of_theta, of_sigma = tail_indices(target)
+        indices = np.full(self.constant.size, np.inf)
+        for index in np.unique(of_theta)[::-1]:
+            indices[abs(self.matrix) @ (of_theta == index) > 0] = index
+        return np.append(indices, of_sigma) if self.has_sigma else indices
+
+
+def _to_user(design: Design) -> tuple[Any, Array]:
+    """`Design.by_name` as a matrix and a constant."""
+    slopes = sparse.csr_array(sparse.diags_array(1 / design.scale))[:, np.flatnonzero(design.kept)]
+    constant = np.zeros(len(design.row_names))
+    if not design.intercept:
+        return slopes, constant
+    constant[0] = design.shift
+    first = sparse.csr_array(-(design.centre / design.scale)[None, design.kept])
+    return sparse.block_array([[sparse.eye_array(1), first], [None, slopes]], format="csr"), constant
+
+
+def _contrasts(design: Design, contrasts: Any) -> tuple[list[str], Any]:
+    """Their names, and their weights on `design.row_names`."""
+    if isinstance(contrasts, pd.DataFrame):
+        contrasts = dict(contrasts.iterrows())
+    if not isinstance(contrasts, Mapping):
+        raise InputError('contrasts must map a name to weights by column, as in {"a - b": {"a": 1, "b": -1}}.')
+    positions = {name: position for position, name in enumerate(design.row_names)}
+    weights = np.zeros((len(contrasts), len(positions)))
+    for row, (name, given) in zip(weights, contrasts.items(), strict=True):
+        if not isinstance(given, Mapping | pd.Series):
+            if np.shape(given) != (len(design.features),):
+                raise InputError(
+                    f"The contrast {name!r} must give weights by column name, or one for each of the "
+                    f"{len(design.features)} columns, without {INTERCEPT}."
+                )
+            given = dict(zip(design.features, given, strict=True))
+        for column, weight in given.items():
+            if str(column) not in positions:
+                raise InputError(f"The contrast {name!r} names no column {column!r}. {suggestion(column, positions)}")
+            if not isinstance(weight, int | float | np.integer | np.floating) or not np.isfinite(weight):
+                raise InputError(f"In the contrast {name!r}, {column!r} needs a finite number, not {weight!r}.")
+            row[positions[str(column)]] += weight
+    return [str(name) for name in contrasts], sparse.csr_array(weights)

@@ -1,0 +1,57 @@
+"""How far each quantity moves over a study, and what that means for its sign and its size."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from bayesreg._data.design import SIGMA
+
+_STABLE = 1.0  # A mean that moves by less than this many posterior sds.
+
+
+def ranges_of(table: pd.DataFrame) -> pd.DataFrame:
+    """From the tidy table. The verdict rests on the settings that leave-one-out cannot tell from the best."""
+    # Where a moment does not exist the quantiles stand in.
+    table = table.assign(
+        centre=table["mean"].fillna(table["median"]),
+        spread=table["sd"].fillna((table["upper"] - table["lower"]) / 4),
+        side=1.0 * (table["lower"] > 0) - (table["upper"] < 0),
+    )
+    every = table.groupby("feature", sort=False)
+    tied = table[table["tied"]].groupby("feature", sort=False)
+    ranges = pd.DataFrame(
+        {
+            "map_min": every["map"].min(),
+            "map_max": every["map"].max(),
+            "mean_min": every["centre"].min(),
+            "mean_max": every["centre"].max(),
+            "tied_min": tied["centre"].min(),
+            "tied_max": tied["centre"].max(),
+            "tied_lower": tied["lower"].min(),
+            "tied_upper": tied["upper"].max(),
+        },
+        index=pd.Index(table["feature"].unique()),
+    )
+    movement = ranges["tied_max"] - ranges["tied_min"]
+    ranges["shift"] = (movement / tied["spread"].median()).where(movement != 0, 0.0)
+    least, most = (side.reindex(ranges.index) for side in (tied["side"].min(), tied["side"].max()))
+    signs = {
+        "unknown": least.isna(),
+        "positive": least > 0,
+        "negative": most < 0,
+        "flips": least * most < 0,
+        "depends on the setting": least != most,
+    }
+    ranges["sign"] = np.select(list(signs.values()), list(signs), "uncertain")
+    ranges["size"] = np.select([least.isna(), ranges["shift"] <= _STABLE], ["unknown", "stable"], "sensitive")
+    ranges["verdict"] = list(map(_verdict, ranges.index, ranges["sign"], ranges["size"], ranges["shift"]))
+    return ranges
+
+
+def _verdict(name: str, sign: str, size: str, shift: float) -> str:
+    if sign == "unknown":
+        return "no fit"
+    of_size = "size stable" if size == "stable" else f"size moves {shift:.1f} sd"
+    of_sign = sign if sign in ("positive", "negative") else f"sign {sign.replace(' on the setting', '')}"
+    return of_size if name == SIGMA else f"{of_sign}; {of_size}"

@@ -1,0 +1,79 @@
+"""One posterior's draws standing in for a neighbour's."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bayesreg._numerics.jit import Array
+from bayesreg._samplers.convergence import ESS_LIMIT, mean_error
+from bayesreg._samplers.native import Run
+from bayesreg._studies.left_out import efficiency_of
+from bayesreg._studies.pareto import effective_share, normalised, scaled_exp, smooth
+from bayesreg._target import Target
+
+# Stricter than leave-one-out's 0.7, since a Monte Carlo error can be stated only for weights of finite variance.
+MOST_K = 0.5
+LEAST_SHARE = 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    values: Array  # They sum to 1.
+    pareto_k: float = np.nan
+
+    @property
+    def share(self) -> float:
+        return float(effective_share(self.values))
+
+    def resampled(self, count: int) -> Array:
+        """The positions of this many draws that follow the weights."""
+        cumulative = np.cumsum(self.values)
+        return np.searchsorted(cumulative, (np.arange(count) + 0.5) / count * cumulative[-1])
+
+
+@dataclass(frozen=True, eq=False)
+class Anchor:
+    """A setting that was sampled."""
+
+    target: Target
+    run: Run
+
+    @property
+    def efficiency(self) -> float:
+        return efficiency_of(self.run.convergence, self.run.draws)
+
+    @property
+    def own_weights(self) -> Weights:
+        count = len(self.run.draws.theta)
+        return Weights(np.full(count, 1 / count))
+
+    @cached_property
+    def _log_prior(self) -> Array:
+        return sum(self.target.log_priors(self.run.draws).values())
+
+    @cached_property
+    def _log_likelihood(self) -> Array:
+        return self.target.log_likelihood(self.run.draws)
+
+    def weights_for(self, target: Target) -> Weights | None:
+        """The weights that turn these draws into those of another strength, or None if they cannot be trusted."""
+        convergence, draws = self.run.convergence, self.run.draws
+        if convergence.complaint():
+            return None
+        with np.errstate(all="ignore"):
+            log_ratio = np.atleast_2d(sum(target.log_priors(draws).values()) - self._log_prior)
+            if target.likelihood != self.target.likelihood:  # Huber's δ follows the mode.
+                log_ratio += target.log_likelihood(draws) - self._log_likelihood
+            share = effective_share(scaled_exp(log_ratio)[0])[0]
+        if not (share >= LEAST_SHARE and share * convergence.least_ess >= ESS_LIMIT):
+            return None
+        log_weights, (k,) = smooth(log_ratio, self.efficiency)
+        return Weights(normalised(log_weights)[0][0], float(k)) if k <= MOST_K else None
+
+
+def weighted_error(values: Array, weights: Array, chains: int) -> Array:
+    """The Monte Carlo error of each row's weighted mean: that of the plain mean of S wₛ (xₛ − x̄), chain by chain."""
+    return mean_error(((values - (values @ weights)[:, None]) * (weights * weights.size)).T, chains)

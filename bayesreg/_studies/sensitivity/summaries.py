@@ -1,0 +1,53 @@
+"""Each quantity's posterior as columns of the study's table, in closed form or from weighted draws."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from bayesreg._numerics.jit import Array
+from bayesreg._numerics.matrix import blocks
+from bayesreg._studies.closed_form import ClosedForm
+from bayesreg._studies.sensitivity.quantities import Quantities
+from bayesreg._studies.sensitivity.reweighting import Anchor, Weights, weighted_error
+from bayesreg._target import Target
+
+COLUMNS = ("mean", "sd", "lower", "median", "upper", "p_positive", "mcse")
+
+
+def exact_summary(form: ClosedForm, quantities: Quantities, levels: Array) -> Array:
+    """`COLUMNS` × quantities; `levels` are those of the three quantiles."""
+    summary, (count, size) = np.zeros((len(COLUMNS), len(quantities.names))), quantities.matrix.shape
+    for part in blocks(count, 4 * max(size, 3 * form.nodes.alpha.size)):
+        found = form.marginals(quantities.matrix[part].toarray(), quantities.constant[part], levels)
+        summary[:-1, part] = np.vstack(found)
+    if quantities.has_sigma:
+        summary[:-1, -1] = np.hstack([*form.sigma_marginal(levels), 1.0])
+    return _without_missing_moments(summary, quantities, form.target)
+
+
+def weighted_summaries(
+    anchor: Anchor, members: Sequence[tuple[Target, Weights]], quantities: Quantities, levels: Array
+) -> Iterator[Array]:
+    """The same for each posterior that is drawn from this anchor."""
+    draws = anchor.run.draws
+    values = quantities.values(draws.theta, draws.sigma)
+    order, first, is_positive = np.argsort(values), values[:, :1], values > 0
+    ordered, change = np.take_along_axis(values, order, axis=1), values - first  # What is fixed keeps an sd of 0.
+    for target, found in members:
+        weights = found.values
+        mean, in_order = change @ weights, weights[order]
+        sd = np.sqrt((change - mean[:, None]) ** 2 @ weights / max(1 - weights @ weights, 1e-300))
+        reached = np.cumsum(in_order, axis=1) - in_order / 2
+        quantiles = np.transpose([np.interp(levels, *pair) for pair in zip(reached, ordered, strict=True)])
+        positive = np.where(ordered[:, 0] > 0, 1.0, np.minimum(is_positive @ weights, 1))
+        error = weighted_error(change, weights, draws.chains)
+        yield _without_missing_moments(np.vstack([first.T + mean, sd, quantiles, positive, error]), quantities, target)
+
+
+def _without_missing_moments(summary: Array, quantities: Quantities, target: Target) -> Array:
+    indices = quantities.tail_indices(target)
+    for column, order in (("mean", 1), ("sd", 2), ("mcse", 2)):
+        summary[COLUMNS.index(column), indices <= order] = np.nan
+    return summary

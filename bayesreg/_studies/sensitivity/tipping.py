@@ -1,0 +1,189 @@
+"""The strengths of the prior at which a conclusion changes, found between the points of the grid."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from bayesreg._fitting import Fit
+from bayesreg._progress import Progress
+from bayesreg._solvers.modes import Solution, find_modes
+from bayesreg._studies.closed_form import ClosedForm
+from bayesreg._studies.sensitivity.fits import Options, Outcome, paths_of, sample
+from bayesreg._studies.sensitivity.quantities import Quantities
+from bayesreg._studies.sensitivity.reweighting import Anchor, Weights, weighted_error
+from bayesreg._studies.sensitivity.summaries import COLUMNS
+from bayesreg._target import Target
+
+_EXACT, _SAMPLED = 1e-6, 1e-2  # The relative widths to which a root is bracketed.
+_COLUMNS = ["feature", "event", "alpha", "scale", "mcse", "likelihood", "note"]
+
+
+class _Point(NamedTuple):
+    strength: float
+    value: float
+
+    @property
+    def sign(self) -> float:
+        return np.sign(self.value)
+
+
+def _narrow(function: Callable[[float], float], low: _Point, high: _Point, tolerance: float) -> tuple[_Point, _Point]:
+    """Two close points, between which the function stops having the sign that it has at `low`.
+
+    Secants are drawn through the last two points where it is not zero, so they find the end of a stretch of zeros as
+    well as a crossing, and at once on the lasso's piecewise linear path. Bisection steps in where they stall.
+    """
+    recent, widths = [point for point in (low, high) if point.value], [math.inf] * 3
+    while (width := math.log(high.strength / low.strength)) > tolerance:
+        guess, margin = math.sqrt(low.strength * high.strength), 1 + tolerance / 2.5
+        if len(recent) > 1 and recent[-1].value != recent[-2].value and width < widths[-3] / 2:
+            (x0, y0), (x1, y1) = recent[-2:]
+            secant = x1 - y1 * (x1 - x0) / (y1 - y0)
+            if low.strength / margin < secant < high.strength * margin:
+                guess = min(max(secant, low.strength * margin), high.strength / margin)
+        point = _Point(guess, function(guess))
+        low, high = (point, high) if point.sign == low.sign else (low, point)
+        recent, widths = recent + [point] * bool(point.value), [*widths, width]
+    return low, high
+
+
+class _Path:
+    """The mode and the posterior at any strength between the ends of one grid."""
+
+    def __init__(self, outcomes: Sequence[Outcome], options: Options) -> None:
+        self.options, self.setting = options, outcomes[0].setting
+        self.modes = {one.setting.strength: one.mode for one in outcomes if one.mode and one.mode.sigma != 0}
+        self.posteriors = {one.setting.strength: one for one in outcomes if one.summary is not None}
+        self.anchors = {strength: one.anchor for strength, one in self.posteriors.items() if one.method == "refit"}
+        self.is_exact = self._target(self.setting.strength).is_conjugate
+
+    def _target(self, strength: float) -> Target:
+        return replace(self.setting.model._untuned, prior=self.setting.prior_at(strength))
+
+    @cached_property
+    def _form(self) -> ClosedForm:
+        return ClosedForm(self._target(self.setting.strength))
+
+    def mode(self, strength: float) -> Solution:
+        target, grid = self._target(strength), list(self.modes)
+        if self.is_exact and target.prior.fixed_alpha and self.posteriors:
+            return Solution(self._form.spectrum.solve(strength), 1.0)
+        if target.learns_nu:
+            medians = [mode.likelihood.fixed_nu or 0 for mode in self.modes.values()]
+            nu = float(np.interp(math.log(strength), np.log(grid), medians))
+            target = replace(target, likelihood=target.likelihood.at_nu(nu))
+        near = self.modes[min(grid, key=lambda other: abs(math.log(other / strength)))]
+        return find_modes(target, [Solution(near._theta.copy(), near.sigma or 1.0, near._dual)])[0]
+
+    def _weighted(self, strength: float) -> tuple[Anchor, Weights]:
+        target = Fit(self._target(strength)).density
+        for other in sorted(self.anchors, key=lambda other: abs(math.log(other / strength)))[:2]:
+            anchor = self.anchors[other]
+            weights = anchor.own_weights if other == strength else anchor.weights_for(target)
+            if weights:
+                return anchor, weights
+        anchor = self.anchors[strength] = Anchor(target, sample(target, self.options.plan))
+        return anchor, anchor.own_weights
+
+    def positive(self, strength: float, one: Quantities) -> tuple[float, float]:
+        """P(quantity > 0) and its Monte Carlo error."""
+        if self.is_exact:
+            form = self._form.at(self._target(strength))
+            return float(form.marginals(one.matrix.toarray(), one.constant, np.empty(0))[3][0]), 0.0
+        anchor, weights = self._weighted(strength)
+        is_positive = 1.0 * (one.values(anchor.run.draws.theta, 1.0) > 0)
+        error = weighted_error(is_positive, weights.values, anchor.run.draws.chains)
+        return float(is_positive[0] @ weights.values), float(error[0])
+
+    def mode_events(self, one: Quantities, low: _Point, end: _Point) -> Iterator[tuple[str, float, float]]:
+        def value(strength: float) -> float:
+            return float(one.values(self.mode(strength).theta, 1.0)[0, 0])
+
+        while low.sign != end.sign:
+            before, low = _narrow(value, low, end, _EXACT)
+            event = "enters the mode" if not before.sign else "mode changes sign" if low.sign else "leaves the mode"
+            yield event, math.sqrt(before.strength * low.strength), 0.0
+
+    def interval_events(
+        self, one: Quantities, side: float, low: _Point, high: _Point
+    ) -> Iterator[tuple[str, float, float]]:
+        errors = []
+
+        def margin(strength: float) -> float:
+            positive, error = self.positive(strength, one)
+            errors.append(error)
+            return float(self.margin(positive, side))
+
+        before, after = _narrow(margin, low, high, _EXACT if self.is_exact else _SAMPLED)
+        root = math.sqrt(before.strength * after.strength)
+        level = special.ndtri(self.options.levels[-1])
+        slope = abs(high.value - low.value) / math.log(high.strength / low.strength)
+        relative = (errors[-1] if errors else math.nan) * math.sqrt(2 * math.pi) * math.exp(level**2 / 2) / slope
+        yield "interval covers zero" if low.value > 0 else "interval excludes zero", root, relative
+
+    def margin(self, positive: Any, side: float) -> Any:
+        """Above 0 if the interval lies wholly on this side of zero. In probits, which change about linearly."""
+        return side * special.ndtri(np.clip(positive, 1e-9, 1 - 1e-9)) - special.ndtri(self.options.levels[-1])
+
+    def searches(self) -> Iterator[tuple[int, _Point, _Point, Iterator[tuple[str, float, float]]]]:
+        """For each change that the grid shows: the quantity, the bracket, and the search, which is not yet run."""
+        quantities = self.options.quantities
+        followed = np.flatnonzero(~np.isin(quantities.kinds, ["intercept", "sigma"])).tolist()
+        if self.modes and self.setting.model.prior.is_convex:
+            theta = np.array([mode._theta for mode in self.modes.values()])
+            values = quantities.values(theta, np.ones(len(theta)))
+            for j in followed:
+                for low, high in _changes(list(map(_Point, self.modes, values[j]))):
+                    yield j, low, high, self.mode_events(quantities.only(j), low, high)
+        if not self.posteriors:
+            return
+        found = list(self.posteriors.values())
+        positive = np.array([one.summary[COLUMNS.index("p_positive")] for one in found])
+        # A probability that hovers at the interval's level would cross it again and again by chance.
+        level = self.options.levels[-1]
+        sizes = np.array([one.effective_size for one in found])
+        is_clear = np.abs(np.maximum(positive, 1 - positive).T - level) >= 2 * np.sqrt(level * (1 - level) / sizes)
+        is_clear[:, [0, -1]] = True
+        for side in (1.0, -1.0):
+            margins = self.margin(positive.T, side)
+            for j in followed:
+                points = itertools.compress(map(_Point, self.posteriors, margins[j]), is_clear[j])
+                for low, high in _changes(list(points)):
+                    yield j, low, high, self.interval_events(quantities.only(j), side, low, high)
+
+
+def _changes(points: Sequence[_Point]) -> list[tuple[_Point, _Point]]:
+    return [(low, high) for low, high in itertools.pairwise(points) if low.sign != high.sign]
+
+
+def tipping_points(outcomes: Sequence[Outcome], options: Options) -> pd.DataFrame:
+    """Each event is what happens there as the prior gets stronger."""
+    paths = [_Path(path, options) for path in paths_of(outcomes)]
+    searches = [(path, *search) for path in paths for search in path.searches()]
+    rows = []
+    with Progress(options.progress) as bar:
+        for done, (path, j, low, high, search) in enumerate(searches, 1):
+            note = ""
+            try:
+                events = list(search)
+            except Exception as error:  # As for a setting, one failure does not lose the study.
+                events = [("not located", math.sqrt(low.strength * high.strength), math.nan)]
+                note = f"Something changes between the grid's points on either side, but a fit there failed: {error}"
+            for event, strength, relative_error in events:
+                axis, likelihood = path.setting.axis, repr(path.setting.model.likelihood)
+                value = strength if axis == "alpha" else 1 / strength
+                row = {"feature": options.quantities.names[j], "event": event, axis: value, "note": note}
+                order = (path.setting.path, j, strength)
+                rows.append((order, row | {"mcse": value * relative_error, "likelihood": likelihood}))
+            bar.update("Locating tipping points", done, len(searches))
+    table = pd.DataFrame([row for _, row in sorted(rows, key=lambda pair: pair[0])], columns=_COLUMNS)
+    return table.astype(dict.fromkeys(["alpha", "scale", "mcse"], float))
