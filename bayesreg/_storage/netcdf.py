@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import json
-import os
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import h5py
 import numpy as np
@@ -18,9 +18,6 @@ from bayesreg._files import replacing
 from bayesreg._numerics.jit import Array
 from bayesreg._version import __version__
 
-if TYPE_CHECKING:
-    from xarray import DataTree
-
 FORMAT = 1
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
@@ -29,29 +26,52 @@ class NewerFileError(Exception):
     """The file holds something that this release does not know."""
 
 
-def write(path: Path, document: dict[str, Any], chunks: Sequence[Array], view: DataTree) -> None:
+class Group(NamedTuple):
+    variables: dict[str, tuple[tuple[Any, ...], Array]]  # The dimensions and the values of each.
+    attributes: dict[str, Any] | None = None
+
+
+def write(path: Path, document: dict[str, Any], chunks: Sequence[Array], view: dict[str, Group]) -> None:
+    """The file is put together in memory, because HDF5 can crash the process when a disk fills up."""
     import h5netcdf
 
-    text = json.dumps(document, allow_nan=False, separators=(",", ":")).encode("ascii")
+    text, image = json.dumps(document, allow_nan=False, separators=(",", ":")).encode("ascii"), io.BytesIO()
+    with h5netcdf.File(image, "w") as file:
+        # Text of fixed length lies in HDF5's checksummed blocks, where damage is noticed.
+        file.attrs["bayesreg_format"] = FORMAT
+        file.attrs["bayesreg_version"] = np.bytes_(__version__)
+        file.attrs["bayesreg_metadata"] = np.bytes_(text)
+        file.attrs["bayesreg_crc32"] = zlib.crc32(text)
+        for name, group in view.items():
+            _fill(file if name == "/" else file.create_group(name), group)
+        private = file.create_group("bayesreg")
+        private.dimensions["byte"] = max(sum(chunk.size for chunk in chunks), 1)
+        stored, start = private.create_variable("arrays", ("byte",), np.uint8), 0
+        for chunk in chunks:
+            stored[start : start + chunk.size] = chunk
+            start += chunk.size
     try:
         with replacing(path) as draft:
-            view.to_netcdf(draft, engine="h5netcdf")
-            with h5netcdf.File(draft, "a") as file:
-                # Text of fixed length lies in HDF5's checksummed blocks. Damage to any other can hang its reader.
-                file.attrs["bayesreg_format"] = FORMAT
-                file.attrs["bayesreg_version"] = np.bytes_(__version__)
-                file.attrs["bayesreg_metadata"] = np.bytes_(text)
-                file.attrs["bayesreg_crc32"] = zlib.crc32(text)
-                group = file.create_group("bayesreg")
-                group.dimensions["byte"] = max(sum(chunk.size for chunk in chunks), 1)
-                stored, start = group.create_variable("arrays", ("byte",), np.uint8), 0
-                for chunk in chunks:
-                    stored[start : start + chunk.size] = chunk
-                    start += chunk.size
-    except (OSError, RuntimeError) as error:  # HDF5 reports a full disk as either.
-        number = getattr(error, "errno", None)
-        cause = os.strerror(number) if number else "the disk may be full"
-        raise InputError(f"Cannot write {str(path)!r}: {cause}. Nothing was changed.") from error
+            draft.write_bytes(image.getbuffer())
+    except OSError as error:
+        raise InputError(f"Cannot write {str(path)!r}: {error.strerror}. Nothing was changed.") from None
+
+
+def _fill(node: Any, group: Group) -> None:
+    node.attrs.update(group.attributes or {})
+    for dimensions, values in group.variables.values():
+        for dimension, size in zip(dimensions, values.shape, strict=True):
+            if dimension not in node.dimensions:
+                node.dimensions[dimension] = size
+    for name, (dimensions, values) in group.variables.items():
+        if values.dtype == bool:  # netCDF has no booleans, and this is how xarray marks them.
+            node.create_variable(name, dimensions, data=values.astype(np.int8)).attrs["dtype"] = "bool"
+        elif values.dtype.kind in "iuf":
+            node.create_variable(name, dimensions, data=values)
+        else:  # Its text is UTF-8 without NUL.
+            texts = [str(value).encode(errors="replace").decode().replace("\0", "?") for value in values.flat]
+            cells = np.array(texts, dtype=object).reshape(values.shape)
+            node.create_variable(name, dimensions, h5py.string_dtype(), data=cells)
 
 
 @contextlib.contextmanager

@@ -3,70 +3,56 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayesreg._mode import Mode
-from bayesreg._numerics.jit import Array
 from bayesreg._posterior import Posterior
-
-if TYPE_CHECKING:
-    from xarray import DataTree
+from bayesreg._storage.netcdf import Group
 
 
-def view_of(result: Any) -> DataTree:
-    import xarray
-
+def view_of(result: Any) -> dict[str, Group]:
     if isinstance(result, Mode):
-        groups = {"/": _mode_group(result)}
-    elif isinstance(result, Posterior):
-        groups = _posterior_groups(result)
-    else:
-        groups = {}
-        for name, part in vars(result).items():
-            if name == "mode" and isinstance(part, Mode):
-                groups[name] = _mode_group(part)
-            elif name == "posterior" and isinstance(part, Posterior):
-                groups |= _posterior_groups(part)
-            elif isinstance(part, pd.DataFrame) and part.size and not name.startswith("_"):
-                groups[name] = _table_group(part)
-    return xarray.DataTree.from_dict(groups)
+        return {"/": _mode_group(result)}
+    if isinstance(result, Posterior):
+        return _posterior_groups(result)
+    groups = {}
+    for field in dataclasses.fields(result) if dataclasses.is_dataclass(result) else ():
+        name, part = field.name, getattr(result, field.name)
+        if name == "mode" and isinstance(part, Mode):
+            groups[name] = _mode_group(part)
+        elif name == "posterior" and isinstance(part, Posterior):
+            groups |= _posterior_groups(part)
+        elif isinstance(part, pd.DataFrame) and part.size and not name.startswith("_"):
+            groups[name] = _table_group(part)
+    return groups
 
 
-def _texts(labels: Iterable[Any]) -> Array:
-    """netCDF's text is UTF-8 without NUL."""
-    return np.array([str(label).encode(errors="replace").decode().replace("\0", "?") for label in labels], dtype=object)
-
-
-def _mode_group(mode: Mode) -> Any:
-    import xarray
-
-    by_feature = {"coef": ("feature", mode.coef.to_numpy()), "coef_std": ("feature", mode.coef_std.to_numpy())}
+def _mode_group(mode: Mode) -> Group:
+    by_feature = {"feature": mode.coef.index, "coef": mode.coef, "coef_std": mode.coef_std}
     numbers = {"intercept": mode.intercept, "sigma": mode.sigma, "alpha": mode.alpha, "objective": mode.objective}
-    present = {name: number for name, number in numbers.items() if number is not None}
-    return xarray.Dataset(by_feature | present, {"feature": _texts(mode.coef.index)})
+    variables: dict[str, Any] = {name: (("feature",), values.to_numpy()) for name, values in by_feature.items()}
+    return Group(variables | {name: ((), np.array(value)) for name, value in numbers.items() if value is not None})
 
 
-def _posterior_groups(posterior: Posterior) -> dict[str, Any]:
+def _posterior_groups(posterior: Posterior) -> dict[str, Group]:
     tree = dataclasses.replace(posterior).idata  # Afresh, because the user may have edited the cached one.
-    groups = {name: node.to_dataset() for name, node in tree.children.items()}
-    return groups | {"posterior": groups["posterior"].assign_coords(feature=_texts(posterior._design.features))}
+    return {
+        name: Group({str(key): (values.dims, values.to_numpy()) for key, values in node.variables.items()}, node.attrs)
+        for name, node in tree.children.items()
+    }
 
 
-def _table_group(table: pd.DataFrame) -> Any:
+def _table_group(table: pd.DataFrame) -> Group:
     """Columns are labels and not variables, because netCDF restricts a variable's name."""
-    import xarray
-
     numbers, words = table.select_dtypes(["number", "bool"]), table.select_dtypes(exclude=["number", "bool"])
-    rows = table.index.to_numpy() if table.index.dtype in (np.int64, np.float64) else _texts(table.index)
-    group = xarray.Dataset(coords={"row": rows})
+    variables: dict[str, Any] = {"row": (("row",), table.index.to_numpy())}
     if numbers.size:
-        group["numbers"] = ("row", "column"), numbers.to_numpy(dtype=float, na_value=np.nan)
-        group["column"] = _texts(numbers.columns)
+        variables["column"] = ("column",), numbers.columns.to_numpy()
+        variables["numbers"] = ("row", "column"), numbers.to_numpy(dtype=float, na_value=np.nan)
     if words.size:
-        group["text"] = ("row", "text_column"), _texts(words.to_numpy().ravel()).reshape(words.shape)
-        group["text_column"] = _texts(words.columns)
-    return group
+        variables["text_column"] = ("text_column",), words.columns.to_numpy()
+        variables["text"] = ("row", "text_column"), words.to_numpy(dtype=object)
+    return Group(variables)
