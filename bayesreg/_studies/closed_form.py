@@ -16,7 +16,7 @@ from scipy import linalg, special
 
 from bayesreg._numerics.jit import Array
 from bayesreg._numerics.matrix import blocks
-from bayesreg._samplers.conjugate import Conjugate
+from bayesreg._samplers.conjugate import Conjugate, Line
 from bayesreg._target import Target
 
 _GRID_STRIDE = 8
@@ -48,13 +48,31 @@ class ClosedForm(Conjugate):
         other.target, other.spectrum, other.freedom = target, self.spectrum, self.freedom
         return other
 
+    @property
+    def _line(self) -> Line | None:
+        """The density of log s or of log σ, if one of them has to be integrated out on a grid."""
+        if self.target.learns_scale:
+            return self._log_hyper
+        return self._log_sigma if self.target.learns_sigma and self.target.law.power == 0 else None
+
     @cached_property
     def nodes(self) -> Nodes:
-        target, points, heights = self.target, np.ones(1), np.zeros(1)
+        line = self._line
+        if line is None:
+            return self._nodes_at(np.zeros(1), np.zeros(1))
+        return self._nodes_at(line.grid[::_GRID_STRIDE], line.heights[::_GRID_STRIDE])
+
+    def reach(self, target: Target) -> None:
+        """Stretch the grid over that target's too. A surprising row is explained where only its own posterior goes."""
+        line, other = self._line, ClosedForm(target)._line
+        if line and other:
+            step = _GRID_STRIDE * min(np.diff(line.grid[:2])[0], np.diff(other.grid[:2])[0])
+            grid = np.arange(min(line.grid[0], other.grid[0]), max(line.grid[-1], other.grid[-1]), step)
+            self.nodes = self._nodes_at(grid, line.log_density(grid))
+
+    def _nodes_at(self, grid: Array, heights: Array) -> Nodes:
+        target, points = self.target, np.exp(grid)
         sigma_varies = target.learns_sigma and target.law.power == 0
-        if target.learns_scale or sigma_varies:
-            line = self._log_sigma if sigma_varies else self._log_hyper
-            points, heights = np.exp(line.grid[::_GRID_STRIDE]), line.heights[::_GRID_STRIDE]
         sigma = points if sigma_varies else np.full(points.size, target.likelihood.fixed_sigma or 1.0)
         alpha = (sigma / target.law.scale(sigma, points if target.learns_scale else 1.0)) ** 2
         log_weight = heights - np.logaddexp.reduce(heights)

@@ -26,6 +26,7 @@ from bayesreg._target import Draws, Target, layout_of
 from bayesreg.priors._layout import Layout
 
 _LARGEST_ERROR = 0.3  # In one row's log density, by importance sampling.
+_SCREEN_SIZE = 500  # The effective size that a first pass over the rows keeps.
 _MOST_STEPS = 24
 _STEP_SHARE = 0.2
 
@@ -60,8 +61,8 @@ class Scores:
     def mend(self, row: int, score: Score) -> None:
         self.elpd[row], self.mcse[row], self.doubtful[row] = score
 
-    def estimate(self, rows: Array, log_likelihood: Array, log_ratios: Array, efficiency: float) -> None:
-        """Fill these rows in from importance ratios (rows × draws)."""
+    def estimate(self, rows: Array, log_likelihood: Array, log_ratios: Array, efficiency: float) -> Array:
+        """Fill these rows in from importance ratios (rows × draws). Returns each draw's share in each row's error."""
         log_weights, k = smooth(log_ratios, efficiency)
         with np.errstate(invalid="ignore"):
             (weights, below), (terms, above) = normalised(log_weights), normalised(log_weights + log_likelihood)
@@ -69,6 +70,7 @@ class Scores:
         error = np.sqrt(np.einsum("ij,ij->i", terms, terms) / efficiency)
         self.elpd[rows], self.mcse[rows], self.pareto_k[rows] = above - below, error, k
         self.doubtful[rows] = ~((k <= k_limit(weights.shape[1])) & (error <= _LARGEST_ERROR))
+        return terms
 
 
 def efficiency_of(convergence: Convergence, draws: Draws) -> float:
@@ -76,55 +78,69 @@ def efficiency_of(convergence: Convergence, draws: Draws) -> float:
     return float(np.clip(np.nan_to_num(convergence.ess_bulk.mean()) / len(draws.theta), 1e-3, 1))
 
 
-def _log_likelihoods(target: Target, draws: Draws) -> Iterator[tuple[Array, Array]]:
-    """Positions, and the log likelihood (rows × draws) of so few rows that it stays in the processor's cache."""
+def _log_likelihoods(target: Target, draws: Draws, rows: Array) -> Iterator[tuple[Array, Array]]:
+    """Some of these rows and their log likelihood (rows × draws): so few that it stays in the processor's cache."""
     problem, theta = target.problem, np.ascontiguousarray(draws.theta.T)
-    for part in blocks(problem.y.size, max(8 * theta.shape[1], problem.size)):
-        eta = problem.matrix.dense_rows(part) @ theta
+    sigma, nu = np.ascontiguousarray(draws.sigma), np.ascontiguousarray(draws.nu)
+    for part in blocks(rows.size, max(16 * sigma.size, problem.size)):
+        some = rows[part]
+        eta = problem.matrix.dense_rows(some) @ theta
         if np.ndim(problem.offset):
-            eta += np.asarray(problem.offset)[part, None]
-        density = target.likelihood.log_density(problem.y[part, None], eta, draws.sigma, draws.nu)
-        yield np.arange(part.start, part.stop), density
+            eta += np.asarray(problem.offset)[some, None]
+        yield some, target.likelihood.log_density(problem.y[some, None], eta, sigma, nu)
 
 
-def smoothed_scores(target: Target, draws: Draws, efficiency: float) -> tuple[Scores, Array]:
-    """Every row by Pareto-smoothed importance sampling, and log p(yᵢ | all rows)."""
-    copies = target.problem.weights
+def smoothed_scores(target: Target, draws: Draws, efficiency: float) -> tuple[Scores, Array, float]:
+    """Every row by Pareto-smoothed importance sampling, log p(yᵢ | all rows), and the error of the sound rows' sum.
+
+    The rows share their draws, so their errors add draw by draw, and not as if they were independent.
+    """
+    copies, by_draw = target.problem.weights, np.zeros(len(draws.theta))
     scores, fitted = Scores.of(np.zeros(copies.size)), np.empty(copies.size)
-    for rows, density in _log_likelihoods(target, draws):
-        scores.estimate(rows, density, -copies[rows, None] * density, efficiency)
+    for rows, density in _log_likelihoods(target, draws, np.arange(copies.size)):
+        errors = scores.estimate(rows, density, -copies[rows, None] * density, efficiency)
+        is_sound = ~scores.doubtful[rows]
+        by_draw += copies[rows[is_sound]] @ errors[is_sound]
         fitted[rows] = normalised(density)[1] - math.log(density.shape[1])
-    return scores, fitted
+    return scores, fitted, float(by_draw.size * mean_error(by_draw[:, None], draws.chains)[0])
 
 
 def reweighted_scores(target: Target, draws: Draws, weights: Array, efficiency: float) -> list[Scores]:
-    """Every row under each of several posteriors, which are these draws with a row of normalised `weights` each.
+    """Every row under each of several posteriors, which are these draws with a row of `weights` each.
 
-    One pass over the likelihood serves them all. A row is smoothed only if leaving it out costs more than half of
-    the weights' effective size; short of that, smoothing changes nothing that matters.
+    One pass over the likelihood, at some of the draws, serves them all. A row gets every draw, and smoothing, only if
+    leaving it out costs over half of the weights' effective size; short of that, neither changes what matters.
     """
-    copies, squares = target.problem.weights, weights**2
-    found = [Scores.of(np.zeros(copies.size)) for _ in weights]
-
-    def log_mean(log_values: Array) -> tuple[Array, Array]:
-        values, top = scaled_exp(log_values)
-        mean = values @ weights.T
-        values *= values
-        return np.log(mean) + top[:, None], values @ squares.T <= 2 * mean**2 * squares.sum(axis=1)
-
-    with np.errstate(divide="ignore", invalid="ignore"):
-        log_weights = np.log(weights)
-        for rows, density in _log_likelihoods(target, draws):
-            log_ratios = -copies[rows, None] * density
-            below, is_even = log_mean(log_ratios)
-            above, stays_even = (0.0, True) if np.all(copies[rows] == 1) else log_mean(log_ratios + density)
-            elpd = above - below
-            uneven = ~(is_even & stays_even & np.isfinite(elpd))
-            for scores, log_weight, values, hard in zip(found, log_weights, elpd.T, uneven.T, strict=True):
-                scores.elpd[rows] = values
-                if hard.any():
-                    scores.estimate(rows[hard], density[hard], log_ratios[hard] + log_weight, efficiency)
+    copies, size = target.problem.weights, weights.shape[1]
+    stride = int(np.clip(size * effective_share(weights).min() // _SCREEN_SIZE, 1, max(size // 1000, 1)))
+    elpd = _plain_scores(target, draws.take(slice(None, None, stride)), weights[:, ::stride])
+    found, is_hard = [Scores.of(values) for values in elpd], ~np.isfinite(elpd)
+    log_weights = np.log(np.maximum(weights, 1e-300))
+    for rows, density in _log_likelihoods(target, draws, np.flatnonzero(is_hard.any(axis=0))):
+        for scores, log_weight, hard in zip(found, log_weights, is_hard[:, rows], strict=True):
+            if hard.any():
+                log_ratios = log_weight - copies[rows[hard], None] * density[hard]
+                scores.estimate(rows[hard], density[hard], log_ratios, efficiency)
     return found
+
+
+def _plain_scores(target: Target, draws: Draws, weights: Array) -> Array:
+    """By importance sampling without smoothing (posteriors × rows); NaN where the ratios are too uneven for that."""
+    copies, weights = target.problem.weights, weights / weights.sum(axis=1, keepdims=True)
+    elpd, squares = np.empty((len(weights), copies.size)), weights**2
+
+    def log_mean(log_values: Array) -> Array:
+        values, top = scaled_exp(log_values)
+        mean = weights @ values.T
+        values *= values
+        is_even = squares @ values.T < 2 * mean**2 * squares.sum(axis=1, keepdims=True)
+        return np.log(np.where(is_even, mean, np.nan)) + top
+
+    for rows, density in _log_likelihoods(target, draws, np.arange(copies.size)):
+        w = copies[rows, None]
+        with np.errstate(invalid="ignore"):
+            elpd[:, rows] = (0.0 if np.all(w == 1) else log_mean((1 - w) * density)) - log_mean(-w * density)
+    return elpd
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,10 +178,12 @@ def refit_score(target: Target, row: int, seed: int | None) -> Score:
         require_posterior(others)
         if not target.is_conjugate:
             return _stepping_stones(target, row, seed)
+        form = ClosedForm(others)
+        form.reach(_with_copies(target, row, 1.0))
     except InputError:
         return Score(-math.inf, 0.0, True)
     problem, rows = target.problem, np.array([row])
-    return Score(ClosedForm(others).log_predictive(problem.matrix.dense_rows(rows), problem.y[rows])[0], 0.0, False)
+    return Score(form.log_predictive(problem.matrix.dense_rows(rows), problem.y[rows])[0], 0.0, False)
 
 
 def _stepping_stones(target: Target, row: int, seed: int | None) -> Score:

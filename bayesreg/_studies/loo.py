@@ -122,9 +122,9 @@ def _assess(
     with single_threaded_blas():
         if target.is_conjugate:
             elpd, fitted = ClosedForm(target).left_out()
-            scores = Scores.of(elpd)
+            scores, shared_error = Scores.of(elpd), 0.0
         else:
-            scores, fitted = smoothed_scores(target, draws, efficiency_of(posterior._convergence, draws))
+            scores, fitted, shared_error = smoothed_scores(target, draws, efficiency_of(posterior._convergence, draws))
     rows = scores.worst()[: None if target.is_conjugate else max_refits].tolist()
     refits = run_jobs(partial(refit_score, target, seed=seed), rows, n_jobs, "Refitting rows", progress)
     for row, score in zip(rows, refits, strict=True):
@@ -141,7 +141,7 @@ def _assess(
         elpd=float(weights @ scores.elpd),
         se=standard_error(scores.elpd, weights),
         p=float(weights @ (fitted - scores.elpd)),
-        mcse=float(np.linalg.norm(weights * scores.mcse)),
+        mcse=math.hypot(shared_error, *(weights * scores.mcse)[refitted | scores.doubtful]),
         elpd_i=pd.Series(weights * scores.elpd, labels, name="elpd_i"),
         pareto_k=pd.Series(scores.pareto_k, labels, name="pareto_k"),
         k_limit=k_limit(len(draws.theta)),

@@ -1,6 +1,6 @@
 """Pareto-smoothed importance sampling (Vehtari, Simpson, Gelman, Yao and Gabry 2024), for many sets of ratios at once.
 
-The weights and k equal ArviZ's, and the tests say so. ArviZ smooths one set at a time, which takes longer than sampling.
+The weights and k equal ArviZ's, and the tests say so. ArviZ's, a set at a time, take longer than the sampling.
 """
 
 from __future__ import annotations

@@ -58,7 +58,7 @@ class Anchor:
     def _log_likelihood(self) -> Array:
         return self.target.log_likelihood(self.run.draws)
 
-    def weights_for(self, target: Target) -> Weights | None:
+    def weights_for(self, target: Target, least_size: float = ESS_LIMIT) -> Weights | None:
         """The weights that turn these draws into those of another strength, or None if they cannot be trusted."""
         convergence, draws = self.run.convergence, self.run.draws
         if convergence.complaint():
@@ -68,7 +68,7 @@ class Anchor:
             if target.likelihood != self.target.likelihood:  # Huber's δ follows the mode.
                 log_ratio += target.log_likelihood(draws) - self._log_likelihood
             share = effective_share(scaled_exp(log_ratio)[0])[0]
-        if not (share >= LEAST_SHARE and share * convergence.least_ess >= ESS_LIMIT):
+        if not (share >= LEAST_SHARE and share * convergence.least_ess >= least_size):
             return None
         log_weights, (k,) = smooth(log_ratio, self.efficiency)
         return Weights(normalised(log_weights)[0][0], float(k)) if k <= MOST_K else None

@@ -24,6 +24,7 @@ from bayesreg._studies.sensitivity.summaries import COLUMNS
 from bayesreg._target import Target
 
 _EXACT, _SAMPLED = 1e-6, 1e-2  # The relative widths to which a root is bracketed.
+_LEAST_SIZE = 250  # Fewer effective draws than a row of the table needs, so that few roots need a refit.
 _COLUMNS = ["feature", "event", "alpha", "scale", "mcse", "likelihood", "note"]
 
 
@@ -88,7 +89,7 @@ class _Path:
         target = Fit(self._target(strength)).density
         for other in sorted(self.anchors, key=lambda other: abs(math.log(other / strength)))[:2]:
             anchor = self.anchors[other]
-            weights = anchor.own_weights if other == strength else anchor.weights_for(target)
+            weights = anchor.own_weights if other == strength else anchor.weights_for(target, _LEAST_SIZE)
             if weights:
                 return anchor, weights
         anchor = self.anchors[strength] = Anchor(target, sample(target, self.options.plan))
