@@ -23,9 +23,11 @@ FEW_DRAWS = {"method": "posterior", "draws": 50, "chains": 2}
 
 
 def unavoidable(estimator):
-    if estimator.method == "map":
+    if estimator.method == "map" or isinstance(estimator, BayesRegressor):
         return {}
-    reason = "Weighted and repeated rows give one posterior, but draws of it agree only within Monte Carlo error."
+    reason = (
+        "Weighted and repeated rows give one posterior, but Markov chains on it agree only within Monte Carlo error."
+    )
     return {f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")}
 
 

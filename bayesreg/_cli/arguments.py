@@ -82,7 +82,9 @@ def _add_flags(commands: Mapping[str, argparse.ArgumentParser]) -> None:
         ("--likelihoods", "LIKELIHOOD", "likelihoods to try, as in: gaussian 'student-t(nu=3)'"),
     ):
         sensitivity.add_argument(flag, nargs="+", action="extend", metavar=metavar, help=text)
-    sensitivity.add_argument("--jobs", type=int, default=1, metavar="N", help="refits to run at once; -1 for all cores")
+    sensitivity.add_argument("--contrast", action="append", metavar="a=1,b=-1", help="follow this combination too")
+    report.add_argument("--title", metavar="TEXT", help="the page's heading")
+    report.add_argument("--skip", nargs="+", action="extend", metavar="SECTION", help="leave these sections out")
     report.add_argument("--out", metavar="FILE.html", help="the page (default: SOURCE's name, ending in -report.html)")
 
     predict.add_argument("fit", metavar="FIT.nc", help="a saved fit")
@@ -92,8 +94,11 @@ def _add_flags(commands: Mapping[str, argparse.ArgumentParser]) -> None:
     predict.add_argument("--offset", metavar="COLUMN", help="the new rows' offset: a column, or a number for all")
     _add_options(predict, {"missing": DESIGN["missing"], **READING})
 
-    for command in (fit, predict):
+    for command in (sensitivity, report):
+        command.add_argument("--jobs", type=int, default=1, metavar="N", help="refits to run at once; -1 for all cores")
+    for command in (fit, sensitivity, predict):
         command.add_argument("--prob", type=float, metavar="P", help="the probability of each interval (default 0.95)")
+    for command in (fit, predict):
         command.add_argument("--adjust", metavar="sandwich", help="intervals that hold if the likelihood is wrong")
     for command in (fit, crosscheck, sensitivity):
         command.add_argument("--out", metavar="FILE.nc", help="save the result, for predict or bayesreg.load")
@@ -109,7 +114,8 @@ def _add_flags(commands: Mapping[str, argparse.ArgumentParser]) -> None:
         _add_options(command.add_argument_group("data"), DESIGN | READING | SOURCE)
         for kind in PARTS:
             _add_part(command, kind)
-        _add_options(command.add_argument_group("sampling"), SEED | SAMPLING if command in (fit, crosscheck) else SEED)
+        sampling = SAMPLING if command in (fit, crosscheck) else {"draws": SAMPLING["draws"]}
+        _add_options(command.add_argument_group("sampling"), SEED | sampling)
 
 
 def _add_options(group: Any, options: Mapping[str, Option]) -> None:

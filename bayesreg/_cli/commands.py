@@ -13,7 +13,7 @@ import pandas as pd
 import bayesreg as br
 from bayesreg._cli import output, parts
 from bayesreg._cli.loading import load_model
-from bayesreg._cli.options import SAMPLING
+from bayesreg._cli.options import PARTS, SAMPLING
 from bayesreg._cli.prediction import predictions
 from bayesreg._cli.recipe import Recipe
 from bayesreg._data.design import INTERCEPT, SIGMA
@@ -107,13 +107,22 @@ def _crosscheck(arguments: argparse.Namespace, recipe: Recipe) -> _Answer:
 
 
 def _sensitivity(arguments: argparse.Namespace, recipe: Recipe) -> _Answer:
-    grids = {name: _numbers(f"--{name}", getattr(arguments, name)) for name in ("alphas", "scales")}
-    for kind in ("prior", "likelihood"):
-        names = [name for word in getattr(arguments, f"{kind}s") or () for name in parts.split_commas(word)]
-        grids[f"{kind}s"] = [parts.build(kind, {}, {"name": name}) for name in names] or None
-    study = br.sensitivity(load_model(recipe), n_jobs=arguments.jobs, **grids, **recipe.given("seed"))
-    content = {name: getattr(study, name) for name in ("table", "ranges", "tipping_points", "power_scaling")}
-    return _Answer(study, study._sections(), content, study.table, True)
+    options: dict[str, Any] = {name: _numbers(f"--{name}", getattr(arguments, name)) for name in ("alphas", "scales")}
+    options |= {f"{kind}s": _families(kind, getattr(arguments, f"{kind}s")) for kind in PARTS}
+    if arguments.contrast:
+        options["contrasts"] = {text: parts.read_value(text) for text in arguments.contrast}
+    options |= recipe.given("seed", "draws") | _intervals(arguments)
+    study = br.sensitivity(load_model(recipe), n_jobs=arguments.jobs, **options)
+    names = ("table", "settings", "ranges", "tipping_points", "power_scaling", "prob")
+    content = {name: getattr(study, name) for name in names}
+    return _Answer(study, study._sections(), content, study.table, "failed" not in set(study.settings["method"]))
+
+
+def _families(kind: str, words: list[str] | None) -> list[Any] | None:
+    """A bare name stays a class, to which the study lends the model's penalty factors."""
+    names = [name for word in words or () for name in parts.split_commas(word)]
+    found = [parts.build(kind, {}, {"name": name}) if "(" in name else parts.family_of(kind, name) for name in names]
+    return found or None
 
 
 def _numbers(flag: str, words: list[str] | None) -> list[Any] | None:
@@ -126,11 +135,11 @@ def _numbers(flag: str, words: list[str] | None) -> list[Any] | None:
 def _report(arguments: argparse.Namespace, recipe: Recipe) -> Outcome:
     path = f"{Path(arguments.source).stem}-report.html" if arguments.out is None else arguments.out
     output.require_writable({"--out": path}, recipe.inputs)
-    model = load_model(recipe)
-    br.report(model, path, **recipe.given("seed"))
-    verdict = br.crosscheck(model, **recipe.given("seed")).verdict
-    text = f"Wrote {path}. The cross-check's verdict: {verdict}.\n"
-    return Outcome(text, {"path": path, "verdict": verdict}, verdict == "pass")
+    options = {"title": arguments.title, "skip": arguments.skip or (), "n_jobs": arguments.jobs}
+    report = br.report(load_model(recipe), path, **options, **recipe.given("seed", "draws"))
+    content = {name: getattr(report, name) for name in ("path", "verdict", "findings", "missing")}
+    passed = report.verdict == "pass" or (report.verdict is None and "crosscheck" in options["skip"])
+    return Outcome(output.as_text(report._sections()), content, passed)
 
 
 def _predict(arguments: argparse.Namespace) -> Outcome:
@@ -144,7 +153,7 @@ def _predict(arguments: argparse.Namespace) -> Outcome:
 
 
 def _intervals(arguments: argparse.Namespace) -> dict[str, Any]:
-    given = {name: getattr(arguments, name) for name in ("prob", "adjust") if getattr(arguments, name) is not None}
+    given = {name: value for name in ("prob", "adjust") if (value := getattr(arguments, name, None)) is not None}
     tails_of(given.get("prob", 0.95))
     require_choice("--adjust", given.get("adjust", "sandwich"), ["sandwich"])
     return given

@@ -7,7 +7,7 @@ from functools import partial
 import pandas as pd
 
 from bayesreg._cli.recipe import Recipe
-from bayesreg._errors import InputError
+from bayesreg._errors import DataWarning, InputError, listed, warn
 from bayesreg._io.datasets import read_dataset
 from bayesreg._io.tables import match_column, read_table
 from bayesreg._model import Model
@@ -33,7 +33,10 @@ def load_model(recipe: Recipe) -> Model:
 
     response = match_column(recipe.options["response"], table)
     X = table.drop(columns=[response, *roles.values()])
-    X = pd.DataFrame({name: _as_predictor(X[name]) for name in X}, index=X.index)
+    constant = [name for name in X.select_dtypes(exclude=["number", "bool"]) if _has_one_label(X[name])]
+    if constant:
+        warn(f"Left out {listed(constant)}, in which there is only one label. Use --drop to silence this.", DataWarning)
+    X = pd.DataFrame({name: _as_predictor(X[name]) for name in X if name not in constant}, index=X.index)
     values = {role: table[name] for role, name in roles.items()}
     if all(dtype.kind in "iuf" for dtype in X.dtypes):  # Then formulaic, which is slow to import, is not needed.
         return Model(X, table[response], **values, **shared)
@@ -64,6 +67,10 @@ def _formula_columns(recipe: Recipe, names: list[str]) -> list[str]:
     return list(dict.fromkeys(name for name in [*wanted, *roles] if name not in respelled))
 
 
+def _has_one_label(column: pd.Series) -> bool:
+    return column.dropna().astype(str).nunique() == 1
+
+
 def _as_predictor(column: pd.Series) -> pd.Series:
     """Numbers, or labels that are believable as categories."""
     content = pd.api.types.infer_dtype(column, skipna=True)
@@ -72,9 +79,7 @@ def _as_predictor(column: pd.Series) -> pd.Series:
     if column.dtype.kind in "iuf":
         return column
     name, labels = column.name, column.dropna().astype(str)
-    levels, leave_out = labels.drop_duplicates(), f"Leave it out with --drop {name!r}"
-    if len(levels) < 2:
-        raise InputError(f"Column {name!r} has the same label in every row. {leave_out}.")
+    levels = labels.drop_duplicates()
     if content == "categorical":  # The user has said so, by --text or in a Parquet file.
         return column
     if content != "string" or levels.str.fullmatch(_DATE_OR_TIME).mean() > 0.5:
@@ -83,4 +88,5 @@ def _as_predictor(column: pd.Series) -> pd.Series:
         problem = f"has {len(levels):,} different labels in {len(labels):,} rows, like an ID or free text"
     else:
         return column
-    raise InputError(f"Column {name!r} {problem}. {leave_out}, or pass --text {name!r} to make dummies of it anyway.")
+    remedy = f"Leave it out with --drop {name!r}, or pass --text {name!r} to make dummies of it anyway."
+    raise InputError(f"Column {name!r} {problem}. {remedy}")

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import difflib
+import re
 import tomllib
 from pathlib import Path
 from typing import Any
 
 from bayesreg._cli.options import OPTIONS, PARTS
 from bayesreg._cli.parts import families_by_setting, family_of
-from bayesreg._errors import InputError, require_count, suggestion
+from bayesreg._errors import InputError, listed, require_count, suggestion
 from bayesreg._settings import setting_names
 
 FORMAT = 1
@@ -60,6 +62,8 @@ def _option(key: str, value: Any) -> Any:
         return str(value)
     if type(value) is not wanted or (isinstance(value, list) and not all(isinstance(name, str) for name in value)):
         raise InputError(f"{key} must be {_WANTED[wanted]}, not {value!r}.")
+    if key == "data" and re.search(r"[\x00-\x1f]", str(value)):
+        raise InputError(f"In the path {value!r}, TOML took a backslash for an escape. Write forward slashes.")
     return value
 
 
@@ -67,7 +71,11 @@ def _part(kind: str, value: Any) -> dict[str, Any]:
     table = {"name": value} if isinstance(value, str) else value
     if not isinstance(table, dict) or not isinstance(table.get("name", ""), str):
         raise InputError(f'Write {kind} = "gaussian", or a line [{kind}] with name = "gaussian" and settings below it.')
-    family = family_of(kind, table.get("name", "gaussian"))
+    if "name" not in table:
+        near = difflib.get_close_matches("name", table, n=1)
+        remedy = f"Did you mean 'name' by {near[0]!r}?" if near else f"Choose from {listed(PARTS[kind].registry)}."
+        raise InputError(f'[{kind}] needs a line such as name = "gaussian". {remedy}')
+    family = family_of(kind, table["name"])
     known = ["name", *setting_names(family)]
     for key in table:
         if key not in known:

@@ -17,6 +17,7 @@ import pandas as pd
 from bayesreg._cli.terminal import in_flags
 from bayesreg._display import Section, table_text
 from bayesreg._errors import InputError
+from bayesreg._files import replacing
 from bayesreg._io.cells import is_number
 from bayesreg._specification import Specification
 
@@ -72,8 +73,9 @@ def _inert(cell: Any) -> Any:
 
 def write_csv(table: pd.DataFrame, path: str) -> None:
     text = as_csv(table)
-    # Excel reads UTF-8 only after a byte-order mark.
-    Path(path).write_text(text, encoding="ascii" if text.isascii() else "utf-8-sig", newline="")
+    with replacing(Path(path)) as draft:
+        # Excel reads UTF-8 only after a byte-order mark.
+        draft.write_bytes(text.encode("ascii" if text.isascii() else "utf-8-sig"))
 
 
 def write_plot(result: Any, path: str) -> None:
@@ -81,7 +83,8 @@ def write_plot(result: Any, path: str) -> None:
 
     figure = np.ravel(result.plot())[0].figure
     try:
-        figure.savefig(path, dpi=150)
+        with replacing(Path(path)) as draft:
+            figure.savefig(draft, format=Path(path).suffix[1:].lower(), dpi=150)
     finally:
         pyplot.close(figure)
 
@@ -94,7 +97,7 @@ def require_writable(outputs: Mapping[str, str | None], inputs: Iterable[Path], 
         for other, role in taken.items():
             if path.resolve() == other.resolve() or (path.exists() and other.exists() and path.samefile(other)):
                 raise InputError(f"{given} would overwrite {role}. Choose another name.")
-        if path.is_dir() or not path.parent.is_dir():
+        if (path.exists() and not path.is_file()) or not path.parent.is_dir():
             raise InputError(f"{given} must name a file in a folder that exists.")
         if flag == "--plot" and suffix not in _PICTURES:
             raise InputError(f"{given} must end in one of {', '.join(_PICTURES)}.")

@@ -13,11 +13,12 @@ _SIGNS |= {"≤": "<=", "≥": ">=", "≈": "~", "±": "+/-", "⁻": "^-", "→"
 # The library's remedies are written in Python.
 _AS_FLAGS = {
     "missing='drop'": "--missing drop",
-    "Bernoulli()": "--likelihood bernoulli",
-    "Poisson()": "--likelihood poisson",
+    "use Bernoulli()": "use --likelihood bernoulli",
+    "use Poisson()": "use --likelihood poisson",
     "Gaussian() for": "--likelihood gaussian for",
     "trusted=True (--trust on the command line)": "--trust",
     "summary(adjust='sandwich')": "fit --posterior --adjust sandwich",
+    "a scale= instead": "a --scale instead",
     "br.priors.Gaussian(alpha=1.0)": "--prior gaussian --alpha 1",
     "a file from br.save": "a file from fit --out",
     "Pass offset=, or offset=0 for none": "Pass --offset COLUMN, or --offset 0 for none",

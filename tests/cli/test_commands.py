@@ -39,6 +39,13 @@ def test_true_and_false_are_one_plain_column(run, table):
     assert run("predict fit.nc flags.csv").status == 0
 
 
+def test_a_response_of_two_labels(run, table):
+    table.assign(y=np.where(table["y"] > -1, "well", "ill")).to_csv("data.csv", index=False)
+    assert "likelihood Bernoulli()" in run(f"fit {RIDGE} --likelihood bernoulli").out
+    found = run(f"fit {RIDGE} --likelihood bernoulli --json").json
+    assert (found["labels"], found["sigma"], found["coef"]["a"] > 0) == (["ill", "well"], None, True)
+
+
 def test_no_intercept_keeps_every_level(run, table):
     found = run("fit data.csv --response y --predictors g --prior flat --no-intercept --json").json
     assert list(found["coef"].values()) == pytest.approx(table.groupby("g")["y"].mean().tolist())
@@ -54,7 +61,6 @@ def test_a_dot_never_takes_in_the_response_under_another_spelling(run, table):
         ([f"p{row}" for row in range(60)], "60 different labels"),
         (["2024-01-05", "2024-02-05"] * 30, "'2024-01-05'"),
         (["5/1/2024", "5/2/2024"] * 30, "'5/1/2024'"),
-        (["same"] * 60, "same label"),
         ([*range(5), "n.d.", *range(54)], "line 7, column 'odd': 'n.d.'"),
     ],
 )
@@ -62,6 +68,13 @@ def test_only_true_categories_become_dummies(run, table, values, cause):
     table.assign(odd=values).to_csv("odd.csv", index=False)
     assert cause in run("fit odd.csv --response y").error
     assert run("fit odd.csv --response y --drop odd").out == run("fit data.csv --response y").out
+
+
+def test_a_column_of_one_label_is_left_out_with_a_warning(run, table):
+    table.assign(remarks=["checked", None] * 30).to_csv("more.csv", index=False)
+    found = run("fit more.csv --response y")
+    assert "Left out 'remarks'" in found.err
+    assert found.out == run("fit data.csv --response y").out
 
 
 def test_text_makes_dummies_of_numbers(run, table):
@@ -146,6 +159,24 @@ def test_crosscheck_writes_its_files(run, table):
     assert pd.read_csv("check.csv", index_col="name").loc["a", "sd"] == pytest.approx(found["table"]["a"]["sd"])
     assert br.load("check.nc").verdict == "pass"
     assert run("predict check.nc data.csv").out.startswith("row,mean,")
+
+
+def test_sensitivity_visits_what_was_asked_for(run, table):
+    flags = "--alphas 0.5,2 8 --priors flat 'gaussian(alpha=3)' --contrast a=1,w=-1 --prob 0.8"
+    found = run(f"sensitivity {RIDGE} {flags} --json --csv study.csv --plot study.svg --out study.nc")
+    rows = pd.DataFrame(found.json["table"]).set_index(["alpha", "feature"])
+    assert (found.status, set(rows.index.levels[0])) == (0, {0, 0.5, 2, 3, 8})
+    coef = run("fit data.csv --response y --alpha 8 --json").json["coef"]
+    assert rows.loc[(8, "a=1,w=-1"), "map"] == pytest.approx(coef["a"] - coef["w"])
+    assert (len(pd.read_csv("study.csv")), br.load("study.nc").prob) == (len(rows), 0.8)
+    assert "<svg" in Path("study.svg").read_text()
+    assert "cannot predict" in run("predict study.nc data.csv").error
+
+
+def test_report_writes_a_page_named_after_the_source(run, table):
+    found = run(f"report {RIDGE} --title Trial --skip sensitivity penalty outlier stability probes --json")
+    assert (found.status, found.json["verdict"], found.json["path"]) == (0, "pass", "data-report.html")
+    assert "Trial" in Path("data-report.html").read_text(encoding="utf-8")
 
 
 def test_every_coefficient_is_printed(run):

@@ -12,6 +12,7 @@ MODELS = Path(__file__).parents[2] / "models"
 FORMAT_1 = Path(__file__).parent / "format_1"
 LASSO = MODELS / "diabetes_lasso.toml"
 HEAD = 'data = "data.csv"\nresponse = "y"\n'
+PRIOR = '[prior]\nname = "laplace"\n'
 
 
 @pytest.mark.parametrize("path", sorted(MODELS.glob("*.toml")), ids=lambda path: path.stem)
@@ -96,18 +97,20 @@ def test_a_file_as_notepad_saves_it(run, table):
         (HEAD + 'wieghts = "w"', "Did you mean 'weights'?"),
         (HEAD + "[priors]\nalpha = 1", "Did you mean 'prior'?"),
         (HEAD + 'prior = "laplase"', "Did you mean 'laplace'?"),
-        (HEAD + "[prior]\nalhpa = 1", "Did you mean 'alpha'?"),
-        (HEAD + '[prior]\nnmae = "flat"', "Did you mean 'name'?"),
+        (HEAD + PRIOR + "alhpa = 1", "Did you mean 'alpha'?"),
+        (HEAD + '[prior]\nnmae = "flat"', "Did you mean 'name' by 'nmae'?"),
+        (HEAD + "[prior]\nalpha = 1", "[prior] needs a line"),
         (HEAD + "alpha = 1", "below a line [prior]"),
-        (HEAD + "[prior]\nalpha = 1\nseed = 1", "above the first"),
-        (HEAD + "[prior]\nalpha = true", "alpha must be"),
-        (HEAD + "[prior]\nalpha = 2024-01-01", "alpha must be"),
+        (HEAD + PRIOR + "alpha = 1\nseed = 1", "above the first"),
+        (HEAD + PRIOR + "alpha = true", "alpha must be"),
+        (HEAD + PRIOR + "alpha = 2024-01-01", "alpha must be"),
         (HEAD + "prior = 1", 'prior = "gaussian"'),
         (HEAD + 'intercept = "no"', "true or false"),
         (HEAD + "drop = [1]", "column names"),
         (HEAD + 'dataset = "diabetes"', "only one"),
         ('dataset = "diabetis"\nresponse = "y"', "Did you mean 'diabetes'?"),
         ('response = "y"', "names no data"),
+        (r'data = "files\trial.csv"', "forward slashes"),
         ("data = data.csv", "line 1"),
     ],
 )
