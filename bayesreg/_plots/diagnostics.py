@@ -5,11 +5,13 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from bayesreg._errors import require_choice
-from bayesreg._plots.style import ACCENT, GREY, MODE, POSTERIOR, plain, styled_axes
+from bayesreg._numerics.jit import Array
+from bayesreg._plots.style import GREY, MODE, PALETTE, POSTERIOR, legend_below, plain, styled_axes
 
 if TYPE_CHECKING:
     from bayesreg.diagnostics._conditioning import Conditioning
@@ -70,18 +72,52 @@ def plot_conditioning(found: Conditioning, ax: Axes | None, kind: str) -> Axes:
 
 
 def _bias_variance(found: Conditioning, ax: Axes) -> Axes:
-    formula = found.bias_variance.assign(bias2_plus_noise=lambda table: table["mse"] - table["variance"])
-    parts = (
-        ("mse", "squared error", ACCENT),
-        ("bias2_plus_noise", "bias² + noise", MODE),
-        ("variance",) * 2 + (POSTERIOR,),
-    )
-    for column, label, colour in parts:
-        ax.plot(formula[column], color=colour, label=f"{label}, by formula")
-        if found.bootstrap is not None:
-            ax.plot(found.bootstrap[column], "o--", color=colour, ms=3, lw=1, label=f"{label}, by bootstrap")
-    ax.set(
-        xscale="log", yscale="log", xlabel="ridge penalty α", ylabel="mean square", title="Ridge's bias and variance"
-    )
+    """The noise, which no α changes, would flatten the curves, so each method's own floor is taken off."""
+    top = 0.0
+    for table, method, line in ((found.bias_variance, "formula", "-"), (found.bootstrap, "bootstrap", ".--")):
+        if table is not None:
+            variance, bias = table["variance"], table["mse"] - table["variance"]
+            bias -= bias.min()
+            curves = {"variance": variance, "bias²": bias, "their sum": variance + bias}
+            for (name, values), colour in zip(curves.items(), PALETTE, strict=False):
+                ax.plot(values, line, color=colour, linewidth=1.4, label=f"{name}, by {method}")
+            top = max(top, min(1.05 * (variance + bias).max(), 3 * variance.max()))
+    ax.set(xscale="log", xlabel="ridge penalty α", ylim=(0, top or None))
+    ax.set(ylabel="squared error above the least bias² + noise", title="Ridge's bias and variance")
     ax.legend(fontsize=8)
+    return ax
+
+
+def _named_axes(ax: Axes | None, names: pd.Index, total: int) -> tuple[Axes, Array]:
+    """Axes with a line for each name, from the top down."""
+    ax, places = styled_axes(ax, height=max(3.0, 1.6 + 0.24 * len(names))), np.arange(len(names))
+    ax.set_yticks(places, [plain(name) for name in names])
+    ax.set(ylim=(len(names) - 0.4, -0.6), ylabel=f"the leading {len(names)} of {total:,}" if total > len(names) else "")
+    return ax, places
+
+
+def plot_stability(found: Stability, ax: Axes | None) -> Axes:
+    table = found._leading(_MOST_COEFFICIENTS)
+    ax, places = _named_axes(ax, table.index, len(found.table))
+    ax.barh(places, table["positive"], 0.6, color=MODE, alpha=0.75, label="refits: positive")
+    ax.barh(places, -table["negative"], 0.6, color=GREY, alpha=0.75, label="refits: negative")
+    sure = table["p_sign"].where(table["p_positive"] >= 0.5, -table["p_sign"])
+    ax.plot(sure, places, "o", color=POSTERIOR, markeredgecolor="white", label="posterior: the likelier sign")
+    ax.xaxis.set_major_formatter(lambda share, _: f"{abs(share):.0%}")
+    ax.set(xlim=(-1.05, 1.05), xlabel="share of refits, or probability", title=f"Stability over {found.method} samples")
+    legend_below(ax)
+    return ax
+
+
+def plot_probes(found: Probes, ax: Axes | None) -> Axes:
+    table = found._leading(_MOST_COEFFICIENTS)
+    ax, places = _named_axes(ax, table.index, len(found.table))
+    ax.axvspan(-1, 1, color=GREY, alpha=0.12, linewidth=0)
+    for probe, colour, marker in zip(found.table, PALETTE, "o<>sD|", strict=False):
+        if probe == "bootstrap" and probe in table:
+            ax.hlines(places, -table[probe], table[probe], colour, linewidth=2, zorder=1, label="bootstrap (±rms)")
+        elif probe in table:
+            ax.plot(table[probe], places, marker, color=colour, markersize=5, label=probe)
+    ax.set(xlabel="shift of the mode, in posterior sds", title="What moves when the data change")
+    legend_below(ax)
     return ax

@@ -1,4 +1,4 @@
-"""Responses outside a fit: those that a user gives for new rows, and the spread of those that a likelihood draws."""
+"""What studies of prediction share: the y of new rows, the noise's spread, and a subset of the draws."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from bayesreg._data import inputs
 from bayesreg._data.design import Design
 from bayesreg._errors import InputError, listed
 from bayesreg._numerics.jit import Array
+from bayesreg._target import Draws
 from bayesreg.likelihoods import Likelihood
 from bayesreg.likelihoods._base import LocationLikelihood
 
@@ -37,3 +38,9 @@ def noise_spread(likelihood: Likelihood, sigma: Array, nu: Array) -> tuple[Array
     assert isinstance(likelihood, LocationLikelihood)
     low, median, high = likelihood.noise_quantile(special.ndtr(np.array([[-1.0], [0.0], [1.0]])), sigma, nu)
     return median, (high - low) / 2
+
+
+def thinned(draws: Draws, most: int) -> Draws:
+    """At most this many draws, evenly spaced through the chains."""
+    total = len(draws.theta)
+    return draws.take(np.arange(min(most, total)) * total // min(most, total))

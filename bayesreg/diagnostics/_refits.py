@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -20,6 +21,8 @@ from bayesreg._solvers.modes import ROUGH, Solution, find_modes, starting_sigma
 from bayesreg._target import Target
 from bayesreg.likelihoods import Likelihood
 from bayesreg.priors import Prior
+
+Change: TypeAlias = Callable[[Dataset], Dataset]
 
 
 def encoded(model: Model) -> Dataset:
@@ -54,6 +57,10 @@ def half_weights(seed: np.random.SeedSequence, weights: Array) -> Array:
     return np.random.default_rng(seed).binomial(copies.astype(np.int64), 0.5) * (weights / copies)
 
 
+def resampled(scheme: Callable[[Any, Array], Array], seed: np.random.SeedSequence, dataset: Dataset) -> Dataset:
+    return reweighted(dataset, scheme(seed, dataset.rows.weights))
+
+
 @dataclass(frozen=True, eq=False)
 class Refitter:
     """Holds α, τ and ν at the full fit's values. The standardisation and σ are fitted afresh."""
@@ -70,7 +77,7 @@ class Refitter:
         start = None if run is None else mode._design.to_user(run.draws.theta.mean(axis=0))
         return cls(encoded(mode.model), mode.prior, mode.likelihood, mode._hyper, start)
 
-    def fit(self, change: Callable[[Dataset], Dataset]) -> Array | str:
+    def fit(self, change: Change) -> Array | str:
         """The estimate by name, NaN where the changed data do not determine it; or else why there is none."""
         try:
             return self._estimate(change(self.dataset))

@@ -92,7 +92,7 @@ def bootstrap(
 def _ridge_path(
     problem: Problem, design: Design, factors: Array, alphas: Array, resample: Callable[[], Array]
 ) -> Array:
-    """θ for each α. Standardising a resample afresh is the same as multiplying each penalty by its column's variance."""
+    """θ for each α. To standardise a resample afresh is to multiply each penalty by its column's variance."""
     matrix, counts = problem.matrix, resample()
     variance = squares = matrix.squared_norms(counts) / counts.sum()
     if design.intercept:

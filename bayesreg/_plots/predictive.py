@@ -1,0 +1,62 @@
+"""Simulated responses beside the observed ones."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from bayesreg._errors import require_choice
+from bayesreg._numerics.jit import Array
+from bayesreg._plots.style import MODE, POSTERIOR, legend_below, plain, styled_axes
+
+if TYPE_CHECKING:
+    from bayesreg._studies.predictive import PredictiveCheck
+
+_CURVES = 50
+
+
+def plot_predictive(found: PredictiveCheck, ax: Axes | None, kind: str | None) -> Axes:
+    kind = ("r2" if found.source == "prior" else "distribution") if kind is None else kind
+    require_choice("kind", kind, ["distribution", "r2", *found.table.index])
+    ax, title = styled_axes(ax), f"{found.source.capitalize()} predictive"
+    if kind == "distribution":
+        _distribution(found, ax)
+    elif kind == "r2":
+        _histogram(ax, found.r2, (0, 1) if found.source == "prior" else (found.r2.min(), found.r2.max()), "R²")
+        title = f"The {found.source} on R²"
+    else:
+        observed, p_value = found.table.loc[kind, ["observed", "p_value"]]
+        values = found.simulated[kind].dropna().to_numpy()
+        _histogram(ax, values, tuple(np.quantile(values, [0.005, 0.995])), plain(kind))
+        if np.isfinite(observed):
+            ax.axvline(observed, color=MODE, linewidth=2, label=f"observed (p = {p_value:.3f})")
+    ax.set_title(title)
+    legend_below(ax)
+    return ax
+
+
+def _histogram(ax: Axes, values: Array, limits: tuple[float, float], name: str) -> None:
+    ax.hist(values, 40, limits, color=POSTERIOR, alpha=0.7, label="simulated")
+    ax.set(xlabel=name, ylabel="draws")
+
+
+def _distribution(found: PredictiveCheck, ax: Axes) -> None:
+    """Cumulative distributions, which suit counts and classes too, and need no bandwidth."""
+    draws, share = found.draws.to_numpy(), found._weights / found._weights.sum()
+    shown = draws[:: -(-len(draws) // _CURVES)]
+    # A heavy tail may leave the frame; the data may not.
+    ends = [np.median(shown.min(axis=1)), np.median(shown.max(axis=1)), *np.quantile(shown, [0.05, 0.95])]
+    ends += [] if found.observed is None else [found.observed.min(), found.observed.max()]
+    margin = 0.1 * (np.ptp(ends) or 1)
+    grid = np.linspace(min(ends) - margin, max(ends) + margin, 600)
+
+    def cumulative(y: Array) -> Array:
+        return np.cumsum(np.bincount(np.searchsorted(grid, y), share, grid.size + 1))[:-1]
+
+    curves = ax.plot(grid, np.transpose([cumulative(y) for y in shown]), color=POSTERIOR, alpha=0.25, linewidth=0.7)
+    curves[0].set_label(f"simulated ({len(shown)} draws)")
+    if found.observed is not None:
+        ax.plot(grid, cumulative(found.observed.to_numpy()), color=MODE, linewidth=2, label="observed")
+    ax.set(xlabel="y", ylabel="share of the rows at or below y")

@@ -1,0 +1,141 @@
+"""How well each size of submodel predicts rows that neither the posterior nor the search has seen.
+
+A search that had seen a row would flatter the terms that it chose, so it is repeated for each row or fold.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesreg._errors import InputError
+from bayesreg._model import Model
+from bayesreg._numerics.jit import Array
+from bayesreg._numerics.matrix import blocks
+from bayesreg._parallel import run_jobs
+from bayesreg._posterior import Posterior
+from bayesreg._progress import Progress
+from bayesreg._samplers.native import Plan
+from bayesreg._studies.left_out import efficiency_of
+from bayesreg._studies.pareto import k_limit, normalised, smooth
+from bayesreg._studies.projection import Projector, Term
+from bayesreg._studies.responses import thinned
+from bayesreg._target import Target
+
+
+class Search(NamedTuple):
+    base: Array  # The columns of θ that every submodel has.
+    terms: list[Term]
+    most: int
+
+
+class _Held(NamedTuple):
+    """Rows to score."""
+
+    places: Array
+    rows: Array  # Of the design matrix.
+    y: Array
+    offset: Array
+    copies: Array  # How many of each are among the rows that the projector fits.
+
+
+@dataclass(frozen=True, eq=False)
+class Validation:
+    """For one copy of each row, its log predictive density under the whole posterior and under each size."""
+
+    full: Array
+    by_size: Array
+    paths: Array  # The terms that the search chose without the row.
+    pareto_k: Array
+    unreliable: Array
+    doubts: list[str]
+
+    @classmethod
+    def empty(cls, rows: int, most: int) -> Validation:
+        paths = np.zeros((rows, most), int)
+        return cls(np.zeros(rows), np.zeros((rows, most + 1)), paths, np.zeros(rows), np.zeros(rows, bool), [])
+
+    def fill(self, projector: Projector, held: _Held, log_weights: Array) -> None:
+        """Score these rows, each under its own normalised weights on the draws."""
+        draws, most = projector.draws, self.paths.shape[1]
+        full_eta = held.rows @ draws.theta.T + held.offset[:, None]
+        density = projector.target.likelihood.log_density(held.y[:, None], full_eta, draws.sigma, draws.nu)
+        self.full[held.places] = normalised(log_weights + density)[1]
+        for path, some in projector.search(np.exp(log_weights) @ projector.moments, most):
+            places, rows, y, offset, copies = (field[some] for field in held)
+            sub = projector.submodel(frozenset(path))
+            eta, leverage = projector.eta(sub, rows, offset), projector.leverage(sub, rows, offset, copies)
+            # The row leaves the projection too, by least squares' own rule, unless nothing else determines its η.
+            eta += (leverage / np.where(leverage < 1 - 1e-6, 1 - leverage, np.inf))[:, None] * (eta - full_eta[some])
+            self.by_size[places, len(path)] = normalised(log_weights[some] + projector.log_density(sub, y, eta))[1]
+            self.paths[places, : len(path)] = path
+
+
+def by_left_out_rows(posterior: Posterior, projector: Projector, most: int) -> Validation:
+    """Leave each row out, with all its copies, by Pareto-smoothed importance sampling."""
+    target, draws = projector.target, projector.draws
+    problem, count = target.problem, len(draws.theta)
+    efficiency = min(efficiency_of(posterior._convergence, posterior._draws) * len(posterior._draws.theta) / count, 1)
+    scores, offset = Validation.empty(problem.y.size, most), np.broadcast_to(problem.offset, problem.y.shape)
+    with Progress(None) as bar:
+        for part in blocks(problem.y.size, max(count, problem.size)):
+            log_ratios = -problem.weights[part, None] * target.row_log_likelihood(draws, part).T
+            log_weights, scores.pareto_k[part] = smooth(log_ratios, efficiency)
+            log_weights -= normalised(log_weights)[1][:, None]
+            places, rows = np.arange(part.start, part.stop), problem.matrix.dense_rows(part)
+            scores.fill(
+                projector, _Held(places, rows, problem.y[part], offset[part], problem.weights[part]), log_weights
+            )
+            bar.update("Selecting", part.stop, problem.y.size)
+    scores.unreliable[:] = ~(scores.pareto_k <= k_limit(count))
+    return scores
+
+
+def by_folds(posterior: Posterior, search: Search, draws: int, cv: int, seed: int | None, n_jobs: int) -> Validation:
+    """Sample the posterior again without each fold, with all the preprocessing refitted."""
+    model, n = posterior.model, posterior._design.n_rows
+    if cv > n:
+        raise InputError(f"cv is {cv}, but there are only {n} rows. Ask for fewer folds.")
+    folds = np.array_split(np.random.default_rng(seed).permutation(n), cv)
+    score = partial(_score_fold, model.replace(prior=posterior.prior), search, draws, seed)
+    scores = Validation.empty(n, search.most)
+    for fold, part in zip(folds, run_jobs(score, folds, n_jobs, "Selecting"), strict=True):
+        scores.full[fold], scores.by_size[fold], scores.paths[fold] = part.full, part.by_size, part.paths
+        scores.doubts[:] = scores.doubts or part.doubts
+    return scores
+
+
+def _score_fold(model: Model, search: Search, most_draws: int, seed: int | None, held: Array) -> Validation:
+    dataset = model._dataset
+    try:
+        fit = model._subset(np.delete(np.arange(dataset.design.n_rows), held))._fit
+        run, target = fit.sample(Plan(seed=seed)), fit.density
+    except InputError as error:
+        raise InputError(f"The model cannot be fitted without one of the folds. Try more folds. {error}") from None
+    draws = thinned(run.draws, most_draws)
+    projector = Projector(target, draws, *_placed(search, model._untuned, target))
+    offset = None if dataset.rows.offset is None else dataset.rows.offset[held]
+    matrix, constant, _ = target.design.new_rows(dataset.features(held), offset, extrapolate=True)
+    y, scores = dataset.coded_response(model.likelihood)[0][held], Validation.empty(held.size, search.most)
+    for part in blocks(held.size, max(draws.theta.shape)):
+        places = np.arange(part.start, part.stop)
+        log_weights = np.full((places.size, len(draws.theta)), -np.log(len(draws.theta)))
+        rows = _Held(places, matrix.dense_rows(part), y[part], constant[part], np.zeros(places.size))
+        scores.fill(projector, rows, log_weights)
+    if run.convergence.complaint():
+        scores.doubts.append(f"The draws of a fold missed their diagnostics: {run.convergence.complaint()}.")
+    return scores
+
+
+def _placed(search: Search, whole: Target, fold: Target) -> tuple[Array, list[Term]]:
+    """The search's columns as positions in a fold's θ, which lacks any column that is constant there."""
+    is_present = fold.design.in_theta[whole.design.in_theta]
+    place = (np.cumsum(fold.design.in_theta) - 1)[whole.design.in_theta]
+
+    def moved(columns: Array) -> Array:
+        return place[columns[is_present[columns]]]
+
+    return moved(search.base), [term._replace(columns=moved(term.columns)) for term in search.terms]
