@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -74,6 +76,17 @@ def _is_binary(posterior: Posterior, table: pd.DataFrame) -> bool:
     return not posterior.likelihood.has_sigma and table["upper"].max() <= 1
 
 
+def _intervals(draw: Callable[..., Any], posterior: Posterior, table: pd.DataFrame, prob: float) -> None:
+    share = f"{100 * prob:.4g}%"
+    if not _is_binary(posterior, table):
+        draw(table["lower"], table["upper"], color=POSTERIOR, alpha=0.16, label=f"a new row, {share}")
+    draw(table["mean_lower"], table["mean_upper"], color=POSTERIOR, alpha=0.42, label=f"the fit, {share}")
+
+
+def _is_numeric(column: pd.Series) -> bool:
+    return pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column)
+
+
 def _along(ax: Axes | None, posterior: Posterior, feature: str, y: Array, prob: float) -> Axes:
     """One variable runs over its range; the others stay at their median, or their commonest value."""
     dataset, variables = posterior.model._dataset, _variables(posterior)
@@ -81,23 +94,27 @@ def _along(ax: Axes | None, posterior: Posterior, feature: str, y: Array, prob: 
     rows = _spaced(y.size, _MOST_TYPICAL_ROWS)
     given, weights, known = dataset.features(rows), dataset.rows.weights[rows], dataset.rows.offset
     given = pd.DataFrame(given.toarray() if sparse.issparse(given) else given, columns=variables)
-    if not pd.api.types.is_numeric_dtype(given[feature]):
-        raise InputError(f"A band runs along a numeric column, and {feature!r} is not one. Leave out feature.")
-    x = given[feature].to_numpy(float)
-    grid = np.unique(x) if np.unique(x).size <= 20 and dataset.source is not None else np.linspace(min(x), max(x), 100)
+    is_numeric = _is_numeric(given[feature])
+    x, values = (given[feature].to_numpy(float), None) if is_numeric else pd.factorize(given[feature], sort=True)
+    grid = np.unique(x)
+    if is_numeric and (grid.size > 20 or not isinstance(dataset.source, pd.DataFrame)):
+        grid = np.linspace(grid[0], grid[-1], 100)  # A few values in a formula may be the only ones that it takes.
     held = {name: _typical(given[name], weights) for name in variables}
     offset = None if known is None else weighted_quantile(known[rows], weights)
-    table = posterior.predict(pd.DataFrame(held | {feature: grid}), offset, prob)
-    ax, share = styled_axes(ax), f"{100 * prob:.4g}%"
-    fill: dict[str, Any] = {"color": POSTERIOR, "linewidth": 0}
-    if not _is_binary(posterior, table):
-        ax.fill_between(grid, table["lower"], table["upper"], alpha=0.12, label=f"a new row, {share}", **fill)
-    ax.fill_between(grid, table["mean_lower"], table["mean_upper"], alpha=0.3, label=f"the fit, {share}", **fill)
-    ax.plot(grid, table["mean"], color=POSTERIOR, linewidth=1.8)
+    table = posterior.predict(pd.DataFrame(held | {feature: grid if values is None else list(values)}), offset, prob)
+    ax = styled_axes(ax)
+    if values is None:
+        _intervals(partial(ax.fill_between, grid, linewidth=0), posterior, table, prob)
+        ax.plot(grid, table["mean"], color=POSTERIOR, linewidth=1.8)
+    else:
+        _intervals(partial(ax.vlines, grid, linewidth=min(14, 300 / grid.size)), posterior, table, prob)
+        ax.plot(grid, table["mean"], "o", color=POSTERIOR)
+        ax.set_xticks(grid, [plain(value, 12) for value in values])
+        ax.set_xlim(-0.5, grid.size - 0.5)
     is_alone = len(variables) == 1 and known is None
     if is_alone:
-        ax.scatter(x, y[rows], color=INK, label="observed", **dots(x.size))
-    else:  # The rows differ in other columns too, so only their x belongs in this picture.
+        ax.scatter(x, y[rows], color=INK, label="observed", zorder=3, **dots(x.size))
+    elif is_numeric:  # The rows differ in other columns too, so only their x belongs in this picture.
         ax.plot(x, np.full(x.size, 0.015), "|", color=INK, alpha=0.3, transform=ax.get_xaxis_transform())
     note = "" if is_alone else " (the rest held at typical values)"
     ax.set(xlabel=plain(feature) + note, ylabel=plain(posterior._design.response))
@@ -107,7 +124,7 @@ def _along(ax: Axes | None, posterior: Posterior, feature: str, y: Array, prob: 
 
 def _typical(column: pd.Series, weights: Array) -> Any:
     """A value that the column really takes, since a formula may treat its numbers as categories."""
-    if pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column):
+    if _is_numeric(column):
         values = column.to_numpy(float)
         return column.iloc[int(np.argmin(np.abs(values - weighted_quantile(values, weights))))]
     return pd.Series(weights).groupby(column.to_numpy()).sum().idxmax()
@@ -115,15 +132,12 @@ def _typical(column: pd.Series, weights: Array) -> Any:
 
 def _by_row(ax: Axes | None, posterior: Posterior, table: pd.DataFrame, y: Array | None, prob: float) -> Axes:
     order = np.argsort(table["mean"].to_numpy(), kind="stable")
-    table, places, share = table.iloc[order], np.arange(1, order.size + 1), f"{100 * prob:.4g}%"
-    ax, is_binary = styled_axes(ax, width=8), _is_binary(posterior, table)
-    bars: dict[str, Any] = {"color": POSTERIOR, "linewidth": float(np.clip(350 / order.size, 0.7, 7))}
-    if not is_binary:
-        ax.vlines(places, table["lower"], table["upper"], alpha=0.2, label=f"a new row, {share}", **bars)
-    ax.vlines(places, table["mean_lower"], table["mean_upper"], alpha=0.55, label=f"the fit, {share}", **bars)
+    table, places = table.iloc[order], np.arange(1, order.size + 1)
+    ax, width = styled_axes(ax, width=8), float(np.clip(350 / max(order.size, 1), 0.7, 7))
+    _intervals(partial(ax.vlines, places, linewidth=width), posterior, table, prob)
     if y is not None:
         y = y[order]
-        is_outside = ((y < table["lower"]) | (y > table["upper"])).to_numpy() & (not is_binary)
+        is_outside = ((y < table["lower"]) | (y > table["upper"])).to_numpy() & (not _is_binary(posterior, table))
         style = dots(y.size) | {"alpha": 0.9, "zorder": 3}
         ax.scatter(places[~is_outside], y[~is_outside], color=INK, label="observed", **style)
         if is_outside.any():

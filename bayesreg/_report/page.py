@@ -67,7 +67,7 @@ def report(
         path: The file to write. An existing one is replaced only once the page is complete.
         title: The page's heading. By default it names the response.
         seed: For all draws and resamples. None picks one, which the page records.
-        draws: The draws kept from each of four chains, for the cross-check and the α slider.
+        draws: The draws kept from each of four chains. For a large model, refits keep a quarter as many.
         skip: Sections to leave out, from `"model"`, `"crosscheck"`, `"sensitivity"`, `"penalty"`, `"outlier"`,
             `"residuals"`, `"influence"`, `"conditioning"`, `"stability"`, `"probes"` and `"record"`.
         n_jobs: How many refits run at once. It changes no result.
@@ -78,7 +78,7 @@ def report(
         raise InputError(f"path must name a file, such as 'report.html', not {path!r}.")
     seed = int(np.random.default_rng().integers(2**31)) if seed is None else seed
     require_count("seed", seed, 0)
-    require_count("draws", draws, 4)
+    require_count("draws", draws, 10)
     require_n_jobs(n_jobs)
     skip = [skip] if isinstance(skip, str) else list(skip)
     for name in skip:

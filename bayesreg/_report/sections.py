@@ -22,7 +22,9 @@ from bayesreg._report.markup import Html, joined, note, numbers, picture, prose,
 from bayesreg._report.outlier_slider import outlier_positions
 from bayesreg._report.penalty_slider import penalty_positions
 from bayesreg._studies.crosscheck import CrossCheck, crosscheck
+from bayesreg._studies.sensitivity import sensitivity
 from bayesreg._version import __version__
+from bayesreg.diagnostics import conditioning, influence, probes, stability
 
 _LIBRARIES = ("numpy", "scipy", "pandas", "numba", "formulaic", "matplotlib")
 _TONES = {"pass": "good", "inconclusive": "warn", "fail": "bad"}
@@ -37,6 +39,21 @@ class Subject:
     draws: int
     n_jobs: int
     progress: bool | None
+
+    @property
+    def is_large(self) -> bool:
+        """Whether hundreds of refits would take minutes. Size decides, not time, so that a seed fixes the page."""
+        rows, columns = self.model._dataset.design.n_rows, len(self.model.features)
+        return columns > min(50, rows) or rows * columns > (1e6 if self.model.likelihood.is_quadratic else 2e4)
+
+    @property
+    def resamples(self) -> int:
+        return 30 if self.is_large else 100
+
+    @property
+    def refit_draws(self) -> int:
+        """For the dozens of posteriors behind the sensitivity study and the α slider."""
+        return self.draws if not self.is_large else max(self.draws // 4, min(self.draws, 100))
 
     @cached_property
     def mode(self) -> Mode:
@@ -114,7 +131,7 @@ def _effects(check: CrossCheck) -> Iterator[str]:
 
 
 def _penalty(subject: Subject) -> Part:
-    draws = max(1, subject.draws // (4 if len(subject.model.features) > 100 else 1))
+    draws = subject.refit_draws
     values = penalty_positions(subject.mode, subject.seed, draws, subject.n_jobs, subject.progress)
     hidden = f" These are the {len(values['names'])} largest." if len(values["names"]) < values["total"] else ""
     keys = [("of-mode", "◆", "mode"), ("of-mode", "◇", "mode, exactly 0"), ("of-posterior", "●", "posterior median")]
@@ -161,13 +178,17 @@ def _outlier(subject: Subject) -> Part:
     return Part(joined(body))
 
 
-def _study(lead: str, result: Any, caption: str, headline: int = 1, height: float = 4.4) -> Part:
-    """A result as it prints and draws itself. Its first findings go to the top of the page."""
+def _study(lead: str, result: Any, caption: str, height: float = 4.4) -> Html:
+    """A result as it prints and draws itself."""
     title, *rest = result._sections()
+    return joined([_lead(lead), picture(result.plot, caption, height=height), tag("h3", title), prose(rest)])
+
+
+def _diagnostic(lead: str, result: Any, caption: str, height: float = 4.4) -> Part:
+    """Its warnings and its first finding go to the top of the page."""
     warned = getattr(result, "warnings", ())
-    body = [_lead(lead), picture(result.plot, caption, height=height), tag("h3", title), prose(rest)]
-    headlines = dict.fromkeys([*warned, *result.findings[:headline]])
-    return Part(joined(body), tuple(Finding(text, "warn" if text in warned else "plain") for text in headlines))
+    findings = (Finding(text, "warn" if text in warned else "plain") for text in [*warned, *result.findings[:1]])
+    return Part(_study(lead, result, caption, height), tuple(findings))
 
 
 def _height(subject: Subject) -> float:
@@ -175,10 +196,27 @@ def _height(subject: Subject) -> float:
 
 
 def _sensitivity(subject: Subject) -> Part:
-    from bayesreg._studies.sensitivity import sensitivity
-
-    study = sensitivity(subject.model, seed=subject.seed, n_jobs=subject.n_jobs)
-    return _study("Do the conclusions survive another prior?", study, "The answers under each setting.", 2)
+    options: dict[str, Any] = {"draws": subject.refit_draws, "progress": subject.progress}
+    if subject.is_large:  # The default study also fits a horseshoe, and refits the rows that reweighting cannot score.
+        alpha = subject.mode.alpha
+        options |= {"alphas": alpha * np.logspace(-1, 1, 7)} if alpha else {"priors": ["gaussian", "laplace"]}
+        options["max_refits"] = 0
+    study = sensitivity(subject.model, seed=subject.seed, n_jobs=subject.n_jobs, **options)
+    ranges, tied = study.ranges.loc[list(subject.model.features)], study.settings["tied"]
+    groups = {
+        "the sign is always clear for": ranges["sign"].isin(["positive", "negative"]),
+        "whether it is clear depends on the prior for": ranges["sign"] == "depends on the setting",
+        "it flips for": ranges["sign"] == "flips",
+    }
+    signs = "; ".join(f"{text} {listed(ranges.index[rows])}" for text, rows in groups.items() if rows.any())
+    moving = ranges[ranges["size"] == "sensitive"].sort_values("shift", ascending=False).index
+    finding = (
+        f"Of {len(tied)} priors tried, {tied.sum()} predict about as well as the best. Among those "
+        f"{signs or 'no coefficient has a clear sign'}. "
+        + (f"The mean moves by more than one sd for {listed(moving)}." if len(moving) else "No mean moves by one sd.")
+    )
+    body = _study("Do the conclusions survive another prior?", study, "The answers as the prior changes.")
+    return Part(body, (Finding(finding, "warn" if len(moving) else "good"),))
 
 
 def _residuals(subject: Subject) -> Part:
@@ -192,32 +230,30 @@ def _residuals(subject: Subject) -> Part:
 
 
 def _influence(subject: Subject) -> Part:
-    from bayesreg.diagnostics import influence
 
-    return _study("Does any one row steer the fit?", influence(subject.mode), "Rows far to the right have unusual x.")
+    return _diagnostic(
+        "Does any one row steer the fit?", influence(subject.mode), "Rows far to the right have unusual x."
+    )
 
 
 def _conditioning(subject: Subject) -> Part:
-    from bayesreg.diagnostics import conditioning
 
     lead = "Which combinations of the columns do the data determine, and which are left to the prior?"
-    return _study(lead, conditioning(subject.model, resamples=0), "The information in each direction.")
+    return _diagnostic(lead, conditioning(subject.model, resamples=0), "The information in each direction.")
 
 
 def _stability(subject: Subject) -> Part:
-    from bayesreg.diagnostics import stability
 
-    found = stability(subject.model, seed=subject.seed, n_jobs=subject.n_jobs)
+    found = stability(subject.model, resamples=subject.resamples, seed=subject.seed, n_jobs=subject.n_jobs)
     lead = "Would another sample have given the same variables and signs?"
-    return _study(lead, found, "Resamples beside the posterior.", height=_height(subject))
+    return _diagnostic(lead, found, "Resamples beside the posterior.", height=_height(subject))
 
 
 def _probes(subject: Subject) -> Part:
-    from bayesreg.diagnostics import probes
 
-    found = probes(subject.model, seed=subject.seed, n_jobs=subject.n_jobs)
+    found = probes(subject.model, resamples=subject.resamples, seed=subject.seed, n_jobs=subject.n_jobs)
     lead = "What moves when the data are disturbed and the model is refitted?"
-    return _study(lead, found, "How far the mode moved, in posterior sds.", height=_height(subject))
+    return _diagnostic(lead, found, "How far the mode moved, in posterior sds.", height=_height(subject))
 
 
 def _record(subject: Subject) -> Part:

@@ -1,0 +1,114 @@
+"""The page as a file: what it holds, and how it is written."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+
+import bayesreg as br
+from bayesreg._report import sections
+from tests.oracles.catalogue import LIKELIHOODS, PRIORS, simulate
+
+ALL = list(sections.SECTIONS)
+
+
+def only(*names):
+    return [name for name in ALL if name not in names]
+
+
+def data_of(page, name):
+    return json.loads(re.search(f'id="{name}-data">(.*?)</script>', page.read_text(encoding="utf-8"))[1])
+
+
+@pytest.fixture(scope="module")
+def small():
+    return br.Model(*simulate("gaussian"), prior=PRIORS["gaussian"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("prior", "likelihood"), list(zip(PRIORS, LIKELIHOODS, strict=False)))
+def test_each_prior_and_each_likelihood_gets_its_sections(prior, likelihood, tmp_path):
+    model = br.Model(*simulate(likelihood), PRIORS[prior], LIKELIHOODS[likelihood])
+    found = br.report(model, tmp_path / "page.html", draws=50)
+    assert set(found.missing) == (set() if model.likelihood.has_sigma else {"outlier"})
+
+
+def test_an_improper_posterior_is_explained_first_and_the_rest_is_kept(tmp_path):
+    X, y = simulate("gaussian")
+    model = br.Model(np.column_stack([X, X[:, 0]]), y, prior=br.priors.Flat())
+    found = br.report(model, tmp_path / "page.html", skip=only("crosscheck", "influence"))
+    assert found.verdict is None and list(found.missing) == ["crosscheck"]
+    assert "improper" in found.findings[0] and "Cook" in found.findings[1]
+
+
+def test_a_fault_in_one_section_warns_and_loses_no_other(small, tmp_path, monkeypatch):
+    monkeypatch.setitem(sections.SECTIONS, "outlier", ("One outlier", lambda subject: 1 / 0))
+    with pytest.warns(br.BayesregWarning, match="lacks its section 'outlier'.*ZeroDivisionError"):
+        found = br.report(small, tmp_path / "page.html", skip=only("crosscheck", "outlier"))
+    assert found.verdict == "pass"
+    assert "Not computed. It failed with ZeroDivisionError" in (tmp_path / "page.html").read_text(encoding="utf-8")
+
+
+def test_a_fits_warning_is_a_finding(tmp_path):
+    X, y = simulate("poisson")
+    model = br.Model(X, 9 * y, PRIORS["gaussian"], LIKELIHOODS["poisson"])
+    found = br.report(model, tmp_path / "page.html", skip=only("crosscheck"))
+    assert any("overdispersed" in finding for finding in found.findings)
+
+
+def test_an_interrupted_report_leaves_the_old_file(small, tmp_path, monkeypatch):
+    def interrupt(subject):
+        raise KeyboardInterrupt
+
+    page = tmp_path / "page.html"
+    page.write_text("old")
+    monkeypatch.setitem(sections.SECTIONS, "record", ("Versions", interrupt))
+    with pytest.raises(KeyboardInterrupt):
+        br.report(small, page, skip=only("model", "record"))
+    assert list(tmp_path.iterdir()) == [page] and page.read_text() == "old"
+
+
+def test_the_seed_decides_the_page_and_is_recorded(small, tmp_path):
+    def written(seed):
+        br.report(small, tmp_path / "page.html", seed=seed, skip=only("crosscheck", "record"))
+        return re.sub(r"[\d :-]+ UTC", "", (tmp_path / "page.html").read_text(encoding="utf-8"))
+
+    fresh = written(None)
+    seed = int(re.search(r"<th>seed</th>\s*<td>(\d+)", fresh)[1])
+    assert written(seed) == fresh
+    assert written(seed + 1).partition("<th>seed")[0] != fresh.partition("<th>seed")[0]
+
+
+def test_the_slider_keeps_a_control_variable_flat_and_starts_at_the_models_alpha(tmp_path):
+    model = br.Model(*simulate("gaussian"), prior=br.priors.Gaussian(alpha=7.0, penalty_factor={"x2": 0}))
+    br.report(model, tmp_path / "page.html", draws=20, skip=only("penalty"))
+    data = data_of(tmp_path / "page.html", "penalty")
+    np.testing.assert_allclose(data["ridge"][data["start"]]["mode"], model.map().coef_std, rtol=1e-5)
+    assert np.flatnonzero(data["lasso"][-1]["mode"]).tolist() == [2]
+
+
+def test_the_outlier_slider_follows_the_units_of_x_and_y(tmp_path):
+    X, y = simulate("gaussian", n=30)
+    for name, model in {"a": br.Model(X, y), "b": br.Model(X * 1e-6, 1e9 + 1000 * y)}.items():
+        br.report(model, tmp_path / name, skip=only("outlier"))
+    first, second = (data_of(tmp_path / name, "outlier") for name in "ab")
+    np.testing.assert_allclose(second["sizes"], 1000 * np.array(first["sizes"]))
+    slopes = [[line["slope"] for line in data["huber"][1]] for data in (first, second)]
+    np.testing.assert_allclose(slopes[1], 1e9 * np.array(slopes[0]), rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("nowhere/page.html", {}, "no folder"),
+        (".", {}, "a folder"),
+        ("page.html", {"skip": "probe"}, "Did you mean 'probes'"),
+        ("page.html", {"draws": 0}, "draws"),
+        ("page.html", {"seed": -1}, "seed"),
+    ],
+)
+def test_bad_arguments_write_nothing(small, tmp_path, name, options, message):
+    with pytest.raises(br.InputError, match=message):
+        br.report(small, tmp_path / name, **options)
+    assert not list(tmp_path.iterdir())
