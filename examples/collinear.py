@@ -50,4 +50,7 @@ print(study)
 study.table.to_csv(args.output / "sensitivity.csv", index=False)
 study.plot().figure.savefig(args.output / "collinear-sensitivity.png")
 
-checks["lasso"].plot().figure.savefig(args.output / "crosscheck.png", dpi=150)
+ax = checks["lasso"].plot()
+ax.set_title("One lasso, two answers: its mode and its posterior", loc="left", fontweight="bold")
+ax.figure.set_size_inches(7.6, 5.3)
+ax.figure.savefig(args.output / "crosscheck.png", dpi=160, bbox_inches="tight", pad_inches=0.2)

@@ -48,7 +48,7 @@ choices.to_csv(args.output / "choices.csv")
 
 figure, (left, right) = plt.subplots(1, 2, figsize=(11, 4.2), layout="constrained")
 tunings["cv"].plot(left)
-br.path(model).plot(right)
+tunings["evidence"].plot(right)
 figure.savefig(args.output / "housing-alpha.png")
 
 # A learned scale chooses no α: its posterior averages over all that the data allow.

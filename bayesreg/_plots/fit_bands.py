@@ -141,8 +141,8 @@ def _by_row(ax: Axes | None, posterior: Posterior, table: pd.DataFrame, y: Array
         style = dots(y.size) | {"alpha": 0.9, "zorder": 3}
         ax.scatter(places[~is_outside], y[~is_outside], color=INK, label="observed", **style)
         if is_outside.any():
-            label = f"outside: {is_outside.sum()} of {y.size}"
-            ax.scatter(places[is_outside], y[is_outside], color=MODE, marker="^", label=label, **style)
+            style |= {"s": 2 * style["s"], "label": f"outside: {is_outside.sum()} of {y.size}"}
+            ax.scatter(places[is_outside], y[is_outside], color=MODE, marker="^", **style)
     ax.set(xlabel="rows, in order of their prediction", ylabel=plain(posterior._design.response))
     ax.locator_params(axis="x", integer=True)
     legend_below(ax)

@@ -202,21 +202,24 @@ def _sensitivity(subject: Subject) -> Part:
         options |= {"alphas": alpha * np.logspace(-1, 1, 7)} if alpha else {"priors": ["gaussian", "laplace"]}
         options["max_refits"] = 0
     study = sensitivity(subject.model, seed=subject.seed, n_jobs=subject.n_jobs, **options)
-    ranges, tied = study.ranges.loc[list(subject.model.features)], study.settings["tied"]
-    groups = {
-        "the sign is always clear for": ranges["sign"].isin(["positive", "negative"]),
-        "whether it is clear depends on the prior for": ranges["sign"] == "depends on the setting",
-        "it flips for": ranges["sign"] == "flips",
-    }
-    signs = "; ".join(f"{text} {listed(ranges.index[rows])}" for text, rows in groups.items() if rows.any())
-    moving = ranges[ranges["size"] == "sensitive"].sort_values("shift", ascending=False).index
-    finding = (
-        f"Of {len(tied)} priors tried, {tied.sum()} predict about as well as the best. Among those "
-        f"{signs or 'no coefficient has a clear sign'}. "
-        + (f"The mean moves by more than one sd for {listed(moving)}." if len(moving) else "No mean moves by one sd.")
-    )
     body = _study("Do the conclusions survive another prior?", study, "The answers as the prior changes.")
-    return Part(body, (Finding(finding, "warn" if len(moving) else "good"),))
+    return Part(body, (_survival(study.ranges.loc[list(subject.model.features)], study.settings["tied"]),))
+
+
+def _survival(ranges: pd.DataFrame, is_tied: pd.Series) -> Finding:
+    """Which conclusions hold under every prior that the data cannot rule out."""
+    ranges = ranges.sort_values("shift", ascending=False)
+    groups = {
+        "The sign holds for {}.": ranges["sign"].isin(["positive", "negative"]),
+        "Only some give a clear sign to {}.": ranges["sign"] == "depends on the setting",
+        "The sign flips for {}.": ranges["sign"] == "flips",
+        "The mean moves by more than one sd for {}.": ranges["size"] == "sensitive",
+    }
+    sentences = [f"Of {len(is_tied)} priors tried, {is_tied.sum()} predict about as well as the best."]
+    sentences += [text.format(listed(ranges.index[rows], 5)) for text, rows in groups.items() if rows.any()]
+    if (ranges["size"] == "stable").all():
+        return Finding(" ".join([*sentences, "Among them no mean moves by more than one sd."]), "good")
+    return Finding(" ".join(sentences), "warn")
 
 
 def _residuals(subject: Subject) -> Part:
