@@ -32,6 +32,7 @@ def plot_loo(loo: Loo, ax: Axes | None) -> Axes:
     worst = np.argsort(values if is_exact else -values)
     for row in worst[(flagged | refitted)[worst]][:_MOST_LABELS]:
         ax.annotate(plain(loo.elpd_i.index[row], 16), (row, values[row]), (4, 2), textcoords="offset points", size=8)
+    ax.locator_params(axis="x", integer=True)
     ax.set(xlabel="row", ylabel="log predictive density, left out" if is_exact else "Pareto k")
     legend_below(ax)
     return ax

@@ -243,6 +243,17 @@ def test_verdicts_rest_on_the_tied_settings():
     assert ranges.loc["a", ["mean_min", "tied_min", "tied_max", "shift"]].tolist() == [-9, 3, 3.5, 0.5]
 
 
+def test_a_wide_study_prints_what_moves_most_and_a_constant_column_stays_at_zero():
+    X, y = simulate("gaussian", 30, 40)
+    with pytest.warns(br.DataWarning, match="constant"):
+        model = br.Model(np.c_[X, np.ones(30)], y)
+    found = br.sensitivity(model, [1, 100], priors=["gaussian"])
+    movement = found.ranges["shift"][list(model.features)]
+    assert found.ranges.loc["x40", "verdict"] == "fixed at 0"
+    assert f"\n{movement.idxmax()} " in repr(found)
+    assert "\nx40 " not in repr(found)
+
+
 def test_likelihoods_are_ranked_and_outliers_refitted():
     X, y = simulate("gaussian", 40, 2)
     y[0] += 12
@@ -262,8 +273,9 @@ def test_likelihoods_are_ranked_and_outliers_refitted():
 def test_the_pull_on_sigma_is_one_warning():
     X, y = simulate("gaussian", 60, 30)
     model = br.Model(X, y + 2 * X[:, 0], priors.Gaussian(alpha=1.0))
+    learned = model.replace(prior=priors.Gaussian()).map().alpha
     with pytest.warns(br.PriorWarning, match="2 of 4 settings.*pulls sigma down.*pushes sigma up") as caught:
-        notes = br.sensitivity(model, [1e-6, 1e-4, 1, 1e5]).settings["note"]
+        notes = br.sensitivity(model, [1e-6, 1e-4, learned, 1e5]).settings["note"]
     assert len(caught) == 1
     assert notes.astype(bool).tolist() == [True, True, False, True]
 

@@ -111,7 +111,7 @@ def _begin(setting: Setting, plan: Plan) -> Outcome:
         if fit.density.is_conjugate:
             outcome.method = "exact"
         elif fit.learns:
-            outcome.sampled(fit.sample(plan, threads=1))
+            outcome.sampled(fit.sample(plan))
     except Exception as error:
         outcome.fail(error)
     return outcome
@@ -131,12 +131,16 @@ def _sample_until_covered(outcomes: Sequence[Outcome], options: Options) -> None
         for path in paths:
             for is_open, group in itertools.groupby(path, lambda one: one.method == "refit" and one.anchor is None):
                 stretch = list(group)
-                chosen += [(path, stretch[len(stretch) // 2])] * is_open
+                if is_open:
+                    chosen.append((path, stretch[len(stretch) // 2]))
         if not chosen:
             return
         runs = options.run(partial(sample, plan=options.plan), [one.target for _, one in chosen], "Refitting")
         for (_, outcome), run in zip(chosen, runs, strict=True):
-            outcome.fail(run) if isinstance(run, Exception) else outcome.sampled(run)
+            if isinstance(run, Exception):
+                outcome.fail(run)
+            else:
+                outcome.sampled(run)
         for path, outcome in chosen:
             if outcome.anchor:
                 position = path.index(outcome)

@@ -14,6 +14,7 @@ from bayesreg._numerics.jit import Array
 from bayesreg._samplers.convergence import Convergence
 from bayesreg._studies.pareto import normalised, smooth
 from bayesreg._studies.sensitivity.quantities import Quantities
+from bayesreg._studies.sensitivity.reweighting import log_prior
 from bayesreg._target import Draws, Target
 
 _POWERS = np.array([0.99, 1.01])
@@ -21,7 +22,7 @@ _THRESHOLD = 0.05
 
 
 def power_scaling(target: Target, draws: Draws, quantities: Quantities) -> pd.DataFrame:
-    terms = (sum(target.log_priors(draws).values()), target.log_likelihood(draws))
+    terms = (log_prior(target, draws), target.log_likelihood(draws))
     weights = np.vstack([_weights(term) for term in terms])
     distances = np.array([_distances(values, weights) for values in quantities.values(draws.theta, draws.sigma)])
     prior, likelihood = np.mean(distances.reshape(-1, 2, 2) / np.abs(np.log2(_POWERS)), axis=2).T

@@ -38,6 +38,7 @@ def ranges_of(table: pd.DataFrame) -> pd.DataFrame:
     least, most = (side.reindex(ranges.index) for side in (tied["side"].min(), tied["side"].max()))
     signs = {
         "unknown": least.isna(),
+        "zero": (ranges["tied_lower"] == 0) & (ranges["tied_upper"] == 0),
         "positive": least > 0,
         "negative": most < 0,
         "flips": least * most < 0,
@@ -50,8 +51,8 @@ def ranges_of(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _verdict(name: str, sign: str, size: str, shift: float) -> str:
-    if sign == "unknown":
-        return "no fit"
+    if sign in ("unknown", "zero"):
+        return "no fit" if sign == "unknown" else "fixed at 0"
     of_size = "size stable" if size == "stable" else f"size moves {shift:.1f} sd"
     of_sign = sign if sign in ("positive", "negative") else f"sign {sign.replace(' on the setting', '')}"
     return of_size if name == SIGMA else f"{of_sign}; {of_size}"

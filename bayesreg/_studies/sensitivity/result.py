@@ -15,6 +15,8 @@ from bayesreg._studies.loo import TIE_RULE
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_MOST_SHOWN = 30
+
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Sensitivity(Printable):
@@ -60,36 +62,39 @@ class Sensitivity(Printable):
         return plot_sensitivity(self, ax, kind, features)
 
     def _sections(self) -> list[Section]:
-        settings, ranges = self.settings, self.ranges
-        methods = ", ".join(f"{count} {method}" for method, count in settings["method"].value_counts().items())
-        scored = settings[settings["elpd_diff"] == 0]
-        facts = ["No setting has a leave-one-out score, so none is ruled out."]
-        if len(scored):
-            best = scored.iloc[0]
-            facts = [
-                f"Leave-one-out is best for prior {best['prior']}, likelihood {best['likelihood']} "
-                f"(elpd {best['elpd']:.1f}). {settings['tied'].sum()} of {len(settings)} settings are tied: {TIE_RULE}."
-            ]
-        facts.append(
+        methods = ", ".join(f"{count} {method}" for method, count in self.settings["method"].value_counts().items())
+        ranges, points = self.ranges, self.tipping_points.set_index("feature").rename_axis(None)
+        guide = (
             "The table has the range of the posterior mean over all settings and over the tied ones, which decide the "
             f"verdict. A sign is stated if every {100 * self.prob:g}% interval has it."
         )
-        shown = ranges[["mean_min", "mean_max", "tied_min", "tied_max", "verdict"]]
-        points = self.tipping_points.drop(columns=["mcse", "note"]).dropna(axis=1, how="all")
-        if settings["likelihood"].nunique() == 1:
-            points = points.drop(columns="likelihood", errors="ignore")
+        if len(ranges) > _MOST_SHOWN:
+            movement = ranges.loc[self._units.index, "shift"].sort_values(ascending=False)
+            ranges = ranges.drop(movement.index[_MOST_SHOWN // 2 :])
+            points = points[points.index.isin(ranges.index)]
+            guide += " Only the coefficients that move most are shown; see ranges and tipping_points for the rest."
+        unshown = ["mcse", "note"] + ["likelihood"] * (self.settings["likelihood"].nunique() == 1)
         return [
-            f"Sensitivity over {len(settings)} settings ({methods})",
-            " ".join(facts),
-            shown,
-            *(
-                ["Tipping points, as the prior gets stronger:", points.set_index("feature").rename_axis(None)]
-                if len(points)
-                else []
-            ),
+            f"Sensitivity over {len(self.settings)} settings ({methods})",
+            f"{self._scores_text()} {guide}",
+            ranges[["mean_min", "mean_max", "tied_min", "tied_max", "verdict"]],
+            "Tipping points, as the prior gets stronger:" if len(points) else None,
+            points.drop(columns=unshown).dropna(axis=1, how="all"),
             self._power_scaling_text(),
             *(f"Warning: {text}" for text in self.warnings),
         ]
+
+    def _scores_text(self) -> str:
+        settings = self.settings
+        scored = settings[settings["elpd_diff"] == 0]
+        if scored.empty:
+            return "No setting has a leave-one-out score, so none is ruled out."
+        best = scored.iloc[0]
+        kind = "" if settings["reliable"].all() else "reliable " if best["reliable"] else "(unreliable) "
+        return (
+            f"The best {kind}leave-one-out score, elpd {best['elpd']:.1f}, is for prior {best['prior']}, likelihood "
+            f"{best['likelihood']}. {settings['tied'].sum()} of {len(settings)} settings are tied: {TIE_RULE}."
+        )
 
     def _power_scaling_text(self) -> str | None:
         table = self.power_scaling.dropna()

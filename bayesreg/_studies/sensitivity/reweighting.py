@@ -12,7 +12,7 @@ from bayesreg._samplers.convergence import ESS_LIMIT, mean_error
 from bayesreg._samplers.native import Run
 from bayesreg._studies.left_out import efficiency_of
 from bayesreg._studies.pareto import effective_share, normalised, scaled_exp, smooth
-from bayesreg._target import Target
+from bayesreg._target import Draws, Target
 
 # Stricter than leave-one-out's 0.7, since a Monte Carlo error can be stated only for weights of finite variance.
 MOST_K = 0.5
@@ -52,7 +52,7 @@ class Anchor:
 
     @cached_property
     def _log_prior(self) -> Array:
-        return sum(self.target.log_priors(self.run.draws).values())
+        return log_prior(self.target, self.run.draws)
 
     @cached_property
     def _log_likelihood(self) -> Array:
@@ -64,7 +64,7 @@ class Anchor:
         if convergence.complaint():
             return None
         with np.errstate(all="ignore"):
-            log_ratio = np.atleast_2d(sum(target.log_priors(draws).values()) - self._log_prior)
+            log_ratio = np.atleast_2d(log_prior(target, draws) - self._log_prior)
             if target.likelihood != self.target.likelihood:  # Huber's δ follows the mode.
                 log_ratio += target.log_likelihood(draws) - self._log_likelihood
             share = effective_share(scaled_exp(log_ratio)[0])[0]
@@ -72,6 +72,10 @@ class Anchor:
             return None
         log_weights, (k,) = smooth(log_ratio, self.efficiency)
         return Weights(normalised(log_weights)[0][0], float(k)) if k <= MOST_K else None
+
+
+def log_prior(target: Target, draws: Draws) -> Array:
+    return np.sum(list(target.log_priors(draws).values()), axis=0)
 
 
 def weighted_error(values: Array, weights: Array, chains: int) -> Array:

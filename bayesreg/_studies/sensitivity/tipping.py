@@ -148,7 +148,7 @@ class _Path:
         if not self.posteriors:
             return
         found = list(self.posteriors.values())
-        positive = np.array([one.summary[COLUMNS.index("p_positive")] for one in found])
+        positive = np.array([one.summary for one in found])[:, COLUMNS.index("p_positive")]
         # A probability that hovers at the interval's level would cross it again and again by chance.
         level = self.options.levels[-1]
         sizes = np.array([one.effective_size for one in found])
