@@ -142,7 +142,7 @@ def tune(
     families = _families(model, l1_ratios)
     if criterion != "evidence" or outer_cv is not None:
         _require_rows(model)
-    if criterion != "cv" and (groups is not None or not isinstance(cv, int)):
+    if criterion != "cv" and (groups is not None or not isinstance(cv, int | np.integer)):
         raise InputError(f"{criterion!r} treats the rows as independent. For groups or a splitter use criterion='cv'.")
     splitting = Splitting.of(model, "cv", cv, groups, seed) if criterion == "cv" else None
     outer = None if outer_cv is None else Splitting.of(model, "outer_cv", outer_cv, groups, seed).folds(model)

@@ -4,7 +4,7 @@ import statsmodels.api as sm
 from scipy import stats
 
 import bayesreg as br
-from tests.oracles.catalogue import LIKELIHOODS, PRIORS, simulate
+from tests.oracles.catalogue import LIKELIHOODS, PRIORS, make_prior, simulate
 
 
 def heteroscedastic(n, seed=0):
@@ -68,9 +68,9 @@ def test_huber_approaches_the_classical_sandwich():
 
 
 @pytest.mark.filterwarnings("ignore::bayesreg.ConvergenceWarning")
-@pytest.mark.parametrize(("prior", "likelihood"), zip(PRIORS, LIKELIHOODS, strict=False))
+@pytest.mark.parametrize(("prior", "likelihood"), list(zip(PRIORS, LIKELIHOODS, strict=False)))
 def test_a_true_likelihood_is_left_nearly_alone(prior, likelihood):
-    post = br.Model(*simulate(likelihood, 1000), PRIORS[prior], LIKELIHOODS[likelihood]).sample()
+    post = br.Model(*simulate(likelihood, 1000), make_prior(prior, alpha=0.005), LIKELIHOODS[likelihood]).sample()
     # J/H errs by about √(8/n), or 9%, which is 4.5% in an sd: allow four times that.
     np.testing.assert_allclose(post.summary(adjust="sandwich")["sd"], post.summary()["sd"], rtol=0.18)
 
