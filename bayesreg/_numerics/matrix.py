@@ -19,6 +19,10 @@ def blocks(count: int, floats_each: int, least: int = 1) -> Iterator[slice]:
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
 
+def _is_uniform(weights: Array) -> bool:
+    return bool(weights.size and weights.min() == weights.max())
+
+
 @dataclass(frozen=True, eq=False)
 class DenseMatrix:
     values: Array  # In Fortran order, so that each column is contiguous.
@@ -30,6 +34,10 @@ class DenseMatrix:
         return self.values.shape
 
     def dot(self, theta: Array) -> Array:
+        if self.values.size > _BLOCK_FLOATS // 4:  # Large enough that skipping the columns of a sparse θ pays.
+            used = np.flatnonzero(theta if theta.ndim == 1 else theta.any(axis=1))
+            if 6 * used.size < len(theta):
+                return self.take(used).values @ theta[used]
         return self.values @ theta
 
     def transpose_dot(self, by_row: Array) -> Array:
@@ -42,14 +50,21 @@ class DenseMatrix:
         return self.values[rows]
 
     def squared_norms(self, weights: Array) -> Array:
+        if _is_uniform(weights):
+            return weights[0] * np.einsum("ij,ij->j", self.values, self.values)
         return np.einsum("ij,ij,i->j", self.values, self.values, weights)
 
     def gram(self, left: Array, right: Array, weights: Array) -> Array:
         """A[:, left]ᵀ W A[:, right]."""
+        is_square = np.array_equal(left, right)
+        if is_square and np.array_equal(left, np.arange(self.shape[1])) and _is_uniform(weights):
+            return weights[0] * (self.values.T @ self.values)
         total = np.zeros((left.size, right.size))
         for rows in blocks(self.shape[0], left.size + right.size, least=1024):
             block = self.values[rows].T
-            total += block[left] @ (block[right] * weights[rows]).T
+            scaled = block[left]
+            scaled *= np.sqrt(weights[rows]) if is_square else weights[rows]
+            total += scaled @ (scaled if is_square else block[right]).T  # BLAS halves the work of A Aᵀ.
         return total
 
 
