@@ -76,15 +76,17 @@ class Fit:
             return fixed, find_modes(fixed)
         if not (target.likelihood.posterior_needs_mode and target.learns_sigma):
             return self._modes_given(self.sample(progress=None))
-        # δ needs the mode, which needs α's median, which needs δ. α depends on δ so weakly that two rounds agree
-        # to within Monte Carlo error.
+        # δ needs the mode, which needs α's median, which needs δ. α depends on δ so weakly that a δ within 5%
+        # gives it to within Monte Carlo error.
         require_posterior(target)
         native.require_room(target, DEFAULT_PLAN)
-        solutions = find_modes(pilot_target(target), tolerance=ROUGH)
-        for plan in (Plan(draws=100, thin=1), Plan(draws=500)):
-            fixed, solutions = self._modes_given(
-                native.sample(self._with_threshold(solutions[0].sigma), plan, progress=None)
-            )
+        sigma = find_modes(pilot_target(target), tolerance=ROUGH)[0].sigma
+        for _ in range(4):
+            density = self._with_threshold(sigma)
+            fixed, solutions = self._modes_given(native.sample(density, Plan(draws=250), progress=None))
+            sigma, previous = solutions[0].sigma, sigma
+            if abs(sigma - previous) < 0.05 * sigma:
+                break
         return fixed, solutions
 
     def _modes_given(self, run: Run) -> tuple[Target, list[Solution]]:

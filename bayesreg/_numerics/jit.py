@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numba
 import numpy as np
 from numba import types
+from numba.extending import intrinsic
 
 Array: TypeAlias = np.ndarray
 
@@ -28,19 +29,44 @@ def kernel(function: Callable[..., Any]) -> Any:
     return _compile_lazily(function)
 
 
+def inline_kernel(function: Callable[..., Any]) -> Any:
+    """A kernel so short that passing it a chain's state, field by field, would cost more than its work."""
+    return _compile_lazily(function, forceinline=True)
+
+
 def vector_kernel(function: Callable[..., Any]) -> Any:
     """A kernel whose sums may be reordered, so that its loops vectorise. NaN and infinity keep their meaning."""
     return _compile_lazily(function, fastmath={"reassoc", "contract", "nsz"})
 
 
 @functools.cache
-def compiled_for(driver: Any, argument_types: tuple[Any, ...]) -> Callable[..., Any]:
-    """The driver, compiled for exactly these types.
+def pointer_to(function: Any, function_type: Any) -> Any:
+    """A kernel as an argument for a driver that was compiled for `function_type`.
 
-    Left to infer types, numba would key the cache on the identity of each kernel that is passed in, and so
-    compile again in every process. Declared as `FunctionType`, all kernels share one cached driver.
+    Given the kernel itself, numba would look its address up at every call, and would key the driver's cache on
+    its identity, and so compile again in every process.
     """
-    return driver.compile(argument_types)
+    return types.CompileResultWAP(function.get_compile_result(function_type.signature))
+
+
+@intrinsic
+def borrowed(typing_context: Any, value: Any) -> Any:
+    """The same arrays, or tuples of them, with no owner, so that passing them on counts no references.
+
+    The counts are atomic, and took 40% of a small model's sweep. The caller must outlive every use.
+    """
+
+    def disown(context: Any, builder: Any, kind: Any, held: Any) -> Any:
+        if isinstance(kind, types.Array):
+            array = context.make_array(kind)(context, builder, held)
+            array.meminfo = array.meminfo.type(None)
+            return array._getvalue()
+        for position, member in enumerate(kind if isinstance(kind, types.BaseTuple) else ()):
+            part = disown(context, builder, member, builder.extract_value(held, position))
+            held = builder.insert_value(held, part, position)
+        return held
+
+    return value(value), lambda context, builder, signature, arguments: disown(context, builder, value, arguments[0])
 
 
 def as_vector(values: Any) -> Array:

@@ -10,14 +10,14 @@ from typing import Any
 import numba
 import numpy as np
 
-from bayesreg._numerics.jit import Array, as_vector, compiled_for
+from bayesreg._numerics.jit import Array, as_vector, pointer_to
 from bayesreg._numerics.linalg import Split
 from bayesreg._numerics.problem import Problem
 from bayesreg._progress import Progress
 from bayesreg._samplers import sweep
-from bayesreg._samplers.pilot import pilot_modes, pilot_target, starting_scale
+from bayesreg._samplers.pilot import pilot_target, starting_scale
 from bayesreg._samplers.state import LOG_STEP, NU, SCALE, SIGMA, Rows, Setting, State
-from bayesreg._samplers.surrogate import Factor, Surrogate
+from bayesreg._samplers.surrogate import Surrogate
 from bayesreg._samplers.sweep import DONE, STOP, Record
 from bayesreg._solvers.modes import Solution
 from bayesreg._solvers.newton import quadratic_model
@@ -25,24 +25,38 @@ from bayesreg._target import Draws, Target
 from bayesreg.likelihoods._base import ROWS_KERNEL
 from bayesreg.priors._base import KERNEL_TYPES
 
+_drivers: dict[tuple[bool, ...], Any] = {}
+
+
+def _driver_for(arguments: tuple[Any, ...]) -> Any:
+    """The compiled sweep. Its argument types vary only in which are None, and take longer to infer than a short run."""
+    key = tuple(argument is None for argument in arguments)
+    if key not in _drivers:
+        _drivers[key] = sweep.run.compile(tuple(map(numba.typeof, arguments)))
+    return _drivers[key]
+
 
 class Chains:
     """Chains meet only between stages, to share what warm-up has learned, so the threads change no draw."""
 
-    def __init__(self, target: Target, rngs: list[np.random.Generator], threads: int, progress: Progress) -> None:
+    def __init__(
+        self, target: Target, modes: list[Solution], rngs: list[np.random.Generator], threads: int, progress: Progress
+    ) -> None:
         self.target, self.rngs, self.threads, self.progress = target, rngs, threads, progress
         layout, likelihood, problem, law = target.layout, target.likelihood, target.problem, target.law
         self.order = np.concatenate([layout.flat, layout.penalised])
         self.thorough = target.prior.has_local_scales or 2 * layout.penalised.size > target.design.n_rows
         self.acceptance_goal = 0.8
-        modes = pilot_modes(target)
         if likelihood.is_quadratic:
             self.rows, surrogate = None, self._surrogate(target.working)
         else:
             columns = np.ascontiguousarray(problem.matrix.dense_rows().T)
             offset = as_vector(problem.offset if np.ndim(problem.offset) else [])
             constants = likelihood.kernel_constants(problem.total_weight)
-            self.rows = Rows(columns, self.order, as_vector(problem.y), as_vector(problem.weights), offset, constants)
+            power = 0.0 if likelihood.loss_uses_sigma else float(likelihood.phi_power)
+            self.rows = Rows(
+                columns, self.order, as_vector(problem.y), as_vector(problem.weights), offset, constants, power
+            )
             surrogate = self._first_surrogate(modes[0])
         points = [np.append(mode.theta[self.order], math.log(mode.sigma)) for mode in modes]
         jumps = as_vector([a - b for a, b in itertools.permutations(points, 2)]).reshape(-1, layout.size + 1)
@@ -84,19 +98,7 @@ class Chains:
         local = np.ones(q)
         if target.prior.has_local_scales:
             local += np.abs(theta[d - q :]) / scale
-        memo = np.array([0, np.nan, np.nan, 0, 0.5])
-        return State(
-            theta,
-            hyper,
-            local,
-            np.ones(q),
-            np.zeros(d),
-            Factor.empty(surrogate),
-            np.zeros(n),
-            np.zeros(n),
-            np.zeros(d),
-            memo,
-        )
+        return State.at(theta, hyper, local, surrogate, n)
 
     @property
     def sweep_cost(self) -> float:
@@ -138,21 +140,19 @@ class Chains:
         return theta[..., np.argsort(self.order)] if np.any(np.diff(self.order) < 0) else theta
 
     def _run_threads(self, label: str, record: Record, thin: int, acceptance_goal: float) -> None:
-        kernels = self.target.prior.kernels
-        functions = [self.target.likelihood.rows_kernel, *kernels]
-        function_types = [
-            numba.types.none if f is None else t for f, t in zip(functions, [ROWS_KERNEL, *KERNEL_TYPES], strict=True)
-        ]
-        thorough = True if self.thorough and self.states[0].sd.size else None
-        calls: list[tuple[Any, ...]] = [
+        kernels = (self.target.likelihood.rows_kernel, *self.target.prior.kernels)
+        typed = zip(kernels, (ROWS_KERNEL, *KERNEL_TYPES), strict=True)
+        options = [kernel and pointer_to(kernel, function_type) for kernel, function_type in typed]
+        options.append(True if self.thorough and self.states[0].sd.size else None)
+        calls = [
             (rng, self.setting, state, Record(*(part[number] for part in record)), thin, acceptance_goal, self.rows)
             for number, (rng, state) in enumerate(zip(self.rngs, self.states, strict=True))
         ]
-        driver = compiled_for(sweep.run, (*map(numba.typeof, calls[0]), *function_types, numba.typeof(thorough)))
+        driver = _driver_for((*calls[0], *options))
         total = record.diverging.size * thin
         with ThreadPoolExecutor(self.threads) as pool:
             try:
-                running = [pool.submit(driver, *call, *functions, thorough) for call in calls]
+                running = [pool.submit(driver, *call, *options) for call in calls]
                 while wait(running, timeout=0.1).not_done:
                     self.progress.update(label, int(record.signal[:, DONE].sum()), total)
             finally:  # On Ctrl-C, the chains stop at their next sweep.

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg._numerics.jit import Array, add_multiple, copy_into, kernel
+from bayesreg._numerics.jit import Array, add_multiple, copy_into, inline_kernel, kernel
 from bayesreg._samplers.state import (
     SCALE,
     SIGMA,
@@ -30,7 +30,7 @@ _MOST_SHRINKS = 64
 _START, _LEVEL, _LOW, _HIGH, _ORIGIN, _TRIED = range(6)
 
 
-@kernel
+@inline_kernel
 def _is_done(rng: Any, setting: Setting, hyper: Array, index: int, log_density: float, slice_: Array) -> bool:
     """Judge hyper[index], whose log density is given. If it will not do, write the next value to try.
 
@@ -52,7 +52,7 @@ def _is_done(rng: Any, setting: Setting, hyper: Array, index: int, log_density: 
     return False
 
 
-@kernel
+@inline_kernel
 def _log_joint(setting: Setting, state: State, rows: Any, rows_kernel: Any, log_prior: Any) -> float:
     scale, sigma = scale_and_sigma(setting, state.hyper)
     beta = state.theta[state.theta.size - state.sd.size :]
@@ -60,7 +60,7 @@ def _log_joint(setting: Setting, state: State, rows: Any, rows_kernel: Any, log_
     return total + log_likelihood(setting, state, rows, rows_kernel)
 
 
-@kernel
+@inline_kernel
 def move_given_theta(rng: Any, setting: Setting, state: State, rows: Any, rows_kernel: Any, log_prior: Any) -> None:
     for index in range(state.hyper.size):
         slice_ = np.zeros(6)
@@ -108,7 +108,7 @@ def jump(rng: Any, setting: Setting, state: State, rows: Any, rows_kernel: Any, 
         theta_moved(setting, state, rows)
 
 
-@kernel
+@inline_kernel
 def condition(setting: Setting, state: State, conditional_sd: Any) -> float:
     """Factorise the Gaussian for the current local scales and hyperparameters. Returns their joint log prior."""
     scale, sigma = scale_and_sigma(setting, state.hyper)
@@ -132,11 +132,11 @@ def move_with_theta(
     while True:
         log_density = condition(setting, state, conditional_sd)
         sigma = math.exp(state.hyper[SIGMA])
-        solve_mean(surrogate, factor, sigma, state.mean)
-        log_density += log_marginal(surrogate, factor, state.sd, sigma, state.mean)
+        log_density += log_marginal(surrogate, factor, state.sd, sigma)
         if rows is None:
             log_density -= setting.total_weight * state.hyper[SIGMA]
         else:
+            solve_mean(surrogate, factor, sigma, state.mean)
             if slice_[_TRIED] == 0:
                 _draw_noise_behind(rng, setting, state, prior, data)
             else:

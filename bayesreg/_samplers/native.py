@@ -16,6 +16,7 @@ from bayesreg._progress import Progress
 from bayesreg._samplers.chains import Chains
 from bayesreg._samplers.conjugate import Conjugate
 from bayesreg._samplers.convergence import ESS_LIMIT, R_HAT_LIMIT, Convergence
+from bayesreg._samplers.pilot import pilot_modes
 from bayesreg._solvers.existence import CollapsedScaleError
 from bayesreg._target import Draws, Target
 
@@ -76,7 +77,8 @@ def sample(target: Target, plan: Plan, threads: int | None = None, progress: boo
             bar.update("Sampling", 1, 1)
             return Run.of(target, replace(draws, chains=plan.chains), method_name(target))
         threads = min(plan.chains, threads or _available_cores())
-        return _run_chains(Chains(target, [np.random.default_rng(seed) for seed in seeds], threads, bar), plan)
+        rngs = [np.random.default_rng(seed) for seed in seeds]
+        return _run_chains(Chains(target, pilot_modes(target), rngs, threads, bar), plan)
 
 
 def _available_cores() -> int:
@@ -87,9 +89,10 @@ def _run_chains(chains: Chains, plan: Plan) -> Run:
     target, thin = chains.target, plan.thin or 1
     warmup = plan.warmup
     if warmup is None:
-        warmup = (60 if target.likelihood.is_quadratic else 150) * (3 if chains.thorough else 1)
+        warmup = (50 if target.likelihood.is_quadratic else 120) * (4 if chains.thorough else 1)
     while True:
-        for share in (0.3, 0.7) if target.likelihood.is_quadratic else (0.2, 0.3, 0.5):
+        stages = (0.2, 0.3, 0.5) if chains.thorough or not target.likelihood.is_quadratic else (1.0,)
+        for share in stages:
             if share * warmup >= 4:
                 _require_sound(target, chains.run("Warming up", int(share * warmup), thin, adapt=True))
         draws = chains.run("Sampling", plan.draws, thin)

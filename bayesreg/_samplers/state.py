@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesreg._numerics.jit import Array, add_multiple, kernel
+from bayesreg._numerics.jit import Array, add_multiple, inline_kernel
 from bayesreg._samplers.surrogate import Factor, Surrogate, misfit
 from bayesreg._target import NU_RATE
 from bayesreg.priors._base import Constants
@@ -19,7 +19,7 @@ from bayesreg.priors._base import Constants
 # The hyperparameters, on the whole line: log σ, the log of the prior's scale if it is learned, and log(ν − 1).
 SIGMA, SCALE, NU = 0, 1, 2
 # The entries of `State.memo`.
-VALUE, AT_SIGMA, AT_NU, HAS_GRADIENT, LOG_STEP = 0, 1, 2, 3, 4
+VALUE, AT_SIGMA, AT_NU, SLOPE_FACTOR, HAS_GRADIENT, LOG_STEP = range(6)
 
 
 class Setting(NamedTuple):
@@ -45,6 +45,7 @@ class Rows(NamedTuple):
     weights: Array
     offset: Array
     constants: Array
+    phi_power: float  # 0 unless σ only divides the loss, so that a new σ needs no pass over the rows.
 
 
 class State(NamedTuple):
@@ -55,12 +56,18 @@ class State(NamedTuple):
     mean: Array
     factor: Factor
     eta: Array
-    slope: Array  # Of the log likelihood in η.
-    gradient: Array  # Of the log likelihood in θ, in the problem's order.
+    slope: Array  # Of the log likelihood in η, over memo[SLOPE_FACTOR].
+    gradient: Array  # The same in θ, in the problem's order.
     memo: Array
 
+    @classmethod
+    def at(cls, theta: Array, hyper: Array, local: Array, surrogate: Surrogate, n_rows: int) -> State:
+        sd, mean, gradient = np.ones(local.size), np.zeros(theta.size), np.zeros(theta.size)
+        eta, slope, memo = np.zeros(n_rows), np.zeros(n_rows), np.array([0, np.nan, np.nan, 1, 0, 0.5])
+        return cls(theta, hyper, local, sd, mean, Factor.empty(surrogate), eta, slope, gradient, memo)
 
-@kernel
+
+@inline_kernel
 def scale_and_sigma(setting: Setting, hyper: Array) -> tuple[float, float]:
     sigma = math.exp(hyper[SIGMA])
     if setting.is_free[SCALE]:
@@ -68,12 +75,12 @@ def scale_and_sigma(setting: Setting, hyper: Array) -> tuple[float, float]:
     return setting.scale_constant * math.exp(setting.scale_power * hyper[SIGMA]), sigma
 
 
-@kernel
+@inline_kernel
 def nu_of(setting: Setting, hyper: Array) -> float:
     return 1 + math.exp(hyper[NU]) if setting.is_free[NU] else setting.fixed_nu
 
 
-@kernel
+@inline_kernel
 def log_hyperprior(setting: Setting, hyper: Array) -> float:
     total = 0.0
     if setting.is_free[SCALE]:
@@ -85,7 +92,7 @@ def log_hyperprior(setting: Setting, hyper: Array) -> float:
     return total
 
 
-@kernel
+@inline_kernel
 def theta_moved(setting: Setting, state: State, rows: Any) -> None:
     """Bring what is remembered about θ up to date."""
     if rows is None:
@@ -99,13 +106,17 @@ def theta_moved(setting: Setting, state: State, rows: Any) -> None:
         state.memo[AT_SIGMA] = math.nan
 
 
-@kernel
+@inline_kernel
 def log_likelihood(setting: Setting, state: State, rows: Any, rows_kernel: Any) -> float:
     hyper, memo = state.hyper, state.memo
     if rows is None:
         return -memo[VALUE] / (2 * math.exp(2 * hyper[SIGMA])) - setting.total_weight * hyper[SIGMA]
-    if memo[AT_SIGMA] != hyper[SIGMA] or memo[AT_NU] != hyper[NU]:
-        sigma, nu = math.exp(hyper[SIGMA]), nu_of(setting, hyper)
-        memo[VALUE] = rows_kernel(rows.y, state.eta, rows.weights, sigma, nu, rows.constants, state.slope)
-        memo[AT_SIGMA], memo[AT_NU], memo[HAS_GRADIENT] = hyper[SIGMA], hyper[NU], 0.0
-    return memo[VALUE]
+    sigma, nu = math.exp(hyper[SIGMA]), nu_of(setting, hyper)
+    # With no rows the kernel gives the normaliser alone; VALUE keeps the rest.
+    normaliser = rows_kernel(rows.y[:0], state.eta, rows.weights, sigma, nu, rows.constants, state.slope)
+    change = memo[AT_SIGMA] - hyper[SIGMA]
+    if memo[AT_NU] != hyper[NU] or not (change == 0 or (rows.phi_power and abs(change) < 1)):
+        memo[VALUE] = rows_kernel(rows.y, state.eta, rows.weights, sigma, nu, rows.constants, state.slope) - normaliser
+        memo[AT_SIGMA], memo[AT_NU], memo[HAS_GRADIENT], change = hyper[SIGMA], hyper[NU], 0.0, 0.0
+    memo[SLOPE_FACTOR] = math.exp(rows.phi_power * change)
+    return memo[VALUE] * memo[SLOPE_FACTOR] + normaliser

@@ -175,11 +175,17 @@ def prior_energy(theta: Array, sd: Array) -> float:
 
 
 @kernel
-def log_marginal(surrogate: Surrogate, factor: Factor, sd: Array, sigma: float, mean: Array) -> float:
-    """log ∫ exp(−‖y − Bθ‖²/2σ²) N(β | 0, sd²) dθ, up to a constant, given the Gaussian's mean."""
-    total = (
-        surrogate.head.shape[1] * math.log(sigma) - misfit(surrogate, mean) / (2 * sigma**2) - prior_energy(mean, sd)
-    )
+def log_marginal(surrogate: Surrogate, factor: Factor, sd: Array, sigma: float) -> float:
+    """log ∫ exp(−‖y − Bθ‖²/2σ²) N(β | 0, sd²) dθ, up to a constant."""
+    k, (q, m) = surrogate.head.shape[1], surrogate.tail.shape
+    if q <= m:
+        mean = np.empty(k + q)
+        solve_mean(surrogate, factor, sigma, mean)
+        energy = misfit(surrogate, mean) / (2 * sigma**2) + prior_energy(mean, sd)
+    else:
+        solved = surrogate.y[k:].copy()
+        cholesky_solve(factor.upper, solved)
+        energy = dot(solved, surrogate.y[k:]) / (2 * sigma**2)
     for i in range(factor.upper.shape[0]):
-        total -= math.log(factor.upper[i, i])
-    return total
+        energy += math.log(factor.upper[i, i])
+    return k * math.log(sigma) - energy

@@ -5,20 +5,21 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from bayesreg._numerics.jit import Array, copy_into, kernel, vector_kernel
+from bayesreg._numerics.jit import Array, borrowed, copy_into, kernel, vector_kernel
 from bayesreg._samplers.hyper_moves import condition, jump, move_given_theta, move_with_theta, stretch
 from bayesreg._samplers.state import (
     LOG_STEP,
     NU,
     SCALE,
     SIGMA,
+    SLOPE_FACTOR,
     Setting,
     State,
     log_likelihood,
     scale_and_sigma,
     theta_moved,
 )
-from bayesreg._samplers.theta_moves import LONGEST_TURN, draw_gaussian, hamiltonian, move_sites
+from bayesreg._samplers.theta_moves import LONGEST_TURN, draw_gaussian, hamiltonian, move_sites, overrelax
 
 # The entries of `Record.signal`, through which the calling thread watches and stops the chain.
 DONE, STOP = 0, 1
@@ -53,6 +54,7 @@ def run(
     The order matters. The first moves may integrate the local scales out, so those are drawn next; the moves
     after that may integrate θ out, so it is drawn last. `thorough` is None to leave the costly moves uncompiled.
     """
+    setting, state = borrowed((setting, state))
     beta = state.theta[state.theta.size - state.sd.size :]
     theta_moved(setting, state, rows)
     origin = state.eta.copy()
@@ -70,7 +72,7 @@ def run(
         scale, sigma = scale_and_sigma(setting, state.hyper)
         draw_local(rng, beta, state.local, scale, sigma, setting.constants)
         if propose_local is not None:
-            for _ in range(2):
+            for _ in range(6 if rows is None else 2):  # Without rows to visit, these are the cheapest moves.
                 move_sites(rng, setting, state, rows, rows_kernel, conditional_sd, propose_local)
         if thorough is not None:
             for index in range(NU):
@@ -78,7 +80,10 @@ def run(
                     move_with_theta(rng, setting, state, index, rows, rows_kernel, conditional_sd)
         condition(setting, state, conditional_sd)
         if rows is None:
-            draw_gaussian(rng, setting, state, False, state.theta)
+            if thorough is None:
+                overrelax(rng, setting, state)
+            else:
+                draw_gaussian(rng, setting, state, 1.0, state.theta)
             theta_moved(setting, state, rows)
         else:
             acceptance, diverged = hamiltonian(rng, setting, state, rows, rows_kernel)
@@ -87,7 +92,8 @@ def run(
                 log_step = state.memo[LOG_STEP] + (acceptance - acceptance_goal) * 2 / math.sqrt(sweep + 10)
                 state.memo[LOG_STEP] = min(max(log_step, -12.0), math.log(2 * LONGEST_TURN))
                 log_likelihood(setting, state, rows, rows_kernel)
-                _accumulate(record.moments, origin, state.eta, state.slope, math.exp(2 * state.hyper[SIGMA]))
+                variance = state.memo[SLOPE_FACTOR] * math.exp(2 * state.hyper[SIGMA])
+                _accumulate(record.moments, origin, state.eta, state.slope, variance)
         copy_into(record.theta[kept], state.theta)
         copy_into(record.hyper[kept], state.hyper)
         copy_into(record.local[kept], state.local)

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg._numerics.jit import Array, add_multiple, copy_into, dot, kernel
+from bayesreg._numerics.jit import Array, add_multiple, copy_into, dot, inline_kernel, kernel
 from bayesreg._samplers.hyper_moves import fill_normal
 from bayesreg._samplers.state import (
+    AT_SIGMA,
     HAS_GRADIENT,
     LOG_STEP,
     SIGMA,
-    VALUE,
+    SLOPE_FACTOR,
     Rows,
     Setting,
     State,
@@ -30,18 +31,29 @@ LONGEST_TURN = 0.7 * math.pi
 _SHORTEST_TURN = 0.5 * math.pi
 _MOST_STEPS = 48
 _DIVERGENCE = 1000.0
+_RELAXATION = -0.35
 
 
-@kernel
-def draw_gaussian(rng: Any, setting: Setting, state: State, centred: bool, out: Array) -> None:
-    """A draw from the surrogate Gaussian, or from its copy with mean 0."""
+@inline_kernel
+def draw_gaussian(rng: Any, setting: Setting, state: State, pull: float, out: Array) -> None:
+    """A draw from the surrogate Gaussian, with its mean multiplied by `pull`."""
     surrogate, sigma = setting.surrogate, math.exp(state.hyper[SIGMA])
-    prior, data = np.empty(state.sd.size), np.empty(surrogate.y.size)
-    fill_normal(rng, prior)
-    fill_normal(rng, data)
-    if not centred:
-        add_multiple(data, 1 / sigma, surrogate.y)
-    solve(surrogate, state.factor, sigma, prior, data, out)
+    noise, q = np.empty(state.sd.size + surrogate.y.size), state.sd.size
+    fill_normal(rng, noise)
+    add_multiple(noise[q:], pull / sigma, surrogate.y)
+    solve(surrogate, state.factor, sigma, noise[:q], noise[q:], out)
+
+
+@inline_kernel
+def overrelax(rng: Any, setting: Setting, state: State) -> None:
+    """Adler's (1981) move, θ ← mean + ρ(θ − mean) + √(1 − ρ²) noise, which leaves the Gaussian invariant.
+
+    A negative ρ cancels the memory that the local scales carry from one draw to the next.
+    """
+    spread, fresh = math.sqrt(1 - _RELAXATION**2), np.empty(state.theta.size)
+    draw_gaussian(rng, setting, state, (1 - _RELAXATION) / spread, fresh)
+    for j in range(fresh.size):
+        state.theta[j] = _RELAXATION * state.theta[j] + spread * fresh[j]
 
 
 @kernel
@@ -53,14 +65,15 @@ def _force(setting: Setting, state: State, rows: Rows, rows_kernel: Any, force: 
         state.memo[HAS_GRADIENT] = 1.0
     k, gradient = force.size - state.sd.size, np.empty(force.size)
     for j in range(force.size):
-        gradient[j] = state.gradient[rows.order[j]] - (state.theta[j] / state.sd[j - k] ** 2 if j >= k else 0.0)
+        pull = state.theta[j] / state.sd[j - k] ** 2 if j >= k else 0.0
+        gradient[j] = state.memo[SLOPE_FACTOR] * state.gradient[rows.order[j]] - pull
     solve_precision(setting.surrogate, state.factor, math.exp(state.hyper[SIGMA]), gradient, force)
     for j in range(force.size):
         force[j] += state.theta[j] - state.mean[j]
     return potential
 
 
-@kernel
+@inline_kernel
 def _kinetic_energy(setting: Setting, state: State, velocity: Array) -> float:
     image = np.zeros(setting.surrogate.y.size)
     subtract_fit(setting.surrogate, velocity, math.exp(-state.hyper[SIGMA]), image)
@@ -81,7 +94,7 @@ def hamiltonian(rng: Any, setting: Setting, state: State, rows: Rows, rows_kerne
     angle = turn / steps if steps <= _MOST_STEPS else longest * (0.5 + rng.random() / 2)
     cosine, sine, kick = math.cos(angle), math.sin(angle), math.tan(angle / 2)
     start, velocity, force = theta.copy(), np.empty(theta.size), np.empty(theta.size)
-    draw_gaussian(rng, setting, state, True, velocity)
+    draw_gaussian(rng, setting, state, 0.0, velocity)
     energy = _force(setting, state, rows, rows_kernel, force) + _kinetic_energy(setting, state, velocity)
     potential = 0.0
     for _ in range(min(steps, _MOST_STEPS)):
@@ -138,7 +151,7 @@ def move_sites(
             beta[j] = value
     else:
         eta, slope, nu = np.empty(state.eta.size), np.empty(state.eta.size), nu_of(setting, state.hyper)
-        current = log_likelihood(setting, state, rows, rows_kernel)
+        current = rows_kernel(rows.y, state.eta, rows.weights, sigma, nu, rows.constants, state.slope)
         for j in range(sd.size):
             column, head, tail = rows.columns[rows.order[k + j]], surrogate.head[k + j], surrogate.tail[j]
             curvature = (dot(head, head) + dot(tail, tail)) / sigma**2
@@ -155,4 +168,4 @@ def move_sites(
                 local[j], beta[j], current = proposal[j], value, proposed
                 copy_into(state.eta, eta)
                 copy_into(state.slope, slope)
-        state.memo[VALUE], state.memo[HAS_GRADIENT] = current, 0.0
+        state.memo[AT_SIGMA] = math.nan
