@@ -3,18 +3,17 @@
 import importlib as _importlib
 import typing as _typing
 
-from bayesreg import likelihoods, priors
 from bayesreg._errors import BayesregWarning, ConvergenceWarning, DataWarning, InputError, PriorWarning
-from bayesreg._mode import Mode
-from bayesreg._model import Model
-from bayesreg._posterior import Posterior
-from bayesreg._studies.crosscheck import crosscheck
 from bayesreg._version import __version__
 
 if _typing.TYPE_CHECKING:
-    from bayesreg import convert, diagnostics, estimators
+    from bayesreg import convert, diagnostics, estimators, likelihoods, priors
+    from bayesreg._mode import Mode
+    from bayesreg._model import Model
+    from bayesreg._posterior import Posterior
     from bayesreg._report import report
     from bayesreg._storage import load, save
+    from bayesreg._studies.crosscheck import crosscheck
     from bayesreg._studies.loo import compare
     from bayesreg._studies.path import path
     from bayesreg._studies.predictive import prior_predictive
@@ -47,10 +46,14 @@ __all__ = [
     "tune",
 ]
 
-# These load on first use, so that a program that only fits pays for none of their imports.
-_LAZY_MODULES = ("convert", "diagnostics", "estimators")
-_LAZY_FUNCTIONS = {
+# These load on first use, so that a program pays only for the imports that it needs.
+_LAZY_MODULES = ("convert", "diagnostics", "estimators", "likelihoods", "priors")
+_LAZY_NAMES = {
+    "Mode": "_mode",
+    "Model": "_model",
+    "Posterior": "_posterior",
     "compare": "_studies.loo",
+    "crosscheck": "_studies.crosscheck",
     "load": "_storage",
     "path": "_studies.path",
     "prior_predictive": "_studies.predictive",
@@ -64,8 +67,8 @@ _LAZY_FUNCTIONS = {
 def __getattr__(name: str) -> _typing.Any:
     if name in _LAZY_MODULES:
         return _importlib.import_module(f"bayesreg.{name}")
-    if name in _LAZY_FUNCTIONS:
-        return getattr(_importlib.import_module(f"bayesreg.{_LAZY_FUNCTIONS[name]}"), name)
+    if name in _LAZY_NAMES:
+        return getattr(_importlib.import_module(f"bayesreg.{_LAZY_NAMES[name]}"), name)
     raise AttributeError(f"module 'bayesreg' has no attribute {name!r}")
 
 

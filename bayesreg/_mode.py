@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg._data.design import SIGMA
+from bayesreg._data.inputs import is_distributed
 from bayesreg._display import Section
 from bayesreg._doubts import mode_doubts
 from bayesreg._numerics.jit import Array
@@ -61,7 +62,7 @@ class Mode(Result):
         """Any point, certified against a target that has numbers for all that is learned."""
         problem, likelihood = target.working, target.likelihood
         residual = problem.y - likelihood.inverse_link(problem.eta(point.theta))
-        alpha = target.alpha(point.sigma)
+        alpha = target.alpha(point.sigma or problem.sigma_floor)
         return cls(
             prior=target.prior,
             likelihood=likelihood,
@@ -108,6 +109,10 @@ class Mode(Result):
 
     def predict(self, X_new: Any, offset: Any = None) -> Array:
         """The fitted mean of each new row: η, or its inverse link. A model with an offset needs one here."""
+        if is_distributed(X_new):
+            from bayesreg._distributed.predictions import lazy_means
+
+            return lazy_means(self, X_new, offset)
         matrix, constant, _ = self._design.new_rows(X_new, offset)
         return self.likelihood.inverse_link(matrix.dot(self._theta) + constant)
 

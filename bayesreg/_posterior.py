@@ -12,6 +12,7 @@ import pandas as pd
 
 from bayesreg import _trees
 from bayesreg._data.design import SIGMA
+from bayesreg._data.inputs import is_distributed
 from bayesreg._display import Section
 from bayesreg._doubts import posterior_doubts
 from bayesreg._errors import require_choice, require_number
@@ -136,6 +137,10 @@ class Posterior(Result):
 
         A model with an offset needs one here. `adjust` is as in `summary`.
         """
+        if is_distributed(X_new):
+            from bayesreg._distributed.predictions import lazy_intervals
+
+            return lazy_intervals(self, X_new, offset, prob, adjust)
         tails, draws = tails_of(prob), self._adjusted(adjust)
         matrix, constant, index = self._design.new_rows(X_new, offset)
         table = np.empty((len(index), 5))

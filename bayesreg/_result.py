@@ -31,7 +31,9 @@ class Result(Printable):
     def model(self) -> Model:
         """The model that was fitted."""
         if self._model is None:
-            raise InputError("This fit was saved without its training rows, which this needs. Save it with data=True.")
+            raise InputError(
+                "This needs the training rows, and the fit was saved without them (data=False, or a fit on Dask). Fit it again."
+            )
         return self._model
 
     @property

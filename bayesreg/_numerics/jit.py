@@ -15,10 +15,11 @@ Array: TypeAlias = np.ndarray
 
 VECTOR = types.float64[::1]
 GENERATOR = types.NumPyRandomGeneratorType("NumPyRandomGeneratorType")
+_REORDERED = {"reassoc", "contract", "nsz"}
 
 
 def _compile_lazily(function: Callable[..., Any], **options: Any) -> Any:
-    options.update(nogil=True, error_model="numpy")
+    options = {"nogil": True, "error_model": "numpy"} | options
     try:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:  # No folder is writable, so every process compiles afresh.
@@ -29,14 +30,22 @@ def kernel(function: Callable[..., Any]) -> Any:
     return _compile_lazily(function)
 
 
-def inline_kernel(function: Callable[..., Any]) -> Any:
-    """A kernel so short that passing it a chain's state, field by field, would cost more than its work."""
-    return _compile_lazily(function, forceinline=True)
-
-
 def vector_kernel(function: Callable[..., Any]) -> Any:
     """A kernel whose sums may be reordered, so that its loops vectorise. NaN and infinity keep their meaning."""
-    return _compile_lazily(function, fastmath={"reassoc", "contract", "nsz"})
+    return _compile_lazily(function, fastmath=_REORDERED)
+
+
+def inner_kernel(function: Callable[..., Any], **options: Any) -> Any:
+    """A vector kernel for other kernels alone: Python must never call it.
+
+    It has no entry points, which for a chain's state take longer to compile than the kernel does.
+    """
+    return _compile_lazily(function, fastmath=_REORDERED, no_cpython_wrapper=True, no_cfunc_wrapper=True, **options)
+
+
+def inline_kernel(function: Callable[..., Any]) -> Any:
+    """An inner kernel so short that passing it a chain's state, field by field, would cost more than its work."""
+    return inner_kernel(function, forceinline=True)
 
 
 @functools.cache

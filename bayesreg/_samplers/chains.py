@@ -102,15 +102,15 @@ class Chains:
 
     @property
     def sweep_cost(self) -> float:
-        """Roughly the floating-point operations in one sweep."""
+        """Roughly the work in one sweep, in operations of a matrix product. Other operations count as several."""
         q, m = self.setting.surrogate.tail.shape
-        cost = 2e4 + 300 * q + (q * m * m + m**3 / 3 if q > m else q**3 / 3)
+        cost = 3e4 + 3000 * q + (q * m * m + m**3 / 3 if q > m else q**3 / 3) * (1 + 2 * self.thorough)
         if self.rows is not None:
             n, d = self.target.problem.matrix.shape
             steps = min(48, math.ceil(2 / math.exp(self.states[0].memo[LOG_STEP])))
-            cost += (steps + 4 * self.thorough) * (n * (4 * d + 40) + 8 * q * m + 5e3)
+            cost += (steps + 4 * self.thorough) * (n * (12 * d + 100) + 30 * q * m + 2e4)
             cost += 150 * n * q * self.target.prior.has_local_scales
-        return cost * (1 + 2 * self.thorough)
+        return cost
 
     def run(self, label: str, count: int, thin: int = 1, adapt: bool = False) -> Draws:
         """`count` draws from each chain. If `adapt`, they are warm-up, and the chains are then retuned."""

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg._numerics.jit import Array, add_multiple, copy_into, inline_kernel, kernel
+from bayesreg._numerics.jit import Array, add_multiple, copy_into, dot, inline_kernel, inner_kernel
 from bayesreg._samplers.state import (
     SCALE,
     SIGMA,
@@ -23,7 +23,16 @@ from bayesreg._samplers.state import (
     scale_and_sigma,
     theta_moved,
 )
-from bayesreg._samplers.surrogate import factorise, log_marginal, misfit, solve, solve_mean, subtract_fit
+from bayesreg._samplers.surrogate import (
+    factorise,
+    least_energy,
+    log_volume,
+    prior_energy,
+    quadratic_energy,
+    solve,
+    solve_mean,
+    subtract_fit,
+)
 
 _MOST_SHRINKS = 64
 # The entries of a slice.
@@ -41,7 +50,7 @@ def _is_done(rng: Any, setting: Setting, hyper: Array, index: int, log_density: 
     if slice_[_TRIED] == 0:
         slice_[_START], slice_[_LEVEL] = hyper[index], height - rng.standard_exponential()
         slice_[_HIGH], slice_[_ORIGIN] = 1.0, u
-    elif height > slice_[_LEVEL] or slice_[_TRIED] > _MOST_SHRINKS:
+    elif slice_[_LEVEL] < height < math.inf or slice_[_TRIED] > _MOST_SHRINKS:
         return True
     else:
         slice_[_LOW if u < slice_[_ORIGIN] else _HIGH] = u
@@ -71,7 +80,7 @@ def move_given_theta(rng: Any, setting: Setting, state: State, rows: Any, rows_k
                 break
 
 
-@kernel
+@inner_kernel
 def stretch(rng: Any, setting: Setting, state: State, rows: Any, rows_kernel: Any, log_prior: Any) -> None:
     """Multiply the prior's scale and β together, which is the way that they move when the classes separate."""
     beta = state.theta[state.theta.size - state.sd.size :]
@@ -93,7 +102,7 @@ def stretch(rng: Any, setting: Setting, state: State, rows: Any, rows_kernel: An
         theta_moved(setting, state, rows)
 
 
-@kernel
+@inner_kernel
 def jump(rng: Any, setting: Setting, state: State, rows: Any, rows_kernel: Any, log_prior: Any) -> None:
     """Propose to move by the difference between two local modes. Each difference is listed with both signs."""
     step = setting.jumps[int(rng.random() * setting.jumps.shape[0])]
@@ -117,7 +126,7 @@ def condition(setting: Setting, state: State, conditional_sd: Any) -> float:
     return log_weight + log_hyperprior(setting, state.hyper)
 
 
-@kernel
+@inner_kernel
 def move_with_theta(
     rng: Any, setting: Setting, state: State, index: int, rows: Any, rows_kernel: Any, conditional_sd: Any
 ) -> None:
@@ -132,30 +141,34 @@ def move_with_theta(
     while True:
         log_density = condition(setting, state, conditional_sd)
         sigma = math.exp(state.hyper[SIGMA])
-        log_density += log_marginal(surrogate, factor, state.sd, sigma)
+        log_density += log_volume(surrogate, factor, sigma)
         if rows is None:
-            log_density -= setting.total_weight * state.hyper[SIGMA]
+            log_density -= least_energy(surrogate, factor, state.sd, sigma) + setting.total_weight * state.hyper[SIGMA]
         else:
             solve_mean(surrogate, factor, sigma, state.mean)
             if slice_[_TRIED] == 0:
                 _draw_noise_behind(rng, setting, state, prior, data)
-            else:
-                solve(surrogate, factor, sigma, prior, data, deviation)
+            solve(surrogate, factor, sigma, prior, data, deviation)
+            if slice_[_TRIED] > 0:
                 copy_into(theta, state.mean)
                 add_multiple(theta, 1.0, deviation)
                 theta_moved(setting, state, rows)
-            log_density += log_likelihood(setting, state, rows, rows_kernel) + misfit(surrogate, theta) / (2 * sigma**2)
+            energy = quadratic_energy(surrogate, state.sd, sigma, deviation)
+            log_density += log_likelihood(setting, state, rows, rows_kernel) - prior_energy(theta, state.sd) + energy
+            # The deviation is a projection of the noise, so it holds more energy only if σ is lost in rounding.
+            if not 2 * energy <= (dot(prior, prior) + dot(data, data)) * (1 + 1e-6):
+                log_density = -math.inf
         if _is_done(rng, setting, state.hyper, index, log_density, slice_):
             return
 
 
-@kernel
+@inner_kernel
 def fill_normal(rng: Any, values: Array) -> None:
     for i in range(values.size):
         values[i] = rng.standard_normal()
 
 
-@kernel
+@inner_kernel
 def _draw_noise_behind(rng: Any, setting: Setting, state: State, prior: Array, data: Array) -> None:
     """Standard normal noise, given that θ = mean + solve(noise): a free draw, corrected by Matheron's rule."""
     sigma, excess = math.exp(state.hyper[SIGMA]), np.empty(state.theta.size)

@@ -22,7 +22,7 @@ from bayesreg._target import Draws, Target
 
 # Chains stop working harder at these. The budget counts operations, not seconds, so that a seed fixes the draws.
 _MOST_THINNING = 64
-_MOST_OPERATIONS = 1e12
+_MOST_OPERATIONS = 6e11
 
 
 @dataclass(frozen=True)
@@ -123,11 +123,11 @@ def _effort_needed(convergence: Convergence, plan: Plan) -> int:
     total = plan.draws * plan.chains
     if plan.draws < 50:
         return 1
-    shortfall = min(0.15 * total, 1.5 * ESS_LIMIT) / max(np.nan_to_num(convergence.least_ess), 1.0)
+    shortfall = min(0.12 * total, 1.2 * ESS_LIMIT) / max(np.nan_to_num(convergence.least_ess), 1.0)
     r_hat_limit = 1 + (R_HAT_LIMIT - 1) * max(1, 1000 / plan.draws, 4 / plan.chains)
     if shortfall <= 1 and convergence.r_hat.max() <= r_hat_limit:
         return 1
-    return int(np.clip(math.ceil(2 * shortfall), 2, 8))
+    return int(np.clip(math.ceil(1.6 * shortfall), 2, 8))
 
 
 def _hypers_lag(convergence: Convergence) -> bool:

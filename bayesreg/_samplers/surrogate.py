@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesreg._numerics.jit import Array, add_multiple, as_vector, copy_into, dot, kernel, vector_kernel
+from bayesreg._numerics.jit import Array, add_multiple, as_vector, copy_into, dot, inner_kernel
 from bayesreg._numerics.lapack import cholesky, cholesky_solve, cholesky_update, cross_product
 from bayesreg._numerics.linalg import Split
 
@@ -46,7 +46,7 @@ class Factor(NamedTuple):
         return cls(np.zeros((min(q, m),) * 2), np.full(q, np.nan), np.zeros((m, m) if q > m else (0, 0)))
 
 
-@vector_kernel
+@inner_kernel
 def factorise(surrogate: Surrogate, factor: Factor, sd: Array, sigma: float) -> None:
     tail, upper, relative, product = surrogate.tail, factor.upper, factor.relative_sd, factor.product
     q, m = tail.shape
@@ -95,7 +95,7 @@ def factorise(surrogate: Surrogate, factor: Factor, sd: Array, sigma: float) -> 
         cholesky_update(upper, work, 0)
 
 
-@kernel
+@inner_kernel
 def solve(surrogate: Surrogate, factor: Factor, sigma: float, prior: Array, data: Array, theta: Array) -> None:
     """Write the θ that minimises ‖data − Bθ/σ‖² + ‖prior − β/sd‖².
 
@@ -124,14 +124,14 @@ def solve(surrogate: Surrogate, factor: Factor, sigma: float, prior: Array, data
         theta[i] = value / head[i, i]
 
 
-@kernel
+@inner_kernel
 def solve_mean(surrogate: Surrogate, factor: Factor, sigma: float, mean: Array) -> None:
     data = np.zeros(surrogate.y.size)
     add_multiple(data, 1 / sigma, surrogate.y)
     solve(surrogate, factor, sigma, np.zeros(surrogate.tail.shape[0]), data, mean)
 
 
-@kernel
+@inner_kernel
 def solve_precision(surrogate: Surrogate, factor: Factor, sigma: float, vector: Array, out: Array) -> None:
     """Write Q⁻¹ vector."""
     head, relative = surrogate.head, factor.relative_sd
@@ -144,7 +144,7 @@ def solve_precision(surrogate: Surrogate, factor: Factor, sigma: float, vector: 
     solve(surrogate, factor, sigma, prior, data, out)
 
 
-@kernel
+@inner_kernel
 def subtract_fit(surrogate: Surrogate, theta: Array, multiple: float, rows: Array) -> None:
     """rows −= multiple · Bθ."""
     k = surrogate.head.shape[1]
@@ -156,7 +156,7 @@ def subtract_fit(surrogate: Surrogate, theta: Array, multiple: float, rows: Arra
             add_multiple(below, -multiple * theta[j], surrogate.tail[j - k])
 
 
-@kernel
+@inner_kernel
 def misfit(surrogate: Surrogate, theta: Array) -> float:
     """‖y − Bθ‖²."""
     residual = np.empty(surrogate.y.size)
@@ -165,7 +165,7 @@ def misfit(surrogate: Surrogate, theta: Array) -> float:
     return dot(residual, residual)
 
 
-@vector_kernel
+@inner_kernel
 def prior_energy(theta: Array, sd: Array) -> float:
     """½ Σ (β/sd)²."""
     total, k = 0.0, theta.size - sd.size
@@ -174,18 +174,31 @@ def prior_energy(theta: Array, sd: Array) -> float:
     return total / 2
 
 
-@kernel
-def log_marginal(surrogate: Surrogate, factor: Factor, sd: Array, sigma: float) -> float:
-    """log ∫ exp(−‖y − Bθ‖²/2σ²) N(β | 0, sd²) dθ, up to a constant."""
+@inner_kernel
+def quadratic_energy(surrogate: Surrogate, sd: Array, sigma: float, vector: Array) -> float:
+    """½ vᵀQv."""
+    image = np.zeros(surrogate.y.size)
+    subtract_fit(surrogate, vector, 1 / sigma, image)
+    return dot(image, image) / 2 + prior_energy(vector, sd)
+
+
+@inner_kernel
+def least_energy(surrogate: Surrogate, factor: Factor, sd: Array, sigma: float) -> float:
+    """The minimum over θ of ‖y − Bθ‖²/2σ² + ½ Σ (β/sd)²."""
     k, (q, m) = surrogate.head.shape[1], surrogate.tail.shape
     if q <= m:
         mean = np.empty(k + q)
         solve_mean(surrogate, factor, sigma, mean)
-        energy = misfit(surrogate, mean) / (2 * sigma**2) + prior_energy(mean, sd)
-    else:
-        solved = surrogate.y[k:].copy()
-        cholesky_solve(factor.upper, solved)
-        energy = dot(solved, surrogate.y[k:]) / (2 * sigma**2)
+        return misfit(surrogate, mean) / (2 * sigma**2) + prior_energy(mean, sd)
+    solved = surrogate.y[k:].copy()
+    cholesky_solve(factor.upper, solved)
+    return dot(solved, surrogate.y[k:]) / (2 * sigma**2)
+
+
+@inner_kernel
+def log_volume(surrogate: Surrogate, factor: Factor, sigma: float) -> float:
+    """−½ log det Q − Σ log sd, up to a constant. Less `least_energy`, it is the log of the Gaussian's integral."""
+    total = surrogate.head.shape[1] * math.log(sigma)
     for i in range(factor.upper.shape[0]):
-        energy += math.log(factor.upper[i, i])
-    return k * math.log(sigma) - energy
+        total -= math.log(factor.upper[i, i])
+    return total

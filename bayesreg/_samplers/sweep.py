@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from bayesreg._numerics.jit import Array, borrowed, copy_into, kernel, vector_kernel
+from bayesreg._numerics.jit import Array, borrowed, copy_into, inner_kernel, kernel
 from bayesreg._samplers.hyper_moves import condition, jump, move_given_theta, move_with_theta, stretch
 from bayesreg._samplers.state import (
     LOG_STEP,
@@ -34,7 +34,7 @@ class Record(NamedTuple):
     signal: Array
 
 
-@vector_kernel
+@inner_kernel
 def _accumulate(moments: Array, origin: Array, eta: Array, slope: Array, variance: float) -> None:
     for i in range(eta.size):
         change, pull = eta[i] - origin[i], slope[i] * variance

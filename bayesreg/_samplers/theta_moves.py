@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg._numerics.jit import Array, add_multiple, copy_into, dot, inline_kernel, kernel
+from bayesreg._numerics.jit import Array, add_multiple, copy_into, dot, inline_kernel, inner_kernel
 from bayesreg._samplers.hyper_moves import fill_normal
 from bayesreg._samplers.state import (
     AT_SIGMA,
@@ -23,7 +23,14 @@ from bayesreg._samplers.state import (
     scale_and_sigma,
     theta_moved,
 )
-from bayesreg._samplers.surrogate import prior_energy, solve, solve_mean, solve_precision, subtract_fit
+from bayesreg._samplers.surrogate import (
+    prior_energy,
+    quadratic_energy,
+    solve,
+    solve_mean,
+    solve_precision,
+    subtract_fit,
+)
 
 # A quarter turn gives an independent draw. A little more makes successive draws negatively correlated, which
 # helps means more than it harms variances.
@@ -56,7 +63,7 @@ def overrelax(rng: Any, setting: Setting, state: State) -> None:
         state.theta[j] = _RELAXATION * state.theta[j] + spread * fresh[j]
 
 
-@kernel
+@inner_kernel
 def _force(setting: Setting, state: State, rows: Rows, rows_kernel: Any, force: Array) -> float:
     """Write Q⁻¹ times the gradient of what the surrogate misses. Returns the potential energy."""
     potential = prior_energy(state.theta, state.sd) - log_likelihood(setting, state, rows, rows_kernel)
@@ -73,29 +80,22 @@ def _force(setting: Setting, state: State, rows: Rows, rows_kernel: Any, force: 
     return potential
 
 
-@inline_kernel
-def _kinetic_energy(setting: Setting, state: State, velocity: Array) -> float:
-    image = np.zeros(setting.surrogate.y.size)
-    subtract_fit(setting.surrogate, velocity, math.exp(-state.hyper[SIGMA]), image)
-    return dot(image, image) / 2 + prior_energy(velocity, state.sd)
-
-
-@kernel
+@inner_kernel
 def hamiltonian(rng: Any, setting: Setting, state: State, rows: Rows, rows_kernel: Any) -> tuple[float, bool]:
     """Split HMC with mass Q: the surrogate's flow is an exact rotation, and only the remainder gives kicks.
 
     Where the surrogate is good one step makes a whole trajectory. Kicks of tan(ε/2), not ε/2, make a constant
     force exact too. Returns the acceptance probability, and whether the energy diverged.
     """
-    theta, mean = state.theta, state.mean
-    solve_mean(setting.surrogate, state.factor, math.exp(state.hyper[SIGMA]), mean)
+    surrogate, theta, mean, sigma = setting.surrogate, state.theta, state.mean, math.exp(state.hyper[SIGMA])
+    solve_mean(surrogate, state.factor, sigma, mean)
     turn, longest = _SHORTEST_TURN + rng.random() * (LONGEST_TURN - _SHORTEST_TURN), math.exp(state.memo[LOG_STEP])
     steps = math.ceil(turn / longest)
     angle = turn / steps if steps <= _MOST_STEPS else longest * (0.5 + rng.random() / 2)
     cosine, sine, kick = math.cos(angle), math.sin(angle), math.tan(angle / 2)
     start, velocity, force = theta.copy(), np.empty(theta.size), np.empty(theta.size)
     draw_gaussian(rng, setting, state, 0.0, velocity)
-    energy = _force(setting, state, rows, rows_kernel, force) + _kinetic_energy(setting, state, velocity)
+    energy = _force(setting, state, rows, rows_kernel, force) + quadratic_energy(surrogate, state.sd, sigma, velocity)
     potential = 0.0
     for _ in range(min(steps, _MOST_STEPS)):
         for j in range(theta.size):
@@ -106,7 +106,7 @@ def hamiltonian(rng: Any, setting: Setting, state: State, rows: Rows, rows_kerne
         add_multiple(velocity, kick, force)
         if not math.isfinite(potential):
             break
-    error = potential + _kinetic_energy(setting, state, velocity) - energy
+    error = potential + quadratic_energy(surrogate, state.sd, sigma, velocity) - energy
     acceptance = math.exp(-max(error, 0.0)) if error < math.inf else 0.0
     if not rng.random() < acceptance:
         copy_into(theta, start)
@@ -114,12 +114,12 @@ def hamiltonian(rng: Any, setting: Setting, state: State, rows: Rows, rows_kerne
     return acceptance, not error < _DIVERGENCE
 
 
-@kernel
+@inner_kernel
 def _log_normal(value: float, mean: float, variance: float) -> float:
     return -((value - mean) ** 2 / variance + math.log(variance)) / 2
 
 
-@kernel
+@inner_kernel
 def move_sites(
     rng: Any, setting: Setting, state: State, rows: Any, rows_kernel: Any, conditional_sd: Any, propose_local: Any
 ) -> None:

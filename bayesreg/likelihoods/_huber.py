@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from bayesreg._errors import require_number
+from bayesreg._errors import InputError, require_number
 from bayesreg._numerics.jit import Array, as_vector, vector_kernel
 from bayesreg._numerics.weighted import robust_scale
 from bayesreg.likelihoods._base import Derivatives, LocationLikelihood, Values
 
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)
+_EFFICIENT_K = 1.345
 
 
 @vector_kernel
@@ -51,7 +52,7 @@ class Huber(LocationLikelihood):
         sigma: A number fixes σ.
     """
 
-    k: float = 1.345
+    k: float = _EFFICIENT_K
     delta: float | None = None
 
     name = "huber"
@@ -65,6 +66,8 @@ class Huber(LocationLikelihood):
         require_number("k", self.k)
         if self.delta is not None:
             require_number("delta", self.delta)
+            if self.k != _EFFICIENT_K:
+                raise InputError("k is a way to set Huber's delta. Give only one of them.")
 
     @property
     def loss_uses_sigma(self) -> bool:
@@ -75,7 +78,7 @@ class Huber(LocationLikelihood):
         return self.delta is None
 
     def for_posterior(self, mode_sigma: float) -> Huber:
-        return replace(self, delta=float(self._threshold(mode_sigma)))
+        return replace(self, k=_EFFICIENT_K, delta=float(self._threshold(mode_sigma)))
 
     def kernel_constants(self, total_weight: float) -> Array:
         return as_vector([total_weight, self.delta])

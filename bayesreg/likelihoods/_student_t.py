@@ -99,9 +99,9 @@ class StudentT(LocationLikelihood):
             share = squared / (nu + squared * precision)
             shortfall = total_weight - precision * ((nu + 1) * (weights @ share) + 2 * penalty)
             step = shortfall / (nu * (nu + 1) * (weights @ (share / (nu + squared * precision))) + 2 * penalty)
-            precision += step
-            if step <= 1e-9 * precision:
+            if not step > 1e-14 * precision:
                 break
+            precision += step
         return 1 / math.sqrt(precision)
 
     def noise_quantile(self, level: Array, sigma: Values, nu: Values) -> Array:

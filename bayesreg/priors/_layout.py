@@ -82,7 +82,7 @@ def freeze_factors(given: Any) -> dict[Any, float] | tuple[float, ...] | None:
         return None
     if isinstance(given, pd.Series) and not pd.api.types.is_integer_dtype(given.index):
         given = given.to_dict()
-    if not isinstance(given, Mapping) and np.ndim(given) != 1:
+    if not isinstance(given, Mapping) and np.asarray(given, dtype=object).ndim != 1:
         raise InputError(f"penalty_factor must have a number for each column, or map names to numbers, not {given!r}.")
     by_key = given if isinstance(given, Mapping) else dict(enumerate(given))
     for key, value in by_key.items():

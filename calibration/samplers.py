@@ -1,0 +1,119 @@
+"""Simulation-based calibration of every native sampler (Talts and others 2018).
+
+Parameters are drawn from the prior and data from them. The posterior probability below each true value must
+then be uniform. Flat priors cannot be drawn from, so those parameters come from normals, and the posterior's draws
+are weighted by the same normals.
+"""
+
+import itertools
+import math
+import sys
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from joblib import Parallel, delayed
+from scipy import special, stats
+
+import bayesreg as br
+from bayesreg import likelihoods, priors
+from bayesreg._numerics.jit import kernel
+from bayesreg._target import NU_RATE, Draws, Target
+from bayesreg.priors._laplace import draw_variance
+
+REPLICATIONS = 300
+FALSE_ALARM = 0.01
+_LOG_SIGMA_SD = 0.5
+
+
+@kernel
+def _draw_local_too_wide(rng: Any, beta: Any, local: Any, scale: float, sigma: float, constants: Any) -> None:
+    for j in range(beta.size):
+        local[j] = 1.5 * draw_variance(rng, abs(beta[j]) / scale)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class BrokenLaplace(priors.Laplace):
+    """The lasso's sampler with a mistake in one conditional, which the calibration must catch."""
+
+    kernels = priors.Laplace.kernels._replace(draw_local=_draw_local_too_wide)
+
+
+def _draw_truth(rng: np.random.Generator, target: Target) -> Draws:
+    sigma = np.array([target.likelihood.fixed_sigma or math.exp(rng.normal(0, _LOG_SIGMA_SD))])
+    hyper = np.array([abs(rng.standard_cauchy()) * target.law.hyper_scale if target.learns_scale else 1.0])
+    nu = target.likelihood.fixed_nu or stats.gamma(2, scale=1 / NU_RATE).isf(
+        rng.random() * (1 + NU_RATE) / math.exp(NU_RATE)
+    )
+    theta, scale = rng.standard_normal((1, target.layout.size)), target.law.scale(sigma, hyper)
+    theta[:, target.layout.penalised] = target.prior.draw(rng, target.layout, scale[:, None], sigma[:, None])
+    return Draws(theta, sigma, hyper, np.array([nu]))
+
+
+def _replicate(rng: np.random.Generator, X: np.ndarray, prior: priors.Prior, likelihood: Any) -> dict[str, float]:
+    """The rank of each true value. Data that are refused are drawn again, which a posterior cannot notice."""
+    template = br.Model(X, np.arange(len(X)) % 2, prior, likelihood)._target
+    while True:
+        truth = _draw_truth(rng, template)
+        y = likelihood.draw(rng, template.problem.eta(truth.theta[0]), truth.sigma, truth.nu)
+        if np.abs(y).max() > 1e4:
+            continue
+        try:
+            posterior = br.Model(X, y, prior, likelihood).sample(250, 2, int(rng.integers(2**32)), thin=2, threads=1)
+            break
+        except br.InputError:
+            continue
+    target, draws = posterior._target, posterior._draws
+    shift = np.eye(target.layout.size)[0] * target.design.shift
+    log_weight = -np.sum((draws.theta + shift)[:, target.layout.flat] ** 2, axis=1) / 2
+    weights = special.softmax(log_weight - (np.log(draws.sigma) / _LOG_SIGMA_SD) ** 2 / 2)
+
+    def quantities(of: Draws) -> dict[str, np.ndarray]:
+        return target.monitored(of) | {"fit": target.log_likelihood(of), "size": np.abs(of.theta[:, 1:]).sum(axis=1)}
+
+    true_values = quantities(replace(truth, theta=truth.theta - shift))
+    return {name: weights @ (values < true_values[name]) for name, values in quantities(draws).items()}
+
+
+def smallest_p(prior: priors.Prior, likelihood: Any, n: int, p: int, replications: int = REPLICATIONS) -> float:
+    """The least Kolmogorov-Smirnov p-value over the quantities, multiplied by their number."""
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((n, p)) + 0.5 * rng.standard_normal((n, 1))
+    with warnings.catch_warnings(action="ignore", category=br.BayesregWarning):
+        ranks = [list(_replicate(rng, X, prior, likelihood).values()) for _ in range(replications)]
+    p_values = stats.kstest(ranks, stats.uniform.cdf, axis=0).pvalue
+    return min(1.0, p_values.min() * p_values.size)
+
+
+def main() -> int:
+    # Huber's δ is fixed, because a δ taken from the data leaves no joint distribution to simulate.
+    noises = [
+        likelihoods.Huber(delta=1.0) if kind is likelihoods.Huber else kind()
+        for kind in likelihoods.Likelihood.registry.values()
+    ]
+    beliefs = [priors.Flat(), priors.Gaussian(), priors.Laplace(alpha=0.15), priors.ElasticNet(alpha=0.15)]
+    beliefs += [priors.GroupLaplace(groups=[0, 0, 1]), priors.Horseshoe()]
+    cases = [(*pair, 20, 3) for pair in itertools.product(beliefs, noises)]
+    cases += [
+        (priors.Laplace(), likelihoods.StudentT(nu="learn"), 20, 3),
+        (priors.Gaussian(scale=0.5), noises[1], 20, 3),
+    ]
+    cases += [
+        (prior, noise, 8, 10) for prior in (priors.Laplace(), priors.Horseshoe(slab_scale=2.0)) for noise in noises[:2]
+    ]
+    broken = (BrokenLaplace(alpha=0.15), likelihoods.Gaussian(), 20, 3)
+    found = Parallel(n_jobs=-1, return_as="generator")(delayed(smallest_p)(*case) for case in [*cases, broken])
+    limit, p_values = FALSE_ALARM / len(cases), []
+    print(f"{REPLICATIONS} replications each; a sampler fails below p = {limit:.1e}.\n")
+    for (prior, likelihood, n, p), p_value in zip([*cases, broken], found, strict=True):
+        print(
+            f"{prior!r:32} {likelihood!r:24} {n:3} × {p:<3} p = {p_value:.2g}{'  FAILS' * (p_value < limit)}",
+            flush=True,
+        )
+        p_values.append(p_value)
+    return 0 if p_values[-1] < limit <= min(p_values[:-1]) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

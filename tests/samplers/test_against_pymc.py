@@ -1,0 +1,75 @@
+import numpy as np
+import pytest
+
+import bayesreg as br
+from bayesreg._target import Draws
+from tests.oracles.catalogue import LIKELIHOODS, PAIRS, make_prior, simulate
+
+P, L = br.priors, br.likelihoods
+pytestmark = pytest.mark.filterwarnings("ignore::bayesreg.PriorWarning")
+VARIANTS = [
+    (P.Gaussian(), L.StudentT(nu="learn")),
+    (P.Laplace(), L.Gaussian(sigma=0.5)),
+    (P.Laplace(scale=0.4), L.Quantile(q=0.2)),
+    (P.GroupLaplace(groups=[0, 1, 0, 2]), L.Huber(delta=0.6)),
+    (P.ElasticNet(alpha=3.0, l1_ratio=0.999), L.Gaussian()),
+    (P.Horseshoe(slab_scale=1.5), L.Gaussian()),
+]
+
+
+def paired(prior, likelihood):
+    return make_prior(prior, penalty_factor=[1, 2, 2, 0], groups=[0, 1, 1, 2]), LIKELIHOODS[likelihood]
+
+
+@pytest.mark.parametrize(
+    ("prior", "likelihood"), [paired(*pair) for pair in PAIRS] + VARIANTS, ids=lambda part: part.name
+)
+def test_log_density_equals_pymcs_up_to_a_constant(prior, likelihood):
+    X, y = simulate(likelihood, n=30)
+    rng = np.random.default_rng(0)
+    model = br.Model(X, y, prior, likelihood, weights=rng.integers(1, 3, 30), offset=rng.normal(0, 0.1, 30))
+    target, built = model._fit.density, model.to_pymc()
+    names = [name for name in ("theta", "beta", "sigma", "s", "nu", "lambda") if name in built.named_vars]
+    outputs = [built.logp(jacobian=False), *built.replace_rvs_by_values([built[name] for name in names])]
+    evaluate = built.compile_fn(outputs, inputs=built.value_vars, mode="FAST_COMPILE", on_unused_input="ignore")
+
+    def shape_of(value):
+        return [len(built.coords[dim]) for dim in built.named_vars_to_dims.get(built.values_to_rvs[value].name, ())]
+
+    differences = []
+    for _ in range(5):
+        point = {value.name: rng.normal(0, 0.6, shape_of(value)) for value in built.value_vars}
+        theirs, *values = evaluate(point)
+        found = {name: np.asarray(value)[None] for name, value in zip(names, values, strict=True)}
+        fixed = {"sigma": likelihood.fixed_sigma, "s": 1.0, "nu": likelihood.fixed_nu}
+        draws = Draws(
+            found["theta"], *(found.get(name, np.array([fixed[name]])) for name in fixed), found.get("lambda")
+        )
+        # PyMC's variable is β in some unit, which may depend on the scales.
+        jacobian = np.log(draws.theta[:, target.layout.penalised] / found.get("beta", 1)).sum()
+        differences.append(theirs - jacobian - target.log_density(draws)[0])
+    assert np.ptp(differences) < 1e-6
+
+
+IN_EVERY_RUN = {("laplace", "gaussian"), ("gaussian", "student-t")}
+
+
+@pytest.mark.parametrize(
+    ("prior", "likelihood"),
+    [pytest.param(*pair, marks=() if pair in IN_EVERY_RUN else pytest.mark.slow) for pair in PAIRS],
+)
+def test_native_draws_agree_with_pymcs(prior, likelihood):
+    model = br.Model(*simulate(likelihood), *paired(prior, likelihood))
+    checks = br.crosscheck(model, reference=True).checks
+    against_pymc = checks.filter(like="PyMC", axis=0)
+    assert len(against_pymc) == 2
+    assert (against_pymc["value"] < against_pymc["limit"]).all()
+
+
+def test_both_engines_return_the_same_kind_of_posterior(diabetes):
+    model = br.Model(*diabetes, P.Laplace())
+    native, pymc = model.sample(), model.sample(engine="pymc")
+    assert set(pymc.idata["posterior"].data_vars) == set(native.idata["posterior"].data_vars)
+    ours, theirs = native.summary(), pymc.summary()
+    assert (abs(ours["mean"] - theirs["mean"]) < 4.5 * np.hypot(ours["mcse"], theirs["mcse"])).all()
+    assert br.crosscheck(model, posterior=pymc).verdict == "pass"
