@@ -75,15 +75,19 @@ class Fit:
             fixed = replace(target, prior=target.prior.at_alpha(Conjugate(self.density).median_alpha()))
             return fixed, find_modes(fixed)
         if not (target.likelihood.posterior_needs_mode and target.learns_sigma):
-            return self._modes_given(self.sample(progress=None))
+            self.hyper_run = self.sample(progress=None)
+            return self._modes_given(self.hyper_run)
         # δ needs the mode, which needs α's median, which needs δ. α depends on δ so weakly that a δ within 5%
         # gives it to within Monte Carlo error.
         require_posterior(target)
         native.require_room(target, DEFAULT_PLAN)
         sigma = find_modes(pilot_target(target), tolerance=ROUGH)[0].sigma
-        for _ in range(4):
+        for _ in range(2):
             density = self._with_threshold(sigma)
-            fixed, solutions = self._modes_given(native.sample(density, Plan(draws=250), progress=None))
+            run = native.sample(density, Plan(draws=250, thin=1), progress=None)
+            if run.convergence.least_ess < 200:
+                run = self.hyper_run = native.sample(density, Plan(thin=3), progress=None)
+            fixed, solutions = self._modes_given(run)
             sigma, previous = solutions[0].sigma, sigma
             if abs(sigma - previous) < 0.05 * sigma:
                 break
@@ -91,7 +95,6 @@ class Fit:
 
     def _modes_given(self, run: Run) -> tuple[Target, list[Solution]]:
         target, draws = self.target, run.draws
-        self.hyper_run = run
         fixed = replace(target, likelihood=target.likelihood.at_nu(float(np.median(draws.nu))))
         if not target.learns_scale:
             return fixed, find_modes(fixed)

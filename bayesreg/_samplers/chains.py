@@ -108,7 +108,7 @@ class Chains:
         if self.rows is not None:
             n, d = self.target.problem.matrix.shape
             steps = min(48, math.ceil(2 / math.exp(self.states[0].memo[LOG_STEP])))
-            cost += (steps + 4 * self.thorough) * (n * (12 * d + 100) + 30 * q * m + 2e4)
+            cost += (steps + 4 * self.thorough) * (n * (12 * d + 100) + 30 * q * m + 6e4)
             cost += 150 * n * q * self.target.prior.has_local_scales
         return cost
 

@@ -22,7 +22,7 @@ from bayesreg._target import Draws, Target
 
 # Chains stop working harder at these. The budget counts operations, not seconds, so that a seed fixes the draws.
 _MOST_THINNING = 64
-_MOST_OPERATIONS = 6e11
+_MOST_OPERATIONS = 1e12
 
 
 @dataclass(frozen=True)
@@ -86,44 +86,47 @@ def _available_cores() -> int:
 
 
 def _run_chains(chains: Chains, plan: Plan) -> Run:
-    target, thin = chains.target, plan.thin or 1
-    warmup = plan.warmup
+    target, thin, warmup, budget = chains.target, plan.thin or 1, plan.warmup, _MOST_OPERATIONS
+    is_exact = target.likelihood.is_quadratic
     if warmup is None:
-        warmup = (50 if target.likelihood.is_quadratic else 120) * (4 if chains.thorough else 1)
+        warmup = (50 if is_exact else 120) * (4 if chains.thorough else 1)
     while True:
-        stages = (0.2, 0.3, 0.5) if chains.thorough or not target.likelihood.is_quadratic else (1.0,)
-        for share in stages:
+        for share in (1.0,) if is_exact and not chains.thorough else (0.2, 0.3, 0.5):
             if share * warmup >= 4:
                 _require_sound(target, chains.run("Warming up", int(share * warmup), thin, adapt=True))
         draws = chains.run("Sampling", plan.draws, thin)
         _require_sound(target, draws)
         run = Run.of(target, draws, method_name(target) + (f", keeping 1 sweep in {thin}" if thin > 1 else ""))
-        effort = 1 if plan.thin else _effort_needed(run.convergence, plan)
-        if effort == 1 and (plan.thin or not draws.divergences):
+        budget -= thin * chains.sweep_cost * plan.chains * (plan.draws + warmup)
+        warmup = max(warmup, 200)
+        more = None if plan.thin else _work_harder(chains, run.convergence, plan, thin, budget / (plan.draws + warmup))
+        if more is None:
             return run
-        # The run so far becomes warm-up. First try the costly moves, then more sweeps for each draw.
-        was_thorough, chains.thorough = (
-            chains.thorough,
-            chains.thorough or (effort > 1 and _hypers_lag(run.convergence)),
-        )
-        affordable = int(_MOST_OPERATIONS / (chains.sweep_cost * plan.chains * (plan.draws + warmup)))
-        more = min(
-            thin * (effort if chains.thorough == was_thorough else max(effort // 4, 1)), _MOST_THINNING, affordable
-        )
-        takes_shorter_steps = draws.divergences > 0 and chains.acceptance_goal < 0.99 and affordable >= thin
-        if takes_shorter_steps:
-            chains.acceptance_goal = 1 - (1 - chains.acceptance_goal) / 4
-        if more <= thin and not takes_shorter_steps and (chains.thorough == was_thorough or affordable < thin):
-            return run
-        thin, warmup = max(more, thin), max(warmup, 200)
+        thin = more  # The run so far becomes warm-up.
+
+
+def _work_harder(chains: Chains, convergence: Convergence, plan: Plan, thin: int, budget: float) -> int | None:
+    """The thinning for another try, or None if none is needed or `budget`, the operations for a draw, allows none.
+
+    Divergences call for shorter steps. Slow mixing calls first for the costly moves, and then for more sweeps.
+    """
+    effort = _effort_needed(convergence, plan)
+    shortens = convergence.divergences > 0 and chains.acceptance_goal < 0.98
+    deepens = effort > 1 and not chains.thorough and _hypers_lag(convergence)
+    if shortens:
+        chains.acceptance_goal = 1 - (1 - chains.acceptance_goal) / 4
+    chains.thorough |= deepens
+    affordable = min(int(budget / (chains.sweep_cost * plan.chains)), _MOST_THINNING)
+    more = min(thin * max(effort // 4 if deepens else effort, 1), affordable)
+    return more if more > 1.5 * thin or (more >= thin and (shortens or deepens)) else None
 
 
 def _effort_needed(convergence: Convergence, plan: Plan) -> int:
     """By what factor the sweeps for each draw should rise. A short run is held only to its share of the limits."""
-    total = plan.draws * plan.chains
     if plan.draws < 50:
         return 1
-    shortfall = min(0.12 * total, 1.2 * ESS_LIMIT) / max(np.nan_to_num(convergence.least_ess), 1.0)
+    wanted = min(0.12 * plan.draws * plan.chains, 1.2 * ESS_LIMIT)
+    shortfall = wanted / max(np.nan_to_num(convergence.least_ess), 1.0)
     r_hat_limit = 1 + (R_HAT_LIMIT - 1) * max(1, 1000 / plan.draws, 4 / plan.chains)
     if shortfall <= 1 and convergence.r_hat.max() <= r_hat_limit:
         return 1

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -89,7 +89,10 @@ class GroupLaplace(ScalePrior):
             if all(map(_is_list, given)):
                 given = {f"group {number}": members for number, members in enumerate(given)}
             elif len(given) == len(columns.names):
-                given = dict(zip(columns.names, given, strict=True))
+                by_label: dict[str, list[int]] = {}
+                for position, label in enumerate(given):
+                    by_label.setdefault(str(label), []).append(position)
+                return by_label
             else:
                 raise InputError(f"groups has {len(given)} labels for {len(columns.names)} columns. Give one for each.")
         named: dict[str, list[int]] = {}
@@ -109,7 +112,7 @@ class GroupLaplace(ScalePrior):
         group = np.arange(len(columns.names))
         for number, members in enumerate([*columns.terms.values(), *named.values()], start=group.size):
             group[list(members)] = number
-        factor = self._factors(columns._replace(terms={**columns.terms, **named}))
+        factor = self._factors(replace(columns, terms={**columns.terms, **named}))
         _, first, inverse = np.unique(group, return_index=True, return_inverse=True)
         differing = np.flatnonzero(factor != factor[first][inverse])
         if differing.size:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,8 @@ from bayesreg._errors import InputError, require_number, suggestion
 from bayesreg._numerics.jit import Array
 
 
-class Columns(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Columns:
     """What a prior may know about the model that it is put in."""
 
     names: Sequence[str]
@@ -24,13 +26,17 @@ class Columns(NamedTuple):
     total_weight: float
     phi_power: int
 
+    @cached_property
+    def _position_of(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self.names)}
+
     def positions(self, key: Any, setting: str) -> Sequence[int]:
         """The columns that a column name, a term name or a position stands for."""
         key_text = str(key)
         if key_text in self.terms:
             return self.terms[key_text]
-        if key_text in self.names:
-            return [self.names.index(key_text)]
+        if key_text in self._position_of:
+            return [self._position_of[key_text]]
         if isinstance(key, numbers.Integral) and 0 <= int(key) < len(self.names):
             return [int(key)]
         raise InputError(
