@@ -99,12 +99,15 @@ def _separates(target: Target, draws: Draws) -> bool:
 
 
 def sigma_pull(target: Target, draws: Draws) -> str | None:
-    """A sentence on how a numeric α has moved σ by more than about a tenth from where the residuals put it."""
+    """A sentence on how a numeric α has moved σ from where the residuals put it: a tenth down, or a quarter up.
+
+    The limits differ because narrow intervals mislead, while wide ones only lose power.
+    """
     if not (target.learns_sigma and target.prior.fixed_alpha and target.layout.penalised.size):
         return None
     some = draws.take(slice(None, None, max(1, len(draws.theta) // 100)))
     lower, here, higher = (
-        target.log_likelihood(replace(some, sigma=some.sigma * math.exp(step))).mean() for step in (-0.2, 0, 0.2)
+        target.log_likelihood(replace(some, sigma=some.sigma * math.exp(step))).mean() for step in (-0.42, 0, 0.2)
     )
     remedy = "Give the prior a scale= instead, let it learn one, or fix the likelihood's sigma."
     alpha = f"alpha = {target.prior.fixed_alpha:g}"

@@ -128,10 +128,15 @@ class Dataset:
             raise InputError(f"A column may not be called {listed(reserved)}, as tables use that name. Rename it.")
         if not design.names.size:
             raise InputError("There is nothing to fit: no column varies, and there is no intercept.")
+        sizes = self.spread / design.scale
+        extreme = [design.features[j] for j in np.flatnonzero(~(sizes < 1e100) | ((sizes > 0) & (sizes < 1e-100)))]
+        if extreme:
+            raise InputError(f"The values of {listed(extreme)} are too large or small to square. Rescale them.")
         constant = [design.features[j] for j in np.flatnonzero(self.spread == 0)]
         if constant:
             effect = "its coefficient is fixed at 0" if design.standardize else "only the prior decides its coefficient"
-            warn(f"The column {listed(constant)} is constant, so {effect}. Remove it to silence this.", DataWarning)
+            subject = "The column" if len(constant) == 1 else "Each of the columns"
+            warn(f"{subject} {listed(constant)} is constant, so {effect}. Remove it to silence this.", DataWarning)
         return self
 
     def features(self, rows: Array) -> Any:

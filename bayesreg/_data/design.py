@@ -44,8 +44,8 @@ class ColumnEncoder:
     def encode(self, table: Any, /, *, extrapolate: bool = False) -> Any:
         if len(self.names) > 1 and isinstance(table, pd.Series):
             table = table.to_frame().T.infer_objects()
-        elif len(self.names) > 1 and isinstance(table, np.ndarray) and table.ndim == 1:
-            table = table[None]
+        elif len(self.names) > 1 and _is_one_row(table):
+            table = [table]
         X = inputs.as_features(table)
         if isinstance(X, pd.DataFrame):
             absent = [name for name in self.names if name not in X.columns]
@@ -126,6 +126,8 @@ class Design:
 
     def standardised(self, theta: Array) -> Array:
         """β for every feature, on the scale that the prior acts on."""
+        if self.kept.all():
+            return theta[..., int(self.intercept) :].astype(np.float64)
         beta = np.zeros((*theta.shape[:-1], self.kept.size))
         beta[..., self.kept] = theta[..., int(self.intercept) :]
         return beta
@@ -160,7 +162,7 @@ class Design:
     def new_rows(self, X: Any, offset: Any, *, extrapolate: bool = False) -> tuple[Matrix, Array, pd.Index]:
         """The matrix A, the vector c and the row labels for predicting η = Aθ + c."""
         has_index = isinstance(X, pd.DataFrame) or (isinstance(X, pd.Series) and len(self.features) == 1)
-        index, X = X.index if has_index else None, inputs.to_pandas(X)
+        index, X = X.index if has_index else None, inputs.as_features(X) if isinstance(X, dict) else inputs.to_pandas(X)
         matrix = self.matrix(self.encoder.encode(X, extrapolate=extrapolate))
         n = matrix.shape[0]
         if offset is None and self.has_offset:
@@ -174,6 +176,12 @@ class Design:
         values = inputs.as_numbers(inputs.aligned(offset, "offset", index, n), "offset")
         inputs.complete_rows([(values[:, None], ["offset"])], drop=False, remedy="Fill them.")
         return matrix, values + self.shift, pd.RangeIndex(n) if index is None else index
+
+
+def _is_one_row(table: Any) -> bool:
+    if isinstance(table, np.ndarray):
+        return table.ndim == 1 and not table.dtype.names
+    return isinstance(table, list | tuple) and all(map(np.isscalar, table))
 
 
 def column_of(table: Any, name: str, role: str) -> pd.Series:

@@ -23,8 +23,8 @@ def is_distributed(value: Any) -> bool:
 
 
 def to_pandas(value: Any) -> Any:
-    """A polars table or series as pandas; anything else as it is."""
-    if comes_from(value, "polars"):
+    """A polars or Arrow table or series as pandas; anything else as it is."""
+    if comes_from(value, "polars") or comes_from(value, "pyarrow"):
         return (value.collect() if hasattr(value, "collect") else value).to_pandas()
     return value
 
@@ -35,7 +35,9 @@ def _as_array(values: Any, name: str) -> Array:
     if np.ma.is_masked(values):
         values = np.where(values.mask, np.nan, values.data)
     try:
-        return np.asarray(values)
+        array = np.asarray(values)
+        # NumPy would turn a list's numbers and NaNs into text if one entry is text.
+        return np.asarray(values, dtype=object) if array.dtype.kind == "U" else array
     except ValueError:
         raise InputError(f"The rows of {name} differ in length. Give a rectangular table.") from None
 
@@ -65,6 +67,11 @@ def as_features(X: Any) -> Any:
     if isinstance(X, pd.Series):
         X = X.to_frame("x0" if X.name is None else X.name)
     elif isinstance(X, dict):
+        try:
+            X = pd.DataFrame(X if any(map(np.ndim, X.values())) else [X])
+        except ValueError:
+            raise InputError("The columns of X differ in length. Give a rectangular table.") from None
+    elif isinstance(X, np.ndarray) and X.dtype.names:
         X = pd.DataFrame(X)
     if isinstance(X, pd.DataFrame):
         X = X.rename(columns=str) if not isinstance(X.columns, pd.MultiIndex) else X.set_axis(list(map(str, X)), axis=1)
@@ -118,6 +125,12 @@ def aligned(values: Any, name: str, index: pd.Index | None, n_rows: int) -> Arra
     return array[order]
 
 
+def _has_finite_sum(values: Array) -> bool:
+    """A quick proof that every cell is finite."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        return bool(np.isfinite(values @ np.ones(values.shape[1])).all())
+
+
 def unusable_cells(values: Any, names: Sequence[str]) -> tuple[dict[str, int], Array, Array]:
     """The count of NaN or infinite cells in each column that has any; the rows with NaN; the rows with infinity."""
     n = values.shape[0]
@@ -127,7 +140,7 @@ def unusable_cells(values: Any, names: Sequence[str]) -> tuple[dict[str, int], A
         missing[cells.row[np.isnan(cells.data)]] = infinite[cells.row[np.isinf(cells.data)]] = True
         missing[infinite] = False
         counts += np.bincount(cells.col[~np.isfinite(cells.data)], minlength=len(names))
-    else:
+    elif values.dtype != np.float64 or not _has_finite_sum(values):
         for rows in blocks(n, len(names)):
             block = values[rows]
             if block.dtype.kind != "f":

@@ -26,9 +26,23 @@ def _weighted_blocks(matrix: Matrix, y: Array, weights: Array) -> Iterator[Array
         yield block
 
 
+def _gram(matrix: Matrix, y: Array, weights: Array) -> Array:
+    """[A y]ᵀ W [A y], with no copy of A where that can be had."""
+    if matrix.is_sparse:
+        every = np.arange(matrix.shape[1])
+        square = matrix.gram(every, every, weights)
+    elif weights.min() == weights.max():
+        rows = matrix.dense_rows()
+        square = weights[0] * (rows.T @ rows)
+    else:
+        return np.asarray(sum(block.T @ block for block in _weighted_blocks(matrix, y, weights)))
+    edge = matrix.transpose_dot(weights * y)
+    return np.block([[square, edge[:, None]], [edge, weights @ y**2]])
+
+
 def _accurate_cholesky(gram: Array) -> Array | None:
     """The upper factor, or None if the matrix is so ill conditioned that a solve would keep under ten digits."""
-    norms = np.sqrt(np.diag(gram))
+    norms = np.sqrt(np.maximum(np.diag(gram), 0))
     if not np.all((norms > 1e-140) & (norms < 1e140)):
         return None
     scaled = gram / np.outer(norms, norms)
@@ -48,10 +62,7 @@ def compress(matrix: Matrix, y: Array, weights: Array) -> Array:
     require_memory(4 * min(n, d + 1) * (d + 1), f"Factorising {n:,} rows of {d:,} columns", "Use fewer columns.")
     if n <= d + 1:
         return next(_weighted_blocks(matrix, y, weights))
-    gram = np.zeros((d + 1, d + 1))
-    for block in _weighted_blocks(matrix, y, weights):
-        gram += block.T @ block
-    factor = _accurate_cholesky(gram)
+    factor = _accurate_cholesky(_gram(matrix, y, weights))
     if factor is not None:
         return factor
     triangle = np.empty((0, d + 1))

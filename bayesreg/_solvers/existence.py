@@ -14,11 +14,15 @@ from bayesreg._numerics.linalg import Rank
 from bayesreg._numerics.matrix import DenseMatrix
 from bayesreg._numerics.penalty import Penalty
 from bayesreg._numerics.problem import Problem
+from bayesreg._solvers.modes import ROUGH, find_modes, interpolates
 from bayesreg._solvers.newton import newton
 from bayesreg._target import Target
 from bayesreg.likelihoods import Likelihood
+from bayesreg.priors import Flat
 
 PROPER_PRIOR = "a proper prior on them, such as br.priors.Gaussian(alpha=1.0)"
+# With more coefficients a robust fit costs as much as sampling, and the sampler's own watch on σ must do.
+_MOST_SCREENED = 30
 
 
 class CollapsedScaleError(InputError):
@@ -137,10 +141,23 @@ def require_posterior(target: Target) -> None:
         raise CollapsedScaleError.because(cause if flat.size > target.design.intercept else "y is constant")
     # Given σ → 0 an exact fit has likelihood σ^(rank − N). A fixed scale costs nothing for it; a Cauchy tail, σ.
     heavy = target.prior.has_heavy_tails(target.layout)
-    if target.layout.penalised.size and (target.prior.ignores_sigma or heavy) and problem.fits_exactly(everything):
+    if not (target.layout.penalised.size and (target.prior.ignores_sigma or heavy)):
+        return
+    remedy = "Give the prior an alpha, or fix sigma"
+    if problem.fits_exactly(everything):
         surplus = problem.total_weight - problem.rank(everything).independent.size
+        if heavy and surplus >= 1 and interpolates(target):
+            cause = "the columns can fit y exactly, and rows that repeat (or weigh more than 1) then show no noise"
+            raise CollapsedScaleError.because(cause, "Drop the repeats, give the prior an alpha, or fix sigma")
         if not heavy or surplus >= 1:
-            raise CollapsedScaleError.because("the columns can fit y exactly", "Give the prior an alpha, or fix sigma")
+            raise CollapsedScaleError.because("the columns can fit y exactly", remedy)
+    elif not target.likelihood.is_convex and everything.size <= min(_MOST_SCREENED, target.design.n_rows - 1):
+        # Given σ → 0, a plane through rows of weight m has the Student-t mass σ^(ν(N − m) − m + d).
+        nu = target.likelihood.fixed_nu or 1.0
+        best = find_modes(replace(target, prior=Flat(), likelihood=target.likelihood.at_nu(nu)), tolerance=ROUGH)[0]
+        exact = problem.weights[np.abs(problem.y - problem.eta(best.theta)) < 10 * problem.sigma_floor].sum()
+        if exact - everything.size - heavy >= nu * (problem.total_weight - exact):
+            raise CollapsedScaleError.because(f"{exact:g} of {problem.total_weight:g} rows are fitted exactly", remedy)
 
 
 def tail_indices(target: Target) -> tuple[Array, float]:
