@@ -1,4 +1,4 @@
-"""Small inputs on which regression tools go wrong: first the exact answer, then the kind of fault across the catalogue."""
+"""Small inputs on which regression tools go wrong: the exact answer, then that kind of fault across the catalogue."""
 
 import pickle
 import subprocess

@@ -44,6 +44,12 @@ class Problem:
         """A residual scale below this is zero."""
         return self.unit * max(1e-11, 8 * float(self.rounding[-1]))
 
+    @property
+    def is_factorable(self) -> bool:
+        """Whether to factorise the matrix, which makes it dense, in preference to iterating with its products."""
+        n, d = self.matrix.shape
+        return not self.matrix.is_sparse or d <= 1000 or n * d <= 1e6
+
     @cached_property
     def column_norms(self) -> Array:
         return np.sqrt(self.matrix.squared_norms(self.weights))

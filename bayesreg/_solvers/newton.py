@@ -49,7 +49,7 @@ def newton(problem: Problem, loss: Loss, penalty: Penalty, start: Array, toleran
         if excess <= 1 and (tolerance or taken):
             break
         local = quadratic_model(problem, eta, score, curvature + caution * (safe_curvature - curvature))
-        if penalty.l1.any() or (problem.matrix.is_sparse and problem.size > 1000):
+        if penalty.l1.any() or not problem.is_factorable:
             # Far from the minimum the model is rough, so a few digits of its solution are enough.
             proposal = LeastSquares(local).solve(penalty, theta, allowed * max(1 / 4, 1e-4 * excess * (caution < 1)))
         else:
