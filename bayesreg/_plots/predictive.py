@@ -38,7 +38,7 @@ def plot_predictive(found: PredictiveCheck, ax: Axes | None, kind: str | None) -
 
 
 def _histogram(ax: Axes, values: Array, limits: tuple[float, float], name: str) -> None:
-    ax.hist(values, 40, limits, color=POSTERIOR, alpha=0.7, label="simulated")
+    ax.hist(values, 40, range=limits, color=POSTERIOR, alpha=0.7, label="simulated")
     ax.set(xlabel=name, ylabel="draws")
 
 

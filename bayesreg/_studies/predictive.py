@@ -191,6 +191,9 @@ def _simulate(
         of_y = {name: value[0] for name, value in statistics.of_responses(y).items()}
         actual = pd.concat(observed, ignore_index=True).assign(**of_y)[by_draw.columns]
     table = _table(by_draw, actual, tails)
+    findings = [*(_on_r2(source, r2, prob) if n > 1 else ()), *_on_statistics(source, table)]
+    if np.any(copies != rows.weights):
+        findings.append(f"The statistics are of {copies.sum():,} whole copies, which only approximate the weights.")
     return PredictiveCheck(
         source=source,
         draws=pd.DataFrame(responses, columns=rows.labels, copy=False).rename_axis("draw"),
@@ -199,7 +202,7 @@ def _simulate(
         simulated=by_draw[table.index],
         r2=r2,
         held={},
-        findings=(*(_on_r2(source, r2, prob) if n > 1 else ()), *_on_statistics(source, table)),
+        findings=tuple(findings),
         _weights=rows.weights.copy(),
     )
 
@@ -208,7 +211,7 @@ def _r2(likelihood: Likelihood, eta: Array, draws: Draws) -> Array:
     """Bayesian R² (Gelman, Goodrich, Gabry and Vehtari 2019). A heavy tail's variance is that of its Gaussian match."""
     signal = likelihood.inverse_link(eta).var(axis=1)
     if likelihood.has_sigma:
-        noise = noise_spread(likelihood, draws.sigma, draws.nu)[1] ** 2
+        noise = noise_spread(likelihood, draws.sigma, draws.nu) ** 2
     else:
         noise = likelihood.derivatives(0.0, eta, 1.0).curvature.mean(axis=1)
     return signal / np.maximum(signal + noise, np.finfo(float).tiny)

@@ -13,11 +13,13 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from bayesreg._numerics.jit import Array
 from bayesreg._posterior import eta_blocks
 from bayesreg._studies.responses import noise_spread
 from bayesreg._target import Draws, Target
+from bayesreg.likelihoods._base import LocationLikelihood
 
 _DEPENDENT = 1e-11  # A column with less than this share of its sum of squares left adds nothing.
 _CACHED_FLOATS = 2**24
@@ -29,6 +31,18 @@ class Term(NamedTuple):
     name: str
     columns: Array  # In θ.
     needs: frozenset[int] = frozenset()  # The terms that must enter first.
+
+
+class Held(NamedTuple):
+    """Rows to predict, which must count neither in the search nor in the projection."""
+
+    rows: Array  # Of the design matrix.
+    offset: Array
+    copies: Array  # How many of each are among the projector's rows.
+    mean: Array  # The posterior's fitted mean.
+
+    def take(self, some: Array) -> Held:
+        return Held(*(field[some] for field in self))
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,9 +59,6 @@ class Submodel:
 
     def coordinates(self, moments: Array) -> Array:
         return (moments[..., self.columns] - self.moments[self.columns]) @ self.root
-
-    def project(self, moments: Array) -> Array:
-        return self.theta + self.coordinates(moments) @ self.root.T
 
 
 def _inverse_root(gram: Array, norms: Array) -> Array:
@@ -73,7 +84,7 @@ class Projector:
             self._squares += problem.weights[rows] @ mean**2
             self._mean[rows] = mean.mean(axis=1)
         if self._is_linear:
-            self._noise = noise_spread(target.likelihood, draws.sigma, draws.nu)
+            self._spread = noise_spread(target.likelihood, draws.sigma, draws.nu)
         self._first_columns = np.array([term.columns[0] if term.columns.size else 0 for term in terms], dtype=int)
         self.submodel = lru_cache(max(8, _CACHED_FLOATS // (32 * problem.size)))(self._submodel)
 
@@ -127,68 +138,84 @@ class Projector:
             theta = theta + step
         return theta, mean, weights
 
-    def _gains(self, chosen: frozenset[int], moments: Array) -> Array:
+    def _own_fit(self, sub: Submodel, held: Held) -> tuple[Array, Array, Array, Array]:
+        """The rows in the submodel's orthonormal basis, its η and curvature in them, and 1/(1 − leverage).
+
+        The last is 0 for a row that alone determines its η, which therefore stays in.
+        """
+        rows = held.rows[:, sub.columns]
+        basis, eta = rows @ sub.root, rows @ sub.theta + held.offset
+        curvature = 1.0 if self._is_linear else self.target.likelihood.derivatives(0.0, eta, 1.0).curvature
+        slack = 1 - held.copies * curvature * np.sum(basis**2, axis=1)
+        return basis, eta, curvature * np.ones(eta.size), 1 / np.where(slack > 1e-6, slack, np.inf)
+
+    def _gains(self, chosen: frozenset[int], moments: Array, held: Held | None) -> Array:
         """For each row of moments, how much each term would cut the divergence, to second order."""
         sub = self.submodel(chosen)
-        slope = moments - sub.moments - sub.coordinates(moments) @ sub.overlap
-        left = sub.norms - np.sum(sub.overlap**2, axis=0)
+        coordinates = sub.coordinates(moments)
+        slope, removed = moments - sub.moments - coordinates @ sub.overlap, np.zeros(moments.shape)
+        if held is not None:  # Each search loses its own row, by a downdate of rank one.
+            basis, eta, curvature, inflation = self._own_fit(sub, held)
+            fitted = self.target.likelihood.inverse_link(eta) + curvature * np.sum(basis * coordinates, axis=1)
+            unexplained, weight = held.rows - basis @ sub.overlap, held.copies * inflation
+            slope -= (weight * (held.mean - fitted))[:, None] * unexplained
+            removed = np.sqrt(weight * curvature)[:, None] * unexplained
+        left = sub.norms - np.sum(sub.overlap**2, axis=0) - removed**2
         gains = (slope**2 / np.where(left > _DEPENDENT * sub.norms, left, np.inf))[:, self._first_columns]
         for index, root in sub.blocks.items():
-            gains[:, index] = np.sum((slope[:, self.terms[index].columns] @ root) ** 2, axis=1)
+            pull, lost = (values[:, self.terms[index].columns] @ root for values in (slope, removed))
+            slack = np.maximum(1 - np.sum(lost**2, axis=1), 1e-6)
+            gains[:, index] = np.sum(pull**2, axis=1) + np.sum(pull * lost, axis=1) ** 2 / slack
         gains[:, [index in chosen or not term.needs <= chosen for index, term in enumerate(self.terms)]] = -1
         return gains
 
-    def search(self, moments: Array, most: int) -> Iterator[tuple[tuple[int, ...], Array]]:
+    def search(self, moments: Array, most: int, held: Held | None = None) -> Iterator[tuple[tuple[int, ...], Array]]:
         """One forward search for each row of moments: every path so far, with the searches that have taken it.
 
         Searches that agree share their work, and most of those that differ by one left-out row do agree.
         """
         pending: list[tuple[tuple[int, ...], Array]] = [((), np.arange(len(moments)))]
         while pending:
-            path, searches = pending.pop()
-            yield path, searches
+            path, some = pending.pop()
+            yield path, some
             if len(path) < most:
-                gains = self._gains(frozenset(path), moments[searches])
+                gains = self._gains(frozenset(path), moments[some], None if held is None else held.take(some))
                 # Of terms that tie but for rounding, such as copies of a column, the first is taken.
                 best = np.argmax(gains >= (1 - 1e-9) * gains.max(axis=1, keepdims=True), axis=1)
-                pending += [((*path, int(index)), searches[best == index]) for index in np.unique(best)]
+                pending += [((*path, int(index)), some[best == index]) for index in np.unique(best)]
 
-    def widening(self, sub: Submodel) -> tuple[Array, Array]:
-        """For each draw, the factor on the noise that takes in what the submodel leaves out, and the shift in η.
+    def _widening(self, sub: Submodel) -> tuple[Array | float, float]:
+        """The noise takes in what the submodel leaves out: each draw's factor on it, and the shift that η needs.
 
-        The noise widens about its median, so that a quantile's η moves outwards. For a Gaussian, σ⊥² = σ² + MSE.
+        For a Gaussian, σ⊥² = σ² + MSE. Only a quantile shifts, to that of the noise plus a Gaussian of variance MSE.
         """
-        if not self._is_linear:
-            return np.ones(len(self.moments)), np.zeros(len(self.moments))
+        likelihood, shift = self.target.likelihood, 0.0
+        if not isinstance(likelihood, LocationLikelihood):
+            return 1.0, shift
         lost = np.maximum(self._squares - np.sum(sub.coordinates(self.moments) ** 2, axis=1), 0)
-        median, spread = self._noise
-        factor = np.sqrt(1 + lost / self._problem.total_weight / spread**2)
-        return factor, median * (1 - factor) * self.target.design.intercept
+        lost /= self._problem.total_weight
+        if likelihood.kink is not None and self.target.design.intercept:
+            noise = likelihood.noise_quantile((np.arange(300) + 0.5) / 300, self.draws.sigma.mean(), np.inf)
+            left_out = np.sqrt(lost.mean()) * special.ndtri((np.arange(25) + 0.5) / 25)
+            before, after = (np.quantile(np.add.outer(noise, k * left_out), -likelihood.kink[0]) for k in (0, 1))
+            shift = float(after - before)
+        return np.sqrt(1 + lost / self._spread**2), shift
 
     def theta(self, sub: Submodel) -> Array:
         """The projection of each draw, with zeros for the other columns."""
         theta = np.zeros(self.moments.shape)
-        theta[:, sub.columns] = sub.project(self.moments)
-        theta[:, 0] += self.widening(sub)[1]
+        theta[:, sub.columns] = sub.theta + sub.coordinates(self.moments) @ sub.root.T
+        theta[:, 0] += self._widening(sub)[1]
         return theta
 
-    def eta(self, sub: Submodel, rows: Array, offset: Array) -> Array:
-        """η for these rows of a design matrix, under each projected draw: rows × draws."""
-        rows = rows[:, sub.columns]
-        return (rows @ sub.root) @ sub.coordinates(self.moments).T + (rows @ sub.theta + offset)[:, None]
-
-    def leverage(self, sub: Submodel, rows: Array, offset: Array, copies: Array) -> Array:
-        """The weight that so many copies of each row have in their own projected η."""
-        rows = rows[:, sub.columns]
-        if not self._is_linear:
-            copies = copies * self.target.likelihood.derivatives(0.0, rows @ sub.theta + offset, 1.0).curvature
-        return copies * np.sum((rows @ sub.root) ** 2, axis=1)
-
-    def log_density(self, sub: Submodel, y: Array, eta: Array) -> Array:
-        """log p(y | projected draw), for η (rows × draws)."""
+    def log_density(self, sub: Submodel, held: Held, y: Array, full_eta: Array) -> Array:
+        """log p(y | draw projected without the row), given η under the draws themselves: rows × draws."""
+        basis, centre, _, inflation = self._own_fit(sub, held)
+        eta = basis @ sub.coordinates(self.moments).T + centre[:, None]
+        eta += np.maximum(inflation - 1, 0)[:, None] * (eta - full_eta)
         draws, likelihood = self.draws, self.target.likelihood
         if not self._is_linear:
             return likelihood.log_density(y[:, None], eta, 1.0)
-        factor, shift = self.widening(sub)
+        factor, shift = self._widening(sub)
         residual = (y[:, None] - shift - eta) / factor
         return likelihood.log_density(residual, np.zeros(()), draws.sigma, draws.nu) - np.log(factor)

@@ -33,11 +33,11 @@ def coded_response(design: Design, likelihood: Likelihood, y: Any, X: Any, index
     return y
 
 
-def noise_spread(likelihood: Likelihood, sigma: Array, nu: Array) -> tuple[Array, Array]:
-    """The noise's median, and half of its central 68% range: σ for a Gaussian, and finite whatever the tails."""
+def noise_spread(likelihood: Likelihood, sigma: Array, nu: Array) -> Array:
+    """Half of the noise's central 68% range: σ for a Gaussian, and finite whatever the tails."""
     assert isinstance(likelihood, LocationLikelihood)
-    low, median, high = likelihood.noise_quantile(special.ndtr(np.array([[-1.0], [0.0], [1.0]])), sigma, nu)
-    return median, (high - low) / 2
+    low, high = likelihood.noise_quantile(special.ndtr(np.array([[-1.0], [1.0]])), sigma, nu)
+    return (high - low) / 2
 
 
 def thinned(draws: Draws, most: int) -> Draws:

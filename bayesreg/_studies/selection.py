@@ -39,7 +39,8 @@ class Selection(Printable):
         table: By size: the `term` that enters; the `loss`, which is −log predictive density per row, out of sample;
             `elpd_diff` and `se_diff`, the summed log density less the whole posterior's; `agreement`, the share of
             the validation's searches that hold the term at this size; and whether the `lasso` keeps it.
-        suggested_size: The smallest size within a standard error of the whole posterior. None if there is none.
+        suggested_size: The smallest size within a standard error of the whole posterior. None if there is none, and
+            then the submodel is the one of least loss.
         selected: The terms of the submodel, in order of entry. Those in `kept` come on top.
         kept: The terms that every submodel has.
         coefficients: The submodel's projected posterior, by name: `mean sd lower upper`.
@@ -96,7 +97,7 @@ def select(
     keep: Any = None,
     cv: int | None = None,
     lasso: bool = True,
-    draws: int = 2000,
+    draws: int | None = None,
     prob: float = 0.95,
     seed: int | None = 0,
     n_jobs: int = 1,
@@ -111,7 +112,7 @@ def select(
         cv: The number of folds, in each of which the posterior is sampled again. By default each row is left out
             by importance sampling, which needs no refit.
         lasso: Whether to show the lasso's choice too.
-        draws: The most draws to project.
+        draws: The most draws to project. By default 2,000, falling to 400 as the rows grow from 2,500 to 12,500.
         prob: The probability of the coefficients' intervals.
         seed: The seed for the folds and their posteriors.
         n_jobs: How many folds run at once. It changes no result.
@@ -119,6 +120,7 @@ def select(
     for name, value, least in (("max_size", max_size, 0), ("size", size, 0), ("cv", cv, 2), ("seed", seed, 0)):
         if value is not None:
             require_count(name, value, least)
+    draws = int(np.clip(5e6 / posterior._design.n_rows, 400, 2000)) if draws is None else draws
     require_count("draws", draws)
     require_n_jobs(n_jobs)
     tails, target = tails_of(prob), posterior._target
@@ -136,7 +138,7 @@ def select(
     table = _table(scores, path, search.terms, target.problem.weights)
     adequate = table.index[-table["elpd_diff"] <= np.fmax(table["se_diff"], _NEGLIGIBLE)]
     suggested = int(adequate[0]) if adequate.size else None
-    chosen = path[: suggested if size is None else size]
+    chosen = path[: next(count for count in (size, suggested, table["loss"].argmin()) if count is not None)]
     sub = projector.submodel(frozenset(chosen))
     theta, design = projector.theta(sub), target.design
     values = pd.DataFrame(design.by_name(theta), columns=design.row_names)[design.names[np.sort(sub.columns)]]
@@ -226,7 +228,10 @@ def _doubts(posterior: Posterior, scores: Validation, is_short: bool) -> Iterato
     if posterior._convergence.complaint():
         yield "The draws that were projected missed their diagnostics. Ask for more draws."
     if is_short:
-        yield "No submodel that was tried predicts as well as the posterior; the largest is returned. Raise max_size."
+        yield (
+            "No submodel that was tried predicts as well as the posterior, so the one of least loss is returned. "
+            "Raise max_size, or accept that the signal is spread over many terms."
+        )
 
 
 def _findings(found: Selection, scores: Validation, chosen: tuple[int, ...], on_lasso: str) -> Iterator[str]:

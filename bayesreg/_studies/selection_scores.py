@@ -14,14 +14,14 @@ import numpy as np
 from bayesreg._errors import InputError
 from bayesreg._model import Model
 from bayesreg._numerics.jit import Array
-from bayesreg._numerics.matrix import blocks
+from bayesreg._numerics.matrix import Matrix, blocks
 from bayesreg._parallel import run_jobs
 from bayesreg._posterior import Posterior
 from bayesreg._progress import Progress
 from bayesreg._samplers.native import Plan
 from bayesreg._studies.left_out import efficiency_of
 from bayesreg._studies.pareto import k_limit, normalised, smooth
-from bayesreg._studies.projection import Projector, Term
+from bayesreg._studies.projection import Held, Projector, Term
 from bayesreg._studies.responses import thinned
 from bayesreg._target import Target
 
@@ -32,14 +32,11 @@ class Search(NamedTuple):
     most: int
 
 
-class _Held(NamedTuple):
-    """Rows to score."""
-
-    places: Array
-    rows: Array  # Of the design matrix.
+class _Rows(NamedTuple):
+    matrix: Matrix
     y: Array
     offset: Array
-    copies: Array  # How many of each are among the rows that the projector fits.
+    copies: Array  # How many of each are among the projector's rows.
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,20 +55,17 @@ class Validation:
         paths = np.zeros((rows, most), int)
         return cls(np.zeros(rows), np.zeros((rows, most + 1)), paths, np.zeros(rows), np.zeros(rows, bool), [])
 
-    def fill(self, projector: Projector, held: _Held, log_weights: Array) -> None:
-        """Score these rows, each under its own normalised weights on the draws."""
-        draws, most = projector.draws, self.paths.shape[1]
-        full_eta = held.rows @ draws.theta.T + held.offset[:, None]
-        density = projector.target.likelihood.log_density(held.y[:, None], full_eta, draws.sigma, draws.nu)
-        self.full[held.places] = normalised(log_weights + density)[1]
-        for path, some in projector.search(np.exp(log_weights) @ projector.moments, most):
-            places, rows, y, offset, copies = (field[some] for field in held)
-            sub = projector.submodel(frozenset(path))
-            eta, leverage = projector.eta(sub, rows, offset), projector.leverage(sub, rows, offset, copies)
-            # The row leaves the projection too, by least squares' own rule, unless nothing else determines its η.
-            eta += (leverage / np.where(leverage < 1 - 1e-6, 1 - leverage, np.inf))[:, None] * (eta - full_eta[some])
-            self.by_size[places, len(path)] = normalised(log_weights[some] + projector.log_density(sub, y, eta))[1]
-            self.paths[places, : len(path)] = path
+    def fill(self, projector: Projector, part: slice, rows: _Rows, log_weights: Array) -> None:
+        """Score this part of the rows, each under its own normalised weights on the draws."""
+        draws, likelihood, weights = projector.draws, projector.target.likelihood, np.exp(log_weights)
+        dense, y, offset = rows.matrix.dense_rows(part), rows.y[part], rows.offset[part]
+        eta = dense @ draws.theta.T + offset[:, None]
+        held = Held(dense, offset, rows.copies[part], np.sum(weights * likelihood.inverse_link(eta), axis=1))
+        self.full[part] = normalised(log_weights + likelihood.log_density(y[:, None], eta, draws.sigma, draws.nu))[1]
+        for path, some in projector.search(weights @ projector.moments, self.paths.shape[1], held):
+            density = projector.log_density(projector.submodel(frozenset(path)), held.take(some), y[some], eta[some])
+            self.by_size[part][some, len(path)] = normalised(log_weights[some] + density)[1]
+            self.paths[part][some, : len(path)] = path
 
 
 def by_left_out_rows(posterior: Posterior, projector: Projector, most: int) -> Validation:
@@ -80,15 +74,13 @@ def by_left_out_rows(posterior: Posterior, projector: Projector, most: int) -> V
     problem, count = target.problem, len(draws.theta)
     efficiency = min(efficiency_of(posterior._convergence, posterior._draws) * len(posterior._draws.theta) / count, 1)
     scores, offset = Validation.empty(problem.y.size, most), np.broadcast_to(problem.offset, problem.y.shape)
+    rows = _Rows(problem.matrix, problem.y, offset, problem.weights)
     with Progress(None) as bar:
         for part in blocks(problem.y.size, max(count, problem.size)):
             log_ratios = -problem.weights[part, None] * target.row_log_likelihood(draws, part).T
             log_weights, scores.pareto_k[part] = smooth(log_ratios, efficiency)
             log_weights -= normalised(log_weights)[1][:, None]
-            places, rows = np.arange(part.start, part.stop), problem.matrix.dense_rows(part)
-            scores.fill(
-                projector, _Held(places, rows, problem.y[part], offset[part], problem.weights[part]), log_weights
-            )
+            scores.fill(projector, part, rows, log_weights)
             bar.update("Selecting", part.stop, problem.y.size)
     scores.unreliable[:] = ~(scores.pareto_k <= k_limit(count))
     return scores
@@ -121,10 +113,8 @@ def _score_fold(model: Model, search: Search, most_draws: int, seed: int | None,
     matrix, constant, _ = target.design.new_rows(dataset.features(held), offset, extrapolate=True)
     y, scores = dataset.coded_response(model.likelihood)[0][held], Validation.empty(held.size, search.most)
     for part in blocks(held.size, max(draws.theta.shape)):
-        places = np.arange(part.start, part.stop)
-        log_weights = np.full((places.size, len(draws.theta)), -np.log(len(draws.theta)))
-        rows = _Held(places, matrix.dense_rows(part), y[part], constant[part], np.zeros(places.size))
-        scores.fill(projector, rows, log_weights)
+        log_weights = np.full((part.stop - part.start, len(draws.theta)), -np.log(len(draws.theta)))
+        scores.fill(projector, part, _Rows(matrix, y, constant, np.zeros(y.size)), log_weights)
     if run.convergence.complaint():
         scores.doubts.append(f"The draws of a fold missed their diagnostics: {run.convergence.complaint()}.")
     return scores
