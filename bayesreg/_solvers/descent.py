@@ -12,7 +12,7 @@ import numpy as np
 from bayesreg._numerics.jit import Array, add_multiple, copy_into, kernel
 from bayesreg._numerics.lapack import cholesky, cholesky_solve, cholesky_update
 
-# Added to the factor's diagonal. Where columns are dependent it gives a long step along the null space, which drops one.
+# Added to the factor's diagonal. With dependent columns it gives a long step along the null space, which drops one.
 _JITTER = 1e-13
 
 
