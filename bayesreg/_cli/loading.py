@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import Any
 
 import pandas as pd
 
@@ -26,10 +27,10 @@ def load_model(recipe: Recipe) -> Model:
         reading = recipe.given("decimal", "sheet")
         table = read_table(recipe.options["data"], text_columns=text, columns=columns, **reading)
     roles = {role: match_column(name, table) for role, name in recipe.given("weights", "offset").items()}
-    shared = {"prior": recipe.prior, "likelihood": recipe.likelihood}
+    shared: dict[str, Any] = {"prior": recipe.prior, "likelihood": recipe.likelihood}
     shared |= recipe.given("standardize", "intercept", "missing")
     if formula is not None:
-        return Model.from_formula(formula, table, trusted=recipe.trusted, **roles, **shared)
+        return Model.from_formula(formula, table, trusted=recipe.trusted, **(shared | roles))
 
     response = match_column(recipe.options["response"], table)
     X = table.drop(columns=[response, *roles.values()])

@@ -39,7 +39,7 @@ def read_model_file(path: Path) -> dict[str, Any]:
     except InputError as error:
         raise InputError(f"{path.name}: {error}") from None
     if "data" in options:
-        options["data"] = str(path.parent / options["data"])
+        options["data"] = str(path.parent / str(options["data"]))
     return options
 
 
