@@ -26,11 +26,13 @@ def load_model(recipe: Recipe) -> Model:
     else:
         reading = recipe.given("decimal", "sheet")
         table = read_table(recipe.options["data"], text_columns=text, columns=columns, **reading)
-    roles = {role: match_column(name, table) for role, name in recipe.given("weights", "offset").items()}
+    roles: dict[str, Any] = {
+        role: match_column(name, table) for role, name in recipe.given("weights", "offset").items()
+    }
     shared: dict[str, Any] = {"prior": recipe.prior, "likelihood": recipe.likelihood}
     shared |= recipe.given("standardize", "intercept", "missing")
     if formula is not None:
-        return Model.from_formula(formula, table, trusted=recipe.trusted, **(shared | roles))
+        return Model.from_formula(formula, table, trusted=recipe.trusted, **roles, **shared)
 
     response = match_column(recipe.options["response"], table)
     X = table.drop(columns=[response, *roles.values()])
