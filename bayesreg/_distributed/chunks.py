@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import dask
 import numpy as np
 import pandas as pd
+from dask.core import flatten
+from dask.delayed import Delayed
 from scipy import sparse
 
 from bayesreg._data import inputs
@@ -132,7 +134,10 @@ class _Cut(NamedTuple):
         if part.ndim == 2 and part.numblocks[1] > 1:
             is_large = is_known and max(part.chunks[0]) * part.shape[1] * 8 > _CHUNK_BYTES
             part = part.rechunk({1: -1} | ({0: max(1, _CHUNK_BYTES // (8 * part.shape[1]))} if is_large else {}))
-        return cls(list(part.to_delayed(optimize_graph=False).ravel()), part.chunks[0] if is_known else None)
+        # One flat graph for all: with layers, each task would copy their list, and an array can have one a chunk.
+        graph = dict(part.__dask_graph__())
+        pieces = [Delayed(key, graph) for key in flatten(part.__dask_keys__())]
+        return cls(pieces, part.chunks[0] if is_known else None)
 
     def resembles(self, other: _Cut) -> bool:
         """Pieces of unknown sizes are taken to pair up if they are as many; the pass checks that they do."""

@@ -45,8 +45,8 @@ class DistributedDataset:
         chunks, encoder = Chunks.of(X, y, weights, offset), encoder_of(X)
         p = len(encoder.names)
         require_memory(20 * (p + 2) ** 2, f"The factors of {p:,} columns", "Dask spreads rows, not columns. Use fewer.")
-        name = getattr(y, "name", None) if is_table(y) or not hasattr(y, "dask") else None  # An array's is a task key.
-        response = "y" if name in (None, "") else str(name)
+        given = getattr(y, "name", None) if is_table(y) or not hasattr(y, "dask") else None  # Not a task's key.
+        response = "y" if given in (None, "") else str(given)
         scan = chunks.reduce(partial(Scan.of, encoder.names, response), Scan.merged)
         _announce(scan, drop=missing == "drop")
         centre, spread = _moments(scan, intercept)

@@ -10,7 +10,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -73,10 +73,7 @@ def distributed_mode(model: Model) -> Mode:
 
 
 def _passes_of(model: Model) -> Passes:
-    dataset, prior, likelihood = model._dataset, model.prior, model.likelihood
-    if not isinstance(dataset, DistributedDataset):
-        dataset.bind(likelihood)  # It was saved without its rows, and says so.
-    assert isinstance(dataset, DistributedDataset)
+    dataset, prior, likelihood = cast(DistributedDataset, model._dataset), model.prior, model.likelihood
     if dataset.chunks is None:
         raise InputError("A pickled model on Dask does not keep its rows, which this needs. Make the model again.")
     if likelihood.kink is not None:

@@ -140,10 +140,10 @@ def _advance(
 def _merged_advances(parts: list[tuple[Any, Array]]) -> tuple[Expansion | None, Array]:
     expansions, slopes = zip(*parts, strict=True)
     if any(expansion is None for expansion in expansions):
-        return None, sum(slopes)
+        return None, np.sum(slopes, axis=0)
     *sums, triangles, sizes, reaches = map(list, zip(*expansions, strict=True))
     merged_sizes = None if sizes[0] is None else Sizes.merged(sizes)
-    return Expansion._make([*map(sum, sums), stacked(triangles), merged_sizes, max(reaches)]), sum(slopes)
+    return Expansion._make([*map(sum, sums), stacked(triangles), merged_sizes, max(reaches)]), np.sum(slopes, axis=0)
 
 
 def _slope(rows: Problem, likelihood: Likelihood, eta: Array, moved: Array, sigma: float) -> float:

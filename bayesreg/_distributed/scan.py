@@ -47,7 +47,8 @@ class Block(NamedTuple):
         ]
         counts, missing, infinite = zip(*found, strict=True)
         missing, infinite = np.any(missing, axis=0), np.any(infinite, axis=0)
-        tally = Counter(given=n, missing=missing.sum(), infinite=infinite.sum(), negative=np.sum(weights < 0))
+        flags = {"given": np.ones(n), "missing": missing, "infinite": infinite, "negative": weights < 0}
+        tally = Counter({name: int(np.count_nonzero(flag)) for name, flag in flags.items()})
         usable = ~missing & ~infinite & (weights > 0)
         used = slice(None) if usable.all() else usable
         return cls(values[used], y[used], weights[used], offset[used], sum(map(Counter, counts), Counter()), tally)

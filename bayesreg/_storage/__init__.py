@@ -26,7 +26,8 @@ def save(result: Any, path: str | os.PathLike[str], *, data: bool = True) -> Non
         result: What to save.
         path: The file, by custom ending in `.nc`.
         data: Whether to store the training rows, which `loo`, residual plots and refits need. Predictions and
-            summaries do not. The rows of a model on Dask are never stored.
+            summaries do not. A study that is itself a table by row, such as `loo`, keeps that table either way.
+            The rows of a model on Dask are never stored.
     """
     if not isinstance(result, Printable):
         raise InputError(

@@ -28,7 +28,7 @@ class NewerFileError(Exception):
 
 class Group(NamedTuple):
     variables: dict[str, tuple[tuple[Any, ...], Array]]  # The dimensions and the values of each.
-    attributes: dict[str, Any] | None = None
+    attributes: dict[Any, Any] | None = None
 
 
 def write(path: Path, document: dict[str, Any], chunks: Sequence[Array], view: dict[str, Group]) -> None:

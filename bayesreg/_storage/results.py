@@ -12,15 +12,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NoReturn
 
-from scipy import sparse
-
 from bayesreg._data.dataset import Dataset, Rows
 from bayesreg._data.design import Design
 from bayesreg._doubts import Doubt
 from bayesreg._errors import BayesregWarning, ConvergenceWarning, DataWarning, InputError, PriorWarning
-from bayesreg._mode import Mode
 from bayesreg._model import Model
-from bayesreg._numerics.matrix import DenseMatrix
+from bayesreg._numerics.matrix import DenseMatrix, SparseMatrix
 from bayesreg._result import Result
 from bayesreg._specification import Specification
 from bayesreg._storage.netcdf import NewerFileError
@@ -37,7 +34,23 @@ RECORDS = {
     "design": "_data.design.Design",
     "columns": "_data.design.ColumnEncoder",
     "crosscheck": "_studies.crosscheck.CrossCheck",
+    "path": "_studies.path.Path",
+    "tuning": "_studies.tuning.Tuning",
+    "assessment": "_studies.assessment.Assessment",
+    "sensitivity": "_studies.sensitivity.result.Sensitivity",
+    "loo": "_studies.loo.Loo",
+    "comparison": "_studies.loo.Comparison",
+    "selection": "_studies.selection.Selection",
+    "predictive": "_studies.predictive.PredictiveCheck",
+    "inference": "_studies.classical.Inference",
+    "influence": "diagnostics._influence.Influence",
+    "conditioning": "diagnostics._conditioning.Conditioning",
+    "stability": "diagnostics._stability.Stability",
+    "probes": "diagnostics._probes.Probes",
+    "report": "_report.page.Report",
 }
+# Parts with a value for each training row, which their result can do without.
+_BY_ROW = {"mode": ["dual"], "tuning": ["predictions"], "selection": ["pareto_k"]}
 _NAME_OF = {f"bayesreg.{place}": name for name, place in RECORDS.items()}
 _FORMULA = "bayesreg._data.formula.FormulaEncoder"
 _WARNINGS = {"convergence": ConvergenceWarning, "data": DataWarning, "prior": PriorWarning, "other": BayesregWarning}
@@ -51,11 +64,14 @@ class AbsentRows:
 
     is_distributed = True  # As on Dask, the rows are elsewhere.
 
-    def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
-        raise InputError("This was saved without its training rows, which this needs. Save it with data=True.")
+    def bind(self, likelihood: Likelihood) -> tuple[Design, AbsentRows]:
+        """The design serves predictions. The arrays are as absent as the rows."""
+        return self.design, self
 
-    bind = subset = features = coded_response = _refuse
-    rows = matrix = spread = source = n_given = property(_refuse)
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        raise InputError("This needs the training rows, and was saved without them (data=False, or a fit on Dask).")
 
 
 def has_rows(model: Model) -> bool:
@@ -78,10 +94,7 @@ def take_apart(value: Any, data: bool) -> tuple[str, dict[str, Any]] | None:
     """The stored name and parts of one of the package's objects. With `data` False the training rows stay out."""
     place = f"{type(value).__module__}.{type(value).__qualname__}"
     if place in _NAME_OF:
-        parts = {stored: getattr(value, name) for stored, name in stored_fields(value).items()}
-        if isinstance(value, Result) and not (data and value._model is not None and has_rows(value._model)):
-            parts |= {"model": None} | ({"dual": None} if isinstance(value, Mode) else {})
-        return _NAME_OF[place], parts
+        return _NAME_OF[place], _record_parts(_NAME_OF[place], value, data)
     if place == _FORMULA:
         return "formula", {"state": value.to_dict()}
     if isinstance(value, Model):
@@ -112,6 +125,13 @@ def builders(trusted: bool) -> dict[str, Callable[..., Any]]:
     }
 
 
+def _record_parts(name: str, record: Any, data: bool) -> dict[str, Any]:
+    parts = {stored: getattr(record, attribute) for stored, attribute in stored_fields(record).items()}
+    if isinstance(record, Result) and not (data and record._model is not None and has_rows(record._model)):
+        parts["model"] = None
+    return parts if data else parts | dict.fromkeys(_BY_ROW.get(name, ()))
+
+
 def _record(name: str, /, **parts: Any) -> Any:
     record = record_class(name)
     attributes = stored_fields(record)
@@ -136,8 +156,9 @@ def _specification(base: type[Specification], /, name: str, arguments: dict[str,
 
 def _model_parts(model: Model, with_rows: bool) -> dict[str, Any]:
     tuned = vars(model).get("_target") if with_rows and model.prior.tuning_criterion else None
+    design = vars(model).get("_untuned", model._dataset).design  # With the likelihood's shift and labels, if known.
     return {
-        "rows": model._dataset if with_rows else AbsentRows(model._dataset.design),
+        "rows": model._dataset if with_rows else AbsentRows(design),
         "prior": model.prior,
         "likelihood": model.likelihood,
         "tuned_prior": None if tuned is None else tuned.prior,
@@ -152,10 +173,11 @@ def _model(rows: Dataset, prior: Prior, likelihood: Likelihood, tuned_prior: Pri
 
 
 def _dataset_parts(dataset: Dataset) -> dict[str, Any]:
-    rows = dataset.rows
+    rows, matrix = dataset.rows, dataset.matrix
     return {
         "design": dataset.design,
-        "standardised": None if sparse.issparse(dataset.source) else dataset.matrix.values,
+        "standardised": matrix.values,
+        "subtract": matrix.centre if isinstance(matrix, SparseMatrix) else None,
         "source": dataset.source,
         "spread": dataset.spread,
         "n_given": dataset.n_given,
@@ -167,8 +189,10 @@ def _dataset_parts(dataset: Dataset) -> dict[str, Any]:
     }
 
 
-def _dataset(design: Design, standardised: Any, source: Any, spread: Any, n_given: int, **by_row: Any) -> Dataset:
-    matrix = design.matrix(source) if standardised is None else DenseMatrix(standardised)
+def _dataset(
+    design: Design, standardised: Any, subtract: Any, source: Any, spread: Any, n_given: int, **by_row: Any
+) -> Dataset:
+    matrix = DenseMatrix(standardised) if subtract is None else SparseMatrix(standardised, subtract)
     rows = Rows(**by_row)
     if matrix.shape != (design.n_rows, design.names.size) or {len(rows.y), len(rows.weights)} != {design.n_rows}:
         raise ValueError("The rows do not match their design.")  # Compiled code would read past their ends.

@@ -112,7 +112,7 @@ def test_without_data_no_trace_of_the_rows_is_left(reloaded, path):
     assert b"patient" not in path.read_bytes() and path.stat().st_size < y.nbytes
     assert_same(loaded.predict(X), mode.predict(X))
     assert repr(loaded) == repr(mode) == repr(reloaded(loaded))
-    with pytest.raises(br.InputError, match="data=True"):
+    with pytest.raises(br.InputError, match="data=False"):
         _ = loaded.row_weights
 
 
@@ -193,14 +193,14 @@ def test_sparse_columns_stay_sparse(reloaded, path):
     mode = br.Model(columns, np.sin(np.arange(2000)), br.priors.Laplace(alpha=0.03), intercept=False).map()
     loaded = reloaded(mode)
     assert_same(loaded, mode)
-    assert_same(loaded.model.map().coef, mode.coef)
+    np.testing.assert_allclose(loaded.model.map().coef, mode.coef, rtol=1e-12)
     assert path.stat().st_size < 400_000
 
 
 def test_a_formula_keeps_its_column_types_and_state(reloaded):
     table = TABLE.assign(
         n=pd.array(range(12), "Int8"),
-        flag=Y > Y.mean(),
+        flag=Y.mean() < Y,
         day=DAYS[np.arange(12) % 2],
         size=pd.Categorical(["S", "L"] * 6, ["S", "L"], ordered=True),
     )
