@@ -127,10 +127,10 @@ class _Point:
     def gap(self, score: Array) -> float:
         target, movable = self.target, self.penalty.movable
         problem, likelihood = target.problem, target.likelihood
-        shrink, gap = penalty_dual_gap(
-            self.penalty.take(movable), self.theta[movable], self._gradient(score)[movable], self.rounding[movable]
+        shrink, penalty_gap = self.penalty.take(movable).dual_gap(
+            self.theta[movable], self._gradient(score)[movable], self.rounding[movable]
         )
-        gap += problem.weights @ likelihood.dual_gap(problem.y, self.eta, self.sigma, shrink * score)
+        gap = penalty_gap + problem.weights @ likelihood.dual_gap(problem.y, self.eta, self.sigma, shrink * score)
         baseline = problem.weights @ likelihood.loss(problem.y, problem.eta(constant_fit(target).theta), self.sigma)
         least = problem.total_weight * (1e-4 * min(problem.unit, 1e11 * self.sigma)) ** max(likelihood.phi_power, 1)
         return max(float(gap), 0.0) / max(float(baseline), least) if np.isfinite(gap) else np.inf
