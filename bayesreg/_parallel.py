@@ -34,7 +34,8 @@ def run_jobs(
     """
     require_n_jobs(n_jobs)
     jobs, outcomes = list(jobs), []
-    with Progress(progress) as bar:
+    # Held here too, because OpenBLAS may take its limit only from this thread and ignore a job's.
+    with Progress(progress) as bar, single_threaded_blas():
         for outcome in _outcomes(partial(_on_one_thread, function), jobs, None if n_jobs == 1 else n_jobs):
             outcomes.append(outcome)
             bar.update(label, len(outcomes), len(jobs))

@@ -27,7 +27,7 @@ from bayesreg._errors import InputError, require_choice, require_number
 from bayesreg._model import Model, require_model
 from bayesreg._solvers.existence import require_mode
 from bayesreg._solvers.modes import constant_fit, find_modes
-from bayesreg._solvers.path import at_alpha, largest_alpha
+from bayesreg._solvers.path import at_alpha, largest_alpha, require_penalised
 from bayesreg._target import Target
 from bayesreg.priors._base import ScalePrior
 from bayesreg.priors._layout import Columns, factor_by_column
@@ -35,9 +35,9 @@ from bayesreg.priors._layout import Columns, factor_by_column
 __all__ = ["from_alpha", "to_alpha"]
 
 _SEPARABLE = ("gaussian", "laplace", "elastic-net")
-_GLM = dict.fromkeys(("gaussian", "bernoulli", "poisson"), _SEPARABLE)
+_GLM: dict[str, tuple[str, ...]] = dict.fromkeys(("gaussian", "bernoulli", "poisson"), _SEPARABLE)
 # The priors that each library can fit with each likelihood.
-_LIBRARIES = {
+_LIBRARIES: dict[str, dict[str, tuple[str, ...]]] = {
     "sklearn": _GLM | {"poisson": ("gaussian",), "quantile": ("laplace",)},
     "glmnet": _GLM,
     "glum": _GLM,
@@ -130,8 +130,7 @@ def _checked(model: Model, convention: Any, l1_ratio: float | None, sigma: float
     if convention == "radius" and not model.likelihood.is_convex:
         raise InputError(f"The loss of {model.likelihood!r} is not convex, so no constraint is equivalent to an alpha.")
     target = replace(model._untuned, prior=prior)
-    if not target.layout.penalised.size:
-        raise InputError("No column that varies is penalised, so alpha changes nothing. Check penalty_factor.")
+    require_penalised(target)
     return target, convention
 
 

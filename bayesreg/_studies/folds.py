@@ -59,8 +59,8 @@ class Splitting:
         shown = rows.positions if is_subset and not isinstance(self.rule, list) else np.arange(dataset.n_given)
         place = pd.Index(rows.positions).get_indexer(shown)  # −1 for a row that the model does not have.
         splits = self.rule if isinstance(self.rule, list) else self._ask(rows.labels[place], y[place], shown)
-        folds = [Fold(*(kept[kept >= 0] for kept in (place[train], place[test]))) for train, test in splits]
-        folds = [fold for fold in folds if fold.test.size and np.size(fold.train)]
+        kept = ([part[part >= 0] for part in (place[train], place[test])] for train, test in splits)
+        folds = [Fold(train, test) for train, test in kept if train.size and test.size]
         if not folds:
             raise InputError(f"{self.name} gives no split that has rows both to fit and to score.")
         return folds

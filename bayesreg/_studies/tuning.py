@@ -14,7 +14,7 @@ from bayesreg._errors import InputError, require_choice, require_count, require_
 from bayesreg._model import Model, require_model
 from bayesreg._numerics.jit import Array
 from bayesreg._parallel import require_n_jobs
-from bayesreg._solvers.path import at_alpha
+from bayesreg._solvers.path import at_alpha, require_penalised
 from bayesreg._studies import assessment
 from bayesreg._studies.assessment import Assessment
 from bayesreg._studies.criteria import Point, Scorer, Search, best_of
@@ -189,8 +189,7 @@ def _require_rows(model: Model) -> None:
 
 def _families(model: Model, l1_ratios: Any) -> list[Prior]:
     target = at_alpha(model._untuned, 1.0)
-    if not target.layout.penalised.size:
-        raise InputError("No column that varies is penalised, so alpha changes nothing. Check penalty_factor.")
+    require_penalised(target)
     family: Any = target.prior
     if l1_ratios is None:
         return [family]
