@@ -20,8 +20,10 @@ from bayesreg._errors import BayesregWarning, InputError, require_choice, requir
 from bayesreg._files import replacing
 from bayesreg._model import Model, require_model
 from bayesreg._parallel import require_n_jobs
+from bayesreg._report.findings import Finding
 from bayesreg._report.markup import Html, joined, note, tag
-from bayesreg._report.sections import SECTIONS, Finding, Part, Subject
+from bayesreg._report.sections import SECTIONS, Part
+from bayesreg._report.subject import Subject
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

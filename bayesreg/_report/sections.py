@@ -3,74 +3,28 @@
 from __future__ import annotations
 
 import platform
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
 from datetime import UTC, datetime
-from functools import cached_property, partial
+from functools import partial
 from importlib import metadata
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from bayesreg._errors import listed
-from bayesreg._mode import Mode
-from bayesreg._model import Model
-from bayesreg._plots.columns import MOST_ROWS, column_units, numbering
-from bayesreg._posterior import WORKING_LIKELIHOOD, Posterior
+from bayesreg._plots.columns import MOST_ROWS, numbering
+from bayesreg._posterior import WORKING_LIKELIHOOD
+from bayesreg._report.findings import Finding, effects, movement, survival
 from bayesreg._report.markup import Html, joined, note, numbers, picture, prose, slider, table, tag
 from bayesreg._report.outlier_slider import outlier_positions
 from bayesreg._report.penalty_slider import penalty_positions
-from bayesreg._studies.crosscheck import CrossCheck, crosscheck
+from bayesreg._report.subject import Subject
 from bayesreg._studies.sensitivity import sensitivity
 from bayesreg._version import __version__
 from bayesreg.diagnostics import conditioning, influence, probes, stability
 
 _LIBRARIES = ("numpy", "scipy", "pandas", "numba", "formulaic", "matplotlib")
 _TONES = {"pass": "good", "inconclusive": "warn", "fail": "bad"}
-
-
-@dataclass(frozen=True)
-class Subject:
-    """The model and the report's settings, with the fits that several sections share."""
-
-    model: Model
-    seed: int
-    draws: int
-    n_jobs: int
-    progress: bool | None
-
-    @property
-    def is_large(self) -> bool:
-        """Whether hundreds of refits would take minutes. Size decides, not time, so that a seed fixes the page."""
-        rows, columns = self.model._dataset.design.n_rows, len(self.model.features)
-        return columns > min(50, rows) or rows * columns > (1e6 if self.model.likelihood.is_quadratic else 2e4)
-
-    @property
-    def resamples(self) -> int:
-        return 30 if self.is_large else 100
-
-    @property
-    def refit_draws(self) -> int:
-        """For the dozens of posteriors behind the sensitivity study and the α slider."""
-        return self.draws if not self.is_large else max(self.draws // 4, min(self.draws, 100))
-
-    @cached_property
-    def mode(self) -> Mode:
-        return Mode._of(self.model) if not self.model._dataset.is_distributed else self.model.map()
-
-    @cached_property
-    def posterior(self) -> Posterior:
-        return self.model.sample(self.draws, seed=self.seed, progress=self.progress)
-
-    @cached_property
-    def check(self) -> CrossCheck:
-        return crosscheck(self.model, posterior=self.posterior, seed=self.seed)
-
-
-class Finding(NamedTuple):
-    text: str
-    tone: str = "plain"
 
 
 class Part(NamedTuple):
@@ -103,31 +57,12 @@ def _crosscheck(subject: Subject) -> Part:
         *map(note, doubts),
     ]
     findings = [
-        *map(Finding, _effects(check)),
+        *map(Finding, effects(check)),
         Finding(" ".join(check._findings())),
         Finding(check._conclusion(), _TONES[check.verdict]),
         *(Finding(doubt, "warn") for doubt in doubts),
     ]
     return Part(joined(body), tuple(findings))
-
-
-def _effects(check: CrossCheck) -> Iterator[str]:
-    """Which coefficients have a clear sign, and the largest of them."""
-    design = check.mode._design
-    rows = check.table.loc[list(design.features)]
-    rows = rows.assign(size=(rows["lower"] + rows["upper"]).abs() * column_units(check.mode)[0])
-    clear = rows[(rows["lower"] > 0) | (rows["upper"] < 0)].sort_values("size", ascending=False)
-    if clear.empty:
-        yield "No single coefficient has a 95% interval that excludes 0, though together they may still predict well."
-        return
-    sides = {"positive": clear.index[clear["lower"] > 0], "negative": clear.index[clear["upper"] < 0]}
-    named = "; ".join(f"{side} for {listed(names)}" for side, names in sides.items() if len(names))
-    yield f"The 95% interval excludes 0 for {len(clear)} of {len(rows)} coefficients: {named}."
-    top = clear.iloc[0]
-    yield (
-        f"Of those, {clear.index[0]!r} moves the fit most. Its coefficient is {top['map']:.3g} at the mode, and lies "
-        f"between {top['lower']:.3g} and {top['upper']:.3g} with probability 95%."
-    )
 
 
 def _penalty(subject: Subject) -> Part:
@@ -184,11 +119,11 @@ def _study(lead: str, result: Any, caption: str, height: float = 4.4) -> Html:
     return joined([_lead(lead), picture(result.plot, caption, height=height), tag("h3", title), prose(rest)])
 
 
-def _diagnostic(lead: str, result: Any, caption: str, height: float = 4.4) -> Part:
+def _diagnostic(lead: str, result: Any, caption: str) -> Part:
     """Its warnings and its first finding go to the top of the page."""
     warned = getattr(result, "warnings", ())
     findings = (Finding(text, "warn" if text in warned else "plain") for text in [*warned, *result.findings[:1]])
-    return Part(_study(lead, result, caption, height), tuple(findings))
+    return Part(_study(lead, result, caption), tuple(findings))
 
 
 def _height(subject: Subject) -> float:
@@ -203,23 +138,7 @@ def _sensitivity(subject: Subject) -> Part:
         options["max_refits"] = 0
     study = sensitivity(subject.model, seed=subject.seed, n_jobs=subject.n_jobs, **options)
     body = _study("Do the conclusions survive another prior?", study, "The answers as the prior changes.")
-    return Part(body, (_survival(study.ranges.loc[list(subject.model.features)], study.settings["tied"]),))
-
-
-def _survival(ranges: pd.DataFrame, is_tied: pd.Series) -> Finding:
-    """Which conclusions hold under every prior that the data cannot rule out."""
-    ranges = ranges.sort_values("shift", ascending=False)
-    groups = {
-        "The sign holds for {}.": ranges["sign"].isin(["positive", "negative"]),
-        "Only some give a clear sign to {}.": ranges["sign"] == "depends on the setting",
-        "The sign flips for {}.": ranges["sign"] == "flips",
-        "The mean moves by more than one sd for {}.": ranges["size"] == "sensitive",
-    }
-    sentences = [f"Of {len(is_tied)} priors tried, {is_tied.sum()} predict about as well as the best."]
-    sentences += [text.format(listed(ranges.index[rows], 5)) for text, rows in groups.items() if rows.any()]
-    if (ranges["size"] == "stable").all():
-        return Finding(" ".join([*sentences, "Among them no mean moves by more than one sd."]), "good")
-    return Finding(" ".join(sentences), "warn")
+    return Part(body, (survival(study.ranges.loc[list(subject.model.features)], study.settings["tied"]),))
 
 
 def _residuals(subject: Subject) -> Part:
@@ -249,14 +168,16 @@ def _stability(subject: Subject) -> Part:
 
     found = stability(subject.model, resamples=subject.resamples, seed=subject.seed, n_jobs=subject.n_jobs)
     lead = "Would another sample have given the same variables and signs?"
-    return _diagnostic(lead, found, "Resamples beside the posterior.", height=_height(subject))
+    body = _study(lead, found, "Resamples beside the posterior.", _height(subject))
+    return Part(body, (Finding(" ".join(found.findings[:2])),))
 
 
 def _probes(subject: Subject) -> Part:
 
     found = probes(subject.model, resamples=subject.resamples, seed=subject.seed, n_jobs=subject.n_jobs)
     lead = "What moves when the data are disturbed and the model is refitted?"
-    return _diagnostic(lead, found, "How far the mode moved, in posterior sds.", height=_height(subject))
+    body = _study(lead, found, "How far the mode moved, in posterior sds.", _height(subject))
+    return Part(body, (movement(found.summary),))
 
 
 def _record(subject: Subject) -> Part:

@@ -1,0 +1,49 @@
+"""What a report is about."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from bayesreg._mode import Mode
+from bayesreg._model import Model
+from bayesreg._posterior import Posterior
+from bayesreg._studies.crosscheck import CrossCheck, crosscheck
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The model and the report's settings, with the fits that several sections share."""
+
+    model: Model
+    seed: int
+    draws: int
+    n_jobs: int
+    progress: bool | None
+
+    @property
+    def is_large(self) -> bool:
+        """Whether hundreds of refits would take minutes. Size decides, not time, so that a seed fixes the page."""
+        rows, columns = self.model._dataset.design.n_rows, len(self.model.features)
+        return columns > min(50, rows) or rows * columns > (1e6 if self.model.likelihood.is_quadratic else 2e4)
+
+    @property
+    def resamples(self) -> int:
+        return 30 if self.is_large else 100
+
+    @property
+    def refit_draws(self) -> int:
+        """For the dozens of posteriors behind the sensitivity study and the α slider."""
+        return self.draws if not self.is_large else max(self.draws // 4, min(self.draws, 100))
+
+    @cached_property
+    def mode(self) -> Mode:
+        return Mode._of(self.model) if not self.model._dataset.is_distributed else self.model.map()
+
+    @cached_property
+    def posterior(self) -> Posterior:
+        return self.model.sample(self.draws, seed=self.seed, progress=self.progress)
+
+    @cached_property
+    def check(self) -> CrossCheck:
+        return crosscheck(self.model, posterior=self.posterior, seed=self.seed)
