@@ -1,0 +1,43 @@
+# Needs Python 3.11 or later. Choose another with: make demo PYTHON=python3.13
+PYTHON ?= python3
+BIN := .venv/bin
+PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile
+
+.PHONY: demo test test-all lint calibrate bench docs
+
+demo: .venv/installed
+	$(BIN)/bayesreg crosscheck models/diabetes_lasso.toml
+
+test: .venv/installed-test
+	$(PYTEST) -m "not slow"
+
+test-all: .venv/installed-test
+	$(PYTEST)
+
+lint: .venv/installed-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+calibrate: .venv/installed-test
+	$(BIN)/python -m calibration.samplers
+	$(BIN)/python -m calibration.crosscheck
+	$(BIN)/python -m calibration.coverage
+
+bench: .venv/installed
+	$(BIN)/python -m benchmarks $(ONLY)
+
+docs: .venv/installed-test
+	$(BIN)/python -m bayesreg._support > docs/support.md
+	$(BIN)/mkdocs build --strict
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e .
+	touch $@
+
+.venv/installed-test: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e ".[test]"
+	touch $@ .venv/installed
