@@ -1,6 +1,7 @@
 import pickle
 import subprocess
 import sys
+import tracemalloc
 import warnings
 
 import joblib
@@ -220,15 +221,20 @@ def test_formula_state_is_refitted_in_each_fold(diabetes):
 
 
 @any_edge
-def test_sparse_columns_stay_sparse(monkeypatch):
+def test_sparse_columns_give_the_dense_scores_and_stay_sparse():
     rng = np.random.default_rng(0)
-    X = sparse.random_array((90, 200), density=0.1, rng=rng, format="csr")
-    y = X[:, :4] @ np.full(4, 5.0) + rng.normal(0, 0.3, 90)
-    expected = br.tune(br.Model(X.toarray(), y, Lasso()), alphas=[0.3, 0.1]).scores
-    for kind in (sparse.csc_array, sparse.csr_array):
-        dense = kind.toarray
-        monkeypatch.setattr(kind, "toarray", lambda m, dense=dense: dense(m) if m.shape[1] < 190 else pytest.fail())
-    np.testing.assert_allclose(br.tune(br.Model(X, y, Lasso()), alphas=[0.3, 0.1]).scores, expected, rtol=1e-6)
+    X = sparse.random_array((2000, 10_000), density=0.005, rng=rng, format="csr")
+    y = X[:, :4] @ np.full(4, 20.0) + rng.normal(0, 0.3, 2000)
+    found, expected = (
+        br.tune(br.Model(part, y, Lasso()), alphas=[0.3, 0.1]).scores for part in (X[:, :50], X[:, :50].toarray())
+    )
+    np.testing.assert_allclose(found, expected, rtol=1e-6)
+    tracemalloc.start()
+    try:
+        br.tune(br.Model(X, y, Lasso()), cv=2, alphas=[0.3])
+        assert tracemalloc.get_traced_memory()[1] < 8 * 1000 * 10_000 / 2  # Half of one dense fold.
+    finally:
+        tracemalloc.stop()
 
 
 @any_edge
