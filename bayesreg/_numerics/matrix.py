@@ -58,7 +58,8 @@ class DenseMatrix:
         """A[:, left]ᵀ W A[:, right]."""
         is_square = np.array_equal(left, right)
         if is_square and np.array_equal(left, np.arange(self.shape[1])) and _is_uniform(weights):
-            return weights[0] * (self.values.T @ self.values)
+            total = self.values.T @ self.values
+            return total if weights[0] == 1 else weights[0] * total
         total = np.zeros((left.size, right.size))
         for rows in blocks(self.shape[0], left.size + right.size, least=1024):
             block = self.values[rows].T

@@ -16,8 +16,8 @@ from bayesreg._numerics.lapack import cholesky, cholesky_solve
 from bayesreg._numerics.penalty import Penalty
 from bayesreg._solvers.search import line_search
 
-_MEMORY = 12  # The sweeps that Anderson's extrapolation combines.
-_INNER_STEPS = 4
+_MEMORY = 30  # The sweeps that Anderson's extrapolation combines.
+_INNER_STEPS = 3
 
 
 class _Quadratic(NamedTuple):

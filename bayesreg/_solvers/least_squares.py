@@ -14,12 +14,6 @@ from bayesreg._solvers.working_set import most_columns, nearest_to_entering, wor
 TOLERANCE = 1e-10
 
 
-def is_factorisable(problem: Problem) -> bool:
-    """Whether ridge may be solved directly: for sparse X, only if the factor is small beside a dense copy."""
-    n, d = problem.matrix.shape
-    return not problem.matrix.is_sparse or d <= min(n, 1000)
-
-
 class LeastSquares:
     """Ridge by one factorisation where that fits; anything sparse on a working set that grows until it is optimal."""
 
@@ -35,7 +29,7 @@ class LeastSquares:
                 part = None if tolerance is None else tolerance[movable]
                 theta[movable] = LeastSquares(problem.take(movable)).solve(penalty.take(movable), start[movable], part)
             return theta
-        if penalty.l1.any() or (penalty.l2.any() and not is_factorisable(problem)):
+        if penalty.l1.any() or (penalty.l2.any() and not problem.is_factorable):
             return self._iterate(penalty, start.copy(), tolerance)
         penalised = np.flatnonzero(penalty.l2)
         return Split.of(problem.compressed, penalised).ridge(penalty.l2[penalised])

@@ -12,7 +12,6 @@ from bayesreg._numerics.jit import Array
 from bayesreg._numerics.linalg import Spectrum, Split
 from bayesreg._numerics.matrix import blocks
 from bayesreg._solvers.existence import require_mode
-from bayesreg._solvers.least_squares import is_factorisable
 from bayesreg._solvers.modes import Solution, find_modes, height
 from bayesreg._solvers.path_check import Checker, Point
 from bayesreg._solvers.path_follow import follow
@@ -35,7 +34,7 @@ def solve_path(target: Target, alphas: Array) -> list[Solution]:
 
 def ridge_spectrum(unit: Target) -> Spectrum | None:
     """The SVD that gives the mode at every α, if there is one. Here and below, `unit` has α = 1."""
-    if not (unit.is_conjugate and is_factorisable(unit.working)) or unit.flat_rank.collinear.size:
+    if not (unit.is_conjugate and unit.working.is_factorable) or unit.flat_rank.collinear.size:
         return None
     penalised = unit.layout.penalised
     l2 = unit.penalty(1.0, np.zeros(unit.layout.size)).l2

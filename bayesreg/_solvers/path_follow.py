@@ -102,13 +102,13 @@ class _QuadraticWalker:
         columns = self._working.admit(columns)
         penalty, tolerance = self._checker.penalty.take(columns), _tolerance(self._checker, thetas[first - 1])[columns]
         theta, gradient = thetas[first - 1, columns], gradient[columns]
+        thetas[first : alphas.size] = 0
         for i in range(first, alphas.size):
             if penalty.group is not None:  # The lasso's exact solve needs no guess.
                 recent = max(i - 3, 0)
                 guess = _extrapolated(penalty, alphas[recent : i + 1], thetas[recent:i, columns])
                 theta, gradient = guess, gradient + self._working.gradient_change(guess - theta)
             theta, gradient = self._working.solve(penalty.times(alphas[i]), theta, gradient, tolerance)
-            thetas[i] = 0
             thetas[i, columns] = theta
 
 

@@ -64,7 +64,9 @@ class GramSet:
         self.columns = np.resize(self.columns, size)
         self.columns[places] = new
         rows = self.problem.matrix.gram(new, self.columns, self.problem.weights)
-        self._gram[places, :size], self._gram[:size, places] = rows, rows.T
+        self._gram[places, :size] = rows
+        if held:
+            self._gram[:size, places] = rows.T
         self._diagonal[places], self._l2[places] = self._gram[places, places], 0
         return self.columns
 
@@ -84,10 +86,9 @@ class GramSet:
     def solve(self, penalty: Penalty, theta: Array, gradient: Array, tolerance: Array) -> tuple[Array, Array]:
         """The minimiser over the held columns, and the loss's gradient there. Every argument is restricted to them."""
         size = theta.size
-        changed = np.flatnonzero(penalty.l2 != self._l2[:size])
-        if changed.size:
+        if (penalty.l2 != self._l2[:size]).any():
             self._l2[:size], self._factored = penalty.l2, 0
-            self._gram[changed, changed] = self._diagonal[changed] + self._l2[changed]
+            np.fill_diagonal(self._gram[:size, :size], self._diagonal[:size] + penalty.l2)
         theta, gradient = theta.copy(), gradient + penalty.l2 * theta
         if penalty.group is None:
             self._factored = solve_lasso(
