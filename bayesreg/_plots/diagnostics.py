@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -30,7 +30,7 @@ def plot_influence(found: Influence, ax: Axes | None) -> Axes:
     area = 10 + 150 * cook / (cook.max() or 1)
     for chosen, colour, label in ((~is_high, POSTERIOR, "other rows"), (is_high, MODE, "over twice the mean leverage")):
         if chosen.any():
-            style = {"color": colour, "alpha": 0.6, "linewidths": 0, "rasterized": len(table) > 5000}
+            style: dict[str, Any] = {"color": colour, "alpha": 0.6, "linewidths": 0, "rasterized": len(table) > 5000}
             ax.scatter(leverage[chosen], residual[chosen], area[chosen], label=label, **style)
     ax.axhline(0, color=GREY, linewidth=0.8)
     ax.margins(0.08)
@@ -53,7 +53,7 @@ def plot_conditioning(found: Conditioning, ax: Axes | None, kind: str) -> Axes:
     ax, table = styled_axes(ax), found.table
     if kind == "bias_variance":
         return _bias_variance(found, ax)
-    style = {"marker": "o", "markersize": 5 if len(table) < 40 else 2}
+    style: dict[str, Any] = {"marker": "o", "markersize": 5 if len(table) < 40 else 2}
     if kind == "shrinkage":
         ax.plot(table.index, table["kept"], color=MODE, **style)
         ax.set(ylim=(-0.03, 1.03), ylabel="share that the fit keeps", title="Shrinkage by direction")

@@ -59,7 +59,7 @@ class Variables:
         self._encoder: Any = dataset.design.encoder
         values = dataset.features(np.arange(dataset.rows.y.size))
         self._is_formula, self._is_sparse = isinstance(values, pd.DataFrame), sparse.issparse(values)
-        self.names = list(self._encoder.variables if self._is_formula else self._encoder.names)
+        self.names = list(getattr(self._encoder, "variables", self._encoder.names))
         self._values = sparse.csc_array(values) if self._is_sparse else values
         self._weights, self._places = dataset.rows.weights, {name: j for j, name in enumerate(self.names)}
         self.measured = [name for name in self.names if self._is_measured(self.column(name))]

@@ -156,8 +156,8 @@ def _false_comfort(local: Expansion) -> Iterator[str]:
     others = reweighted(encoded(mode.model), problem.weights * np.where(is_high, 1e-8, 1))
     try:
         refit = Expansion(Mode._of(Model._of(others, mode.model._target.prior, mode.model.likelihood)))
-    except InputError as error:
-        yield f"The rows of high leverage could not be checked, because the fit fails without them: {error}"
+    except InputError as failure:
+        yield f"The rows of high leverage could not be checked, because the fit fails without them: {failure}"
         return
     residual, miss = problem.y - local.eta, refit.target.problem.y - refit.eta
     error = np.sqrt(refit.dispersion * refit.row_variances)

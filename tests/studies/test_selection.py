@@ -12,6 +12,7 @@ from scipy import sparse, stats
 import bayesreg as br
 from bayesreg import likelihoods, priors
 from bayesreg._studies.projection import Held, Projector, Term
+from bayesreg._studies.selection_scores import by_left_out_rows
 from tests.oracles.catalogue import LIKELIHOODS, simulate
 
 
@@ -66,12 +67,14 @@ def test_the_losses_are_those_of_refitting_without_each_row():
     X, y = simulate("gaussian", n=50)
     prior, weights = priors.Gaussian(alpha=5.0), 1 + (np.arange(50) % 5 == 0)
     model, losses = br.Model(X, y, prior, weights=weights, standardize=False), []
+    paths = []
     for row in range(50):
         rest = np.delete(np.arange(50), row)
         post = br.Model(X[rest], y[rest], prior, weights=weights[rest], standardize=False).sample()
         others = rest.repeat(weights[rest])
         eta, sigma = eta_draws(post, X[others]), post.idata["posterior"]["sigma"].values.ravel()
         path = greedy(X[others], eta.mean(axis=1), 2)
+        paths.append(path)
         for size in range(3):
             theta, lost, *_ = least_squares(X[others], path[:size], eta)
             spread = np.sqrt(sigma**2 + lost / others.size)
@@ -79,9 +82,15 @@ def test_the_losses_are_those_of_refitting_without_each_row():
     expected = np.average(np.reshape(losses, (50, 3)), axis=0, weights=weights)
     # The folds have the very same draws.
     np.testing.assert_allclose(model.sample().select(lasso=False, cv=50, draws=4000).table["loss"][:3], expected)
-    # Importance sampling errs by about 0.02 in a row, and the rows share their draws. The second term is all but
-    # tied without one of the rows, so that chance decides it; the first is close enough to show a search that peeks.
-    np.testing.assert_allclose(model.sample().select(lasso=False).table["loss"][:2], expected[:2], atol=0.01)
+    # Other draws may break a near tie between two terms the other way, so rows are compared where the paths agree.
+    post, terms = model.sample(), [Term("", np.array([j])) for j in range(1, 5)]
+    scores = by_left_out_rows(post, Projector(post._target, post._draws, np.array([0]), terms), 2)
+    agree = np.all(scores.paths == paths, axis=1)
+    assert agree.mean() >= 0.9
+    # Importance sampling errs by about 0.02 in a row, and the rows share their draws.
+    np.testing.assert_allclose(-scores.by_size[agree].mean(0), np.reshape(losses, (50, 3))[agree].mean(0), atol=0.01)
+    public = post.select(lasso=False, draws=4000).table["loss"][:3]
+    np.testing.assert_allclose(public, -np.average(scores.by_size, axis=0, weights=weights))
 
 
 @pytest.mark.parametrize("name", ["gaussian", "poisson"])
