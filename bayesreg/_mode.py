@@ -143,7 +143,7 @@ class Mode(Result):
         numbers = f"gap {certificate.gap:.2g}, residual {certificate.residual:.2g}"
         facts.append(f"Certificate: {certificate.kind}, {outcome} ({numbers}).")
         title = f"Mode: prior {self.prior!r}, likelihood {self.likelihood!r}"
-        return [title, table, " ".join([*facts, *self._remarks]), *(f"Warning: {text}" for text in self.warnings)]
+        return [title, table, " ".join(facts), *self._remarks, *(f"Warning: {text}" for text in self.warnings)]
 
 
 def _remarks(model: Model, fixed: Target) -> tuple[str, ...]:

@@ -76,16 +76,14 @@ def _normal_scores(ordered: Array, order: Array, scores: Array, out: Array) -> N
 
 
 @kernel
-def _diagnose(values: Array, order: Array, halves: int, scores: Array) -> tuple[float, float, float]:
-    size = values.size
-    ordered, work = np.empty(size), np.empty(size)
-    for i in range(size):
-        ordered[i] = values[order[i]]
+def _diagnose(
+    values: Array, order: Array, ordered: Array, cuts: Array, halves: int, scores: Array
+) -> tuple[float, float, float]:
+    size, work = values.size, np.empty(values.size)
     _normal_scores(ordered, order, scores, work)
     r_hat, bulk = _assess(work, halves)
     tail = math.inf
-    for level in (0.05, 0.95):
-        cut = ordered[int(level * (size - 1))]
+    for cut in cuts:
         for i in range(size):
             work[i] = values[i] <= cut
         tail = min(tail, _assess(work, halves)[1])
@@ -143,8 +141,12 @@ class Convergence(NamedTuple):
         for row, values in zip(table, variables.values(), strict=True):
             if len(values) >= 4 * chains:
                 halved = _halved(values, chains)
+                tail_ranks = [int(level * (len(values) - 1)) for level in (0.05, 0.95)]
                 if np.isfinite(halved).all():
-                    row[:] = _diagnose(halved, np.argsort(halved), 2 * chains, _score_table(halved.size))
+                    order = np.argsort(halved)
+                    ordered = halved[order]
+                    cuts = (ordered if halved.size == len(values) else np.sort(values).astype(float))[tail_ranks]
+                    row[:] = _diagnose(halved, order, ordered, cuts, 2 * chains, _score_table(halved.size))
         return cls(tuple(variables), table[:, 0], table[:, 1], table[:, 2], divergences)
 
     @property

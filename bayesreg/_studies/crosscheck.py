@@ -97,7 +97,8 @@ class CrossCheck(Printable):
         return [
             f"Cross-check: prior {self.posterior.prior!r}, likelihood {self.posterior.likelihood!r}",
             table if (table["note"] != "").any() else table.drop(columns="note"),
-            " ".join([*self._findings(), *self.mode._remarks]),
+            " ".join(self._findings()),
+            *self.mode._remarks,
             self.checks.rename_axis(None),
             WORKING_LIKELIHOOD if self.posterior.likelihood.is_working else None,
             *(f"Warning: {text}" for text in dict.fromkeys(self.mode.warnings + self.posterior.warnings)),

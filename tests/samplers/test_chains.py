@@ -23,7 +23,7 @@ def test_diagnostics_equal_arvizs(memory, length):
     assert ours.r_hat[0] == pytest.approx(array_stats.rhat(values, **axes), rel=1e-6)
     assert ours.ess_bulk[0] == pytest.approx(array_stats.ess(values, method="bulk", **axes), rel=1e-6)
     assert ours.ess_tail[0] == pytest.approx(
-        array_stats.ess(values, method="tail", prob=(0.05, 0.95), **axes), rel=1e-2
+        array_stats.ess(values, method="tail", prob=(0.05, 0.95), **axes), rel=1e-6
     )
     assert mean_error(values.reshape(-1, 1), 4)[0] == pytest.approx(array_stats.mcse(values, **axes), rel=1e-3)
 
@@ -78,7 +78,12 @@ def test_the_horseshoe_converges_with_five_times_more_columns_than_rows():
     assert np.all((summary["lower"].iloc[1:6] < signals) & (signals < summary["upper"].iloc[1:6]))
 
 
-@pytest.mark.parametrize("likelihood", [L.Gaussian(), L.StudentT(), L.Bernoulli()], ids=repr)
-@pytest.mark.filterwarnings("ignore::bayesreg.PriorWarning")
+@pytest.mark.parametrize("likelihood", [L.Gaussian(), L.StudentT()], ids=repr)
 def test_a_learned_scale_passes_the_crosscheck_with_more_columns_than_rows(likelihood):
     assert br.crosscheck(br.Model(*simulate(likelihood, n=20, p=30), P.Laplace(), likelihood)).verdict == "pass"
+
+
+@pytest.mark.parametrize("prior", [P.Gaussian(), P.Laplace()], ids=repr)
+def test_a_scale_that_separation_lets_run_away_is_refused(prior):
+    with pytest.raises(br.InputError, match=r"Separation.*improper"):
+        br.Model(*simulate("bernoulli", n=20, p=30), prior, L.Bernoulli()).sample()
