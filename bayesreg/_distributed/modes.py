@@ -26,7 +26,7 @@ from bayesreg._numerics.linalg import find_rank
 from bayesreg._numerics.matrix import DenseMatrix
 from bayesreg._numerics.penalty import Penalty
 from bayesreg._numerics.weighted import weighted_quantile
-from bayesreg._solvers.certificate import GAP_LIMIT, RESIDUAL_LIMIT, Certificate, penalty_dual_gap
+from bayesreg._solvers.certificate import GAP_LIMIT, RESIDUAL_LIMIT, Certificate
 from bayesreg._solvers.existence import PROPER_PRIOR
 from bayesreg._solvers.least_squares import LeastSquares
 from bayesreg._solvers.modes import ROUGH, Solution, find_modes, is_global
@@ -211,8 +211,8 @@ def _certify(passes: Passes, state: _State, constant: Array) -> Certificate:
     target, point, near = state.target, state.point, state.near
     step, rows, problem = state.proposal - point.theta, near.triangle[:, :-1], target.problem
     gradient = near.gradient + rows.T @ (rows @ step)
-    shrink, penalty_gap = penalty_dual_gap(state.penalty, point.theta, gradient, state.penalty.norms(near.rounding))
-    loss_gap, baseline = passes.gap(point, step, shrink, constant)
+    shrink, penalty_gap = state.penalty.dual_gap(point.theta, gradient, state.penalty.norms(near.rounding))
+    loss_gap, baseline = passes.gap(point, step, float(shrink), constant)
     least = problem.total_weight * (1e-4 * min(problem.unit, 1e11 * point.sigma)) ** max(target.likelihood.phi_power, 1)
     gap = float(max(loss_gap + penalty_gap, 0.0) / max(baseline, least))
     converged = gap <= GAP_LIMIT and state.residual <= RESIDUAL_LIMIT

@@ -77,7 +77,9 @@ def test_a_study_runs_on_the_workers_with_the_same_result(client, name):
     pd.testing.assert_frame_equal(getattr(found, table), getattr(study(model), table), rtol=1e-9)
 
 
-@pytest.mark.parametrize(("name", "fatal_read"), [("gaussian", 12), ("bernoulli", 72)])
+@pytest.mark.parametrize(
+    ("name", "fatal_read"), [("gaussian", 12), pytest.param("bernoulli", 72, marks=pytest.mark.slow)]
+)
 def test_losing_a_worker_midway_changes_nothing(client, tmp_path, name, fatal_read):
     X, y = simulate(name, n=2000)
     client.wait_for_workers(2, timeout=120)

@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import bayesreg as br
-from bayesreg._distributed.predictions import lazy_intervals, lazy_means
 from tests.oracles.catalogue import PRIORS, make_prior, simulate
 
 pytestmark = pytest.mark.usefixtures("in_process")
@@ -236,14 +235,14 @@ def test_predictions_stay_lazy(form):
         rows, offset = lazy(X).map_blocks(noted, meta=X[:0]), lazy(OFFSET, 50)
     else:
         rows, offset = FRAME.map_partitions(noted, meta=TABLE[:0]), "o"
-    means, intervals = lazy_means(mode, rows, offset), lazy_intervals(posterior, rows, offset, 0.5, None)
+    means, intervals = mode.predict(rows, offset), posterior.predict(rows, offset, prob=0.5)
     assert not reads
     np.testing.assert_allclose(means.compute(), mode.predict(X, OFFSET), rtol=1e-12)
     pd.testing.assert_frame_equal(intervals.compute(), posterior.predict(X, OFFSET, prob=0.5), rtol=1e-12)
     with pytest.raises(br.InputError, match="need one too"):
-        lazy_means(mode, rows, None)
+        mode.predict(rows)
     with pytest.raises(br.InputError, match="lack the column 'b'"):
-        lazy_intervals(posterior, FRAME.drop(columns="b"), 0, 0.5, None)
+        posterior.predict(FRAME.drop(columns="b"), 0)
 
 
 def test_predict_takes_dask_rows_even_for_a_formula():

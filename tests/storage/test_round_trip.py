@@ -188,6 +188,11 @@ def test_prior_arguments_survive(reloaded, prior):
     assert reloaded(br.Model(X, Y, prior, br.likelihoods.StudentT(nu="learn"))).prior == prior
 
 
+def test_metadata_beyond_the_size_of_a_plain_hdf5_attribute(reloaded):
+    mode = br.Model(*simulate("gaussian", n=10, p=12_000), RIDGE).map()
+    assert_same(reloaded(mode).coef, mode.coef)
+
+
 def test_sparse_columns_stay_sparse(reloaded, path):
     columns = sparse.random_array((2000, 500), density=0.004, format="csr", rng=np.random.default_rng(0))
     mode = br.Model(columns, np.sin(np.arange(2000)), br.priors.Laplace(alpha=0.03), intercept=False).map()
