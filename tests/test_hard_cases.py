@@ -123,6 +123,14 @@ def test_flat_prior_on_more_columns_than_rows(likelihood):
         model.sample()
 
 
+@tiny_data
+@pytest.mark.parametrize("likelihood", WITH_SIGMA)
+def test_default_prior_on_more_columns_than_rows(likelihood):
+    mode = br.Model(*WIDE, likelihood=LIKELIHOODS[likelihood]).map()
+    assert mode.certificate.converged
+    assert mode.sigma > 0
+
+
 SEPARATED = {
     "complete": (STEPS[:8], [0, 0, 0, 0, 1, 1, 1, 1], Bernoulli()),
     "quasi": ([1, 2, 3, 4, 4, 6, 7, 8], [0, 0, 0, 0, 1, 1, 1, 1], Bernoulli()),

@@ -9,7 +9,6 @@ import numpy as np
 
 from bayesreg._numerics.jit import Array
 from bayesreg._numerics.linalg import Split
-from bayesreg._numerics.penalty import Penalty
 from bayesreg._solvers.modes import Solution, constant_fit, improve, is_global
 from bayesreg._solvers.newton import kink_scale
 from bayesreg._target import Target
@@ -134,13 +133,3 @@ class _Point:
         baseline = problem.weights @ likelihood.loss(problem.y, problem.eta(constant_fit(target).theta), self.sigma)
         least = problem.total_weight * (1e-4 * min(problem.unit, 1e11 * self.sigma)) ** max(likelihood.phi_power, 1)
         return max(float(gap), 0.0) / max(float(baseline), least) if np.isfinite(gap) else np.inf
-
-
-def penalty_dual_gap(penalty: Penalty, theta: Array, gradient: Array, rounding: Array | float) -> tuple[float, float]:
-    """The factor c ≤ 1 that makes the scores feasible, and P(θ) + P*(−c·gradient) + c θᵀgradient."""
-    length = np.maximum(penalty.norms(gradient) - rounding, 0)
-    bounded = (penalty.l2 == 0) & (penalty.l1 > 0)
-    shrink = 1 / float(np.max(length[bounded] / penalty.l1[bounded], initial=1.0))
-    curved, penalised = penalty.l2 > 0, ~penalty.is_flat
-    conjugate = np.sum(np.maximum(shrink * length - penalty.l1, 0)[curved] ** 2 / (2 * penalty.l2[curved]))
-    return shrink, penalty.value(theta) + float(conjugate + shrink * theta[penalised] @ gradient[penalised])
