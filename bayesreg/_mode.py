@@ -55,7 +55,9 @@ class Mode(Result):
         fit = model._fit
         target, (best, *_) = fit.modes
         mode = cls._at(model, target, best)
-        return replace(mode, _doubts=tuple(mode_doubts(fit, mode.certificate)), _remarks=_remarks(model, target))
+        return replace(
+            mode, _doubts=(*model._tuned[1], *mode_doubts(fit, mode.certificate)), _remarks=_remarks(model, target)
+        )
 
     @classmethod
     def _at(cls, model: Model, target: Target, point: Solution) -> Mode:

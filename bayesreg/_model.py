@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 import sys
+import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -17,7 +18,8 @@ from bayesreg import likelihoods, priors
 from bayesreg._data.dataset import Dataset
 from bayesreg._data.inputs import is_distributed
 from bayesreg._display import Printable, Section
-from bayesreg._errors import InputError, listed, require_choice, require_count
+from bayesreg._doubts import Doubt
+from bayesreg._errors import BayesregWarning, InputError, PriorWarning, listed, require_choice, require_count
 from bayesreg._fitting import Fit
 from bayesreg._mode import Mode
 from bayesreg._numerics.jit import Array
@@ -140,13 +142,19 @@ class Model(Printable):
         return Target(*self._dataset.bind(self.likelihood), self.prior, self.likelihood)
 
     @cached_property
-    def _target(self) -> Target:
-        """The arrays, with a number for an α that is to be chosen from the data."""
+    def _tuned(self) -> tuple[Prior, tuple[Doubt, ...]]:
+        """The prior with a number for an α that is to be chosen from the data, and the doubts about that choice."""
         if self.prior.tuning_criterion is None:
-            return self._untuned
+            return self.prior, ()
         from bayesreg._studies.tuning import tune
 
-        return replace(self._untuned, prior=tune(self, criterion=self.prior.tuning_criterion).model.prior)
+        with warnings.catch_warnings(action="ignore", category=BayesregWarning):  # Each fit raises them itself.
+            tuning = tune(self, criterion=self.prior.tuning_criterion)
+        return tuning.model.prior, tuple(Doubt(PriorWarning, message) for message in tuning.warnings)
+
+    @cached_property
+    def _target(self) -> Target:
+        return self._untuned if self.prior.tuning_criterion is None else replace(self._untuned, prior=self._tuned[0])
 
     @cached_property
     def _fit(self) -> Fit:

@@ -66,7 +66,7 @@ class Posterior(Result):
             method=run.method,
             seed=seed,
             _design=target.design,
-            _doubts=tuple(posterior_doubts(target, run, model.prior.tuning_criterion)),
+            _doubts=(*model._tuned[1], *posterior_doubts(target, run, model.prior.tuning_criterion)),
             _model=model,
             _draws=run.draws,
             _convergence=run.convergence,

@@ -83,7 +83,7 @@ def smallest_p(prior: priors.Prior, likelihood: Any, n: int, p: int, replication
     with warnings.catch_warnings(action="ignore", category=br.BayesregWarning):
         ranks = [list(_replicate(rng, X, prior, likelihood).values()) for _ in range(replications)]
     p_values = stats.kstest(ranks, stats.uniform.cdf, axis=0).pvalue
-    return min(1.0, p_values.min() * p_values.size)
+    return min(1.0, float(p_values.min()) * p_values.size)
 
 
 def main() -> int:

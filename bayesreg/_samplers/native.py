@@ -17,7 +17,7 @@ from bayesreg._samplers.chains import Chains
 from bayesreg._samplers.conjugate import Conjugate
 from bayesreg._samplers.convergence import ESS_LIMIT, R_HAT_LIMIT, Convergence
 from bayesreg._samplers.pilot import pilot_modes
-from bayesreg._solvers.existence import CollapsedScaleError
+from bayesreg._solvers.existence import CollapsedScaleError, can_run_away, runaway_scale
 from bayesreg._target import Draws, Target
 
 # Chains stop working harder at these. The budget counts operations, not seconds, so that a seed fixes the draws.
@@ -140,11 +140,8 @@ def _hypers_lag(convergence: Convergence) -> bool:
 
 
 def _has_run_away(target: Target, draws: Draws) -> bool:
-    """Under separation the flat intercept's range grows as s, which cancels the fall of a Cauchy prior on log s.
-
-    That tail is so thin for most data that no chain finds it, so it is refused only once one has.
-    """
-    if target.likelihood.has_sigma or not (target.layout.flat.size and target.prior.has_heavy_tails(target.layout)):
+    """For most separable data the improper tail is so thin that no chain finds it, and it is refused once one has."""
+    if not can_run_away(target):
         return False
     last = draws.by_chain(draws.theta)[:, -1]
     return bool(np.median(np.abs(target.problem.eta(last)), axis=1).max() > 1e5)
@@ -154,11 +151,7 @@ def _require_sound(target: Target, draws: Draws) -> None:
     if target.learns_sigma and np.median(draws.sigma) < target.problem.sigma_floor:
         raise CollapsedScaleError.because("the columns fit most rows exactly")
     if _has_run_away(target, draws):
-        raise InputError(
-            f"Separation: the columns predict {target.design.response!r} perfectly, as they always can when they "
-            "outnumber the rows. The prior's scale then grows without limit, so it cannot be learned, and the "
-            "posterior is improper. Give the prior an alpha (such as 'cv') or a scale, or use Horseshoe() with its slab."
-        )
+        raise runaway_scale(target)
     if not (np.isfinite(draws.theta).all() and np.isfinite(draws.sigma).all()):
         raise InputError(
             "The draws overflowed, as they do when a posterior is improper or nearly so. Use a stronger prior, "

@@ -122,12 +122,35 @@ def require_mode(target: Target) -> None:
         )
 
 
+def can_run_away(target: Target) -> bool:
+    """Under separation a flat intercept's range grows as s, which cancels the fall of a Cauchy prior on log s."""
+    layout = target.layout
+    if target.likelihood.has_sigma or not (layout.flat.size and layout.penalised.size):
+        return False
+    return target.prior.has_heavy_tails(layout)
+
+
+def runaway_scale(target: Target) -> InputError:
+    return InputError(
+        f"Separation: the columns predict {target.design.response!r} perfectly, as they can whenever they outnumber "
+        "the rows. A learned scale then grows without limit, and the posterior is improper. Give the prior an alpha "
+        "(such as 'cv') or a scale, or use Horseshoe() with its slab."
+    )
+
+
 def require_posterior(target: Target) -> None:
     """Refuse what can be seen to be improper before any draw is made."""
     cause = collinearity(target)
     if cause:
         raise InputError(f"The posterior is improper: with a flat prior, {cause}. Drop some, or use {PROPER_PRIOR}.")
     require_mode(target)
+    if can_run_away(target) and interpolates(target):
+        escape, rank = (
+            target.likelihood.escape_directions(target.problem.y),
+            target.problem.rank(np.arange(target.layout.size)),
+        )
+        if escape is not None and escape.all() and rank.independent.size == target.design.n_rows:
+            raise runaway_scale(target)
     if not target.learns_sigma:
         return
     problem, flat, everything = target.working, target.layout.flat, np.arange(target.layout.size)
