@@ -138,7 +138,7 @@ def _by_row(ax: Axes | None, posterior: Posterior, table: pd.DataFrame, y: Array
     if y is not None:
         y = y[order]
         is_outside = ((y < table["lower"]) | (y > table["upper"])).to_numpy() & (not _is_binary(posterior, table))
-        style = dots(y.size) | {"alpha": 0.9, "zorder": 3}
+        style: dict[str, Any] = dots(y.size) | {"alpha": 0.9, "zorder": 3}
         ax.scatter(places[~is_outside], y[~is_outside], color=INK, label="observed", **style)
         if is_outside.any():
             style |= {"s": 2 * style["s"], "label": f"outside: {is_outside.sum()} of {y.size}"}

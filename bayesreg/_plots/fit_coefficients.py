@@ -43,7 +43,7 @@ def coefficients(
         ax.set(xlabel=plain(axis[1]), ylabel=label)
     else:
         if is_crowded:
-            sizes = 0.0 if point is None else np.abs(point)
+            sizes = np.zeros(shown.size) if point is None else np.abs(point)
             kept = largest(sizes + (0.0 if draws is None else np.abs(np.median(draws, axis=0))))
             names, label = [names[j] for j in kept], f"{label} (the {kept.size} largest of {shown.size:,})"
             point, draws = None if point is None else point[kept], None if draws is None else draws[:, kept]

@@ -32,7 +32,7 @@ def contours(fit: Mode | Posterior, posterior: Posterior | None, ax: Axes | None
     ax.axhline(0, color=GREY, linewidth=0.7)
     ax.axvline(0, color=GREY, linewidth=0.7)
     if draws.size:
-        ax.scatter(*draws.T, s=6, color=POSTERIOR, alpha=0.35, linewidths=0, label="draws", zorder=2)
+        ax.scatter(draws[:, 0], draws[:, 1], s=6, color=POSTERIOR, alpha=0.35, linewidths=0, label="draws", zorder=2)
     _draw_likelihood(ax, mode, pair, _grid(low, high, 90))
     if np.isin(pair, mode._target.layout.penalised).any():
         _draw_ball(ax, mode, pair, _grid(low, high, 300))

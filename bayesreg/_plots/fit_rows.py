@@ -13,7 +13,7 @@ from bayesreg._mode import Mode
 from bayesreg._numerics.jit import Array
 from bayesreg._plots.style import GREY, INK, MODE, POSTERIOR, dots, legend_below, plain, styled_axes
 from bayesreg._posterior import Posterior, eta_blocks
-from bayesreg.likelihoods import Likelihood
+from bayesreg.likelihoods._base import Likelihood, LocationLikelihood
 
 _ENVELOPE = np.array([0.025, 0.5, 0.975])
 _SIMULATIONS = 200
@@ -104,7 +104,7 @@ def qq(fit: Mode | Posterior, ax: Axes | None) -> Axes:
     rows, likelihood = _Rows.of(fit), fit.likelihood
     copies = _copies(rows.weights)
     ranks = _thinned_ranks(copies.size)
-    if likelihood.has_sigma:  # The k-th of n uniform values is Beta(k, n + 1 − k).
+    if isinstance(likelihood, LocationLikelihood):  # The k-th of n uniform values is Beta(k, n + 1 − k).
         levels = special.betaincinv(ranks + 1, copies.size - ranks, _ENVELOPE[:, None])
         lower, expected, upper = likelihood.noise_quantile(levels, rows.sigma, rows.nu)
     else:
