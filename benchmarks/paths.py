@@ -52,7 +52,7 @@ class Work:
 WORKS = (
     Work(
         "Lasso path, 500 × 10,000", "lasso", (500, 10_000), 1.5,
-        {"adelie": 7e-15, "glmnet": 6e-15, "celer": 7e-8, "skglm": 2.5e-7, "scikit-learn": 4.9e-7},
+        {"adelie": 2.3e-15, "glmnet": 4e-15, "celer": 7e-8, "skglm": 2.5e-7, "scikit-learn": 4.9e-7},
     ),
     Work(
         "Lasso path, 10,000 × 500", "lasso", (10_000, 500), 1.0,
@@ -64,7 +64,7 @@ WORKS = (
     ),
     Work(
         "Group-lasso path, 500 × 10,000", "group", (500, 10_000), 1.0,
-        {"adelie": 3e-15, "celer": 3e-8, "skglm": 5e-7},
+        {"adelie": 1e-15, "celer": 3e-8, "skglm": 5e-7},
     ),
 )  # fmt: skip
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
@@ -24,11 +25,11 @@ def plot_path(path: Path, ax: Axes | None) -> Axes:
     order = np.argsort(-reach, kind="stable")
     named, rest = np.split(order, [_MOST_NAMED if order.size <= _MOST_NAMED else len(_COLOURS)])
     marker = "o" if alphas.size < 8 else None
-    lines = [
+    handles: list[Artist] = [
         ax.plot(alphas, values[:, j], color=_COLOURS[rank % 7], linestyle="-" if rank < 7 else "--", marker=marker)[0]
         for rank, j in enumerate(named)
     ]
-    handles, labels = [*lines], [plain(name, 24) for name in table.columns[named]]
+    labels = [plain(name, 24) for name in table.columns[named]]
     if rest.size:
         curves = [np.column_stack([alphas, values[:, j]]) for j in rest[reach[rest] > 0]]
         handles.append(ax.add_collection(LineCollection(curves, colors=GREY, linewidths=0.6, alpha=0.6, zorder=1.5)))

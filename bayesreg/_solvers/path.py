@@ -68,7 +68,8 @@ def trace_path(unit: Target, alphas: Array, spectrum: Spectrum | None) -> Iterat
 
 def _best_local_modes(target: Target, alphas: Array) -> list[Solution]:
     """Warm starts, and now and then all the usual starts. A better mode found by those is followed back up."""
-    targets, solutions, restarted = [at_alpha(target, alpha) for alpha in alphas], [], np.inf
+    targets, restarted = [at_alpha(target, alpha) for alpha in alphas], np.inf
+    solutions: list[Solution] = []
 
     def improves(i: int, starts: list[Solution]) -> bool:
         rival = find_modes(targets[i], starts)[0]

@@ -57,7 +57,9 @@ class Checker:
 
         # Coefficients that are zero, and held there by the penalty, add nothing to either measure.
         urge = self.penalty.norms(gradients) / alphas[:, None]
-        columns = np.flatnonzero(~(urge.max(axis=0) < self.penalty.l1) | (self.penalty.norms(thetas.any(axis=0)) > 0))
+        columns = np.flatnonzero(
+            ~(urge.max(axis=0) < self.penalty.l1) | (self.penalty.norms(np.abs(thetas).max(axis=0)) > 0)
+        )
         penalty = self.penalty.take(columns).times(alphas[:, None])
         theta, gradient = thetas[:, columns], gradients[:, columns]
         rounding = penalty.norms(problem.gradient_tolerance(thetas[0], score[0], freedom, 0.0)[columns])

@@ -20,8 +20,8 @@ def nearest_to_entering(penalty: Penalty, theta: Array, gradient: Array, spare: 
     """The columns in use and those nearest to entering, in whole groups: at least `spare`, at most as many again."""
     in_use = (penalty.norms(theta) > 0) | (penalty.l1 == 0)
     urge = np.where(in_use, np.inf, penalty.norms(gradient) / np.where(in_use, 1, penalty.l1))
-    used = np.count_nonzero(in_use)
-    size = used + max(spare, min(used, 2 * (np.count_nonzero(urge > 1) - used)))
+    used = int(in_use.sum())
+    size = used + max(spare, min(used, 2 * (int(np.sum(urge > 1)) - used)))
     if size >= theta.size:
         return np.arange(theta.size)
     return np.flatnonzero(urge >= max(np.partition(urge, -size)[-size], 1e-300))
@@ -75,9 +75,8 @@ class GramSet:
         held, factored = slice(self.columns.size), slice(self._factored)
         gram[held, held], factor[factored, factored] = self._gram[held, held], self._factor[factored, factored]
         self._gram, self._factor = gram, factor
-        self._diagonal, self._l2, self._support = (
-            np.resize(values, capacity) for values in (self._diagonal, self._l2, self._support)
-        )
+        self._diagonal, self._l2 = np.resize(self._diagonal, capacity), np.resize(self._l2, capacity)
+        self._support = np.resize(self._support, capacity)
 
     def gradient_change(self, step: Array) -> Array:
         """How the loss's gradient changes over this step."""
