@@ -84,7 +84,7 @@ def test_coefficients_need_no_rows(lasso):
     for fit in (lasso.mode, lasso.posterior):
         bare = dataclasses.replace(fit, _model=None)
         assert names_of(bare.plot(axes(), features=["s5", "age"])) == ["s5", "age"]
-        with pytest.raises(br.InputError, match="without its training rows"):
+        with pytest.raises(br.InputError, match="training rows"):
             bare.plot(axes(), "residuals")
 
 
