@@ -105,7 +105,7 @@ def sigma_pull(target: Target, draws: Draws) -> str | None:
     """
     if not (target.learns_sigma and target.prior.fixed_alpha and target.layout.penalised.size):
         return None
-    some = draws.take(slice(None, None, max(1, len(draws.theta) // 100)))
+    some = draws.take(slice(None, None, max(1, len(draws.theta) // (100 if target.design.n_rows < 500 else 20))))
     lower, here, higher = (
         target.log_likelihood(replace(some, sigma=some.sigma * math.exp(step))).mean() for step in (-0.42, 0, 0.2)
     )

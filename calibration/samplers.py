@@ -25,6 +25,7 @@ from bayesreg.priors._laplace import draw_variance
 REPLICATIONS = 300
 FALSE_ALARM = 0.01
 _LOG_SIGMA_SD = 0.5
+_LEAST_WEIGHTED_DRAWS = 100
 
 
 @kernel
@@ -52,7 +53,11 @@ def _draw_truth(rng: np.random.Generator, target: Target) -> Draws:
 
 
 def _replicate(rng: np.random.Generator, X: np.ndarray, prior: priors.Prior, likelihood: Any) -> dict[str, float]:
-    """The rank of each true value. Data that are refused are drawn again, which a posterior cannot notice."""
+    """The rank of each true value.
+
+    Data that are refused, or whose weights fall on few draws, are drawn again. That choice never sees the true
+    values, so their ranks stay uniform.
+    """
     template = br.Model(X, np.arange(len(X)) % 2, prior, likelihood)._target
     while True:
         truth = _draw_truth(rng, template)
@@ -61,13 +66,14 @@ def _replicate(rng: np.random.Generator, X: np.ndarray, prior: priors.Prior, lik
             continue
         try:
             posterior = br.Model(X, y, prior, likelihood).sample(250, 2, int(rng.integers(2**32)), thin=2, threads=1)
-            break
         except br.InputError:
             continue
-    target, draws = posterior._target, posterior._draws
-    shift = np.eye(target.layout.size)[0] * target.design.shift
-    log_weight = -np.sum((draws.theta + shift)[:, target.layout.flat] ** 2, axis=1) / 2
-    weights = special.softmax(log_weight - (np.log(draws.sigma) / _LOG_SIGMA_SD) ** 2 / 2)
+        target, draws = posterior._target, posterior._draws
+        shift = np.eye(target.layout.size)[0] * target.design.shift
+        log_weight = -np.sum((draws.theta + shift)[:, target.layout.flat] ** 2, axis=1) / 2
+        weights = special.softmax(log_weight - (np.log(draws.sigma) / _LOG_SIGMA_SD) ** 2 / 2)
+        if weights @ weights < 1 / _LEAST_WEIGHTED_DRAWS:
+            break
 
     def quantities(of: Draws) -> dict[str, np.ndarray]:
         return target.monitored(of) | {"fit": target.log_likelihood(of), "size": np.abs(of.theta[:, 1:]).sum(axis=1)}

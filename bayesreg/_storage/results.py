@@ -155,20 +155,20 @@ def _specification(base: type[Specification], /, name: str, arguments: dict[str,
 
 
 def _model_parts(model: Model, with_rows: bool) -> dict[str, Any]:
-    tuned = vars(model).get("_target") if with_rows and model.prior.tuning_criterion else None
+    tuned = vars(model).get("_tuned") if with_rows and model.prior.tuning_criterion else None
     design = vars(model).get("_untuned", model._dataset).design  # With the likelihood's shift and labels, if known.
     return {
         "rows": model._dataset if with_rows else AbsentRows(design),
         "prior": model.prior,
         "likelihood": model.likelihood,
-        "tuned_prior": None if tuned is None else tuned.prior,
+        "tuned_prior": None if tuned is None else tuned[0],
     }
 
 
 def _model(rows: Dataset, prior: Prior, likelihood: Likelihood, tuned_prior: Prior | None) -> Model:
     model = Model._of(rows, prior, likelihood)
     if tuned_prior is not None:  # An α that was chosen once stays chosen.
-        vars(model)["_target"] = dataclasses.replace(model._untuned, prior=tuned_prior)
+        vars(model)["_tuned"] = tuned_prior, ()
     return model
 
 

@@ -52,6 +52,8 @@ def _freeze(value: Any) -> Any:
         value = value.tolist() if pd.api.types.is_integer_dtype(value.index) else value.to_dict()
     if isinstance(value, Mapping):
         return {_freeze(key): _freeze(member) for key, member in value.items()}
+    if isinstance(value, tuple) and set(map(type, value)) <= {int, str}:
+        return value  # Already frozen; a path replaces alpha a hundred times.
     if _is_list(value):
         return tuple(_freeze(member) for member in value)
     return value.item() if isinstance(value, np.generic) else value
