@@ -53,10 +53,10 @@ def _response_columns(recipe: Recipe, names: list[str]) -> list[str]:
     if len(set(roles)) < len(roles):
         raise InputError("The response, the weights and the offset must be different columns.")
     dropped = {match_column(name, names) for name in recipe.options.get("drop", ())}
-    listed = [match_column(name, names) for name in recipe.options.get("predictors", ())]
-    for name in set(listed).intersection(roles):
+    chosen = [match_column(name, names) for name in recipe.options.get("predictors", ())]
+    for name in set(chosen).intersection(roles):
         raise InputError(f"{name!r} is the response, the weights or the offset. Take it out of the predictors.")
-    predictors = listed if "predictors" in recipe.options else names
+    predictors = chosen if "predictors" in recipe.options else names
     return list(dict.fromkeys([*roles, *(name for name in predictors if name not in dropped)]))
 
 

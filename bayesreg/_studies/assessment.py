@@ -11,14 +11,16 @@ import pandas as pd
 
 from bayesreg._data import inputs
 from bayesreg._display import Printable, Section
-from bayesreg._errors import InputError, listed
+from bayesreg._errors import InputError
 from bayesreg._model import Model
 from bayesreg._numerics.jit import Array
 from bayesreg._parallel import run_jobs
 from bayesreg._solvers.modes import constant_fit
 from bayesreg._studies.criteria import Search, best_of
 from bayesreg._studies.folds import Fold
-from bayesreg._studies.held_out import HeldOut, modes_along, predict_rows
+from bayesreg._studies.held_out import HeldOut, modes_along
+from bayesreg._studies.responses import coded_response, pairing_index
+from bayesreg._target import Target
 from bayesreg.likelihoods import Likelihood
 
 if TYPE_CHECKING:
@@ -81,49 +83,36 @@ def nested(model: Model, search: Search, folds: list[Fold], n_jobs: int, progres
 def _outer_fold(model: Model, search: Search, job: tuple[int, Fold]) -> _Outcome:
     number, fold = job
     try:
-        inner = model._subset(fold.training_rows(model._dataset.design.n_rows))
+        inner = fold.training_model(model)
         best = best_of([best_of(curve) for curve in search.curves(search.scorer(inner, is_subset=True))])
         target = inner.replace(prior=best.prior)._untuned
-        eta = predict_rows(model, fold.test, target, modes_along(target, np.array([best.alpha]))[0].theta)
+        theta = modes_along(target, np.array([best.alpha]))[0].theta
+        matrix, constant = fold.test_rows(model, target.design)
     except InputError as error:
         raise InputError(f"In outer fold {number}: {error}") from error
-    offset = model._dataset.rows.offset
-    return _Outcome(best.alpha, eta, _constant(inner) + (np.zeros(eta.size) if offset is None else offset[fold.test]))
+    return _Outcome(best.alpha, matrix.dot(theta) + constant, _baseline(target) + constant)
 
 
-def _constant(model: Model) -> float:
-    """The best constant η, in the units of the user."""
-    target = model._untuned
+def _baseline(target: Target) -> float:
+    """The intercept of the best fit that has no other coefficient."""
     problem = target.problem
     if problem.has_rows:
-        return model.likelihood.constant_fit(problem.y, problem.weights, problem.offset) + target.design.shift
-    return float(constant_fit(target).theta[0]) + target.design.shift
+        return target.likelihood.constant_fit(problem.y, problem.weights, problem.offset)
+    return float(constant_fit(target).theta[0])
 
 
 def on_test_set(model: Model, X: Any, y: Any, weights: Any, offset: Any) -> Assessment:
     mode = model.map()
     design, likelihood = mode._design, mode.likelihood
     matrix, constant, labels = design.new_rows(X, offset)
-    index, n = labels if isinstance(X, pd.DataFrame | pd.Series) else None, len(labels)
-    y = inputs.aligned(y, "y", index, n)
-    if design.labels is not None:
-        unknown = pd.unique(y[~pd.Series(y).isin(design.labels)])
-        if unknown.size:
-            raise InputError(f"y has the labels {listed(unknown)}, but the model knows {listed(design.labels)}.")
-        y = y == design.labels[1]
-    y = inputs.as_numbers(y, "y")
-    weights = np.ones(n) if weights is None else inputs.aligned(weights, "weights", index, n)
+    y, n = coded_response(design, likelihood, y, X, labels), len(labels)
+    weights = np.ones(n) if weights is None else inputs.aligned(weights, "weights", pairing_index(X, labels), n)
     weights = inputs.as_numbers(weights, "weights")
-    inputs.complete_rows([(np.column_stack([y, weights]), ["y", "weights"])], drop=False, remedy="Leave them out.")
-    likelihood.check_support(y, "y")
-    if likelihood.labels(y, "y") is not None:
-        raise InputError("The model was fitted to a response of 0 and 1, so the test rows need the same.")
+    inputs.complete_rows([(weights[:, None], ["weights"])], drop=False, remedy="Fill them, or leave those rows out.")
     if np.any(weights < 0) or not weights.any():
         raise InputError("The test set needs rows, with weights that are not negative and not all 0.")
     held_out = HeldOut(y, weights, np.zeros(n, dtype=int), labels, np.arange(n), model._untuned.problem.sigma_floor)
-    outcome = _Outcome(
-        mode.alpha or 0.0, matrix.dot(mode._theta) + constant, constant - design.shift + _constant(model)
-    )
+    outcome = _Outcome(mode.alpha or 0.0, matrix.dot(mode._theta) + constant, _baseline(model._untuned) + constant)
     return _assessed("a test set", likelihood, held_out, [outcome])
 
 

@@ -12,9 +12,12 @@ import pandas as pd
 
 from bayesreg._data import inputs
 from bayesreg._data.dataset import Dataset
+from bayesreg._data.design import Design
 from bayesreg._errors import InputError, require_count
 from bayesreg._model import Model
 from bayesreg._numerics.jit import Array
+from bayesreg._numerics.matrix import Matrix
+from bayesreg._studies.arguments import places_by_label
 
 _FORMS = "a number of folds, a scikit-learn splitter, or a list of (train, test) row positions"
 
@@ -25,8 +28,16 @@ class Fold(NamedTuple):
     train: Array | None  # None stands for every row but the test rows.
     test: Array
 
-    def training_rows(self, n_rows: int) -> Array:
-        return np.delete(np.arange(n_rows), self.test) if self.train is None else self.train
+    def training_model(self, model: Model) -> Model:
+        """The model of the training rows, with its scaling and formula state refitted."""
+        n_rows = model._dataset.design.n_rows
+        return model._subset(np.delete(np.arange(n_rows), self.test) if self.train is None else self.train)
+
+    def test_rows(self, model: Model, fitted: Design) -> tuple[Matrix, Array]:
+        """A and c in η = Aθ + c, for the model's test rows and a θ of the design that was `fitted` without them."""
+        offset = model._dataset.rows.offset
+        offset = None if offset is None else offset[self.test]
+        return fitted.new_rows(model._dataset.features(self.test), offset, extrapolate=True)[:2]
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,8 +106,8 @@ def _group_codes(groups: Any, dataset: Dataset) -> Array:
         raise InputError(f"groups must have a label for each row. Pass the column itself, as in data[{groups!r}].")
     rows = dataset.rows
     codes = pd.factorize(inputs.aligned(groups, "groups", None, dataset.n_given), sort=True)[0]
-    if isinstance(groups, pd.Series) and groups.index.is_unique and rows.labels.isin(groups.index).all():
-        codes[rows.positions] = codes[groups.index.get_indexer(rows.labels)]
+    if (places := places_by_label("groups", groups, dataset)) is not None:
+        codes[rows.positions] = codes[places]
     if np.any(codes[rows.positions] < 0):
         raise InputError("groups has missing values. Give every row a group.")
     return codes

@@ -100,9 +100,9 @@ def refitted(model: Model, folds: list[Fold], alphas: Array, n_jobs: int, progre
 def _one_fold(model: Model, alphas: Array, job: tuple[int, Fold]) -> Predictions:
     number, fold = job
     try:
-        target = model._subset(fold.training_rows(model._dataset.design.n_rows))._untuned
+        target = fold.training_model(model)._untuned
         solutions = modes_along(target, alphas)
-        etas = predict_rows(model, fold.test, target, np.array([solution.theta for solution in solutions]))
+        matrix, constant = fold.test_rows(model, target.design)
     except InputError as error:
         raise InputError(f"Fold {number} cannot be fitted without its test rows. {error}") from error
 
@@ -111,6 +111,7 @@ def _one_fold(model: Model, alphas: Array, job: tuple[int, Fold]) -> Predictions
 
     # The weakest penalty is the hardest problem, so the others are certified only if it fails.
     converged = [True] * alphas.size if is_certified(-1) else [is_certified(k) for k in range(alphas.size)]
+    etas = matrix.dot(np.array([solution.theta for solution in solutions]).T).T + constant
     return Predictions(etas, np.array(converged))
 
 
@@ -123,15 +124,6 @@ def modes_along(target: Target, alphas: Array) -> list[Solution]:
     flat = at_alpha(target, 0.0)
     require_mode(flat)
     return solutions + find_modes(flat)[:1] * (alphas.size - positive.size)
-
-
-def predict_rows(model: Model, rows: Array, fitted: Target, theta: Array) -> Array:
-    """η in the user's units for these rows of the model, from each θ of a fit to other rows."""
-    offset = model._dataset.rows.offset
-    matrix, constant, _ = fitted.design.new_rows(
-        model._dataset.features(rows), None if offset is None else offset[rows], extrapolate=True
-    )
-    return matrix.dot(theta.T).T + constant
 
 
 def exact_ridge(model: Model, spectrum: Spectrum, alphas: Array) -> Predictions:

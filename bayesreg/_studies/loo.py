@@ -17,6 +17,7 @@ from bayesreg._numerics.jit import Array
 from bayesreg._numerics.threads import single_threaded_blas
 from bayesreg._parallel import run_jobs
 from bayesreg._posterior import Posterior
+from bayesreg._studies.arguments import require_seed
 from bayesreg._studies.closed_form import ClosedForm
 from bayesreg._studies.left_out import Scores, efficiency_of, refit_score, smoothed_scores
 from bayesreg._studies.pareto import k_limit
@@ -115,8 +116,7 @@ def _assess(
     posterior: Posterior, *, max_refits: int = 20, seed: int | None = 0, n_jobs: int = 1, progress: bool | None = None
 ) -> Loo:
     require_count("max_refits", max_refits, 0)
-    if seed is not None:
-        require_count("seed", seed, 0)
+    require_seed(seed)
     target, draws, model = posterior._target, posterior._draws, posterior.model
     target.problem.require_rows("Leave-one-out")
     with single_threaded_blas():

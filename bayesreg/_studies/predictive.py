@@ -16,6 +16,7 @@ from bayesreg._model import Model, require_model
 from bayesreg._numerics.jit import Array
 from bayesreg._numerics.matrix import Matrix, blocks
 from bayesreg._posterior import Posterior, tails_of
+from bayesreg._studies.arguments import require_seed
 from bayesreg._studies.discrepancies import MEANINGS, Statistics
 from bayesreg._studies.prior_draws import prior_draws
 from bayesreg._studies.responses import coded_response, noise_spread, thinned
@@ -154,8 +155,7 @@ def prior_predictive(
 
 
 def _generator(seed: int | None) -> np.random.Generator:
-    if seed is not None:
-        require_count("seed", seed, 0)
+    require_seed(seed)
     return np.random.default_rng(seed)
 
 

@@ -17,12 +17,17 @@ from bayesreg.likelihoods import Likelihood
 from bayesreg.likelihoods._base import LocationLikelihood
 
 
-def coded_response(design: Design, likelihood: Likelihood, y: Any, X: Any, index: pd.Index) -> Array:
-    """The y of the new rows X, whose labels are `index`, as numbers. Classes keep the codes of the fit."""
-    y = inputs.aligned(y, "y", index if isinstance(X, pd.DataFrame) else None, len(index))
+def pairing_index(X: Any, labels: pd.Index) -> pd.Index | None:
+    """The labels that `Design.new_rows` gave, if they are X's own and so can pair other values with its rows."""
+    return labels if isinstance(X, pd.DataFrame | pd.Series) and labels.equals(X.index) else None
+
+
+def coded_response(design: Design, likelihood: Likelihood, y: Any, X: Any, labels: pd.Index) -> Array:
+    """The y of the new rows X, which have these labels, as numbers. Classes keep the codes of the fit."""
+    y = inputs.aligned(y, "y", pairing_index(X, labels), len(labels))
     if design.labels is not None:
-        unknown = [label for label in pd.unique(y) if label not in design.labels]
-        if unknown:
+        unknown = pd.unique(y[~pd.Series(y).isin(design.labels)])
+        if unknown.size:
             raise InputError(f"y has the class {listed(unknown)}, but the model knows only {listed(design.labels)}.")
         return 1.0 * (y == design.labels[1])
     y = inputs.as_numbers(y, "y")

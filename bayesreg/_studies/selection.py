@@ -17,6 +17,7 @@ from bayesreg._numerics.jit import Array
 from bayesreg._numerics.threads import single_threaded_blas
 from bayesreg._parallel import require_n_jobs
 from bayesreg._posterior import Posterior, tails_of
+from bayesreg._studies.arguments import require_seed
 from bayesreg._studies.loo import standard_error
 from bayesreg._studies.projection import Projector, Term
 from bayesreg._studies.responses import thinned
@@ -117,11 +118,12 @@ def select(
         seed: The seed for the folds and their posteriors.
         n_jobs: How many folds run at once. It changes no result.
     """
-    for name, value, least in (("max_size", max_size, 0), ("size", size, 0), ("cv", cv, 2), ("seed", seed, 0)):
+    for name, value, least in (("max_size", max_size, 0), ("size", size, 0), ("cv", cv, 2)):
         if value is not None:
             require_count(name, value, least)
     draws = int(np.clip(5e6 / posterior._design.n_rows, 400, 2000)) if draws is None else draws
     require_count("draws", draws)
+    require_seed(seed)
     require_n_jobs(n_jobs)
     tails, target = tails_of(prob), posterior._target
     target.problem.require_rows("Selection")
@@ -142,7 +144,7 @@ def select(
     sub = projector.submodel(frozenset(chosen))
     theta, design = projector.theta(sub), target.design
     values = pd.DataFrame(design.by_name(theta), columns=design.row_names)[design.names[np.sort(sub.columns)]]
-    summary = {"mean": values.mean(), "sd": values.std(), "lower": values.quantile(tails[0])}
+    lower, upper = (values.quantile(level) for level in tails)
     lasso_terms, on_lasso = _lasso(posterior, search.terms) if lasso else (None, "")
     if lasso_terms is not None:
         table["lasso"] = table["term"].isin(lasso_terms)
@@ -152,7 +154,7 @@ def select(
         suggested_size=suggested,
         selected=tuple(search.terms[index].name for index in chosen),
         kept=kept,
-        coefficients=pd.DataFrame(summary).assign(upper=values.quantile(tails[1])),
+        coefficients=pd.DataFrame({"mean": values.mean(), "sd": values.std(), "lower": lower, "upper": upper}),
         lasso=lasso_terms,
         full_loss=-float(np.average(scores.full, weights=target.problem.weights)),
         method=f"{cv}-fold cross-validation" if cv else "leave-one-out, by importance sampling",

@@ -19,6 +19,7 @@ from bayesreg._parallel import run_jobs
 from bayesreg._posterior import Posterior
 from bayesreg._progress import Progress
 from bayesreg._samplers.native import Plan
+from bayesreg._studies.folds import Fold, Splitting
 from bayesreg._studies.left_out import efficiency_of
 from bayesreg._studies.pareto import k_limit, normalised, smooth
 from bayesreg._studies.projection import Held, Projector, Term
@@ -91,28 +92,28 @@ def by_folds(posterior: Posterior, search: Search, draws: int, cv: int, seed: in
     model, n = posterior.model, posterior._design.n_rows
     if cv > n:
         raise InputError(f"cv is {cv}, but there are only {n} rows. Ask for fewer folds.")
-    folds = np.array_split(np.random.default_rng(seed).permutation(n), cv)
+    folds = Splitting.of(model, "cv", cv, None, seed).folds(model)
     score = partial(_score_fold, model.replace(prior=posterior.prior), search, draws, seed)
     scores = Validation.empty(n, search.most)
     for fold, part in zip(folds, run_jobs(score, folds, n_jobs, "Selecting"), strict=True):
-        scores.full[fold], scores.by_size[fold], scores.paths[fold] = part.full, part.by_size, part.paths
+        rows = fold.test
+        scores.full[rows], scores.by_size[rows], scores.paths[rows] = part.full, part.by_size, part.paths
         scores.doubts[:] = scores.doubts or part.doubts
     return scores
 
 
-def _score_fold(model: Model, search: Search, most_draws: int, seed: int | None, held: Array) -> Validation:
-    dataset = model._dataset
+def _score_fold(model: Model, search: Search, most_draws: int, seed: int | None, fold: Fold) -> Validation:
     try:
-        fit = model._subset(np.delete(np.arange(dataset.design.n_rows), held))._fit
+        fit = fold.training_model(model)._fit
         run, target = fit.sample(Plan(seed=seed)), fit.density
     except InputError as error:
         raise InputError(f"The model cannot be fitted without one of the folds. Try more folds. {error}") from None
     draws = thinned(run.draws, most_draws)
     projector = Projector(target, draws, *_placed(search, model._untuned, target))
-    offset = None if dataset.rows.offset is None else dataset.rows.offset[held]
-    matrix, constant, _ = target.design.new_rows(dataset.features(held), offset, extrapolate=True)
-    y, scores = dataset.coded_response(model.likelihood)[0][held], Validation.empty(held.size, search.most)
-    for part in blocks(held.size, max(draws.theta.shape)):
+    matrix, constant = fold.test_rows(model, target.design)
+    y = model._dataset.coded_response(model.likelihood)[0][fold.test]
+    scores = Validation.empty(y.size, search.most)
+    for part in blocks(y.size, max(draws.theta.shape)):
         log_weights = np.full((part.stop - part.start, len(draws.theta)), -np.log(len(draws.theta)))
         scores.fill(projector, part, _Rows(matrix, y, constant, np.zeros(y.size)), log_weights)
     if run.convergence.complaint():

@@ -10,12 +10,13 @@ import numpy as np
 import pandas as pd
 
 from bayesreg._display import Printable, Section
-from bayesreg._errors import InputError, require_choice, require_count, require_number, warn
+from bayesreg._errors import InputError, require_choice, warn
 from bayesreg._model import Model, require_model
 from bayesreg._numerics.jit import Array
 from bayesreg._parallel import require_n_jobs
 from bayesreg._solvers.path import at_alpha, require_penalised
 from bayesreg._studies import assessment
+from bayesreg._studies.arguments import as_grid, require_seed
 from bayesreg._studies.assessment import Assessment
 from bayesreg._studies.criteria import Point, Scorer, Search, best_of
 from bayesreg._studies.folds import Splitting
@@ -137,8 +138,7 @@ def tune(
     require_model(model)
     require_choice("criterion", criterion, TUNING_CRITERIA)
     require_n_jobs(n_jobs)
-    if seed is not None:
-        require_count("seed", seed, 0)
+    require_seed(seed)
     families = _families(model, l1_ratios)
     if criterion != "evidence" or outer_cv is not None:
         _require_rows(model)
@@ -146,7 +146,8 @@ def tune(
         raise InputError(f"{criterion!r} treats the rows as independent. For groups or a splitter use criterion='cv'.")
     splitting = Splitting.of(model, "cv", cv, groups, seed) if criterion == "cv" else None
     outer = None if outer_cv is None else Splitting.of(model, "outer_cv", outer_cv, groups, seed).folds(model)
-    search = Search(criterion, splitting, families, None if alphas is None else _falling("alphas", alphas, np.inf))
+    grid = None if alphas is None else np.sort(as_grid("alphas", alphas))[::-1]
+    search = Search(criterion, splitting, families, grid)
     fitted = model.replace(likelihood=model.likelihood.at_nu(_NU)) if model.likelihood.fixed_nu is None else model
     scorer = search.scorer(fitted, n_jobs, progress)
     curves = search.curves(scorer)
@@ -195,16 +196,7 @@ def _families(model: Model, l1_ratios: Any) -> list[Prior]:
         return [family]
     if not hasattr(family, "l1_ratio"):
         raise InputError(f"l1_ratios needs the ElasticNet prior, not {model.prior!r}.")
-    return [replace(family, l1_ratio=ratio) for ratio in _falling("l1_ratios", l1_ratios, 1).tolist()]
-
-
-def _falling(name: str, given: Any, most: float) -> Array:
-    values = np.atleast_1d(np.asarray(given, dtype=object))
-    if values.ndim != 1 or not values.size:
-        raise InputError(f"{name} must be a list of one or more numbers, not {given!r}.")
-    for value in values:
-        require_number(f"Each of {name}", value, 0, most, closed=True)
-    return np.unique(values.astype(float))[::-1]
+    return [replace(family, l1_ratio=ratio) for ratio in sorted(as_grid("l1_ratios", l1_ratios, 1), reverse=True)]
 
 
 def _tables(curves: list[list[Point]]) -> tuple[pd.DataFrame, pd.DataFrame | None]:

@@ -14,6 +14,7 @@ from bayesreg._data import inputs
 from bayesreg._data.dataset import Dataset
 from bayesreg._errors import InputError, suggestion
 from bayesreg._numerics.jit import Array
+from bayesreg._studies.arguments import places_by_label
 
 
 def first_copies(weights: Array, order: Array, count: float) -> Array:
@@ -40,8 +41,8 @@ def row_order(dataset: Dataset, order: Any) -> Array:
             remedy = f"{suggestion(order, variables.names)} For any other column, pass its values."
             raise InputError(f"order names {order!r}, which is not among the model's predictors. {remedy}")
         values = variables.column(order)
-    elif isinstance(order, pd.Series) and order.index.is_unique and rows.labels.isin(order.index).all():
-        values = order.loc[rows.labels]
+    elif (places := places_by_label("order", order, dataset)) is not None:
+        values = order.iloc[places]
     else:
         values = pd.Series(inputs.aligned(order, "order", None, dataset.n_given)[rows.positions])
     if values.isna().any():

@@ -19,6 +19,7 @@ from bayesreg._model import Model, require_model
 from bayesreg._numerics.jit import Array
 from bayesreg._numerics.linalg import Rank, Spectrum, Split, find_rank
 from bayesreg._numerics.matrix import blocks
+from bayesreg._studies.arguments import as_grid
 from bayesreg.diagnostics import _tradeoff
 from bayesreg.diagnostics._expansion import Expansion
 from bayesreg.diagnostics._refits import bootstrap_weights, spawn
@@ -99,7 +100,7 @@ def conditioning(
     require_model(model)
     require_number("correlation", correlation, 0, 1)
     require_count("resamples", resamples, 0)
-    seeds, alphas = spawn(seed, resamples), None if alphas is None else _checked_alphas(alphas)
+    seeds, alphas = spawn(seed, resamples), None if alphas is None else np.sort(as_grid("alphas", alphas))
     local = Expansion(Mode._of(model))
     problem, design = local.problem, local.target.design
     others = np.arange(int(design.intercept), problem.size)
@@ -132,13 +133,6 @@ def conditioning(
     )
     sentences = *_on_columns(found, rank, correlation), *_on_penalty(found, local), *_on_ridge(found)
     return replace(found, findings=sentences)
-
-
-def _checked_alphas(alphas: Any) -> Array:
-    values = np.ravel(np.asarray(alphas, dtype=object)).tolist()
-    for value in values or [alphas]:
-        require_number("Each of alphas", value, closed=True)
-    return np.unique(np.array(values, dtype=float))
 
 
 def _by_direction(local: Expansion, values: Array, directions: Array, names: Array) -> pd.DataFrame:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg._data.dataset import Dataset
-from bayesreg._errors import InputError, require_count
+from bayesreg._errors import InputError
 from bayesreg._mode import Mode
 from bayesreg._model import Model
 from bayesreg._numerics.jit import Array
@@ -18,6 +18,7 @@ from bayesreg._samplers.pilot import pilot_target
 from bayesreg._solvers.certificate import certify
 from bayesreg._solvers.existence import require_mode
 from bayesreg._solvers.modes import ROUGH, Solution, find_modes, starting_sigma
+from bayesreg._studies.arguments import require_seed
 from bayesreg._target import Target
 from bayesreg.likelihoods import Likelihood
 from bayesreg.priors import Prior
@@ -39,8 +40,7 @@ def reweighted(dataset: Dataset, weights: Array) -> Dataset:
 
 
 def spawn(seed: int | None, count: int) -> list[np.random.SeedSequence]:
-    if seed is not None:
-        require_count("seed", seed, 0)
+    require_seed(seed)
     return np.random.SeedSequence(seed).spawn(count)
 
 

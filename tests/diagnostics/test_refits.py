@@ -190,6 +190,7 @@ def test_results_print_pickle_save_and_plot(tmp_path):
         (probes, {"drop": 1}),
         (probes, {"order": "date"}),
         (probes, {"order": [1, 2]}),
+        (probes, {"order": pd.Series(np.arange(80))[::-1]}),
         (probes, {"order": np.full(80, np.nan)}),
         (probes, {"n_jobs": 0}),
     ],

@@ -129,6 +129,8 @@ def test_held_out_classes_keep_their_codes():
     np.testing.assert_array_equal(post.predictive(X[:9], y=labels[:9][::-1]).observed, y[:9])
     with pytest.raises(br.InputError, match="'maybe'"):
         post.predictive(X[:1], y=["maybe"])
+    with pytest.raises(br.InputError, match="<NA>"):
+        post.predictive(X[:2], y=pd.Series(["yes", None], dtype="string"))
 
 
 def test_results_repeat_print_pickle_save_and_plot(tmp_path):
@@ -157,3 +159,10 @@ def test_bad_requests_are_explained(monkeypatch):
     monkeypatch.setenv("BAYESREG_MEMORY_GB", "0.0001")
     with pytest.raises(br.InputError, match="fewer draws"):
         post.predictive()
+
+
+def test_held_out_responses_follow_the_index_of_a_lone_column():
+    X, y = simulate("gaussian")
+    x, y = pd.Series(X[:, 0], name="x"), pd.Series(y)
+    post = br.Model(x, y, priors.Flat()).sample()
+    np.testing.assert_array_equal(post.predictive(x[:9], y=y[:9][::-1]).observed, y[:9])

@@ -165,6 +165,16 @@ def test_a_level_may_be_missing_from_a_fold(table):
     assert found.selected == ("a:b", "g") and np.isfinite(found.table["loss"]).all()
 
 
+@pytest.mark.filterwarnings("ignore:.*missed their diagnostics", "ignore:No submodel")
+def test_a_rare_class_reaches_every_fold():
+    model = br.Model(
+        simulate("gaussian", 20)[0], np.arange(20) < 2, priors.Gaussian(alpha=5.0), likelihoods.Bernoulli()
+    )
+    post = model.sample()
+    for seed in range(6):
+        assert np.isfinite(post.select(cv=2, max_size=1, lasso=False, draws=100, seed=seed).table["loss"]).all()
+
+
 @pytest.mark.parametrize("intercept", [True, False])
 def test_units_storage_and_repeated_columns(intercept):
     X, y = simulate("gaussian", n=150)

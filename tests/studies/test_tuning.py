@@ -369,3 +369,13 @@ def test_a_row_that_cannot_be_left_out_is_named():
     X[:, 0] = np.arange(30) == 7
     with pytest.raises(br.InputError, match="row '7' alone"):
         br.tune(br.Model(X, y, Ridge(penalty_factor={"x0": 0})), "loo")
+
+
+@any_edge
+def test_groups_follow_the_rows_labels_and_never_made_up_ones():
+    X, y = simulate("gaussian", 30)
+    groups = pd.Series(np.arange(30) // 10, np.random.default_rng(0).permutation(30))
+    folds = br.tune(br.Model(pd.DataFrame(X), y), cv=3, alphas=[1], groups=groups).predictions["fold"]
+    assert (folds.groupby(groups).nunique() == 1).all()
+    with pytest.raises(br.InputError, match=r"index of groups.*to_numpy"):
+        br.tune(br.Model(X, y), cv=3, alphas=[1], groups=groups)

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from bayesreg import priors
-from bayesreg._errors import InputError, require_number
+from bayesreg._errors import InputError
 from bayesreg._model import Model
 from bayesreg._specification import Specification
+from bayesreg._studies.arguments import as_grid, as_list
 from bayesreg.likelihoods import Likelihood
 from bayesreg.priors import Prior
 from bayesreg.priors._base import PenaltyPrior, ScalePrior
@@ -51,11 +52,12 @@ def _on_axis(prior: Any, axis: str | None, value: float) -> Prior:
 
 def settings_of(model: Model, alphas: Any, scales: Any, families: Any, likelihoods: Any) -> list[Setting]:
     """Each grid point and each prior, under each likelihood."""
-    grids = {axis: _grid(axis, given) for axis, given in (("alpha", alphas), ("scale", scales)) if given is not None}
-    others = [] if families is None else [_prior(model, given) for given in _listed("priors", families)]
+    axes = {axis: given for axis, given in (("alpha", alphas), ("scale", scales)) if given is not None}
+    grids = {axis: as_grid(f"{axis}s", given, closed=axis == "alpha") for axis, given in axes.items()}
+    others = [] if families is None else [_prior(model, given) for given in as_list("priors", families)]
     noises = [model.likelihood]
     if likelihoods is not None:
-        noises = _distinct(_likelihood(model, given) for given in _listed("likelihoods", likelihoods))
+        noises = _distinct(_likelihood(model, given) for given in as_list("likelihoods", likelihoods))
     family = model.prior
     if family.fixed_alpha == 0 and not isinstance(family, PenaltyPrior):
         family = priors.Gaussian()
@@ -100,25 +102,9 @@ def _default_grid(model: Model) -> tuple[Prior, dict[str, list[float]]]:
     return model.prior, {axis: (centre * 10 ** (_DECADES * (np.arange(count) / (count - 1) - 0.5))).tolist()}
 
 
-def _listed(name: str, given: Any) -> list[Any]:
-    if isinstance(given, Mapping):
-        raise InputError(f"{name} must be a list, not a mapping. Pass its values.")
-    values = list(given) if np.iterable(given) and not isinstance(given, str) else [given]
-    if not values:
-        raise InputError(f"{name} is empty. Give at least one, or leave it out.")
-    return values
-
-
 def _distinct(values: Iterable[Any]) -> list[Any]:
     found = list(values)  # A prior that holds a mapping has no hash.
     return [value for position, value in enumerate(found) if value not in found[:position]]
-
-
-def _grid(axis: str, given: Any) -> list[float]:
-    values = _listed(f"{axis}s", given)
-    for value in values:
-        require_number(f"Each of {axis}s", value, closed=axis == "alpha")
-    return _distinct(map(float, values))
 
 
 def _built(base: type[Specification], given: Any) -> Any:
