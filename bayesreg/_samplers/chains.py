@@ -18,6 +18,7 @@ from bayesreg._samplers import sweep
 from bayesreg._samplers.pilot import pilot_target, starting_scale
 from bayesreg._samplers.state import LOG_STEP, NU, SCALE, SIGMA, Rows, Setting, State
 from bayesreg._samplers.surrogate import Surrogate
+from bayesreg._samplers.swaps import correlated_pairs
 from bayesreg._samplers.sweep import DONE, STOP, Record
 from bayesreg._solvers.modes import Solution
 from bayesreg._solvers.newton import quadratic_model
@@ -60,11 +61,13 @@ class Chains:
             surrogate = self._first_surrogate(modes[0])
         points = [np.append(mode.theta[self.order], math.log(mode.sigma)) for mode in modes]
         jumps = as_vector([a - b for a, b in itertools.permutations(points, 2)]).reshape(-1, layout.size + 1)
+        swaps = likelihood.is_quadratic and target.prior.has_local_scales
+        pairs = correlated_pairs(surrogate.tail, layout.factor) if swaps else np.empty((0, 2), np.int64)
         is_free = np.array([target.learns_sigma, target.learns_scale, target.learns_nu])
         self.setting = Setting(
             surrogate, target.prior.constants(layout), problem.total_weight, float(law.constant), float(law.power),
             float(law.hyper_scale or 1), float(likelihood.fixed_nu or 0), is_free,
-            self._hyper_at(modes[0]), np.ones(3), jumps,
+            self._hyper_at(modes[0]), np.ones(3), jumps, pairs,
         )  # fmt: skip
         self.states = [self._dispersed_start(rng, modes[number % len(modes)]) for number, rng in enumerate(rngs)]
 
@@ -105,6 +108,7 @@ class Chains:
         """Roughly the work in one sweep, in operations of a matrix product. Other operations count as several."""
         q, m = self.setting.surrogate.tail.shape
         cost = 3e4 + 3000 * q + (q * m * m + m**3 / 3 if q > m else q**3 / 3) * (1 + 2 * self.thorough)
+        cost += m * m * (q + 500) * (self.setting.pairs.size > 0)
         if self.rows is not None:
             n, d = self.target.problem.matrix.shape
             steps = min(48, math.ceil(2 / math.exp(self.states[0].memo[LOG_STEP])))

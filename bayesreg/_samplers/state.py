@@ -36,6 +36,7 @@ class Setting(NamedTuple):
     centre: Array
     width: Array
     jumps: Array  # The differences in (θ, log σ) between local modes.
+    pairs: Array  # The entries of β whose local scales may be exchanged.
 
 
 class Rows(NamedTuple):

@@ -19,6 +19,7 @@ from bayesreg._samplers.state import (
     scale_and_sigma,
     theta_moved,
 )
+from bayesreg._samplers.swaps import swap_scales
 from bayesreg._samplers.theta_moves import LONGEST_TURN, draw_gaussian, hamiltonian, move_sites, overrelax
 
 # The entries of `Record.signal`, through which the calling thread watches and stops the chain.
@@ -74,6 +75,9 @@ def run(
         if propose_local is not None:
             for _ in range(6 if rows is None else 2):  # Without rows to visit, these are the cheapest moves.
                 move_sites(rng, setting, state, rows, rows_kernel, conditional_sd, propose_local)
+            if rows is None:  # noqa: SIM102
+                if setting.pairs.size:
+                    swap_scales(rng, setting, state)
         if thorough is not None:
             for index in range(NU):
                 if setting.is_free[index]:
