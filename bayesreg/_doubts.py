@@ -45,6 +45,8 @@ def mode_doubts(fit: Fit, certificate: Certificate) -> Iterator[Doubt]:
     if _has_rival(target, best, others):
         message = "The objective has another local mode that is nearly as good, so no one fit sums the data up."
         yield Doubt(DataWarning, f"{message} Look at the posterior, and at each row's weight.")
+    if fit.runaway:
+        yield Doubt(PriorWarning, f"{fit.runaway} This mode is taken at a scale of 1, its prior median.")
     complaint = fit.hyper_run and fit.hyper_run.convergence.complaint()
     if complaint:
         message = f"The mode is taken at medians of draws that did not converge: {complaint}."

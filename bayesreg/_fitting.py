@@ -15,7 +15,7 @@ from bayesreg._samplers import native
 from bayesreg._samplers.conjugate import Conjugate
 from bayesreg._samplers.native import Plan, Run
 from bayesreg._samplers.pilot import pilot_target
-from bayesreg._solvers.existence import CollapsedScaleError, require_mode, require_posterior
+from bayesreg._solvers.existence import CollapsedScaleError, RunawayScaleError, require_mode, require_posterior
 from bayesreg._solvers.modes import ROUGH, Solution, find_modes, starting_sigma
 from bayesreg._target import Target
 
@@ -28,6 +28,7 @@ class Fit:
     def __init__(self, target: Target) -> None:
         self.target = target
         self.hyper_run: Run | None = None  # The draws that gave the mode its α, τ or ν.
+        self.runaway: str | None = None  # Why α has no posterior, if its prior median took that place.
         self._default_run: Run | None = None
 
     @property
@@ -68,6 +69,12 @@ class Fit:
             # The posterior piles up at σ = 0, and there α = 0: the mode is the exact fit.
             flat = replace(pilot_target(target), prior=priors.Flat() if target.learns_scale else target.prior)
             return flat, find_modes(flat)
+        except RunawayScaleError as error:
+            if not target.prior.is_convex:
+                raise
+            self.runaway = str(error)
+            fixed = replace(target, prior=target.prior.at_alpha(float(target.alpha(1.0))))
+            return fixed, find_modes(fixed)
 
     def _modes_at_medians(self) -> tuple[Target, list[Solution]]:
         target = self.target

@@ -156,7 +156,7 @@ def _remarks(model: Model, fixed: Target) -> tuple[str, ...]:
             "The horseshoe's density is infinite at 0, so it has no MAP. This is a sparse local mode, found by EM at "
             f"the posterior median of τ, {fixed.hyper:.3g}."
         )
-    elif model._target.learns_scale:
+    elif model._target.learns_scale and not model._fit.runaway:
         remarks.append("The prior's scale is learned, and the mode is taken at the posterior median of α.")
     if model._target.learns_nu:
         remarks.append(f"ν is at its posterior median, {fixed.likelihood.fixed_nu:.3g}.")

@@ -26,6 +26,7 @@ from bayesreg._numerics.jit import Array
 from bayesreg._posterior import Posterior
 from bayesreg._samplers import pymc_engine
 from bayesreg._samplers.native import Plan
+from bayesreg._solvers.existence import PROPER_PRIOR
 from bayesreg._target import Target, layout_of
 from bayesreg.likelihoods import Likelihood
 from bayesreg.priors import Prior
@@ -209,6 +210,7 @@ class Model(Printable):
         if threads is not None:
             require_count("threads", threads)
         plan = Plan(draws, chains, seed, warmup, thin)
+        self._refuse_flat_constants()
         if engine == "pymc":
             run = pymc_engine.sample(self._fit.density, plan, threads, progress)
         else:
@@ -217,7 +219,15 @@ class Model(Printable):
 
     def to_pymc(self) -> Any:
         """The same posterior as a `pymc.Model` to extend. It has the variables `coef`, `intercept` and `sigma`."""
+        self._refuse_flat_constants()
         return pymc_engine.build(self._fit.density)
+
+    def _refuse_flat_constants(self) -> None:
+        """Standardising sets a constant column aside, which hides it from the check on the rank."""
+        constant = np.array(self.features, dtype=object)[~self._dataset.design.kept]
+        if constant.size and self.prior.fixed_alpha == 0:
+            cause = f"with a flat prior, nothing determines the coefficient of the constant column {listed(constant)}"
+            raise InputError(f"The posterior is improper: {cause}. Drop it, or use {PROPER_PRIOR}.")
 
     def _sections(self) -> list[Section]:
         design = self._dataset.design

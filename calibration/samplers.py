@@ -86,6 +86,7 @@ def smallest_p(prior: priors.Prior, likelihood: Any, n: int, p: int, replication
     """The least Kolmogorov-Smirnov p-value over the quantities, multiplied by their number."""
     rng = np.random.default_rng(0)
     X = rng.standard_normal((n, p)) + 0.5 * rng.standard_normal((n, 1))
+    X[:, 1] = X[:, 0] + 0.5 * X[:, 1]
     with warnings.catch_warnings(action="ignore", category=br.BayesregWarning):
         ranks = [list(_replicate(rng, X, prior, likelihood).values()) for _ in range(replications)]
     p_values = stats.kstest(ranks, stats.uniform.cdf, axis=0).pvalue

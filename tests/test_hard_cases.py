@@ -78,6 +78,10 @@ def test_constant_column_changes_neither_answer(prior, likelihood):
         padded = br.Model(np.c_[columns, [0.3, 0.1 + 0.2] * 30], response, plain.prior, plain.likelihood)
     if plain.prior.is_convex:
         assert_allclose(line(padded.map()), [*line(plain.map()), 0], atol=1e-9)
+    if plain.prior.fixed_alpha == 0:
+        with pytest.raises(br.InputError, match="constant column 'x2'"):
+            padded.sample()
+        return
     with_it, without = (model.sample(**SHORT).summary() for model in (padded, plain))
     assert_allclose(with_it["mean"].drop("x2"), without["mean"])
     assert with_it.loc["x2", "mean"] == with_it.loc["x2", "sd"] == 0
@@ -159,9 +163,12 @@ def test_separation_under_a_proper_prior_is_finite(kind, prior):
 
 
 @pytest.mark.filterwarnings("ignore::bayesreg.ConvergenceWarning")
-def test_separation_under_a_learned_scale_warns():
+def test_separation_under_a_learned_scale_has_no_posterior_and_a_mode_at_scale_one():
+    model = br.Model(*SEPARATED["complete"][:2], likelihood=Bernoulli())
+    with pytest.raises(br.InputError, match=r"Separation.*improper"):
+        model.sample()
     with pytest.warns(br.PriorWarning, match="Separation"):
-        br.Model(*SEPARATED["complete"][:2], likelihood=Bernoulli()).sample(draws=400, chains=2, thin=1)
+        assert_digits(line(model.map()), [-2.623166, 0.582926])
 
 
 def test_skew_under_separation_is_no_fault():

@@ -121,3 +121,9 @@ def test_results_pickle(diabetes):
 def test_a_bad_argument_is_named(make, message):
     with pytest.raises(br.InputError, match=message):
         make()
+
+
+def test_an_elastic_net_with_no_lasso_part_has_ridges_missing_moments():
+    with pytest.warns(br.DataWarning, match="does not exist"):
+        summary = br.Model([0.0, 1, 2], [1.0, 3, 2], P.ElasticNet(alpha=0.1, l1_ratio=0)).sample().summary()
+    assert summary["sd"].isna().all()

@@ -103,9 +103,8 @@ def stretch(rng: Any, setting: Setting, state: State, rows: Any, rows_kernel: An
 
 
 @inner_kernel
-def jump(rng: Any, setting: Setting, state: State, rows: Any, rows_kernel: Any, log_prior: Any) -> None:
-    """Propose to move by the difference between two local modes. Each difference is listed with both signs."""
-    step = setting.jumps[int(rng.random() * setting.jumps.shape[0])]
+def jump(rng: Any, setting: Setting, state: State, step: Array, rows: Any, rows_kernel: Any, log_prior: Any) -> None:
+    """A Metropolis move of (θ, log σ) by `step`, whose negative must have been as likely."""
     theta, log_sigma = state.theta.copy(), state.hyper[SIGMA]
     level = _log_joint(setting, state, rows, rows_kernel, log_prior) - rng.standard_exponential()
     add_multiple(state.theta, 1.0, step[:-1])
@@ -115,6 +114,19 @@ def jump(rng: Any, setting: Setting, state: State, rows: Any, rows_kernel: Any, 
         copy_into(state.theta, theta)
         state.hyper[SIGMA] = log_sigma
         theta_moved(setting, state, rows)
+
+
+@inner_kernel
+def leap(rng: Any, setting: Setting, state: State, rows: Any, rows_kernel: Any, log_prior: Any) -> None:
+    """A random walk of one coefficient, by up to fifty standard errors, for tails that the surrogate lacks."""
+    surrogate, j = setting.surrogate, int(rng.random() * state.theta.size)
+    k, information = surrogate.head.shape[1], dot(surrogate.head[j], surrogate.head[j])
+    if j >= k:
+        information += dot(surrogate.tail[j - k], surrogate.tail[j - k])
+    step = np.zeros(state.theta.size + 1)
+    step[j] = math.exp(state.hyper[SIGMA] + 4 * rng.random()) * rng.standard_normal() / math.sqrt(information)
+    if math.isfinite(step[j]):
+        jump(rng, setting, state, step, rows, rows_kernel, log_prior)
 
 
 @inline_kernel

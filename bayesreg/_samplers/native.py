@@ -17,7 +17,7 @@ from bayesreg._samplers.chains import Chains
 from bayesreg._samplers.conjugate import Conjugate
 from bayesreg._samplers.convergence import ESS_LIMIT, R_HAT_LIMIT, Convergence
 from bayesreg._samplers.pilot import pilot_modes
-from bayesreg._solvers.existence import CollapsedScaleError, can_run_away, runaway_scale
+from bayesreg._solvers.existence import CollapsedScaleError, RunawayScaleError, can_run_away
 from bayesreg._target import Draws, Target
 
 # Chains stop working harder at these. The budget counts operations, not seconds, so that a seed fixes the draws.
@@ -140,18 +140,19 @@ def _hypers_lag(convergence: Convergence) -> bool:
 
 
 def _has_run_away(target: Target, draws: Draws) -> bool:
-    """For most separable data the improper tail is so thin that no chain finds it, and it is refused once one has."""
+    """Whether some draw separates the classes. With many rows the improper tail can be too thin for any to."""
     if not can_run_away(target):
         return False
-    last = draws.by_chain(draws.theta)[:, -1]
-    return bool(np.median(np.abs(target.problem.eta(last)), axis=1).max() > 1e5)
+    problem, some = target.problem, draws.theta[:: max(1, len(draws.theta) // 40)]
+    escape = target.likelihood.escape_directions(problem.y)
+    return escape is not None and any(np.all(escape * problem.matrix.dot(theta) > 0) for theta in some)
 
 
 def _require_sound(target: Target, draws: Draws) -> None:
     if target.learns_sigma and np.median(draws.sigma) < target.problem.sigma_floor:
         raise CollapsedScaleError.because("the columns fit most rows exactly")
     if _has_run_away(target, draws):
-        raise runaway_scale(target)
+        raise RunawayScaleError.of(target)
     if not (np.isfinite(draws.theta).all() and np.isfinite(draws.sigma).all()):
         raise InputError(
             "The draws overflowed, as they do when a posterior is improper or nearly so. Use a stronger prior, "

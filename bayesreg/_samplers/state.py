@@ -35,7 +35,7 @@ class Setting(NamedTuple):
     is_free: Array  # For each hyperparameter, as are the next two.
     centre: Array
     width: Array
-    jumps: Array  # The differences in (θ, log σ) between local modes.
+    jumps: Array  # The differences in (θ, log σ) between local modes, each with both signs.
     pairs: Array  # The entries of β whose local scales may be exchanged.
 
 

@@ -6,7 +6,7 @@ import math
 from typing import Any, NamedTuple
 
 from bayesreg._numerics.jit import Array, borrowed, copy_into, inner_kernel, kernel
-from bayesreg._samplers.hyper_moves import condition, jump, move_given_theta, move_with_theta, stretch
+from bayesreg._samplers.hyper_moves import condition, jump, leap, move_given_theta, move_with_theta, stretch
 from bayesreg._samplers.state import (
     LOG_STEP,
     NU,
@@ -66,7 +66,10 @@ def run(
         move_given_theta(rng, setting, state, rows, rows_kernel, log_prior)
         if rows is not None:
             if setting.jumps.shape[0]:
-                jump(rng, setting, state, rows, rows_kernel, log_prior)
+                step = setting.jumps[int(rng.random() * setting.jumps.shape[0])]
+                jump(rng, setting, state, step, rows, rows_kernel, log_prior)
+            if sweep % 16 == 0 or state.memo[LOG_STEP] < math.log(LONGEST_TURN) or state.eta.size < 500:
+                leap(rng, setting, state, rows, rows_kernel, log_prior)
             if thorough is not None:  # noqa: SIM102 - numba prunes only a test that stands alone.
                 if setting.is_free[SCALE]:
                     stretch(rng, setting, state, rows, rows_kernel, log_prior)

@@ -90,6 +90,8 @@ def hamiltonian(rng: Any, setting: Setting, state: State, rows: Rows, rows_kerne
     surrogate, theta, mean, sigma = setting.surrogate, state.theta, state.mean, math.exp(state.hyper[SIGMA])
     solve_mean(surrogate, state.factor, sigma, mean)
     turn, longest = _SHORTEST_TURN + rng.random() * (LONGEST_TURN - _SHORTEST_TURN), math.exp(state.memo[LOG_STEP])
+    if longest < LONGEST_TURN and rng.random() < 0.2:
+        longest /= 4  # A step that suits the bulk can neither enter nor leave a steep edge.
     steps = math.ceil(turn / longest)
     angle = turn / steps if steps <= _MOST_STEPS else longest * (0.5 + rng.random() / 2)
     cosine, sine, kick = math.cos(angle), math.sin(angle), math.tan(angle / 2)

@@ -35,6 +35,18 @@ class CollapsedScaleError(InputError):
         return cls(f"The residual scale collapses to zero, so the posterior is improper: {cause}. {remedy}.")
 
 
+class RunawayScaleError(InputError):
+    """The posterior is improper because a learned scale grows without limit."""
+
+    @classmethod
+    def of(cls, target: Target) -> RunawayScaleError:
+        return cls(
+            f"Separation: the columns predict {target.design.response!r} perfectly, as they can whenever they "
+            "outnumber the rows. A learned scale then grows without limit, and the posterior is improper. Give the "
+            "prior an alpha (such as 'cv') or a scale, or use Horseshoe() with its slab."
+        )
+
+
 def collinearity(target: Target) -> str | None:
     """Why the flat coefficients are not determined, if they are not."""
     flat, n = target.layout.flat, target.design.n_rows
@@ -130,14 +142,6 @@ def can_run_away(target: Target) -> bool:
     return target.prior.has_heavy_tails(layout)
 
 
-def runaway_scale(target: Target) -> InputError:
-    return InputError(
-        f"Separation: the columns predict {target.design.response!r} perfectly, as they can whenever they outnumber "
-        "the rows. A learned scale then grows without limit, and the posterior is improper. Give the prior an alpha "
-        "(such as 'cv') or a scale, or use Horseshoe() with its slab."
-    )
-
-
 def require_posterior(target: Target) -> None:
     """Refuse what can be seen to be improper before any draw is made."""
     cause = collinearity(target)
@@ -150,7 +154,7 @@ def require_posterior(target: Target) -> None:
             target.problem.rank(np.arange(target.layout.size)),
         )
         if escape is not None and escape.all() and rank.independent.size == target.design.n_rows:
-            raise runaway_scale(target)
+            raise RunawayScaleError.of(target)
     if not target.learns_sigma:
         return
     problem, flat, everything = target.working, target.layout.flat, np.arange(target.layout.size)
@@ -192,9 +196,18 @@ def tail_indices(target: Target) -> tuple[Array, float]:
     if not target.learns_sigma:
         return np.full(layout.size, np.inf), np.inf
     index = target.design.total_weight - layout.flat.size
-    if target.law.power > 1:  # A prior that widens faster than the noise thins the tail.
-        index += min(layout.penalised.size, target.design.n_rows - layout.flat.size) * (target.law.power - 1)
+    # For large σ a quadratic term takes a penalty over, and Huber's fixed δ makes its noise widen as σ².
+    is_linear = target.prior.is_convex and not target.penalty(1.0, np.zeros(layout.size)).l2.any()
+    power = (
+        target.law.power
+        if is_linear
+        else min(target.law.power, layout.phi_power / 2 if target.prior.fixed_alpha else 1)
+    )
+    outgrows_noise = power > 1 and target.likelihood.sigma_minimises_criterion
+    seen = target.design.n_rows - layout.flat.size
+    if outgrows_noise:  # A prior that widens faster than the noise thins the tail,
+        index += min(layout.penalised.size, seen) * (power - 1)
     indices = np.full(layout.size, index)
-    if target.law.power < 1:
-        indices[layout.penalised] = index / target.law.power if target.law.power else np.inf
+    if power < 1 or (outgrows_noise and layout.penalised.size > seen):  # but sets its own where the data are blind.
+        indices[layout.penalised] = index / power if power else np.inf
     return indices, index

@@ -86,6 +86,8 @@ class CrossCheck(Printable):
 
     def _conclusion(self) -> str:
         missed = "; ".join(self.checks.index[self.checks["status"] == self.verdict])
+        if self.mode.certificate.gap < 1e-3 and not self.mode.certificate.converged:
+            missed += " (the point is near the mode, so its solver may only need a tighter tolerance)"
         return {
             "pass": "Verdict: pass. Both answers belong to this model, so the differences between them are real.",
             "fail": f"Verdict: fail. The mode or the draws do not belong to this model. Failed: {missed}.",

@@ -3,7 +3,7 @@ import pytest
 from scipy import special, stats
 
 import bayesreg as br
-from tests.oracles.monte_carlo import assert_moments
+from tests.oracles.monte_carlo import Z_LIMIT, assert_moments, z_of_mean
 from tests.oracles.quadrature import posterior_grid
 
 P, L = br.priors, br.likelihoods
@@ -82,3 +82,29 @@ def test_chains_share_their_time_between_two_modes_by_mass():
     mass = special.softmax(stats.t.logpdf(y - grid[:, None], 2, scale=0.3).sum(axis=1))
     draws = model.sample(draws=3000).idata["posterior"]["coef"].values[..., 0]
     assert_moments(draws, grid @ mass, (grid - grid @ mass) ** 2 @ mass)
+
+
+def test_the_horseshoe_shares_a_signal_between_near_copies_by_mass():
+    """Given the two prior sds the model is Gaussian, so only they need a grid. Each is τλ, with one τ."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(12, 1)) + 0.03 * rng.normal(size=(12, 2))
+    y = 6 * X[:, 0] + rng.normal(size=12)
+    model = br.Model(X, y, P.Horseshoe(global_scale=0.01), L.Gaussian(sigma=1.0), standardize=False, intercept=False)
+    log_sd, log_tau = np.linspace(-18, 10, 141), np.linspace(-25, 10, 176)
+    given_tau = 1 / np.cosh(log_sd[:, None] - log_tau)
+    log_prior = np.log(given_tau / np.cosh(log_tau - np.log(0.01)) @ given_tau.T).ravel()
+    variance = np.exp(2 * np.stack(np.meshgrid(log_sd, log_sd, indexing="ij"), axis=-1).reshape(-1, 2))
+    covariance = np.linalg.inv(X.T @ X + np.eye(2) / variance[:, None])
+    mean = covariance @ (X.T @ y)
+    mass = special.softmax(
+        log_prior + (mean @ (X.T @ y) + np.log(np.linalg.det(covariance) / variance.prod(axis=1))) / 2
+    )
+    draws = model.sample(draws=4000).idata["posterior"]["coef"].values[..., 0]
+    assert_moments(draws, mass @ mean[:, 0], mass @ (covariance[:, 0, 0] + mean[:, 0] ** 2) - (mass @ mean[:, 0]) ** 2)
+
+
+@pytest.mark.filterwarnings("ignore::bayesreg.DataWarning")
+def test_a_coefficient_that_one_row_decides_has_that_rows_tails():
+    model = br.Model(np.eye(2), [0.0, 0.0], P.Flat(), L.StudentT(nu=2, sigma=1.0), standardize=False, intercept=False)
+    draws = model.sample(draws=5000).idata["posterior"]["coef"].values[..., 0]
+    assert z_of_mean(np.abs(draws) > stats.t.isf(0.005, 2), 0.01) < Z_LIMIT
