@@ -68,12 +68,12 @@ class Model(Printable):
         missing: str = "raise",
     ) -> None:
         parts, scaling = _checked_parts(prior, likelihood), _checked_flags(standardize=standardize, intercept=intercept)
+        source: Any = Dataset
         if any(map(is_distributed, (X, y, weights, offset))):
             from bayesreg._distributed.dataset import DistributedDataset
 
-            self._assemble(DistributedDataset.from_arrays(X, y, weights, offset, missing, **scaling), *parts)
-        else:
-            self._assemble(Dataset.from_arrays(X, y, weights, offset, missing, **scaling), *parts)
+            source = DistributedDataset
+        self._assemble(source.from_arrays(X, y, weights, offset, missing, **scaling), *parts)
 
     @classmethod
     def from_formula(

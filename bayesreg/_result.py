@@ -32,7 +32,8 @@ class Result(Printable):
         """The model that was fitted."""
         if self._model is None:
             raise InputError(
-                "This needs the training rows, and the fit was saved without them (data=False, or a fit on Dask). Fit it again."
+                "This needs the training rows, and the fit was saved without them (data=False, or a fit on Dask). "
+                "Fit it again."
             )
         return self._model
 

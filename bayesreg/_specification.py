@@ -11,6 +11,24 @@ from typing import Any, ClassVar, Self
 
 from bayesreg._errors import InputError, suggestion
 
+# Each pair is two ways to say one thing, so that giving one of them withdraws the other.
+_RIVALS = ({"alpha", "scale"}, {"expected_nonzero", "global_scale"}, {"k", "delta"})
+
+
+def setting_names(family: Any) -> list[str]:
+    return [field.name for field in dataclasses.fields(family)]
+
+
+def overridden(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    given = {name for name, value in changes.items() if value is not None}
+    withdrawn = {name for pair in _RIVALS if pair & given for name in pair}
+    return {name: value for name, value in settings.items() if name not in withdrawn} | dict(changes)
+
+
+def letters_of(name: Any) -> str:
+    """A name without its letter case, hyphens, underscores or spaces."""
+    return re.sub("[-_ ]", "", str(name).lower())
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
 class Specification:
@@ -36,11 +54,10 @@ class Specification:
     @classmethod
     def named(cls, name: Any, arguments: Mapping[str, Any]) -> Self:
         """Build the registered class of this name, whatever its letter case, hyphens or underscores."""
-        by_letters = {re.sub("[-_ ]", "", key): value for key, value in cls.registry.items()}
-        found = by_letters.get(re.sub("[-_ ]", "", str(name).lower()))
+        found = {letters_of(key): value for key, value in cls.registry.items()}.get(letters_of(name))
         if found is None:
             raise InputError(f"There is no {cls.kind} called {name!r}. {suggestion(name, cls.registry)}")
-        known = [field.name for field in dataclasses.fields(found)]
+        known = setting_names(found)
         for key in arguments:
             if key not in known:
                 remedy = suggestion(key, known) if known else "It takes none."

@@ -38,7 +38,8 @@ def rows() -> Iterator[str]:
             prior = belief(**{field.name: 1.0 for field in dataclasses.fields(belief) if field.name == "alpha"})
             target = Model([[0, 1], [1, 3], [2, 2]], [0, 1, 1], prior, noise())._target
             kind = "global" if is_global(target) else "local"
-            yield f"| `{noise.__name__}` | `{belief.__name__}` | {_solver_name(target)} | {kind} | {method_name(target)} |"
+            methods = f"{_solver_name(target)} | {kind} | {method_name(target)}"
+            yield f"| `{noise.__name__}` | `{belief.__name__}` | {methods} |"
 
 
 if __name__ == "__main__":

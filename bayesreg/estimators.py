@@ -18,8 +18,7 @@ from bayesreg._mode import Mode
 from bayesreg._model import Model
 from bayesreg._numerics.jit import Array
 from bayesreg._posterior import Posterior, eta_blocks
-from bayesreg._settings import overridden, setting_names
-from bayesreg._specification import Specification
+from bayesreg._specification import Specification, overridden, setting_names
 from bayesreg._studies.predictive_sd import predictive_sd
 from bayesreg.likelihoods import Likelihood
 from bayesreg.priors import Prior

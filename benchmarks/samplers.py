@@ -13,6 +13,8 @@ from sklearn.datasets import load_diabetes
 import bayesreg as br
 from bayesreg import likelihoods, priors
 
+SLOW_PEER_SECONDS = 20  # A peer that takes longer is run only once.
+
 
 class Case(NamedTuple):
     work: str
@@ -113,7 +115,9 @@ def _row(case: Case, repeats: int) -> dict[str, Any]:
     compiled, results, largest_z, converged = compile_peer(case), [], 0.0, True
     br.Model(case.X, case.y, case.prior, case.likelihood).sample(seed=repeats, progress=False)  # Loads the kernels.
     for seed in range(repeats):
-        (ours, our_seconds, posterior), (theirs, their_seconds) = sample_ours(case, seed), sample_peer(compiled, seed)
+        ours, our_seconds, posterior = sample_ours(case, seed)
+        if not results or results[0][-1] < SLOW_PEER_SECONDS:
+            theirs, their_seconds = sample_peer(compiled, seed)
         our_ess, their_ess = bulk_ess(ours), bulk_ess(theirs)
         error = np.sqrt(ours.var(axis=(0, 1)) / our_ess + theirs.var(axis=(0, 1)) / their_ess)
         largest_z = max(largest_z, np.abs((ours.mean(axis=(0, 1)) - theirs.mean(axis=(0, 1))) / error).max())

@@ -6,10 +6,10 @@ import warnings
 
 from joblib import Parallel, delayed
 from sklearn.datasets import load_diabetes
-from tests.oracles.catalogue import LIKELIHOODS, PAIRS, make_prior, simulate
-from tests.studies.test_crosscheck import widened
 
 import bayesreg as br
+from tests.oracles.catalogue import LIKELIHOODS, PAIRS, make_prior, simulate
+from tests.studies.test_crosscheck import widened
 
 RUNS_FOR_EACH_PAIR = 30
 POWER_RUNS = 50

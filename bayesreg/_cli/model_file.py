@@ -11,7 +11,7 @@ from typing import Any
 from bayesreg._cli.options import OPTIONS, PARTS
 from bayesreg._cli.parts import families_by_setting, family_of
 from bayesreg._errors import InputError, listed, require_count, suggestion
-from bayesreg._settings import setting_names
+from bayesreg._specification import setting_names
 
 FORMAT = 1
 _WANTED = {

@@ -10,7 +10,7 @@ from typing import Any
 
 from bayesreg._cli.options import PARTS
 from bayesreg._errors import InputError, suggestion
-from bayesreg._settings import overridden, setting_names
+from bayesreg._specification import letters_of, overridden, setting_names
 
 _BETTER_KNOWN_AS = {
     "prior": {"ridge": "gaussian", "normal": "gaussian", "lasso": "laplace", "grouplasso": "group-laplace"},
@@ -28,17 +28,13 @@ def families_by_setting(kind: str) -> dict[str, list[str]]:
 
 
 def family_of(kind: str, name: str) -> Any:
-    registry, letters = PARTS[kind].registry, _letters(name)
+    registry, letters = PARTS[kind].registry, letters_of(name)
     for known, family in registry.items():
-        if _letters(known) == letters:
+        if letters_of(known) == letters:
             return family
     ours = _BETTER_KNOWN_AS[kind].get(letters)
     remedy = f"Did you mean {ours!r}?" if ours else suggestion(name, registry)
     raise InputError(f"There is no {kind} called {name!r}. {remedy}")
-
-
-def _letters(name: str) -> str:
-    return re.sub("[-_ ]", "", name.lower())
 
 
 def build(kind: str, stored: Mapping[str, Any], flags: Mapping[str, Any]) -> Any:

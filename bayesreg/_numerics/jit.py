@@ -19,7 +19,7 @@ _REORDERED = {"reassoc", "contract", "nsz"}
 
 
 def _compile_lazily(function: Callable[..., Any], **options: Any) -> Any:
-    options = {"nogil": True, "error_model": "numpy"} | options
+    options.update(nogil=True, error_model="numpy")
     try:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:  # No folder is writable, so every process compiles afresh.
@@ -58,8 +58,7 @@ def pointer_to(function: Any, function_type: Any) -> Any:
     return types.CompileResultWAP(function.get_compile_result(function_type.signature))
 
 
-@intrinsic
-def borrowed(typing_context: Any, value: Any) -> Any:
+def _borrow(typing_context: Any, value: Any) -> Any:
     """The same arrays, or tuples of them, with no owner, so that passing them on counts no references.
 
     The counts are atomic, and took 40% of a small model's sweep. The caller must outlive every use.
@@ -70,12 +69,15 @@ def borrowed(typing_context: Any, value: Any) -> Any:
             array = context.make_array(kind)(context, builder, held)
             array.meminfo = array.meminfo.type(None)
             return array._getvalue()
-        for position, member in enumerate(kind if isinstance(kind, types.BaseTuple) else ()):
+        for position, member in enumerate(getattr(kind, "types", ()) if isinstance(kind, types.BaseTuple) else ()):
             part = disown(context, builder, member, builder.extract_value(held, position))
             held = builder.insert_value(held, part, position)
         return held
 
     return value(value), lambda context, builder, signature, arguments: disown(context, builder, value, arguments[0])
+
+
+borrowed: Any = intrinsic(_borrow)
 
 
 def as_vector(values: Any) -> Array:

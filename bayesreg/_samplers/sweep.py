@@ -20,7 +20,7 @@ from bayesreg._samplers.state import (
     theta_moved,
 )
 from bayesreg._samplers.swaps import swap_scales
-from bayesreg._samplers.theta_moves import LONGEST_TURN, draw_gaussian, hamiltonian, move_sites, overrelax
+from bayesreg._samplers.theta_moves import LONGEST_TURN, ROUGH_STEP, draw_gaussian, hamiltonian, move_sites, overrelax
 
 # The entries of `Record.signal`, through which the calling thread watches and stops the chain.
 DONE, STOP = 0, 1
@@ -68,7 +68,7 @@ def run(
             if setting.jumps.shape[0]:
                 step = setting.jumps[int(rng.random() * setting.jumps.shape[0])]
                 jump(rng, setting, state, step, rows, rows_kernel, log_prior)
-            if sweep % 16 == 0 or state.memo[LOG_STEP] < math.log(LONGEST_TURN) or state.eta.size < 500:
+            if sweep % 32 == 0 or state.memo[LOG_STEP] < math.log(ROUGH_STEP) or state.eta.size < 500:
                 leap(rng, setting, state, rows, rows_kernel, log_prior)
             if thorough is not None:  # noqa: SIM102 - numba prunes only a test that stands alone.
                 if setting.is_free[SCALE]:

@@ -36,6 +36,8 @@ from bayesreg._samplers.surrogate import (
 # helps means more than it harms variances.
 LONGEST_TURN = 0.7 * math.pi
 _SHORTEST_TURN = 0.5 * math.pi
+# Where warm-up settles on a shorter step than this, the posterior is far from the surrogate.
+ROUGH_STEP = 1.2
 _MOST_STEPS = 48
 _DIVERGENCE = 1000.0
 _RELAXATION = -0.35
@@ -90,7 +92,7 @@ def hamiltonian(rng: Any, setting: Setting, state: State, rows: Rows, rows_kerne
     surrogate, theta, mean, sigma = setting.surrogate, state.theta, state.mean, math.exp(state.hyper[SIGMA])
     solve_mean(surrogate, state.factor, sigma, mean)
     turn, longest = _SHORTEST_TURN + rng.random() * (LONGEST_TURN - _SHORTEST_TURN), math.exp(state.memo[LOG_STEP])
-    if longest < LONGEST_TURN and rng.random() < 0.2:
+    if longest < ROUGH_STEP and rng.random() < 0.2:
         longest /= 4  # A step that suits the bulk can neither enter nor leave a steep edge.
     steps = math.ceil(turn / longest)
     angle = turn / steps if steps <= _MOST_STEPS else longest * (0.5 + rng.random() / 2)

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 # For each row of z-scores. There are at most five, which leaves a margin below one false alarm in 100.
 _FALSE_ALARMS = 0.001
+_CONFIRMING_DRAWS = 4000
 _SURE = 0.95
 
 
@@ -121,20 +122,20 @@ def crosscheck(
         reference: Whether to compare the means and sds with PyMC's too.
     """
     require_model(model)
-    posterior = model.sample(seed=seed) if posterior is None else _adopted_posterior(model, posterior)
+    is_given = posterior is not None
+    posterior = _adopted_posterior(model, posterior) if is_given else model.sample(seed=seed)
     mode = model.map() if mode is None else _adopted_mode(model, mode)
-    target, draws = model._fit.density, posterior._draws
-    on_mode, on_mixing = list(_mode_checks(mode, draws)), list(_mixing_checks(posterior._convergence))
-    scores = dict(
-        zip(["Stein identity, centre (z)", "Stein identity, spread (z)"], identities.stein(target, draws), strict=True)
-    )
-    if identities.has_closed_form(target):
-        scores["closed-form quantiles (z)"] = identities.closed_form(target, mode._theta, draws)
-    has_mixed = all(check.status == "pass" for check in on_mixing)
-    on_draws = [_z_check(name, z, has_mixed) for name, z in scores.items()]
+    target = model._fit.density
+    on_draws = _draw_checks(target, mode, posterior)
+    if not is_given and any(check.status == "fail" for check in on_draws):
+        # Where rare visits to a steep edge carry an identity, a short run understates its error. A real fault
+        # only grows in a longer one.
+        posterior = model.sample(draws=_CONFIRMING_DRAWS, seed=None if seed is None else seed + 1)
+        on_draws = _draw_checks(target, mode, posterior)
     if reference:
-        on_draws += _reference_checks(target, draws, seed, has_mixed)
-    checks = pd.DataFrame([*on_mode, *on_draws, *on_mixing]).set_index("check")
+        on_draws += _reference_checks(target, posterior, seed)
+    every = [*_mode_checks(mode, posterior._draws), *on_draws, *_mixing_checks(posterior._convergence)]
+    checks = pd.DataFrame(every).set_index("check")
     verdict = next(status for status in ("fail", "inconclusive", "pass") if status in set(checks["status"]))
     return CrossCheck(table=_table(mode, posterior), checks=checks, verdict=verdict, mode=mode, posterior=posterior)
 
@@ -203,10 +204,19 @@ def _z_check(name: str, scores: pd.Series, has_mixed: bool) -> _Check:
     return _Check(name, float(scores.iloc[worst]), limit, status, scores.index[worst])
 
 
-def _reference_checks(target: Target, draws: Draws, seed: int | None, has_mixed: bool) -> list[_Check]:
+def _draw_checks(target: Target, mode: Mode, posterior: Posterior) -> list[_Check]:
+    centre, spread = identities.stein(target, posterior._draws)
+    scores = {"Stein identity, centre (z)": centre, "Stein identity, spread (z)": spread}
+    if identities.has_closed_form(target):
+        scores["closed-form quantiles (z)"] = identities.closed_form(target, mode._theta, posterior._draws)
+    return [_z_check(name, z, posterior._convergence.complaint() is None) for name, z in scores.items()]
+
+
+def _reference_checks(target: Target, posterior: Posterior, seed: int | None) -> list[_Check]:
+    # Another seed, or draws that PyMC made would be compared with themselves.
     run = pymc_engine.sample(target, Plan(seed=None if seed is None else seed + 1))
-    is_sound = has_mixed and run.convergence.complaint() is None
-    means, sds = identities.same_moments(target, draws, run.draws)
+    is_sound = posterior._convergence.complaint() is None and run.convergence.complaint() is None
+    means, sds = identities.same_moments(target, posterior._draws, run.draws)
     return [_z_check("means against PyMC (z)", means, is_sound), _z_check("sds against PyMC (z)", sds, is_sound)]
 
 

@@ -118,8 +118,8 @@ class GroupLaplace(ScalePrior):
         _, first, inverse = np.unique(group, return_index=True, return_inverse=True)
         differing = np.flatnonzero(factor != factor[first][inverse])
         if differing.size:
-            members = [columns.names[j] for j in np.flatnonzero(group == group[differing[0]]).tolist()]
-            raise InputError(f"A group has one penalty_factor, but {listed(members)} have several. Give them the same.")
+            names = [columns.names[j] for j in np.flatnonzero(group == group[differing[0]]).tolist()]
+            raise InputError(f"A group has one penalty_factor, but {listed(names)} have several. Give them the same.")
         return Layout.of(columns, factor, group)
 
     @staticmethod
