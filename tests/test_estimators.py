@@ -42,7 +42,8 @@ def unavoidable(estimator):
     ],
     expected_failed_checks=unavoidable,
 )
-def test_scikit_learns_checks(estimator, check):
+def test_scikit_learns_checks(estimator, check, monkeypatch):
+    monkeypatch.setenv("SCIPY_ARRAY_API", "1")  # Or the check on array namespaces skips itself.
     check(estimator)
 
 
