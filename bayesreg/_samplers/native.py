@@ -18,6 +18,7 @@ from bayesreg._samplers.conjugate import Conjugate
 from bayesreg._samplers.convergence import ESS_LIMIT, R_HAT_LIMIT, Convergence
 from bayesreg._samplers.pilot import pilot_modes
 from bayesreg._solvers.existence import CollapsedScaleError, RunawayScaleError, can_run_away
+from bayesreg._solvers.modes import interpolates
 from bayesreg._target import Draws, Target
 
 # Chains stop working harder at these. The budget counts operations, not seconds, so that a seed fixes the draws.
@@ -90,10 +91,14 @@ def _run_chains(chains: Chains, plan: Plan) -> Run:
     is_exact = target.likelihood.is_quadratic
     if warmup is None:
         warmup = (50 if is_exact else 120) * (4 if chains.thorough else 1)
+    warming_thin = thin
+    if plan.thin is None and target.prior.has_local_scales and interpolates(target):
+        # A run with fewer sweeps nearly always misses, and is wasted.
+        thin = int(np.clip(budget / (chains.sweep_cost * plan.chains * plan.draws), 1, 4))
     while True:
         for share in (1.0,) if is_exact and not chains.thorough else (0.2, 0.3, 0.5):
             if share * warmup >= 4:
-                _require_sound(target, chains.run("Warming up", int(share * warmup), thin, adapt=True))
+                _require_sound(target, chains.run("Warming up", int(share * warmup), warming_thin, adapt=True))
         draws = chains.run("Sampling", plan.draws, thin)
         _require_sound(target, draws)
         run = Run.of(target, draws, method_name(target) + (f", keeping 1 sweep in {thin}" if thin > 1 else ""))
@@ -102,7 +107,7 @@ def _run_chains(chains: Chains, plan: Plan) -> Run:
         more = None if plan.thin else _work_harder(chains, run.convergence, plan, thin, budget / (plan.draws + warmup))
         if more is None:
             return run
-        thin = more  # The run so far becomes warm-up.
+        thin = warming_thin = more  # The run so far becomes warm-up.
 
 
 def _work_harder(chains: Chains, convergence: Convergence, plan: Plan, thin: int, budget: float) -> int | None:

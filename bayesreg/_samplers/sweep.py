@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from bayesreg._numerics.jit import Array, borrowed, copy_into, inner_kernel, kernel
 from bayesreg._samplers.hyper_moves import condition, jump, leap, move_given_theta, move_with_theta, stretch
+from bayesreg._samplers.sites import move_sites, move_sites_exactly
 from bayesreg._samplers.state import (
     LOG_STEP,
     NU,
@@ -20,7 +21,7 @@ from bayesreg._samplers.state import (
     theta_moved,
 )
 from bayesreg._samplers.swaps import swap_scales
-from bayesreg._samplers.theta_moves import LONGEST_TURN, ROUGH_STEP, draw_gaussian, hamiltonian, move_sites, overrelax
+from bayesreg._samplers.theta_moves import LONGEST_TURN, ROUGH_STEP, draw_gaussian, hamiltonian, overrelax
 
 # The entries of `Record.signal`, through which the calling thread watches and stops the chain.
 DONE, STOP = 0, 1
@@ -76,11 +77,12 @@ def run(
         scale, sigma = scale_and_sigma(setting, state.hyper)
         draw_local(rng, beta, state.local, scale, sigma, setting.constants)
         if propose_local is not None:
-            for _ in range(6 if rows is None else 2):  # Without rows to visit, these are the cheapest moves.
-                move_sites(rng, setting, state, rows, rows_kernel, conditional_sd, propose_local)
-            if rows is None:  # noqa: SIM102
+            if rows is None:
+                move_sites_exactly(rng, setting, state, conditional_sd, propose_local)
                 if setting.pairs.size:
                     swap_scales(rng, setting, state)
+            else:
+                move_sites(rng, setting, state, rows, rows_kernel, conditional_sd, propose_local)
         if thorough is not None:
             for index in range(NU):
                 if setting.is_free[index]:

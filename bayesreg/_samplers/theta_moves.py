@@ -1,4 +1,4 @@
-"""Moves of the coefficients, alone or each with its local scale."""
+"""Moves of all the coefficients at once."""
 
 from __future__ import annotations
 
@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg._numerics.jit import Array, add_multiple, copy_into, dot, inline_kernel, inner_kernel
+from bayesreg._numerics.jit import Array, add_multiple, copy_into, inline_kernel, inner_kernel
 from bayesreg._samplers.hyper_moves import fill_normal
 from bayesreg._samplers.state import (
-    AT_SIGMA,
     HAS_GRADIENT,
     LOG_STEP,
     SIGMA,
@@ -19,8 +18,6 @@ from bayesreg._samplers.state import (
     Setting,
     State,
     log_likelihood,
-    nu_of,
-    scale_and_sigma,
     theta_moved,
 )
 from bayesreg._samplers.surrogate import (
@@ -29,7 +26,6 @@ from bayesreg._samplers.surrogate import (
     solve,
     solve_mean,
     solve_precision,
-    subtract_fit,
 )
 
 # A quarter turn gives an independent draw. A little more makes successive draws negatively correlated, which
@@ -116,60 +112,3 @@ def hamiltonian(rng: Any, setting: Setting, state: State, rows: Rows, rows_kerne
         copy_into(theta, start)
         theta_moved(setting, state, rows)
     return acceptance, not error < _DIVERGENCE
-
-
-@inner_kernel
-def _log_normal(value: float, mean: float, variance: float) -> float:
-    return -((value - mean) ** 2 / variance + math.log(variance)) / 2
-
-
-@inner_kernel
-def move_sites(
-    rng: Any, setting: Setting, state: State, rows: Any, rows_kernel: Any, conditional_sd: Any, propose_local: Any
-) -> None:
-    """For each j, propose a new local scale together with a βⱼ that suits it, so that neither holds the other back.
-
-    With a Gaussian likelihood βⱼ and the flat coefficients are integrated out, and θ must be drawn afresh next.
-    """
-    surrogate, local, sd = setting.surrogate, state.local, state.sd
-    k, (scale, sigma) = surrogate.head.shape[1], scale_and_sigma(setting, state.hyper)
-    beta, proposal, proposed_sd, log_ratio = state.theta[k:], np.empty(sd.size), np.empty(sd.size), np.empty(sd.size)
-    propose_local(rng, local, proposal, log_ratio)
-    conditional_sd(local, scale, sigma, setting.constants, sd)
-    conditional_sd(proposal, scale, sigma, setting.constants, proposed_sd)
-    if rows is None:
-        residual = surrogate.y.copy()
-        subtract_fit(surrogate, state.theta, 1.0, residual)
-        residual = residual[k:]
-        for j in range(sd.size):
-            column = surrogate.tail[j]
-            curvature = dot(column, column) / sigma**2 + 1e-300
-            pull = dot(column, residual) / sigma**2 + curvature * beta[j]
-            old, new = 1 + curvature * sd[j] ** 2, 1 + curvature * proposed_sd[j] ** 2
-            gain = (math.log(old / new) + pull * pull / curvature * (1 / old - 1 / new)) / 2
-            if -rng.standard_exponential() < log_ratio[j] + gain:
-                local[j], sd[j], old = proposal[j], proposed_sd[j], new
-            variance = sd[j] ** 2 / old
-            value = pull * variance + math.sqrt(variance) * rng.standard_normal()
-            add_multiple(residual, beta[j] - value, column)
-            beta[j] = value
-    else:
-        eta, slope, nu = np.empty(state.eta.size), np.empty(state.eta.size), nu_of(setting, state.hyper)
-        current = rows_kernel(rows.y, state.eta, rows.weights, sigma, nu, rows.constants, state.slope)
-        for j in range(sd.size):
-            column, head, tail = rows.columns[rows.order[k + j]], surrogate.head[k + j], surrogate.tail[j]
-            curvature = (dot(head, head) + dot(tail, tail)) / sigma**2
-            forward, backward = 1 / (curvature + proposed_sd[j] ** -2), 1 / (curvature + sd[j] ** -2)
-            centre = forward * (dot(column, state.slope) + curvature * beta[j])
-            value = centre + math.sqrt(forward) * rng.standard_normal()
-            copy_into(eta, state.eta)
-            add_multiple(eta, value - beta[j], column)
-            proposed = rows_kernel(rows.y, eta, rows.weights, sigma, nu, rows.constants, slope)
-            return_centre = backward * (dot(column, slope) + curvature * value)
-            gain = proposed + _log_normal(value, 0.0, proposed_sd[j] ** 2) - _log_normal(value, centre, forward)
-            gain -= current + _log_normal(beta[j], 0.0, sd[j] ** 2) - _log_normal(beta[j], return_centre, backward)
-            if -rng.standard_exponential() < log_ratio[j] + gain:
-                local[j], beta[j], current = proposal[j], value, proposed
-                copy_into(state.eta, eta)
-                copy_into(state.slope, slope)
-        state.memo[AT_SIGMA] = math.nan

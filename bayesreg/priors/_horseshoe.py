@@ -10,6 +10,7 @@ import numpy as np
 from scipy import special
 
 from bayesreg._errors import InputError, require_number
+from bayesreg._numerics import elementary
 from bayesreg._numerics.jit import Array, as_vector, kernel, vector_kernel
 from bayesreg._numerics.penalty import Penalty
 from bayesreg.priors._base import Constants, FactoredPrior, Kernels, ScaleLaw, Values
@@ -57,12 +58,14 @@ def _conditional_sd(local: Array, scale: float, sigma: float, constants: Constan
     return 0.0
 
 
-@kernel
+@vector_kernel
 def _propose_local(rng: Any, local: Array, proposal: Array, log_ratio: Array) -> None:
     """A random walk on log λ, wide enough to switch a coefficient on or off in one step."""
     for j in range(local.size):
-        proposal[j] = local[j] * math.exp(3 * rng.standard_normal())
-        log_ratio[j] = math.log((local[j] + 1 / local[j]) / (proposal[j] + 1 / proposal[j]))
+        log_ratio[j] = 3 * rng.standard_normal()
+    for j in range(local.size):  # Apart from the draws, so that it vectorises.
+        proposal[j] = local[j] * elementary.exp(log_ratio[j])
+        log_ratio[j] += elementary.log1p(local[j] ** 2) - elementary.log1p(proposal[j] ** 2)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

@@ -1,4 +1,3 @@
-import os
 import signal
 import threading
 
@@ -51,9 +50,10 @@ def test_ctrl_c_stops_the_chains(diabetes, monkeypatch):
     model = br.Model(*diabetes, P.Laplace(alpha=1.0))
     model.sample()
     threads = threading.active_count()
-    monkeypatch.setattr(Progress, "update", lambda *arguments: os.kill(os.getpid(), signal.SIGINT))
+    # What Python does on Ctrl-C. The signal itself is ignored in a background job.
+    monkeypatch.setattr(Progress, "update", lambda *arguments: signal.default_int_handler(signal.SIGINT, None))
     with pytest.raises(KeyboardInterrupt):
-        model.sample(thin=10**7, warmup=0)  # Days of work, were it to go on.
+        model.sample(thin=10**5, warmup=0)  # Many minutes of work, were it to go on.
     assert threading.active_count() == threads
 
 
