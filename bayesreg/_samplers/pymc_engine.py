@@ -87,7 +87,7 @@ def sample(target: Target, plan: Plan, threads: int | None = None, progress: boo
     import arviz_base
     import nutpie
 
-    thin = plan.thin or 1
+    thin = plan.thin or 2  # Correlated columns need it, and it costs little beside compiling.
     trace = nutpie.sample(
         nutpie.compile_pymc_model(build(target)),
         draws=plan.draws * thin,
