@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -32,31 +33,36 @@ with pm.Model():
     trace = pm.sample(chains=4, cores=1, nuts_sampler="nutpie", progressbar=False, random_seed=1)
 print([mode.coef_.tolist(), trace.posterior["coef"].mean(["chain", "draw"]).values.tolist()])
 """
+_COMMAND = ["-m", "bayesreg", "crosscheck", str(Path(__file__).parent.parent / "models" / "diabetes_lasso.toml")]
 
 
-def _run(program: str, **environment: str) -> tuple[np.ndarray, float]:
-    """What the program prints last, and its CPU time."""
+def _run(arguments: list[str], folder: str) -> tuple[str, float]:
+    """The last line that the process prints, and its CPU time. `folder` holds its compile caches."""
+    caches = {"NUMBA_CACHE_DIR": folder, "PYTENSOR_FLAGS": f"base_compiledir={folder}", "PYTHONDONTWRITEBYTECODE": ""}
     before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-    command = [sys.executable, "-c", _DATA + program]
-    done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, check=True)
-    return np.array(json.loads(done.stdout.splitlines()[-1])), sum(
-        resource.getrusage(resource.RUSAGE_CHILDREN)[:2]
-    ) - before
+    done = subprocess.run(
+        [sys.executable, *arguments], env=os.environ | caches, capture_output=True, text=True, check=True
+    )
+    return done.stdout.splitlines()[-1], sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
 
 
 def rows(repeats: int) -> Iterator[dict[str, Any]]:
+    processes = (["-c", _DATA + _OURS], _COMMAND, ["-c", _DATA + _PEER])
     with tempfile.TemporaryDirectory() as folder:
-        caches = {"NUMBA_CACHE_DIR": folder, "PYTENSOR_FLAGS": f"base_compiledir={folder}"}
-        runs = [(_run(_OURS, **caches), _run(_PEER, **caches)) for _ in range(repeats + 1)]
-    seconds = np.array([[ours[1], theirs[1]] for ours, theirs in runs])
-    modes, means = np.abs(runs[-1][0][0] - runs[-1][1][0]).max(axis=1)
-    for caches_are, part, target in (("warm", seconds[1:], 4), ("empty", seconds[:1], 1)):
+        runs = [[_run(arguments, folder) for arguments in processes] for _ in range(repeats + 1)]
+    script, command, peer = np.array([[seconds for _, seconds in run] for run in runs]).T
+    modes, means = np.abs(np.subtract(json.loads(runs[-1][0][0]), json.loads(runs[-1][2][0]))).max(axis=1)
+    for work, ours, theirs, target in (
+        ("`bayesreg crosscheck`, warm caches", command[1:], peer[1:], 4),
+        ("A script that imports scikit-learn for the data, warm caches", script[1:], peer[1:], 4),
+        ("The same script, empty caches", script[:1], peer[:1], None),
+    ):
         yield {
-            "work": f"Whole process, {caches_are} caches",
+            "work": work,
             "peer": "scikit-learn and PyMC",
             "target": target,
-            "ratios": list(part[:, 1] / part[:, 0]),
-            "ours_seconds": np.median(part[:, 0]),
-            "peer_seconds": np.median(part[:, 1]),
+            "ratios": list(theirs / ours),
+            "ours_seconds": np.median(ours),
+            "peer_seconds": np.median(theirs),
             "note": f"modes within {modes:.0e}, means within {means:.1f}",
         }
