@@ -14,7 +14,8 @@ def _line(row: dict[str, Any]) -> str:
     ratios, result = row["ratios"], "no peer"
     if len(ratios):
         middle = statistics.median(ratios)
-        result = f"{middle:,.1f}× ({min(ratios):,.1f} to {max(ratios):,.1f}){' **missed**' * bool(middle < (row['target'] or 0))}"
+        result = f"{middle:,.1f}× ({min(ratios):,.1f} to {max(ratios):,.1f})"
+        result += " **missed**" if middle < (row["target"] or 0) else ""
     target = f"{row['target']:g}×" if row["target"] else ""
     seconds = [f"{row[key]:.3g}" if row[key] else "" for key in ("ours_seconds", "peer_seconds")]
     return "| " + " | ".join([row["work"], row["peer"], target, result, *seconds, row["note"]]) + " |"

@@ -1,4 +1,4 @@
-"""Paths of 100 α against other libraries: `python -m benchmarks.paths [repeats]`.
+"""Paths of 100 α against other libraries.
 
 Every library gets the same arrays and grid, one thread, and a tolerance that is tightened until the duality gap,
 recomputed here from its coefficients with the scaled residual as the dual point, is at most 1e-6 of the objective
@@ -11,6 +11,7 @@ Peers are optional. glmnet is found through BENCH_RSCRIPT or PATH, and adelie th
 from __future__ import annotations
 
 import importlib.util
+import multiprocessing
 import os
 import shutil
 import statistics
@@ -19,7 +20,7 @@ import sys
 import tempfile
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -34,6 +35,7 @@ from benchmarks import paths_peers
 from benchmarks.paths_peers import GROUP_SIZE
 
 GAP = 1e-6
+PATIENCE_SECONDS = 20  # For a Python peer, its warm-up included.
 HERE = Path(__file__).parent
 
 Timed = tuple[float, np.ndarray]  # CPU seconds, and the coefficients with a row for each α.
@@ -126,6 +128,15 @@ def ours(data: Data) -> Timed:
     return time.process_time() - start, coef
 
 
+def _with_time_limit(solve: Callable[..., np.ndarray], data: Data, tolerance: float) -> Timed:
+    """In a child process, which is ended if the peer is too slow to matter. It then gives no coefficients."""
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        try:
+            return pool.apply_async(_in_process, (solve, data, tolerance)).get(PATIENCE_SECONDS)
+        except multiprocessing.TimeoutError:
+            return np.inf, np.empty(0)
+
+
 def _in_process(solve: Callable[..., np.ndarray], data: Data, tolerance: float) -> Timed:
     with warnings.catch_warnings(action="ignore"):
         solve(data.kind, data.X, data.y, data.alphas[:3], tolerance)
@@ -148,7 +159,7 @@ def installed_peers() -> dict[str, Callable[[Data, float], Timed]]:
     peers: dict[str, Callable[[Data, float], Timed]] = {}
     for name, module in {"scikit-learn": "sklearn", "celer": "celer", "skglm": "skglm"}.items():
         if importlib.util.find_spec(module):
-            peers[name] = partial(_in_process, getattr(paths_peers, name.replace("-", "_")))
+            peers[name] = partial(_with_time_limit, getattr(paths_peers, name.replace("-", "_")))
     programs = {
         "glmnet": (os.environ.get("BENCH_RSCRIPT", "Rscript"), ["-e", "library(glmnet)"], "paths_glmnet.R"),
         "adelie": (os.environ.get("BENCH_ADELIE_PYTHON", sys.executable), ["-c", "import adelie"], "paths_peers.py"),
@@ -173,11 +184,10 @@ def _row(work: Work, peers: dict[str, Callable[[Data, float], Timed]], repeats: 
             seconds, coef = peers[name](data, tolerance)
             if (gap := data.gap(coef)) <= GAP:
                 qualified[name] = (seconds, tolerance)
+            if name in qualified or seconds == np.inf:
                 break
-        notes.append(
-            f"{name}: {seconds:.2f} s, tolerance {tolerance:.1g}, gap {gap:.0e}"
-            + ("" if name in qualified else ", left out")
-        )
+        outcome = f"{seconds:.2f} s" if name in qualified else f"left out with a gap of {gap:.0e}"
+        notes.append(f"{name}: {f'over {PATIENCE_SECONDS} s' if seconds == np.inf else outcome}")
     fastest = min(qualified, key=qualified.__getitem__, default=None)
     our_times, peer_times = [], []
     for _ in range(repeats):  # In turns, so that a change in the machine's speed falls on both.
@@ -195,15 +205,8 @@ def _row(work: Work, peers: dict[str, Callable[[Data, float], Timed]], repeats: 
     }
 
 
-def rows(repeats: int = 3) -> list[dict[str, Any]]:
+def rows(repeats: int = 3) -> Iterator[dict[str, Any]]:
     """A row for each work, against its fastest peer. With no peer, `ratios` is empty and `peer` is None."""
     peers = installed_peers()
     with threadpool_limits(1):
-        return [_row(work, peers, repeats) for work in WORKS]
-
-
-if __name__ == "__main__":
-    for row in rows(*map(int, sys.argv[1:2])):
-        ratios = ", ".join(f"{ratio:.2f}×" for ratio in row["ratios"])
-        against = f"{ratios} {row['peer']} (target {row['target']:g}×)" if ratios else "no peer"
-        print(f"{row['work']}: {row['ours_seconds']:.3f} s, {against}\n    {row['note']}")
+        yield from (_row(work, peers, repeats) for work in WORKS)

@@ -42,7 +42,3 @@ def rows(repeats: int) -> Iterator[dict[str, Any]]:
         "peer_seconds": np.median(theirs),
         "note": f"means within z = {largest_z:.1f}" + ("; MEANS DISAGREE" if largest_z > 5 else ""),
     }
-
-
-if __name__ == "__main__":
-    print(*rows(1))
