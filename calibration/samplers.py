@@ -104,10 +104,12 @@ def main() -> int:
     cases = [(*pair, 20, 3) for pair in itertools.product(beliefs, noises)]
     cases += [
         (priors.Laplace(), likelihoods.StudentT(nu="learn"), 20, 3),
-        (priors.Gaussian(scale=0.5), noises[1], 20, 3),
+        (priors.Gaussian(scale=0.5), likelihoods.Gaussian(), 20, 3),
     ]
     cases += [
-        (prior, noise, 8, 10) for prior in (priors.Laplace(), priors.Horseshoe(slab_scale=2.0)) for noise in noises[:2]
+        (prior, noise, 8, 10)
+        for prior in (priors.Laplace(), priors.Horseshoe(slab_scale=2.0))
+        for noise in (likelihoods.Gaussian(), likelihoods.StudentT())
     ]
     broken = (BrokenLaplace(alpha=0.15), likelihoods.Gaussian(), 20, 3)
     found = Parallel(n_jobs=-1, return_as="generator")(delayed(smallest_p)(*case) for case in [*cases, broken])
