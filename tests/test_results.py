@@ -127,3 +127,11 @@ def test_an_elastic_net_with_no_lasso_part_has_ridges_missing_moments():
     with pytest.warns(br.DataWarning, match="does not exist"):
         summary = br.Model([0.0, 1, 2], [1.0, 3, 2], P.ElasticNet(alpha=0.1, l1_ratio=0)).sample().summary()
     assert summary["sd"].isna().all()
+
+
+def test_a_slab_far_narrower_than_the_signal_still_has_a_certified_mode():
+    """Under the pinball loss the slab's penalty goes as 1/σ, so σ and the coefficients push each other about."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(60, 4))
+    y = X[:, 0] + 1e-3 * rng.normal(size=60)
+    assert br.Model(X, y, P.Horseshoe(slab_scale=2), L.Quantile(q=0.8)).map().certificate.converged

@@ -117,7 +117,7 @@ def _alternate(target: Target, current: Solution, floor: float, tolerance: float
     problem, penalised = target.working, target.layout.penalised
     points: list[Array] = []
     images: list[Array] = []
-    rounds_collapsed = 0
+    rounds_collapsed, last_change, damping = 0, 0.0, 1.0
     for _ in range(5000):
         new = improve(target, current, min(tolerance, 1e-6))
         if not target.prior.is_convex:
@@ -135,6 +135,11 @@ def _alternate(target: Target, current: Solution, floor: float, tolerance: float
         rounds_collapsed += new.sigma == floor
         if rounds_collapsed > 30:  # F has no floor here, so there is nothing to converge to.
             return new
+        if not target.prior.is_convex:
+            # A prior that narrows with σ can send σ round a cycle, so its steps shorten each time that they turn.
+            change = math.log(new.sigma / current.sigma)
+            damping = damping / 2 if change * last_change < 0 else min(1.2 * damping, 1.0)
+            new, last_change = replace(new, sigma=current.sigma * math.exp(damping * change)), change
         points, images = ([*points[-4:], current.theta], [*images[-4:], new.theta]) if same_zeros else ([], [])
         current = new
         # Early leaps could leave the start's basin, and near the horseshoe's poles any leap lowers F.
