@@ -26,6 +26,9 @@ from bayesreg._target import Draws, Target
 from bayesreg.likelihoods._base import ROWS_KERNEL
 from bayesreg.priors._base import KERNEL_TYPES
 
+# A stage of about ten milliseconds, for which threads cost more to start than they save.
+_BRIEF_OPERATIONS = 3e8
+
 _drivers: dict[tuple[bool, ...], Any] = {}
 
 
@@ -154,15 +157,19 @@ class Chains:
         ]
         driver = _driver_for((*calls[0], *options))
         total = record.diverging.size * thin
-        with ThreadPoolExecutor(self.threads) as pool:
-            try:
-                running = [pool.submit(driver, *call, *options) for call in calls]
-                while wait(running, timeout=0.1).not_done:
-                    self.progress.update(label, int(record.signal[:, DONE].sum()), total)
-            finally:  # On Ctrl-C, the chains stop at their next sweep.
-                record.signal[:, STOP] = 1
-        for chain in running:
-            chain.result()
+        if total * self.sweep_cost < _BRIEF_OPERATIONS:
+            for call in calls:
+                driver(*call, *options)
+        else:
+            with ThreadPoolExecutor(self.threads) as pool:
+                try:
+                    running = [pool.submit(driver, *call, *options) for call in calls]
+                    while wait(running, timeout=0.1).not_done:
+                        self.progress.update(label, int(record.signal[:, DONE].sum()), total)
+                finally:  # On Ctrl-C, the chains stop at their next sweep.
+                    record.signal[:, STOP] = 1
+            for chain in running:
+                chain.result()
         self.progress.update(label, total, total)
 
     def retune(self, hyper: Array) -> None:

@@ -67,8 +67,8 @@ class Laplace(ScalePrior):
         return Penalty(strength, np.zeros(layout.size))
 
     def log_density(self, layout: Layout, beta: Array, scale: Values, sigma: Values, local: Any = None) -> Array:
-        rate = layout.factor / scale
-        return np.sum(np.log(rate / 2) - rate * np.abs(beta), axis=-1)
+        norm = (np.abs(beta) @ layout.factor)[..., None]
+        return np.log(layout.factor / 2).sum() - (layout.factor.size * np.log(scale) + norm / scale)[..., 0]
 
     def log_density_slope(self, layout: Layout, beta: Array, scale: Values, sigma: Values, local: Any = None) -> Array:
         return -layout.factor / scale * np.sign(beta)

@@ -28,12 +28,13 @@ def test_diagnostics_equal_arvizs(memory, length):
 
 
 @pytest.mark.parametrize("likelihood", [L.Gaussian(), L.StudentT()], ids=repr)
-def test_the_seed_alone_decides_the_draws(likelihood):
+def test_the_seed_alone_decides_the_draws(likelihood, monkeypatch):
     def draws(**options):
         model = br.Model(*simulate(likelihood), P.Laplace(), likelihood)
         return model.sample(**options).idata["posterior"]["coef"].values
 
     first = draws(seed=1, threads=1)
+    monkeypatch.setattr("bayesreg._samplers.chains._BRIEF_OPERATIONS", 0)  # Or so small a model would use no threads.
     assert np.array_equal(first, draws(seed=1, threads=4))
     assert not np.any(first == draws(seed=2))
     assert not np.any(first[0] == first[1])
