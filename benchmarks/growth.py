@@ -54,14 +54,15 @@ def _speed_up(likelihood: Likelihood, n: int, p: int) -> str:
         model.sample(draws=10_000, chains=2, threads=threads, progress=False)
         return time.perf_counter() - start
 
-    low, middle, high = sorted(seconds(1) / seconds(2) for _ in range(3))
+    low, middle, high = np.quantile([seconds(1) / seconds(2) for _ in range(9)], [0, 0.5, 1])
     return f"Two chains on two cores, {likelihood!r}, {n:,} × {p}: {middle:.2f}× ({low:.2f} to {high:.2f})."
 
 
 def main() -> None:
     print("\n| Likelihood | Size | Model and mode, s | Draws, s | Checks, s | X, MB | Added by the mode, MB ", end="")
     print("| Added in all, MB | Process, MB | Verdict |\n" + "|---" * 10 + "|")
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+    # A spawned process inherits its parent's peak memory, which the earlier benchmarks have raised.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver"), max_tasks_per_child=1) as pool:
         for line in pool.map(_measure, *zip(*SIZES, strict=True)):
             print(line, flush=True)
     print("", _speed_up(StudentT(), 2000, 20), _speed_up(Gaussian(), 10_000, 100), sep="\n")

@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from bayesreg._numerics.jit import Array, dot, kernel, vector_kernel
 
 R_HAT_LIMIT = 1.01
 ESS_LIMIT = 400
+_BRIEF_VALUES = 200_000  # Fewer are diagnosed too quickly to repay the start of threads.
 
 
 @vector_kernel
@@ -126,6 +128,16 @@ def mean_error(values: Array, chains: int) -> Array:
     return values.std(axis=0, ddof=min(1, len(values) - 1)) / np.sqrt(effective_size(values, chains))
 
 
+def _r_hat_and_sizes(values: Array, chains: int) -> tuple[float, float, float]:
+    halved = _halved(values, chains)
+    if len(values) < 4 * chains or not np.isfinite(halved).all():
+        return math.nan, math.nan, math.nan
+    order = np.argsort(halved)
+    ordered, tail_ranks = halved[order], [int(level * (len(values) - 1)) for level in (0.05, 0.95)]
+    cuts = (ordered if halved.size == len(values) else np.sort(values).astype(float))[tail_ranks]
+    return _diagnose(halved, order, ordered, cuts, 2 * chains, _score_table(halved.size))
+
+
 class Convergence(NamedTuple):
     """A value for each named variable. They are NaN for chains of fewer than four draws."""
 
@@ -136,17 +148,14 @@ class Convergence(NamedTuple):
     divergences: int
 
     @classmethod
-    def of(cls, variables: Mapping[str, Array], chains: int, divergences: int = 0) -> Convergence:
-        table = np.full((len(variables), 3), np.nan)
-        for row, values in zip(table, variables.values(), strict=True):
-            if len(values) >= 4 * chains:
-                halved = _halved(values, chains)
-                tail_ranks = [int(level * (len(values) - 1)) for level in (0.05, 0.95)]
-                if np.isfinite(halved).all():
-                    order = np.argsort(halved)
-                    ordered = halved[order]
-                    cuts = (ordered if halved.size == len(values) else np.sort(values).astype(float))[tail_ranks]
-                    row[:] = _diagnose(halved, order, ordered, cuts, 2 * chains, _score_table(halved.size))
+    def of(cls, variables: Mapping[str, Array], chains: int, divergences: int = 0, threads: int = 1) -> Convergence:
+        diagnose = functools.partial(_r_hat_and_sizes, chains=chains)
+        if threads > 1 and sum(map(len, variables.values())) > _BRIEF_VALUES:
+            with ThreadPoolExecutor(threads) as pool:
+                rows = list(pool.map(diagnose, variables.values()))
+        else:
+            rows = list(map(diagnose, variables.values()))
+        table = np.reshape(rows, (-1, 3))
         return cls(tuple(variables), table[:, 0], table[:, 1], table[:, 2], divergences)
 
     @property

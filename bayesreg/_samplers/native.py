@@ -50,8 +50,8 @@ class Run(NamedTuple):
     method: str
 
     @classmethod
-    def of(cls, target: Target, draws: Draws, method: str) -> Run:
-        return cls(draws, Convergence.of(target.monitored(draws), draws.chains, draws.divergences), method)
+    def of(cls, target: Target, draws: Draws, method: str, threads: int = 1) -> Run:
+        return cls(draws, Convergence.of(target.monitored(draws), draws.chains, draws.divergences, threads), method)
 
 
 def method_name(target: Target) -> str:
@@ -101,7 +101,8 @@ def _run_chains(chains: Chains, plan: Plan) -> Run:
                 _require_sound(target, chains.run("Warming up", int(share * warmup), warming_thin, adapt=True))
         draws = chains.run("Sampling", plan.draws, thin)
         _require_sound(target, draws)
-        run = Run.of(target, draws, method_name(target) + (f", keeping 1 sweep in {thin}" if thin > 1 else ""))
+        method = method_name(target) + (f", keeping 1 sweep in {thin}" if thin > 1 else "")
+        run = Run.of(target, draws, method, chains.threads)
         budget -= thin * chains.sweep_cost * plan.chains * (plan.draws + warmup)
         warmup = max(warmup, 200)
         more = None if plan.thin else _work_harder(chains, run.convergence, plan, thin, budget / (plan.draws + warmup))

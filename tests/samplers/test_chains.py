@@ -40,6 +40,11 @@ def test_the_seed_alone_decides_the_draws(likelihood, monkeypatch):
     assert not np.any(first[0] == first[1])
 
 
+def test_threads_change_no_diagnostic():
+    variables = dict(enumerate(np.random.default_rng(0).standard_normal((80, 4000))))
+    assert np.array_equal(Convergence.of(variables, 4, threads=2)[1:4], Convergence.of(variables, 4)[1:4])
+
+
 def test_a_short_run_warns_and_makes_the_crosscheck_inconclusive(diabetes):
     model = br.Model(*diabetes, P.Laplace(alpha=1.0))
     with pytest.warns(br.ConvergenceWarning, match="effective sample size"):
