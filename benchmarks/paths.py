@@ -191,6 +191,7 @@ def _row(work: Work, peers: dict[str, Callable[[Data, float], Timed]], repeats: 
     fastest = min(qualified, key=qualified.__getitem__, default=None)
     our_times, peer_times = [], []
     for _ in range(repeats):  # In turns, so that a change in the machine's speed falls on both.
+        ours(data)  # After a fork the first write to each page faults. A forked peer has its untimed call too.
         our_times.append(ours(data)[0])
         if fastest:
             peer_times.append(peers[fastest](data, qualified[fastest][1])[0])
