@@ -12,6 +12,8 @@ from bayesreg._samplers.native import Plan, Run
 from bayesreg._samplers.pilot import pilot_modes, starting_scale
 from bayesreg._target import NU_RATE, Draws, Target
 
+_TILT = np.float64(1e-9)  # A change in the log density: above rounding, and far below any Monte Carlo error.
+
 
 def build(target: Target) -> Any:
     """Free variables are in units that make them of order one, so that PyMC's starts and jitter suit any data."""
@@ -80,6 +82,9 @@ def build(target: Target) -> Any:
             distribution("y", *arguments, **keywords, observed=y)
         else:
             pm.Potential("y", pt.dot(problem.weights, pm.logp(distribution.dist(*arguments, **keywords), y)))
+        if likelihood.is_working:
+            # Where the loss is linear the rows' pulls can cancel, and nutpie aborts on a gradient of exactly zero.
+            pm.Potential("tilt", _TILT * sum(pt.arctan(variable).sum() for variable in model.free_RVs))
     return model
 
 

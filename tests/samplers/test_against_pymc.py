@@ -66,6 +66,20 @@ def test_native_draws_agree_with_pymcs(prior, likelihood):
     assert (against_pymc["value"] < against_pymc["limit"]).all()
 
 
+@pytest.mark.parametrize("likelihood", [L.Quantile(), L.Huber(delta=0.5)], ids=lambda part: part.name)
+def test_nutpie_survives_pulls_that_cancel_exactly(likelihood):
+    import nutpie
+
+    rows = np.arange(40)
+    y = np.random.default_rng(0).standard_normal(40) + 20 * (rows < 20)
+    model = br.Model(1.0 * (rows[:, None] % 4 == [1, 2, 3]), y, P.Flat(), likelihood, standardize=False)
+    # Each chain has about one chance in seven to meet a zero gradient in warm-up.
+    trace = nutpie.sample(nutpie.compile_pymc_model(model.to_pymc()), chains=60, draws=200, seed=1, progress_bar=False)
+    means, ours = trace["posterior"]["coef"].to_numpy().mean(axis=1), model.sample().summary().iloc[1:4]
+    error = np.hypot(means.std(axis=0, ddof=1) / np.sqrt(len(means)), ours["mcse"])
+    assert (abs(means.mean(axis=0) - ours["mean"]) < 4.5 * error).all()
+
+
 def test_both_engines_return_the_same_kind_of_posterior(diabetes):
     model = br.Model(*diabetes, P.Laplace())
     native, pymc = model.sample(), model.sample(engine="pymc")
