@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 from typing import Any
 
 import numba
@@ -128,7 +130,7 @@ class Chains:
             np.zeros((chains, count), bool), np.zeros((chains, 4, n)), np.zeros((chains, 16), np.int64),
         )  # fmt: skip
         origins = [self.target.problem.eta(self._in_problem_order(state.theta)) for state in self.states] if n else []
-        self._run_threads(label, record, thin, self.acceptance_goal if adapt else 0.0)
+        self._fill(label, record, thin, self.acceptance_goal if adapt else 0.0)
         if adapt:
             self.retune(record.hyper[:, count // 2 :])
             if self.rows is not None:
@@ -146,7 +148,7 @@ class Chains:
     def _in_problem_order(self, theta: Array) -> Array:
         return theta[..., np.argsort(self.order)] if np.any(np.diff(self.order) < 0) else theta
 
-    def _run_threads(self, label: str, record: Record, thin: int, acceptance_goal: float) -> None:
+    def _fill(self, label: str, record: Record, thin: int, acceptance_goal: float) -> None:
         kernels = (self.target.likelihood.rows_kernel, *self.target.prior.kernels)
         typed = zip(kernels, (ROWS_KERNEL, *KERNEL_TYPES), strict=True)
         options = [kernel and pointer_to(kernel, function_type) for kernel, function_type in typed]
@@ -156,21 +158,25 @@ class Chains:
             for number, (rng, state) in enumerate(zip(self.rngs, self.states, strict=True))
         ]
         driver = _driver_for((*calls[0], *options))
+        jobs = [partial(driver, *call, *options) for call in calls]
         total = record.diverging.size * thin
         if total * self.sweep_cost < _BRIEF_OPERATIONS:
-            for call in calls:
-                driver(*call, *options)
+            for job in jobs:
+                job()
         else:
-            with ThreadPoolExecutor(self.threads) as pool:
-                try:
-                    running = [pool.submit(driver, *call, *options) for call in calls]
-                    while wait(running, timeout=0.1).not_done:
-                        self.progress.update(label, int(record.signal[:, DONE].sum()), total)
-                finally:  # On Ctrl-C, the chains stop at their next sweep.
-                    record.signal[:, STOP] = 1
-            for chain in running:
-                chain.result()
+            self._run_on_threads(jobs, record.signal, label, total)
         self.progress.update(label, total, total)
+
+    def _run_on_threads(self, jobs: Sequence[Callable[[], None]], signal: Array, label: str, total: int) -> None:
+        with ThreadPoolExecutor(self.threads) as pool:
+            try:
+                running = [pool.submit(job) for job in jobs]
+                while wait(running, timeout=0.1).not_done:
+                    self.progress.update(label, int(signal[:, DONE].sum()), total)
+            finally:  # On Ctrl-C, the chains stop at their next sweep.
+                signal[:, STOP] = 1
+        for chain in running:
+            chain.result()
 
     def retune(self, hyper: Array) -> None:
         """Fit the slice moves to these draws (chains × draws × 3), and give every chain the same step."""
