@@ -16,8 +16,9 @@ from bayesreg._fitting import Fit
 from bayesreg._numerics.jit import Array
 from bayesreg._samplers.native import Run
 from bayesreg._solvers.certificate import Certificate
-from bayesreg._solvers.existence import PROPER_PRIOR, collinearity, separating_columns, tail_indices
+from bayesreg._solvers.existence import PROPER_PRIOR, collinearity, separating_columns
 from bayesreg._solvers.modes import ROUGH, Solution, find_modes, height, interpolates
+from bayesreg._solvers.tails import Tails, may_separate
 from bayesreg._target import Draws, Target
 
 
@@ -69,19 +70,16 @@ def _misfit(target: Target, theta: Array) -> Iterator[Doubt]:
             yield Doubt(DataWarning, message)
 
 
-def posterior_doubts(target: Target, run: Run, tuning_criterion: str | None) -> Iterator[Doubt]:
+def posterior_doubts(target: Target, run: Run, tails: Tails, tuning_criterion: str | None) -> Iterator[Doubt]:
     complaint = run.convergence.complaint()
     if complaint:
         yield Doubt(ConvergenceWarning, f"The draws may not represent the posterior: {complaint}. Ask for more draws.")
     if tuning_criterion:
         message = f"alpha was chosen from these data by {tuning_criterion!r}, and the posterior ignores its uncertainty"
         yield Doubt(PriorWarning, f"{message}, so intervals may be far too narrow. A learned scale averages over it.")
-    indices, sigma_index = tail_indices(target)
-    if min(indices.min(), sigma_index) <= 2:
-        message = f"With so few rows for its flat coefficients the posterior has tails like a t with {sigma_index:g}"
-        yield Doubt(
-            DataWarning, f"{message} degrees of freedom: a moment that does not exist is NaN. Use the quantiles."
-        )
+    if tails.least <= 2:
+        message = f"The posterior has tails like a t with {tails.least:.3g} degrees of freedom, because {tails.cause}."
+        yield Doubt(DataWarning, f"{message} A moment that does not exist is NaN. Use the quantiles.")
     if target.prior.has_heavy_tails(target.layout) and _separates(target, run.draws):
         message = "Separation: the columns predict some outcomes perfectly, so the size of the coefficients comes from"
         yield Doubt(
@@ -94,10 +92,7 @@ def posterior_doubts(target: Target, run: Run, tuning_criterion: str | None) -> 
 
 
 def _separates(target: Target, draws: Draws) -> bool:
-    """Whether the classes separate, which is worth testing only if the prior's scale has run away."""
-    if target.likelihood.has_sigma or np.quantile(draws.hyper, 0.99) < 3:
-        return False
-    return separating_columns(target, np.arange(target.layout.size)).size > 0
+    return may_separate(target, draws) and separating_columns(target, np.arange(target.layout.size)).size > 0
 
 
 def sigma_pull(target: Target, draws: Draws) -> str | None:

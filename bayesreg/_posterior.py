@@ -21,7 +21,7 @@ from bayesreg._numerics.matrix import Matrix, blocks
 from bayesreg._result import Result
 from bayesreg._samplers.convergence import Convergence, mean_error
 from bayesreg._samplers.native import Run
-from bayesreg._solvers.existence import tail_indices
+from bayesreg._solvers.tails import Tails
 from bayesreg._target import Draws
 
 if TYPE_CHECKING:
@@ -60,18 +60,19 @@ class Posterior(Result):
     @classmethod
     def _of(cls, model: Model, run: Run, seed: int | None) -> Posterior:
         target = model._fit.density
+        tails = Tails.of(target, run.draws)
         return cls(
             prior=target.prior,
             likelihood=target.likelihood,
             method=run.method,
             seed=seed,
             _design=target.design,
-            _doubts=(*model._tuned[1], *posterior_doubts(target, run, model.prior.tuning_criterion)),
+            _doubts=(*model._tuned[1], *posterior_doubts(target, run, tails, model.prior.tuning_criterion)),
             _model=model,
             _draws=run.draws,
             _convergence=run.convergence,
             _learned=_trees.learned_variables(target, run.draws),
-            _tail_indices=np.append(*tail_indices(target)),
+            _tail_indices=np.append(tails.theta, tails.sigma),
         )
 
     def __getstate__(self) -> dict[str, Any]:
@@ -101,7 +102,6 @@ class Posterior(Result):
         tails, design, draws = tails_of(prob), self._design, self._adjusted(adjust)
         names, values = design.row_names, design.by_name(draws.theta)
         indices = design.by_name(self._tail_indices[:-1], fill=np.inf)
-        indices[: int(design.intercept)] = self._tail_indices[:-1].min()  # The user's intercept mixes all of θ.
         if self.likelihood.has_sigma:
             names, values, indices = (
                 [*names, SIGMA],
@@ -144,9 +144,10 @@ class Posterior(Result):
         tails, draws = tails_of(prob), self._adjusted(adjust)
         matrix, constant, index = self._design.new_rows(X_new, offset)
         table = np.empty((len(index), 5))
+        has_mean = not self.likelihood.has_sigma or self._tail_indices[:-1].min() > 1  # A link tames separation.
         for rows, eta in eta_blocks(matrix, constant, draws):
             mean = self.likelihood.inverse_link(eta)
-            table[rows, 0] = mean.mean(axis=1) if self._tail_indices[:-1].min() > 1 else np.nan
+            table[rows, 0] = mean.mean(axis=1) if has_mean else np.nan
             table[rows, 1:3] = np.quantile(mean, tails, axis=1).T
             table[rows, 3:] = self.likelihood.predictive_limits(eta, draws.sigma, draws.nu, tails)
         return pd.DataFrame(table, index=index, columns=["mean", "mean_lower", "mean_upper", "lower", "upper"])

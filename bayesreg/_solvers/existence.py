@@ -1,4 +1,4 @@
-"""Whether the mode and the posterior exist at all, and which of the posterior's moments do."""
+"""Whether the mode and the posterior exist at all."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from scipy import linalg
 
 from bayesreg._errors import InputError, listed
 from bayesreg._numerics.jit import Array
@@ -73,13 +74,13 @@ def separating_columns(target: Target, columns: Array) -> Array:
         some = replace(
             part, matrix=DenseMatrix(part.matrix.dense_rows(rows)), y=part.y[rows], weights=part.weights[rows]
         )
-        if not _held_by_rows(some, target.likelihood)[1].collinear.size:
+        if not held_by_rows(some, target.likelihood)[1].collinear.size:
             return none
     independent = part.rank(np.arange(part.size)).independent
     columns, part = columns[independent], part.take(independent)
     if not columns.size:
         return none
-    theta, held = _held_by_rows(part, target.likelihood)
+    theta, held = held_by_rows(part, target.likelihood)
     if not held.collinear.size:
         return none
     size = part.column_norms / math.sqrt(escape.size)
@@ -93,7 +94,7 @@ def separating_columns(target: Target, columns: Array) -> Array:
     return columns[np.argsort(-shares)[: np.count_nonzero(shares > 1e-7 * shares.max())]]
 
 
-def _held_by_rows(part: Problem, likelihood: Likelihood) -> tuple[Array, Rank]:
+def held_by_rows(part: Problem, likelihood: Likelihood) -> tuple[Array, Rank]:
     """θ far along the way to the maximum likelihood, and the rank of the rows that still pull on it there.
 
     Along a direction of escape every row adds to the gradient with the same sign. The gradient is zero, so rows
@@ -116,6 +117,50 @@ def _widest_margin(rows: Array, escape: Array) -> Array:
     upper = -np.vstack([margins, margins.mean(axis=0)])
     found = linprog(np.ones(signed.shape[1]), A_ub=upper, b_ub=bounds, A_eq=fixed, b_eq=np.zeros(len(fixed)))
     return np.subtract(*np.split(found.x, 2)) if found.status == 0 else np.zeros(rows.shape[1])
+
+
+def loose_directions(target: Target, heaviest: float) -> tuple[Array, Array]:
+    """Directions of θ (rows) that meet no prior and move rows of total weight `heaviest` or less, with that weight.
+
+    Each moves one row of a basis and no other. The basis prefers heavy rows, so this finds every row that alone
+    determines a coefficient, and a light category.
+    """
+    problem, flat = target.problem, target.layout.flat
+    if flat.size == 0 or problem.weights.min() > heaviest:
+        return np.zeros((0, problem.size)), np.zeros(0)
+    norms = problem.column_norms[flat]
+    rows = problem.matrix.take(flat).dense_rows() / norms
+    basis = linalg.qr((rows * problem.weights[:, None]).T, mode="r", pivoting=True)[1][: flat.size]
+    inverse = np.linalg.inv(rows[basis])
+    moved = problem.weights @ (np.abs(rows @ inverse) > 1e-8)
+    is_loose = moved <= heaviest
+    directions = np.zeros((is_loose.sum(), problem.size))
+    directions[:, flat] = inverse.T[is_loose] / norms
+    return directions, moved[is_loose]
+
+
+def moved_coefficients(target: Target, directions: Array) -> Array:
+    """For each direction, which entries of θ it changes, with the user's intercept in place of θ's."""
+    design, size = target.design, target.problem.column_norms
+    change = directions.copy()
+    if design.intercept:
+        change[:, 0] -= directions[:, 1:] @ (design.centre / design.scale)[design.kept]
+    return np.abs(change) * size > 1e-8 * (np.abs(directions) * size).max(axis=1, keepdims=True)
+
+
+def _require_enough_weight(target: Target) -> None:
+    """Moving rows of weight m by t costs a Student-t likelihood only t^−(ν+1)m."""
+    if target.likelihood.is_convex:
+        return
+    least = 1 / (1 + (target.likelihood.fixed_nu or 1.0))
+    directions, weights = loose_directions(target, least * (1 - 1e-9 * target.learns_nu))
+    if weights.size:
+        names = listed(target.design.names[moved_coefficients(target, directions).any(axis=0)])
+        raise InputError(
+            f"The posterior is improper: {names} have a flat prior and rest on rows of total weight "
+            f"{weights.min():g}, where this Student-t likelihood needs more than {least:g}. Weights count rows: "
+            f"raise them, merge rare categories, or use {PROPER_PRIOR}."
+        )
 
 
 def require_mode(target: Target) -> None:
@@ -155,6 +200,7 @@ def require_posterior(target: Target) -> None:
         )
         if escape is not None and escape.all() and rank.independent.size == target.design.n_rows:
             raise RunawayScaleError.of(target)
+    _require_enough_weight(target)
     if not target.learns_sigma:
         return
     problem, flat, everything = target.working, target.layout.flat, np.arange(target.layout.size)
@@ -185,29 +231,3 @@ def require_posterior(target: Target) -> None:
         exact = problem.weights[np.abs(problem.y - problem.eta(best.theta)) < 10 * problem.sigma_floor].sum()
         if exact - everything.size - heavy >= nu * (problem.total_weight - exact):
             raise CollapsedScaleError.because(f"{exact:g} of {problem.total_weight:g} rows are fitted exactly", remedy)
-
-
-def tail_indices(target: Target) -> tuple[Array, float]:
-    """For each entry of θ, and for σ, the order from which its moments do not exist.
-
-    σ has the tail σ^−(N − flat coefficients), as in a t distribution, and passes it to whatever scales with it.
-    """
-    layout = target.layout
-    if not target.learns_sigma:
-        return np.full(layout.size, np.inf), np.inf
-    index = target.design.total_weight - layout.flat.size
-    # For large σ a quadratic term takes a penalty over, and Huber's fixed δ makes its noise widen as σ².
-    is_linear = target.prior.is_convex and not target.penalty(1.0, np.zeros(layout.size)).l2.any()
-    power = (
-        target.law.power
-        if is_linear
-        else min(target.law.power, layout.phi_power / 2 if target.prior.fixed_alpha else 1)
-    )
-    outgrows_noise = power > 1 and target.likelihood.sigma_minimises_criterion
-    seen = target.design.n_rows - layout.flat.size
-    if outgrows_noise:  # A prior that widens faster than the noise thins the tail,
-        index += min(layout.penalised.size, seen) * (power - 1)
-    indices = np.full(layout.size, index)
-    if power < 1 or (outgrows_noise and layout.penalised.size > seen):  # but sets its own where the data are blind.
-        indices[layout.penalised] = index / power if power else np.inf
-    return indices, index

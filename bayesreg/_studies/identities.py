@@ -15,7 +15,7 @@ from bayesreg._data.design import SIGMA
 from bayesreg._numerics.jit import Array
 from bayesreg._samplers.conjugate import Conjugate
 from bayesreg._samplers.convergence import effective_size, mean_error
-from bayesreg._solvers.existence import tail_indices
+from bayesreg._solvers.tails import Tails
 from bayesreg._target import Draws, Target
 
 _STEP = 1e-5
@@ -43,7 +43,7 @@ def _z_of_mean(terms: Array, chains: int) -> Array:
 def stein(target: Target, draws: Draws) -> tuple[pd.Series, pd.Series]:
     """With U = −log p: the scores for E[∂U/∂x] = 0, and those for E[(x − c) ∂U/∂x] = 1."""
     slope = -target.log_density_slope(draws)
-    centre = draws.theta.mean(axis=0) if tail_indices(target)[0].min() > 2 else np.median(draws.theta, axis=0)
+    centre = draws.theta.mean(axis=0) if Tails.of(target, draws).theta.min() > 2 else np.median(draws.theta, axis=0)
     if target.prior.has_local_scales:
         centre[target.layout.penalised] = 0
     spread = (draws.theta - centre) * slope - 1

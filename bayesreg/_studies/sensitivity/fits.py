@@ -18,6 +18,7 @@ from bayesreg._parallel import run_jobs
 from bayesreg._samplers import native
 from bayesreg._samplers.convergence import Convergence
 from bayesreg._samplers.native import Plan, Run
+from bayesreg._solvers.tails import Tails
 from bayesreg._studies.closed_form import ClosedForm
 from bayesreg._studies.left_out import Scores, refit_score, reweighted_scores
 from bayesreg._studies.sensitivity.quantities import Quantities
@@ -205,7 +206,8 @@ def _assess_exactly(form: ClosedForm, outcome: Outcome, options: Options) -> _As
 
 
 def _doubts(outcome: Outcome, run: Run) -> list[Doubt]:
-    return list(posterior_doubts(outcome.target, run, outcome.setting.model.prior.tuning_criterion))
+    tails = Tails.of(outcome.target, run.draws)
+    return list(posterior_doubts(outcome.target, run, tails, outcome.setting.model.prior.tuning_criterion))
 
 
 def _refit_rows(outcomes: Sequence[Outcome], options: Options) -> None:

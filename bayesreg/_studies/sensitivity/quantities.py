@@ -13,8 +13,8 @@ from scipy import sparse
 from bayesreg._data.design import INTERCEPT, SIGMA, Design
 from bayesreg._errors import InputError, listed, suggestion
 from bayesreg._numerics.jit import Array
-from bayesreg._solvers.existence import tail_indices
-from bayesreg._target import Target
+from bayesreg._solvers.tails import Tails
+from bayesreg._target import Draws, Target
 from bayesreg.likelihoods import Likelihood
 
 
@@ -69,12 +69,16 @@ class Quantities:
         values[predicted] = self.likelihood.inverse_link(values[predicted])
         return np.vstack([values, sigma]) if self.has_sigma else values
 
-    def tail_indices(self, target: Target) -> Array:
+    def tail_indices(self, target: Target, draws: Draws | None) -> Array:
         """For each, the order from which its moments do not exist."""
-        of_theta, of_sigma = tail_indices(target)
+        of_theta, of_sigma, _ = Tails.of(target, draws)
         indices = np.full(self.constant.size, np.inf)
         for index in np.unique(of_theta)[::-1]:
             indices[abs(self.matrix) @ (of_theta == index) > 0] = index
+        kinds = self.kinds[: indices.size]
+        indices[kinds == "intercept"] = of_theta[0]
+        if not self.likelihood.has_sigma:  # A link tames separation.
+            indices[kinds == "prediction"] = np.inf
         return np.append(indices, of_sigma) if self.has_sigma else indices
 
 

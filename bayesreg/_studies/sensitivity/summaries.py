@@ -24,7 +24,7 @@ def exact_summary(form: ClosedForm, quantities: Quantities, levels: Array) -> Ar
         summary[:-1, part] = np.vstack(found)
     if quantities.has_sigma:
         summary[:-1, -1] = np.hstack([*form.sigma_marginal(levels), 1.0])
-    return _without_missing_moments(summary, quantities, form.target)
+    return _without_missing_moments(summary, quantities.tail_indices(form.target, None))
 
 
 def weighted_summaries(
@@ -43,11 +43,11 @@ def weighted_summaries(
         quantiles = np.transpose([np.interp(levels, *pair) for pair in zip(reached, ordered, strict=True)])
         positive = np.where(ordered[:, 0] > 0, 1.0, np.minimum(is_positive @ weights, 1))
         error = weighted_error(change, weights, draws.chains)
-        yield _without_missing_moments(np.vstack([first.T + mean, sd, quantiles, positive, error]), quantities, target)
+        summary = np.vstack([first.T + mean, sd, quantiles, positive, error])
+        yield _without_missing_moments(summary, quantities.tail_indices(target, draws))
 
 
-def _without_missing_moments(summary: Array, quantities: Quantities, target: Target) -> Array:
-    indices = quantities.tail_indices(target)
+def _without_missing_moments(summary: Array, indices: Array) -> Array:
     for column, order in (("mean", 1), ("sd", 2), ("mcse", 2)):
         summary[COLUMNS.index(column), indices <= order] = np.nan
     return summary
