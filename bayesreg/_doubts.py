@@ -46,6 +46,8 @@ def mode_doubts(fit: Fit, certificate: Certificate) -> Iterator[Doubt]:
     if _has_rival(target, best, others):
         message = "The objective has another local mode that is nearly as good, so no one fit sums the data up."
         yield Doubt(DataWarning, f"{message} Look at the posterior, and at each row's weight.")
+    if fit.learns and target.design.weights_doubt:
+        yield Doubt(DataWarning, target.design.weights_doubt)
     if fit.runaway:
         yield Doubt(PriorWarning, f"{fit.runaway} This mode is taken at a scale of 1, its prior median.")
     complaint = fit.hyper_run and fit.hyper_run.convergence.complaint()
@@ -74,6 +76,11 @@ def posterior_doubts(target: Target, run: Run, tails: Tails, tuning_criterion: s
     complaint = run.convergence.complaint()
     if complaint:
         yield Doubt(ConvergenceWarning, f"The draws may not represent the posterior: {complaint}. Ask for more draws.")
+    if run.may_be_trapped:
+        message = "The posterior has separate peaks in sigma or the prior's scale, and NUTS may have stayed on one."
+        yield Doubt(ConvergenceWarning, f"{message} The native engine passes between them.")
+    if target.design.weights_doubt:
+        yield Doubt(DataWarning, target.design.weights_doubt)
     if tuning_criterion:
         message = f"alpha was chosen from these data by {tuning_criterion!r}, and the posterior ignores its uncertainty"
         yield Doubt(PriorWarning, f"{message}, so intervals may be far too narrow. A learned scale averages over it.")

@@ -145,6 +145,16 @@ class Design:
             return beta
         return np.concatenate([(intercept - self.shift + coef @ self.centre)[..., None], beta], axis=-1)
 
+    @property
+    def weights_doubt(self) -> str | None:
+        """A sentence on weights so small that they were probably meant as shares."""
+        if self.total_weight >= self.n_rows or self.total_weight > max(self.n_rows / 10, 1.001):
+            return None
+        return (
+            f"Weights count rows, and these make {self.n_rows:,} rows count as {self.total_weight:.3g}, so the data "
+            "say little. If they are shares, divide them by their mean."
+        )
+
     def matrix(self, values: Any) -> Matrix:
         """The design matrix of encoded rows."""
         centre, scale = self.centre[self.kept], self.scale[self.kept]

@@ -17,7 +17,9 @@ from bayesreg._numerics.linalg import Split
 from bayesreg._numerics.problem import Problem
 from bayesreg._progress import Progress
 from bayesreg._samplers import sweep
-from bayesreg._samplers.pilot import pilot_target, starting_scale
+from bayesreg._samplers.basins import Basin, find_basins, unit_sd
+from bayesreg._samplers.crossing import Centres
+from bayesreg._samplers.pilot import quadratic_at, starting_scale
 from bayesreg._samplers.state import LOG_STEP, NU, SCALE, SIGMA, Rows, Setting, State
 from bayesreg._samplers.surrogate import Surrogate
 from bayesreg._samplers.swaps import correlated_pairs
@@ -42,6 +44,10 @@ def _driver_for(arguments: tuple[Any, ...]) -> Any:
     return _drivers[key]
 
 
+def _hyper_at(basin: Basin) -> Array:
+    return np.log([basin.mode.sigma, basin.scale, 5.0])
+
+
 class Chains:
     """Chains meet only between stages, to share what warm-up has learned, so the threads change no draw."""
 
@@ -53,9 +59,11 @@ class Chains:
         self.order = np.concatenate([layout.flat, layout.penalised])
         self.thorough = target.prior.has_local_scales or 2 * layout.penalised.size > target.design.n_rows
         self.acceptance_goal = 0.8
-        if likelihood.is_quadratic:
-            self.rows, surrogate = None, self._surrogate(target.working)
-        else:
+        basins = find_basins(target, modes[0])
+        self.centres = self._centres_of(basins) if len(basins) > 1 else None
+        starts = basins or [Basin(mode, starting_scale(target, mode)) for mode in modes]
+        self.rows, surrogate = None, self._surrogate(quadratic_at(target, starts[0].mode))
+        if not likelihood.is_quadratic:
             columns = np.ascontiguousarray(problem.matrix.dense_rows().T)
             offset = as_vector(problem.offset if np.ndim(problem.offset) else [])
             constants = likelihood.kernel_constants(problem.total_weight)
@@ -63,7 +71,6 @@ class Chains:
             self.rows = Rows(
                 columns, self.order, as_vector(problem.y), as_vector(problem.weights), offset, constants, power
             )
-            surrogate = self._first_surrogate(modes[0])
         points = [np.append(mode.theta[self.order], math.log(mode.sigma)) for mode in modes]
         jumps = as_vector([a - b for a, b in itertools.permutations(points, 2)]).reshape(-1, layout.size + 1)
         swaps = likelihood.is_quadratic and target.prior.has_local_scales
@@ -72,29 +79,22 @@ class Chains:
         self.setting = Setting(
             surrogate, target.prior.constants(layout), problem.total_weight, float(law.constant), float(law.power),
             float(law.hyper_scale or 1), float(likelihood.fixed_nu or 0), is_free,
-            self._hyper_at(modes[0]), np.ones(3), jumps, pairs,
+            _hyper_at(starts[0]), np.ones(3), jumps, pairs,
         )  # fmt: skip
-        self.states = [self._dispersed_start(rng, modes[number % len(modes)]) for number, rng in enumerate(rngs)]
+        self.states = [self._dispersed_start(rng, starts[number % len(starts)]) for number, rng in enumerate(rngs)]
 
     def _surrogate(self, least_squares: Problem) -> Surrogate:
         return Surrogate.of(Split.of(least_squares.compressed, self.target.layout.penalised))
 
-    def _first_surrogate(self, mode: Solution) -> Surrogate:
-        problem, likelihood = self.target.problem, pilot_target(self.target).likelihood
-        eta, to_variance = problem.eta(mode.theta), mode.sigma ** (2 - likelihood.phi_power)
-        score, curvature, safe_curvature = likelihood.derivatives(problem.y, eta, mode.sigma)
-        curvature = safe_curvature if mode.dual is not None else 0.9 * curvature + 0.1 * safe_curvature
-        score = score if mode.dual is None else mode.dual
-        return self._surrogate(quadratic_model(problem, eta, to_variance * score, to_variance * curvature))
+    def _centres_of(self, basins: list[Basin]) -> Centres:
+        theta = as_vector([basin.mode.theta[self.order] for basin in basins])
+        return Centres(theta, as_vector([_hyper_at(basin) for basin in basins]), as_vector(unit_sd(self.target)))
 
-    def _hyper_at(self, mode: Solution) -> Array:
-        return np.log([mode.sigma, starting_scale(self.target, mode), 5.0])
-
-    def _dispersed_start(self, rng: np.random.Generator, mode: Solution) -> State:
+    def _dispersed_start(self, rng: np.random.Generator, start: Basin) -> State:
         """Two conditional standard deviations from the mode in each coordinate, and further in the hyperparameters."""
         target, surrogate = self.target, self.setting.surrogate
         d, q, n = target.layout.size, target.layout.penalised.size, 0 if self.rows is None else self.rows.y.size
-        hyper = self._hyper_at(mode)
+        mode, hyper = start.mode, _hyper_at(start)
         scale = math.exp(hyper[SCALE]) if target.learns_scale else target.law.scale(mode.sigma)
         precision = np.sum(surrogate.head**2, axis=1) / mode.sigma**2
         precision[d - q :] += np.sum(surrogate.tail**2, axis=1) / mode.sigma**2 + scale**-2
@@ -113,6 +113,7 @@ class Chains:
         """Roughly the work in one sweep, in operations of a matrix product. Other operations count as several."""
         q, m = self.setting.surrogate.tail.shape
         cost = 3e4 + 3000 * q + (q * m * m + m**3 / 3 if q > m else q**3 / 3) * (1 + 2 * self.thorough)
+        cost *= 1 if self.centres is None else 2
         cost += m * m * (q + 500) * (self.setting.pairs.size > 0)
         if self.rows is not None:
             n, d = self.target.problem.matrix.shape
@@ -133,6 +134,8 @@ class Chains:
         self._fill(label, record, thin, self.acceptance_goal if adapt else 0.0)
         if adapt:
             self.retune(record.hyper[:, count // 2 :])
+            if self.centres is not None:
+                self._recentre(self.centres, record.theta.reshape(-1, d), record.hyper.reshape(-1, 3))
             if self.rows is not None:
                 self._refit_surrogate(record.moments / (count * thin), np.array(origins))
         hyper = np.exp(record.hyper.reshape(-1, 3))
@@ -152,7 +155,7 @@ class Chains:
         kernels = (self.target.likelihood.rows_kernel, *self.target.prior.kernels)
         typed = zip(kernels, (ROWS_KERNEL, *KERNEL_TYPES), strict=True)
         options = [kernel and pointer_to(kernel, function_type) for kernel, function_type in typed]
-        options.append(True if self.thorough and self.states[0].sd.size else None)
+        options += [True if self.thorough and self.states[0].sd.size else None, self.centres]
         calls = [
             (rng, self.setting, state, Record(*(part[number] for part in record)), thin, acceptance_goal, self.rows)
             for number, (rng, state) in enumerate(zip(self.rngs, self.states, strict=True))
@@ -186,6 +189,14 @@ class Chains:
         log_step = np.mean([state.memo[LOG_STEP] for state in self.states])
         for state in self.states:
             state.memo[LOG_STEP] = log_step
+
+    def _recentre(self, centres: Centres, theta: Array, hyper: Array) -> None:
+        """Move each basin's centre to the mean of its draws, if it has enough."""
+        distances = (hyper[:, None, :NU] - centres.hyper[:, :NU]) ** 2 @ self.setting.is_free[:NU]
+        for basin in range(len(centres.hyper)):
+            inside = distances.argmin(axis=1) == basin
+            if inside.sum() >= max(30, theta.shape[1]):
+                centres.theta[basin], centres.hyper[basin] = theta[inside].mean(axis=0), hyper[inside].mean(axis=0)
 
     def _refit_surrogate(self, moments: Array, origins: Array) -> None:
         """Regress each row's slope on its η, which gives its mean curvature even where the loss has a kink."""

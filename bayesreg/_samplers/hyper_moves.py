@@ -62,7 +62,7 @@ def _is_done(rng: Any, setting: Setting, hyper: Array, index: int, log_density: 
 
 
 @inline_kernel
-def _log_joint(setting: Setting, state: State, rows: Any, rows_kernel: Any, log_prior: Any) -> float:
+def log_joint(setting: Setting, state: State, rows: Any, rows_kernel: Any, log_prior: Any) -> float:
     scale, sigma = scale_and_sigma(setting, state.hyper)
     beta = state.theta[state.theta.size - state.sd.size :]
     total = log_prior(beta, state.local, scale, sigma, setting.constants) + log_hyperprior(setting, state.hyper)
@@ -75,7 +75,7 @@ def move_given_theta(rng: Any, setting: Setting, state: State, rows: Any, rows_k
         slice_ = np.zeros(6)
         while setting.is_free[index]:
             if _is_done(
-                rng, setting, state.hyper, index, _log_joint(setting, state, rows, rows_kernel, log_prior), slice_
+                rng, setting, state.hyper, index, log_joint(setting, state, rows, rows_kernel, log_prior), slice_
             ):
                 break
 
@@ -92,7 +92,7 @@ def stretch(rng: Any, setting: Setting, state: State, rows: Any, rows_kernel: An
             setting,
             state.hyper,
             SCALE,
-            _log_joint(setting, state, rows, rows_kernel, log_prior) + jacobian,
+            log_joint(setting, state, rows, rows_kernel, log_prior) + jacobian,
             slice_,
         ):
             return
@@ -106,11 +106,11 @@ def stretch(rng: Any, setting: Setting, state: State, rows: Any, rows_kernel: An
 def jump(rng: Any, setting: Setting, state: State, step: Array, rows: Any, rows_kernel: Any, log_prior: Any) -> None:
     """A Metropolis move of (θ, log σ) by `step`, whose negative must have been as likely."""
     theta, log_sigma = state.theta.copy(), state.hyper[SIGMA]
-    level = _log_joint(setting, state, rows, rows_kernel, log_prior) - rng.standard_exponential()
+    level = log_joint(setting, state, rows, rows_kernel, log_prior) - rng.standard_exponential()
     add_multiple(state.theta, 1.0, step[:-1])
     state.hyper[SIGMA] += step[-1]
     theta_moved(setting, state, rows)
-    if not _log_joint(setting, state, rows, rows_kernel, log_prior) > level:
+    if not log_joint(setting, state, rows, rows_kernel, log_prior) > level:
         copy_into(state.theta, theta)
         state.hyper[SIGMA] = log_sigma
         theta_moved(setting, state, rows)
@@ -159,7 +159,7 @@ def move_with_theta(
         else:
             solve_mean(surrogate, factor, sigma, state.mean)
             if slice_[_TRIED] == 0:
-                _draw_noise_behind(rng, setting, state, prior, data)
+                draw_noise_behind(rng, setting, state, prior, data)
             solve(surrogate, factor, sigma, prior, data, deviation)
             if slice_[_TRIED] > 0:
                 copy_into(theta, state.mean)
@@ -181,7 +181,7 @@ def fill_normal(rng: Any, values: Array) -> None:
 
 
 @inner_kernel
-def _draw_noise_behind(rng: Any, setting: Setting, state: State, prior: Array, data: Array) -> None:
+def draw_noise_behind(rng: Any, setting: Setting, state: State, prior: Array, data: Array) -> None:
     """Standard normal noise, given that θ = mean + solve(noise): a free draw, corrected by Matheron's rule."""
     sigma, excess = math.exp(state.hyper[SIGMA]), np.empty(state.theta.size)
     fill_normal(rng, prior)

@@ -48,6 +48,7 @@ class Run(NamedTuple):
     draws: Draws
     convergence: Convergence
     method: str
+    may_be_trapped: bool = False  # The posterior has basins that this sampler does not pass between.
 
     @classmethod
     def of(cls, target: Target, draws: Draws, method: str, threads: int = 1) -> Run:
@@ -160,7 +161,5 @@ def _require_sound(target: Target, draws: Draws) -> None:
     if _has_run_away(target, draws):
         raise RunawayScaleError.of(target)
     if not (np.isfinite(draws.theta).all() and np.isfinite(draws.sigma).all()):
-        raise InputError(
-            "The draws overflowed, as they do when a posterior is improper or nearly so. Use a stronger prior, "
-            "standardise the columns, or fix sigma."
-        )
+        remedy = target.design.weights_doubt or "Use a stronger prior, standardise the columns, or fix sigma."
+        raise InputError(f"The draws overflowed, as they do when a posterior is improper or nearly so. {remedy}")

@@ -8,19 +8,37 @@ from dataclasses import replace
 import numpy as np
 
 from bayesreg import priors
+from bayesreg._numerics.problem import Problem
 from bayesreg._solvers.existence import CollapsedScaleError
 from bayesreg._solvers.modes import ROUGH, Solution, find_modes, height, interpolates
+from bayesreg._solvers.newton import quadratic_model
 from bayesreg._target import Target
+from bayesreg.likelihoods import Likelihood
 
 # A local mode this far above the best in F is not worth proposing.
 _NEGLIGIBLE = 30.0
 _STARTING_NU = 4.0
 
 
+def pilot_likelihood(target: Target) -> Likelihood:
+    return target.likelihood.at_nu(_STARTING_NU) if target.learns_nu else target.likelihood
+
+
+def quadratic_at(target: Target, mode: Solution) -> Problem:
+    """The least-squares problem, with noise σ, that matches the log likelihood near this mode."""
+    problem, likelihood = target.problem, pilot_likelihood(target)
+    if likelihood.is_quadratic:
+        return target.working
+    eta, to_variance = problem.eta(mode.theta), mode.sigma ** (2 - likelihood.phi_power)
+    score, curvature, safe_curvature = likelihood.derivatives(problem.y, eta, mode.sigma)
+    curvature = safe_curvature if mode.dual is not None else 0.9 * curvature + 0.1 * safe_curvature
+    score = score if mode.dual is None else mode.dual
+    return quadratic_model(problem, eta, to_variance * score, to_variance * curvature)
+
+
 def pilot_target(target: Target) -> Target:
     """The model with ν fixed and, unless its own mode is well defined and matters, a weak ridge for its prior."""
-    likelihood = target.likelihood.at_nu(_STARTING_NU) if target.learns_nu else target.likelihood
-    layout, problem = target.layout, target.working
+    likelihood, layout, problem = pilot_likelihood(target), target.layout, target.working
     keeps_prior = target.prior.fixed_alpha is not None and not likelihood.is_quadratic
     if keeps_prior or not layout.penalised.size:
         return replace(target, likelihood=likelihood)

@@ -8,11 +8,17 @@ from typing import Any
 import numpy as np
 
 from bayesreg._limits import require_memory
+from bayesreg._samplers.basins import Basin, find_basins
 from bayesreg._samplers.native import Plan, Run
 from bayesreg._samplers.pilot import pilot_modes, starting_scale
 from bayesreg._target import NU_RATE, Draws, Target
 
 _TILT = np.float64(1e-9)  # A change in the log density: above rounding, and far below any Monte Carlo error.
+
+
+def _starts(target: Target) -> list[Basin]:
+    pilot = pilot_modes(target)[0]
+    return find_basins(target, pilot) or [Basin(pilot, starting_scale(target, pilot))]
 
 
 def build(target: Target) -> Any:
@@ -29,7 +35,7 @@ def build(target: Target) -> Any:
     )
     problem.require_rows("A PyMC model")
     require_memory(3 * math.prod(problem.matrix.shape), "A PyMC model of these data", "Use the native engine.")
-    pilot = pilot_modes(target)[0]
+    pilot, pilot_scale = _starts(target)[0]
     norms = np.where(problem.column_norms > 0, problem.column_norms, 1.0)
     # For a count or a class, the likelihood's curvature takes the place of 1/σ².
     noise = pilot.sigma
@@ -55,11 +61,7 @@ def build(target: Target) -> Any:
         if layout.penalised.size:
             hyper = pm.HalfCauchy("s", np.float64(law.hyper_scale)) if target.learns_scale else 1.0
             scale = np.float64(law.constant) * sigma ** np.float64(law.power) * hyper
-            unit: Any = np.float64(
-                starting_scale(target, pilot)
-                if target.learns_scale
-                else min(starting_scale(target, pilot), law.scale(pilot.sigma))
-            )
+            unit: Any = np.float64(pilot_scale if target.learns_scale else min(pilot_scale, law.scale(pilot.sigma)))
             # Where the data say little, β follows a learned scale into a funnel unless it is measured in that scale.
             signal = np.sum((pilot.theta / error)[layout.penalised] ** 2)
             if target.learns_scale and (signal < 30 + 3 * layout.penalised.size):
@@ -120,4 +122,4 @@ def sample(target: Target, plan: Plan, threads: int | None = None, progress: boo
         variable("theta"), variable("sigma", likelihood.fixed_sigma), variable("s", 1.0),
         variable("nu", likelihood.fixed_nu), variable("lambda"), plan.chains, diverging,
     )  # fmt: skip
-    return Run.of(target, draws, "PyMC's NUTS")
+    return Run.of(target, draws, "PyMC's NUTS")._replace(may_be_trapped=len(_starts(target)) > 1)

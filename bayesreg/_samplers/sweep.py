@@ -6,6 +6,7 @@ import math
 from typing import Any, NamedTuple
 
 from bayesreg._numerics.jit import Array, borrowed, copy_into, inner_kernel, kernel
+from bayesreg._samplers.crossing import cross
 from bayesreg._samplers.hyper_moves import condition, jump, leap, move_given_theta, move_with_theta, stretch
 from bayesreg._samplers.sites import move_sites, move_sites_exactly
 from bayesreg._samplers.state import (
@@ -50,11 +51,13 @@ def _accumulate(moments: Array, origin: Array, eta: Array, slope: Array, varianc
 def run(
     rng: Any, setting: Setting, state: State, record: Record, thin: int, acceptance_goal: float, rows: Any,
     rows_kernel: Any, log_prior: Any, draw_local: Any, conditional_sd: Any, propose_local: Any, thorough: Any,
+    centres: Any,
 ) -> None:  # fmt: skip
     """Fill `record`, keeping one sweep in `thin`. A positive `acceptance_goal` marks warm-up, and adapts the step.
 
     The order matters. The first moves may integrate the local scales out, so those are drawn next; the moves
-    after that may integrate θ out, so it is drawn last. `thorough` is None to leave the costly moves uncompiled.
+    after that may integrate θ out, so it is drawn last. `thorough` and `centres` are None to leave their moves
+    uncompiled.
     """
     setting, state = borrowed((setting, state))
     beta = state.theta[state.theta.size - state.sd.size :]
@@ -65,6 +68,8 @@ def run(
             return
         kept = sweep // thin
         move_given_theta(rng, setting, state, rows, rows_kernel, log_prior)
+        if centres is not None:
+            cross(rng, setting, state, centres, rows, rows_kernel, log_prior)
         if rows is not None:
             if setting.jumps.shape[0]:
                 step = setting.jumps[int(rng.random() * setting.jumps.shape[0])]

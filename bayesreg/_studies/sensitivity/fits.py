@@ -60,6 +60,7 @@ class Outcome:
     method: str = "refit"  # Or "exact", "reweighted", "failed".
     mode: Mode | None = None
     target: Any = None  # The Target of its posterior.
+    has_basins: bool = False  # If so, reweighting could miss the one that holds the mass.
     anchor: Any = None  # The Anchor whose draws it uses,
     weights: Any = None  # and their Weights.
     summary: Array | None = None
@@ -109,6 +110,7 @@ def _begin(setting: Setting, plan: Plan) -> Outcome:
         fit, outcome.mode = setting.model._fit, Mode._of(setting.model)
         outcome.doubts += outcome.mode._doubts
         outcome.target = fit.density
+        outcome.has_basins = fit.target.prior.ignores_sigma and len(fit.modes[1]) > 1
         if fit.density.is_conjugate:
             outcome.method = "exact"
         elif fit.learns:
@@ -143,7 +145,7 @@ def _sample_until_covered(outcomes: Sequence[Outcome], options: Options) -> None
             else:
                 outcome.sampled(run)
         for path, outcome in chosen:
-            if outcome.anchor:
+            if outcome.anchor and not outcome.has_basins:
                 position = path.index(outcome)
                 _lend(outcome.anchor, path[position + 1 :])
                 _lend(outcome.anchor, path[:position][::-1])
@@ -155,7 +157,7 @@ def _lend(anchor: Anchor, neighbours: Sequence[Outcome]) -> None:
         if outcome.method == "failed":
             continue
         is_sampled = outcome.method == "refit" and outcome.anchor is not None
-        weights = None if is_sampled else anchor.weights_for(outcome.target)
+        weights = None if is_sampled or outcome.has_basins else anchor.weights_for(outcome.target)
         if weights is None or (outcome.weights is not None and outcome.weights.share >= weights.share):
             return
         outcome.method, outcome.anchor, outcome.weights = "reweighted", anchor, weights

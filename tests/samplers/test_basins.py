@@ -1,0 +1,75 @@
+"""Posteriors with two separate peaks in σ and the prior's scale, against quadrature on orthogonal columns."""
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import bayesreg as br
+from tests.oracles.monte_carlo import Z_LIMIT, z_of_mean
+
+P, L = br.priors, br.likelihoods
+N = 200
+pytestmark = pytest.mark.filterwarnings("ignore::bayesreg.PriorWarning", "ignore:The objective has another")
+
+
+def orthogonal(sds, estimates):
+    """Centred, orthogonal columns with these sds and least-squares coefficients, and a residual sum of squares N."""
+    basis = np.linalg.qr(np.c_[np.ones(N), np.random.default_rng(0).normal(size=(N, len(sds) + 1))])[0] * N**0.5
+    X = basis[:, 1:-1] * sds
+    return X, X @ estimates + basis[:, -1]
+
+
+def chance_of_small_sigma(prior, sds, estimates, divide):
+    """P(σ < divide), with each coefficient integrated out in closed form."""
+    sigma = np.exp(np.linspace(-0.5, 2, 1001))[:, None, None]
+    log_s = np.linspace(-6, 7, 651)[:, None] if prior.scale is None else np.zeros((1, 1))
+    scale, error = prior.scale or sigma * np.exp(log_s), sigma / (N**0.5 * sds)
+    if isinstance(prior, P.Gaussian):
+        terms = stats.norm.logpdf(estimates, scale=np.hypot(scale, error))
+    else:
+        sides = (b / scale + special.log_ndtr(-b / error - error / scale) for b in (estimates, -estimates))
+        terms = np.logaddexp(*sides) + (error / scale) ** 2 / 2 - np.log(2 * scale)
+    rest = -(N - 1 - len(sds)) * np.log(sigma) - N / (2 * sigma**2) - np.logaddexp(log_s, -log_s)
+    return special.softmax(terms.sum(axis=-1) + rest[..., 0])[sigma.ravel() < divide].sum()
+
+
+def faint_column(size):
+    """Only a huge coefficient reaches the signal in the last column."""
+    return np.r_[np.ones(19), 0.01], np.r_[1, np.zeros(18), 100 * size]
+
+
+CASES = {
+    "learned Gaussian, both peaks": (P.Gaussian(), *faint_column(1.37), 1.27),
+    "learned Gaussian, the far peak empty": (P.Gaussian(), *faint_column(1.0), 1.38),
+    "learned Laplace, both peaks": (P.Laplace(), *faint_column(1.1), 1.22),
+    "numeric Laplace, both peaks": (P.Laplace(scale=0.0134), np.ones(3), np.array([4.0, 0, 0]), 2.0),
+}
+
+
+@pytest.mark.parametrize("likelihood", [L.Gaussian(), L.Huber(delta=1e3)], ids=repr)
+@pytest.mark.parametrize("case", CASES)
+def test_each_peak_gets_its_share(case, likelihood):
+    prior, sds, estimates, divide = CASES[case]
+    expected = chance_of_small_sigma(prior, sds, estimates, divide)
+    model = br.Model(*orthogonal(sds, estimates), prior, likelihood, standardize=False)
+    is_small = model.sample().idata["posterior"]["sigma"].to_numpy() < divide
+    assert 0.05 < expected < 0.95
+    assert z_of_mean(is_small, expected) < Z_LIMIT
+
+
+def test_sensitivity_does_not_reweight_past_the_change_of_peak():
+    prior, sds, estimates, divide = CASES["numeric Laplace, both peaks"]
+    scales = prior.scale * np.array([0.9, 0.95, 1.05, 1.1])
+    table = br.sensitivity(br.Model(*orthogonal(sds, estimates), prior), scales=scales).table
+    medians = table[table["feature"] == "(sigma)"]
+    found = dict(zip(medians["scale"], medians["median"] < divide, strict=True))
+    assert found == {b: chance_of_small_sigma(P.Laplace(scale=b), sds, estimates, divide) > 0.5 for b in scales}
+    assert len(set(found.values())) == 2
+
+
+@pytest.mark.slow
+def test_nuts_says_that_it_may_be_trapped():
+    prior, sds, estimates, _ = CASES["learned Gaussian, both peaks"]
+    with pytest.warns(br.ConvergenceWarning) as found:
+        br.Model(*orthogonal(sds, estimates), prior, standardize=False).sample(draws=200, engine="pymc")
+    assert any("separate peaks" in str(one.message) for one in found)
