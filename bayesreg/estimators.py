@@ -13,6 +13,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from bayesreg import likelihoods, priors
+from bayesreg._data.inputs import is_distributed
 from bayesreg._errors import InputError, require_choice
 from bayesreg._mode import Mode
 from bayesreg._model import Model
@@ -107,6 +108,7 @@ class _Estimator(BaseEstimator):
 
     def _checked(self, X: Any) -> Any:
         check_is_fitted(self, "result_")
+        _refuse_dask(X)
         return validate_data(self, X, reset=False, **_ARRAYS)
 
     def _by_row(self, X: Any, summarise: Callable[[Array], Array]) -> Array:
@@ -144,6 +146,7 @@ class BayesRegressor(RegressorMixin, _Estimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit. `sample_weight` counts rows: weight 2 is the row twice."""
+        _refuse_dask(X, y, sample_weight)
         X, y = validate_data(self, X, y, y_numeric=True, ensure_min_samples=2, **_ARRAYS)
         self._fit(X, y, _weights(sample_weight, len(y)))
         self._posteriors = [self.result_] if isinstance(self.result_, Posterior) else []
@@ -187,6 +190,7 @@ class BayesClassifier(ClassifierMixin, _Estimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit. `sample_weight` counts rows: weight 2 is the row twice."""
+        _refuse_dask(X, y, sample_weight)
         X, y = validate_data(self, X, y, **_ARRAYS)
         check_classification_targets(y)
         likelihood, weights = self._part("likelihood"), _weights(sample_weight, len(y))
@@ -234,6 +238,11 @@ def _estimates(result: Mode | Posterior) -> tuple[Any, Any, float | None, float 
     sigma = float(result._draws.sigma.mean()) if result.likelihood.has_sigma else None
     learned = result._learned.get("alpha")
     return coef, float(intercept), sigma, result.prior.fixed_alpha if learned is None else float(np.median(learned))
+
+
+def _refuse_dask(*parts: Any) -> None:
+    if any(map(is_distributed, parts)):
+        raise InputError("An estimator would collect data that are on Dask. Use br.Model, or call .compute() first.")
 
 
 def _weights(sample_weight: Any, n_rows: int) -> Array | None:

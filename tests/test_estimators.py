@@ -180,3 +180,14 @@ def test_seeds():
 def test_bad_parameters_are_named_at_fit(estimator, cause):
     with pytest.raises(br.InputError, match=cause):
         estimator.fit(*simulate("bernoulli"))
+
+
+@pytest.mark.parametrize("estimator", [BayesRegressor(), BayesClassifier()], ids=repr)
+def test_dask_data_are_not_collected(estimator):
+    import dask.array as da
+
+    X, y = simulate("bernoulli")
+    with pytest.raises(br.InputError, match="Dask"):
+        estimator.fit(da.from_array(X), y)
+    with pytest.raises(br.InputError, match="Dask"):
+        estimator.fit(X, y).predict(da.from_array(X))

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg._errors import InputError, listed, suggestion
+from bayesreg._io.label_text import label_text
 from bayesreg._io.number_text import is_mostly_numbers
 
 _NUMBER_TYPES = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
@@ -102,7 +103,7 @@ def _plain_level(level: Any) -> str | int | float:
     level = level.item() if isinstance(level, np.number | np.bool_) else level
     if isinstance(level, float) and level.is_integer():
         return int(level)
-    return level if isinstance(level, int | float) else str(level)
+    return level if isinstance(level, int | float) else label_text(level)
 
 
 def kind_of(column: pd.Series) -> ColumnKind:

@@ -24,9 +24,22 @@ def is_distributed(value: Any) -> bool:
 
 def to_pandas(value: Any) -> Any:
     """A polars or Arrow table or series as pandas; anything else as it is."""
-    if comes_from(value, "polars") or comes_from(value, "pyarrow"):
-        return (value.collect() if hasattr(value, "collect") else value).to_pandas()
-    return value
+    if not (comes_from(value, "polars") or comes_from(value, "pyarrow")):
+        return value
+    converted = (value.collect() if hasattr(value, "collect") else value).to_pandas()
+    if isinstance(converted, pd.Series):
+        return with_sorted_levels(converted)
+    if comes_from(value, "polars") or value.schema.pandas_metadata is None:
+        for j in np.flatnonzero(converted.dtypes == "category"):
+            converted.isetitem(j, with_sorted_levels(converted.iloc[:, j]))
+    return converted
+
+
+def with_sorted_levels(column: pd.Series) -> pd.Series:
+    """Polars and Arrow list unordered levels as they come, so the rows' order would choose a formula's baseline."""
+    if not isinstance(column.dtype, pd.CategoricalDtype) or column.cat.ordered:
+        return column
+    return column.cat.reorder_categories(column.cat.categories.sort_values())
 
 
 def _as_array(values: Any, name: str) -> Array:

@@ -169,7 +169,13 @@ def _labels(column: _Column) -> pd.Series:
 
 
 def _truth_values_or_labels(column: _Column) -> pd.Series:
-    if pc.all(_matches(column.cells, "(?i:true|false)")).as_py():
+    is_truth = _matches(column.cells, "(?i:true|false)")
+    if 2 * _count(is_truth) > len(column.cells) - column.cells.null_count:
+        column.refuse_first(
+            pc.invert(is_truth),
+            "is not TRUE or FALSE, in a column of those. Correct or empty the cell, "
+            f"or pass --text {column.name!r} if the column holds labels.",
+        )
         return pc.equal(pc.utf8_lower(column.cells), "true").to_pandas()
     labels = _labels(column)
     spellings: dict[str, str] = {}

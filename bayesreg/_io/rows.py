@@ -18,6 +18,7 @@ import charset_normalizer
 
 from bayesreg._errors import InputError, listed, suggestion
 from bayesreg._io.cells import is_number
+from bayesreg._io.label_text import label_text
 from bayesreg._limits import require_memory
 
 Row = tuple[int, list[str]]
@@ -135,4 +136,4 @@ def _filled_rows(sheet: Any, decimal: str) -> Iterator[Row]:
 def _cell_text(value: Any, decimal: str) -> str:
     if isinstance(value, float):
         return repr(value).removesuffix(".0").replace(".", decimal)
-    return "" if value is None else str(value)
+    return "" if value is None else label_text(value)

@@ -10,8 +10,10 @@ from pathlib import Path
 import pandas as pd
 import pyarrow as pa
 
+from bayesreg._data.inputs import with_sorted_levels
 from bayesreg._errors import InputError, listed, require_choice, suggestion
 from bayesreg._io.cells import convert_columns
+from bayesreg._io.label_text import label_text
 from bayesreg._io.layout import Layout
 from bayesreg._io.rows import csv_rows, sheet_rows
 from bayesreg._limits import require_memory
@@ -122,10 +124,13 @@ def _read_parquet(path: Path, decimal: str | None, text_columns: Iterable[str], 
         typed, cells = {}, {}
         for name, position in positions.items():
             column = table[stored[position]]
-            if name in as_text or column.type in (pa.string(), pa.large_string(), pa.string_view()):
+            if name in as_text and pa.types.is_temporal(column.type):
+                typed[name] = pd.Series(pd.Categorical(column.to_pandas().map(label_text, na_action="ignore")))
+            elif name in as_text or column.type in (pa.string(), pa.large_string(), pa.string_view()):
                 cells[name] = column.cast(pa.large_string())
             else:
-                typed[name] = (column.cast(pa.float64()) if pa.types.is_decimal(column.type) else column).to_pandas()
+                values = (column.cast(pa.float64()) if pa.types.is_decimal(column.type) else column).to_pandas()
+                typed[name] = values if table.schema.pandas_metadata else with_sorted_levels(values)
     except (pa.ArrowException, OSError) as error:
         reason = str(error).splitlines()[0]
         raise InputError(f"{path.name} is not a readable Parquet file ({reason}). Export it again.") from None

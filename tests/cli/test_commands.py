@@ -277,3 +277,14 @@ def test_no_input_is_overwritten(run, table):
 )
 def test_bad_input_is_one_line(run, table, line, cause):
     assert cause in run(line).error
+
+
+@pytest.mark.parametrize("fitted", ["csv", "xlsx", "parquet"])
+def test_a_date_is_the_same_level_in_every_kind_of_file(run, table, fitted):
+    table = table.assign(day=pd.Timestamp("2020-01-01") + pd.to_timedelta(np.arange(60) % 3, "D"))
+    for kind, write in {"csv": table.to_csv, "xlsx": table.to_excel, "parquet": table.to_parquet}.items():
+        write(f"days.{kind}", index=False)
+    assert run(f"fit days.{fitted} --formula 'y ~ C(day)' --prior flat --out fit.nc").status == 0
+    for kind in ("csv", "xlsx", "parquet"):
+        predicted = pd.read_csv(io.StringIO(run(f"predict fit.nc days.{kind}").out))["prediction"]
+        np.testing.assert_allclose(predicted, table.groupby("day")["y"].transform("mean"))

@@ -183,3 +183,18 @@ def test_match_column():
         match_column("dose", ["DOSE", "Dose"])
     with pytest.raises(InputError, match="Did you mean 'dose'"):
         match_column("dsoe", ["y", "dose"])
+
+
+def test_a_typo_among_truth_values_is_named(read):
+    with pytest.raises(InputError, match="line 4, column 'x': 'ture' is not TRUE or FALSE"):
+        read("y,x\n1,TRUE\n2,false\n3,ture\n4,TRUE\n")
+
+
+def test_a_parquet_category_keeps_only_an_order_that_was_chosen(tmp_path):
+    import polars as pl
+
+    path = tmp_path / "data.parquet"
+    pl.DataFrame({"g": list("bca")}, {"g": pl.Categorical}).write_parquet(path)
+    assert list(read_table(path)["g"].cat.categories) == list("abc")
+    pd.DataFrame({"g": pd.Categorical(list("bca"), list("cba"))}).to_parquet(path)
+    assert list(read_table(path)["g"].cat.categories) == list("cba")
