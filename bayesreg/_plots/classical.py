@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from matplotlib.axes import Axes
 
-from bayesreg._plots.style import GREY, MODE, plain, styled_axes
+from bayesreg._plots.style import GREY, MODE, distinct, styled_axes
 
 if TYPE_CHECKING:
     from bayesreg._studies.classical import Inference
@@ -27,7 +27,7 @@ def plot_intervals(inference: Inference, ax: Axes | None) -> Axes:
     ax.axvline(0, color=GREY, linewidth=1)
     ax.hlines(rows, limits["lower"], limits["upper"], color=MODE)
     ax.plot(limits["coef"], rows, "o", color=MODE, markersize=5)
-    ax.set_yticks(rows, [plain(name) for name in limits.index])
+    ax.set_yticks(rows, distinct(limits.index))
     label = "coefficient of the standardised column" if design.standardize else "coefficient"
     ax.set(ylim=(len(limits) - 0.5, -0.5), xlabel=label, title=title)
     return ax

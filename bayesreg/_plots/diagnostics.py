@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from bayesreg._errors import require_choice
 from bayesreg._numerics.jit import Array
-from bayesreg._plots.style import GREY, MODE, PALETTE, POSTERIOR, legend_below, plain, styled_axes
+from bayesreg._plots.style import GREY, MODE, PALETTE, POSTERIOR, distinct, legend_below, plain, styled_axes
 
 if TYPE_CHECKING:
     from bayesreg.diagnostics._conditioning import Conditioning
@@ -28,7 +28,8 @@ def plot_influence(found: Influence, ax: Axes | None) -> Axes:
     leverage, residual = table["leverage"].to_numpy(), found.standardized_residual.fillna(0).to_numpy()
     cook = table["cooks_distance"].fillna(0).to_numpy()
     area = 10 + 150 * cook / (cook.max() or 1)
-    for chosen, colour, label in ((~is_high, POSTERIOR, "other rows"), (is_high, MODE, "over twice the mean leverage")):
+    high = "over twice the mean leverage" + " for each copy" * found._is_weighted
+    for chosen, colour, label in ((~is_high, POSTERIOR, "other rows"), (is_high, MODE, high)):
         if chosen.any():
             style: dict[str, Any] = {"color": colour, "alpha": 0.6, "linewidths": 0, "rasterized": len(table) > 5000}
             ax.scatter(leverage[chosen], residual[chosen], area[chosen], label=label, **style)
@@ -42,7 +43,8 @@ def plot_influence(found: Influence, ax: Axes | None) -> Axes:
             named.append(row)
             place = leverage[row], residual[row]
             ax.annotate(plain(table.index[row], 16), place, (8, 0), textcoords="offset points", size=8, va="center")
-    ax.set(xlabel="leverage", ylabel="standardised residual", title="Influence (area grows with Cook's distance)")
+    ax.set_xlabel("leverage" + " of all of a row's copies" * found._is_weighted)
+    ax.set(ylabel="standardised residual", title="Influence (area grows with Cook's distance)")
     for handle in ax.legend(fontsize=8).legend_handles:
         handle.set_sizes([25])  # type: ignore[union-attr]
     return ax
@@ -91,7 +93,7 @@ def _bias_variance(found: Conditioning, ax: Axes) -> Axes:
 def _named_axes(ax: Axes | None, names: pd.Index, total: int) -> tuple[Axes, Array]:
     """Axes with a line for each name, from the top down."""
     ax, places = styled_axes(ax, height=max(3.0, 1.6 + 0.24 * len(names))), np.arange(len(names))
-    ax.set_yticks(places, [plain(name) for name in names])
+    ax.set_yticks(places, distinct(names))
     ax.set(ylim=(len(names) - 0.4, -0.6), ylabel=f"the leading {len(names)} of {total:,}" if total > len(names) else "")
     return ax, places
 

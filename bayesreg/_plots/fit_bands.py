@@ -16,7 +16,7 @@ from bayesreg._errors import InputError
 from bayesreg._numerics.jit import Array
 from bayesreg._numerics.weighted import weighted_quantile
 from bayesreg._plots.columns import positions_of
-from bayesreg._plots.style import INK, MODE, POSTERIOR, dots, legend_below, plain, styled_axes
+from bayesreg._plots.style import INK, MODE, POSTERIOR, distinct, dots, legend_below, plain, styled_axes
 from bayesreg._posterior import Posterior
 
 _MOST_INTERVALS = 500
@@ -109,7 +109,7 @@ def _along(ax: Axes | None, posterior: Posterior, feature: str, y: Array, prob: 
     else:
         _intervals(partial(ax.vlines, grid, linewidth=min(14, 300 / grid.size)), posterior, table, prob)
         ax.plot(grid, table["mean"], "o", color=POSTERIOR)
-        ax.set_xticks(grid, [plain(value, 12) for value in values])
+        ax.set_xticks(grid, distinct(values, 12))
         ax.set_xlim(-0.5, grid.size - 0.5)
     is_alone = len(variables) == 1 and known is None
     if is_alone:

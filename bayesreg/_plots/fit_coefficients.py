@@ -12,7 +12,7 @@ from bayesreg._errors import InputError
 from bayesreg._mode import Mode
 from bayesreg._numerics.jit import Array
 from bayesreg._plots.columns import MOST_ROWS, column_units, largest, numbering, positions_of
-from bayesreg._plots.style import GREY, INK, MODE, POSTERIOR, legend_below, plain, styled_axes
+from bayesreg._plots.style import GREY, INK, MODE, POSTERIOR, distinct, legend_below, plain, styled_axes
 from bayesreg._posterior import Posterior, tails_of
 
 
@@ -83,7 +83,7 @@ def _rows(ax: Axes, names: list[str], point: Array | None, draws: Array | None, 
             if chosen.any():
                 marker: dict[str, Any] = {"color": MODE, "markerfacecolor": face, "markeredgewidth": 1.5}
                 ax.plot(point[chosen], heights[chosen], "D", markersize=5.5, zorder=4, label=label, **marker)
-    ax.set_yticks(heights, [plain(name) for name in names])
+    ax.set_yticks(heights, distinct(names))
     ax.set_ylim(heights[-1] - 0.5, 0.5 if draws is None else 0.95)
     ax.tick_params(axis="y", length=0)
     ax.spines["left"].set_visible(False)

@@ -12,7 +12,7 @@ from bayesreg._mode import Mode
 from bayesreg._numerics.jit import Array
 from bayesreg._numerics.matrix import blocks
 from bayesreg._plots.columns import positions_of
-from bayesreg._plots.style import ACCENT, GREY, INK, MODE, POSTERIOR, legend_below, plain, styled_axes
+from bayesreg._plots.style import ACCENT, GREY, INK, MODE, POSTERIOR, distinct, legend_below, styled_axes
 from bayesreg._posterior import Posterior
 from bayesreg._target import Draws
 
@@ -38,7 +38,7 @@ def contours(fit: Mode | Posterior, posterior: Posterior | None, ax: Axes | None
         _draw_ball(ax, mode, pair, _grid(low, high, 300))
     ax.plot(*point, "D", color=MODE, markeredgecolor="white", markersize=8, label="mode", zorder=5)
     scale = " (standardised)" * mode._design.standardize
-    xlabel, ylabel = (plain(name) + scale for name in mode._design.names[pair])
+    xlabel, ylabel = (name + scale for name in distinct(mode._design.names[pair]))
     ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), xlabel=xlabel, ylabel=ylabel)
     if 1 / 3 < (high[0] - low[0]) / (high[1] - low[1]) < 3:
         ax.set_aspect("equal")

@@ -11,7 +11,7 @@ from scipy import special
 
 from bayesreg._mode import Mode
 from bayesreg._numerics.jit import Array
-from bayesreg._plots.style import GREY, INK, MODE, POSTERIOR, dots, legend_below, plain, styled_axes
+from bayesreg._plots.style import GREY, INK, MODE, POSTERIOR, distinct, dots, legend_below, plain, styled_axes
 from bayesreg._posterior import Posterior, eta_blocks
 from bayesreg.likelihoods._base import Likelihood, LocationLikelihood
 
@@ -62,7 +62,7 @@ def fitted(fit: Mode | Posterior, ax: Axes | None) -> Axes:
     ax.plot(ends, ends, color=GREY, linewidth=1, zorder=1)
     ax.set(xlabel=f"fitted {response}", ylabel=f"observed {response}")
     if fit._design.labels is not None:
-        ax.set_yticks([0, 1], [plain(label, 12) for label in fit._design.labels])
+        ax.set_yticks([0, 1], distinct(fit._design.labels, 12))
     return ax
 
 

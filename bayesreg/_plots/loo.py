@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from bayesreg._plots.style import ACCENT, GREY, MODE, POSTERIOR, dots, legend_below, plain, styled_axes
+from bayesreg._plots.style import ACCENT, GREY, MODE, POSTERIOR, distinct, dots, legend_below, plain, styled_axes
 
 if TYPE_CHECKING:
     from bayesreg._studies.loo import Comparison, Loo
@@ -53,7 +53,7 @@ def plot_differences(table: pd.DataFrame, ax: Axes | None) -> Axes:
             part = table.iloc[rows]
             ax.errorbar(part["elpd_diff"], rows, xerr=2 * part["se_diff"].fillna(0), fmt="o", color=colour, label=label)
     ax.axvline(0, color=GREY, linewidth=1)
-    ax.set_yticks(range(len(table)), [plain(name, 48) for name in table.index], fontsize=9)
+    ax.set_yticks(range(len(table)), distinct(table.index, 48), fontsize=9)
     ax.set(ylim=(len(table) - 0.5, -0.5), xlabel="elpd less the best, ± 2 standard errors")
     legend_below(ax)
     return ax

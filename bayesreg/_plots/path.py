@@ -9,7 +9,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from bayesreg._plots.style import GREY, PALETTE, plain, styled_axes
+from bayesreg._plots.style import GREY, PALETTE, distinct, styled_axes
 
 if TYPE_CHECKING:
     from bayesreg._studies.path import Path
@@ -29,7 +29,7 @@ def plot_path(path: Path, ax: Axes | None) -> Axes:
         ax.plot(alphas, values[:, j], color=_COLOURS[rank % 7], linestyle="-" if rank < 7 else "--", marker=marker)[0]
         for rank, j in enumerate(named)
     ]
-    labels = [plain(name, 24) for name in table.columns[named]]
+    labels = distinct(table.columns[named], 24)
     if rest.size:
         curves = [np.column_stack([alphas, values[:, j]]) for j in rest[reach[rest] > 0]]
         handles.append(ax.add_collection(LineCollection(curves, colors=GREY, linewidths=0.6, alpha=0.6, zorder=1.5)))

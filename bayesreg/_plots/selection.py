@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from matplotlib.axes import Axes
 
-from bayesreg._plots.style import ACCENT, GREY, MODE, POSTERIOR, plain, styled_axes
+from bayesreg._plots.style import ACCENT, GREY, MODE, POSTERIOR, distinct, styled_axes
 
 if TYPE_CHECKING:
     from bayesreg._studies.selection import Selection
@@ -25,7 +25,9 @@ def plot_selection(found: Selection, ax: Axes | None) -> Axes:
         shared = table["loss"][table["lasso"]]
         ax.plot(shared, "o", color=MODE, fillstyle="none", markersize=10, label=f"among the lasso's {len(found.lasso)}")
     if len(table) <= _MOST_NAMED:
-        labels = [f"{plain(term, 18)}  {size}".strip() for size, term in table["term"].items()]
+        labels = [
+            f"{term}  {size}".strip() for size, term in zip(table.index, distinct(table["term"], 18), strict=True)
+        ]
         ax.set_xticks(table.index, labels, rotation=90, fontsize=8)
     ax.set(ylabel="−log predictive density per row", title=f"Loss against the number of terms ({found.method})")
     ax.title.set_fontsize(10)

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 
 from bayesreg._errors import InputError, require_choice
 from bayesreg._plots.loo import plot_differences
-from bayesreg._plots.style import GREY, INK, MODE, PALETTE, POSTERIOR, legend_below, plain, styled_axes
+from bayesreg._plots.style import GREY, INK, MODE, PALETTE, POSTERIOR, distinct, legend_below, plain, styled_axes
 
 if TYPE_CHECKING:
     from bayesreg._studies.sensitivity import Sensitivity
@@ -68,13 +68,13 @@ def _plot_path(study: Sensitivity, ax: Axes | None, path: pd.DataFrame, names: l
     is_scaled = len(names) > 1 and set(names) <= set(study._units.index) and bool(np.any(study._units != 1))
     table, points = study.table.set_index(["feature", "setting"]), study.tipping_points
     points = points[points["likelihood"] == path["likelihood"].iloc[0]].dropna(subset=axis)
-    for number, name in enumerate(names):
+    for number, (name, label) in enumerate(zip(names, distinct(names, 18), strict=True)):
         colour, unit = PALETTE[number % len(PALETTE)], study._units[name] if is_scaled else 1.0
         mode, mean, lower, upper = (table.loc[name].loc[path.index, _VALUES] * unit).to_numpy().T
         ax.fill_between(x, lower, upper, color=colour, alpha=0.13, linewidth=0)
         ax.plot(x, mean, color=colour, linewidth=1, linestyle="--")
         # A label that starts with an underscore would be left out of the legend.
-        ax.plot(x, mode, color=colour, linewidth=1.8, label=" " + plain(name, 18))
+        ax.plot(x, mode, color=colour, linewidth=1.8, label=" " + label)
         at = points.loc[(points["feature"] == name) & points["event"].str.contains("the mode"), axis]
         ax.plot(at, np.zeros(len(at)), "o", color=colour, markersize=5, zorder=3)
     if len(names) == 1:
@@ -107,7 +107,7 @@ def _plot_settings(study: Sensitivity, ax: Axes | None, name: str) -> Axes:
     ax.plot(rows["map"], rows.index, "x", color=MODE, label="mode")
     if ax.dataLim.x0 <= 0 <= ax.dataLim.x1:
         ax.axvline(0, color=GREY, linewidth=0.8, zorder=1)
-    ax.set_yticks(rows.index, [plain(label, 48) for label in _labels(study.settings)], fontsize=9)
+    ax.set_yticks(rows.index, distinct(_labels(study.settings), 48), fontsize=9)
     ax.set(ylim=(len(rows) - 0.5, -0.5), xlabel=f"{plain(name)}, with its {100 * study.prob:g}% interval")
     legend_below(ax)
     return ax

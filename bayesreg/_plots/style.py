@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -28,8 +29,20 @@ def styled_axes(ax: Axes | None, width: float = 7.0, height: float = 4.2) -> Axe
 
 def plain(name: Any, longest: int = 32) -> str:
     """A user's name as a label: shortened, and with dollar signs kept from starting mathematics."""
-    text = str(name)
-    return (text if len(text) <= longest else text[: longest - 1] + "…").replace("$", r"\$")
+    text, tail = str(name), longest // 3
+    if len(text) > longest:
+        text = f"{text[: longest - tail - 1]}…{text[-tail:]}"
+    return text.replace("$", r"\$")
+
+
+def distinct(names: Iterable[Any], longest: int = 32) -> list[str]:
+    """`plain` labels, made up to three times as long if that tells them apart."""
+    names = list(names)
+    for length in range(longest, 3 * longest + 1, 3):
+        labels = [plain(name, length) for name in names]
+        if len(set(labels)) == len(set(names)):
+            break
+    return labels
 
 
 def dots(count: int) -> dict[str, Any]:
@@ -39,8 +52,9 @@ def dots(count: int) -> dict[str, Any]:
 
 
 def legend_below(ax: Axes) -> None:
-    """One line of keys under the x label, where it hides nothing and leaves room for a title."""
-    count = len(ax.get_legend_handles_labels()[0])
+    """Keys under the x label, where it hides nothing and leaves room for a title."""
+    labels = ax.get_legend_handles_labels()[1]
+    count = len(labels) if sum(map(len, labels)) < 100 else min(len(labels), max(96 // max(map(len, labels)), 1))
     if count:
         below = ax.transAxes + ScaledTranslation(0, -0.5, ax.figure.dpi_scale_trans)
         place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": below}

@@ -36,7 +36,7 @@ def effects(check: CrossCheck) -> Iterator[str]:
     )
 
 
-def survival(ranges: pd.DataFrame, is_tied: pd.Series) -> Finding:
+def survival(ranges: pd.DataFrame, settings: pd.DataFrame) -> Finding:
     """Which conclusions hold under every prior that the data cannot rule out."""
     ranges = ranges.sort_values("shift", ascending=False)
     groups = {
@@ -45,11 +45,14 @@ def survival(ranges: pd.DataFrame, is_tied: pd.Series) -> Finding:
         "The sign flips for {}.": ranges["sign"] == "flips",
         "The mean moves by more than one sd for {}.": ranges["size"] == "sensitive",
     }
-    sentences = [f"Of {len(is_tied)} priors tried, {is_tied.sum()} predict about as well as the best."]
+    sentences = [f"Of {len(settings)} priors tried, {settings['tied'].sum()} predict about as well as the best."]
     sentences += [text.format(listed(ranges.index[rows], 5)) for text, rows in groups.items() if rows.any()]
-    if (ranges["size"] == "stable").all():
-        return Finding(" ".join([*sentences, "Among them no mean moves by more than one sd."]), "good")
-    return Finding(" ".join(sentences), "warn")
+    is_stable, doubtful = (ranges["size"] == "stable").all(), (~settings["reliable"]).sum()
+    if is_stable:
+        sentences.append("Among them no mean moves by more than one sd.")
+    if doubtful:
+        sentences.append(f"The scores of {doubtful} are unreliable, so which priors predict well is itself in doubt.")
+    return Finding(" ".join(sentences), "good" if is_stable and not doubtful else "warn")
 
 
 def movement(summary: pd.DataFrame) -> Finding:

@@ -19,7 +19,15 @@ function format(value, digits = 3) {
   return text.replace(/^-/, "−");
 }
 
-const shorten = (text, most) => ([...text].length > most ? [...text].slice(0, most - 1).join("") + "…" : text);
+function shorten(text, most) {
+  const letters = [...text], tail = Math.floor(most / 3);
+  return letters.length > most ? `${letters.slice(0, most - tail - 1).join("")}…${letters.slice(-tail).join("")}` : text;
+}
+
+function distinct(names, most) {
+  const labels = names.map((name) => shorten(name, most));
+  return new Set(labels).size === names.length || most >= 36 ? labels : distinct(names, most + 3);
+}
 
 // A linear map from the padded range of `values` to pixels, with round `ticks`.
 function scale(values, from, to, padding = 0.04) {
@@ -58,7 +66,7 @@ function diamond(svg, x, y, radius, isZero) {
 }
 
 function drawRows(holder, data, fit, extent) {
-  const names = data.names.map((name) => shorten(name, 18)), pitch = names.length > 15 ? 20 : 28;
+  const names = distinct(data.names, 18), pitch = names.length > 15 ? 20 : 28;
   const left = 16 + 7 * Math.max(...names.map((name) => name.length));
   const x = scale(extent, left, WIDTH - 64), y = { from: 20 + pitch * names.length, to: 20 };
   const svg = chart(holder, x, y, data.label);

@@ -138,7 +138,7 @@ def _sensitivity(subject: Subject) -> Part:
         options["max_refits"] = 0
     study = sensitivity(subject.model, seed=subject.seed, n_jobs=subject.n_jobs, **options)
     body = _study("Do the conclusions survive another prior?", study, "The answers as the prior changes.")
-    return Part(body, (survival(study.ranges.loc[list(subject.model.features)], study.settings["tied"]),))
+    return Part(body, (survival(study.ranges.loc[list(subject.model.features)], study.settings),))
 
 
 def _residuals(subject: Subject) -> Part:

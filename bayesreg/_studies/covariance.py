@@ -73,8 +73,8 @@ def _row_terms(mode: Mode) -> tuple[Array, Array]:
     eta = problem.eta(mode._theta)
     if likelihood.kink is not None:
         below, above = likelihood.kink
-        density = _density_at_zero(problem.y - eta, problem.weights, -below / (above - below))
-        return np.full(eta.size, -below * above), (above - below) * density
+        require_no_atom(problem, mode._theta, "a standard error")
+        return np.full(eta.size, -below * above), kink_curvature(problem.y - eta, problem.weights, likelihood.kink)
     score, curvature, _ = likelihood.derivatives(problem.y, eta, sigma)
     if not likelihood.is_convex:  # The solvers' curvature stops at 0, and the true one goes below it.
         residual, step = problem.y - eta, 1e-5 * sigma
@@ -83,8 +83,27 @@ def _row_terms(mode: Mode) -> tuple[Array, Array]:
     return score**2, curvature
 
 
-def _density_at_zero(residual: Array, weights: Array, q: float) -> Array:
-    """Powell's Gaussian kernel, with Hall and Sheather's bandwidth."""
+def require_no_atom(problem: Problem, theta: Array, what: str) -> None:
+    """A quantile's fit passes through a row for each coefficient. If many more share its value, y is discrete there.
+
+    Ties that y's rounding makes are harmless while they hold less than the √N rows by which chance moves a quantile.
+    """
+    exact = np.abs(problem.y - problem.eta(theta)) < 1e-7 * problem.unit
+    weights = np.sort(problem.weights[exact])[::-1]
+    if (
+        weights.size > problem.size
+        and weights[problem.size :].sum() > math.sqrt(problem.total_weight) + 2 * problem.size
+    ):
+        raise InputError(
+            f"The fitted quantile equals y in {weights.size:,} of {exact.size:,} rows, so the errors have no density "
+            f"there, which {what} needs. Use a model for counts, or bootstrap the mode with diagnostics.stability."
+        )
+
+
+def kink_curvature(residual: Array, weights: Array, kink: tuple[float, float]) -> Array:
+    """The score's jump times the errors' density at 0: Powell's Gaussian kernel, with Hall and Sheather's bandwidth."""
+    jump = kink[1] - kink[0]
+    q = -kink[0] / jump
     n, z = weights.sum(), special.ndtri(q)
     density = math.exp(-z * z / 2) / math.sqrt(2 * math.pi)
     width = (1.96**2 * 1.5 * density**2 / (2 * z * z + 1) / n) ** (1 / 3)
@@ -95,7 +114,7 @@ def _density_at_zero(residual: Array, weights: Array, q: float) -> Array:
     if spread <= 1e-9 * deviation:
         raise InputError("Half of the rows are fitted exactly, so the errors have no density to give a standard error.")
     bandwidth = (special.ndtri(q + width) - special.ndtri(q - width)) * min(deviation, spread)
-    return np.exp(-((residual / bandwidth) ** 2) / 2) / (math.sqrt(2 * math.pi) * bandwidth)
+    return jump * np.exp(-((residual / bandwidth) ** 2) / 2) / (math.sqrt(2 * math.pi) * bandwidth)
 
 
 def _common_scale(problem: Problem, squared_score: Array, curvature: Array, is_smooth: bool) -> float:

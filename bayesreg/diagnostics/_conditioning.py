@@ -205,8 +205,16 @@ def _on_penalty(found: Conditioning, local: Expansion) -> Iterator[str]:
 def _on_ridge(found: Conditioning) -> Iterator[str]:
     if len(found.bias_variance) > 1:
         table, alpha = found.bias_variance, found.bias_variance["mse"].idxmin()
-        check = "" if found.bootstrap is None else f" and {found.bootstrap['mse'].idxmin():.3g} by bootstrap"
-        yield (
-            f"Ridge's squared error is least at α = {alpha:.3g} by formula{check}. At the first, the variance is "
-            f"{table['variance'][alpha] / table['variance'].iloc[0]:.0%} of that at α = {table.index[0]:.3g}."
+        check = "" if found.bootstrap is None else f" and {_best_alpha(found.bootstrap)} by bootstrap"
+        yield f"Ridge's squared error is least at α = {_best_alpha(table)} by formula{check}." + (
+            f" At the first, the variance is {table['variance'][alpha] / table['variance'].iloc[0]:.0%} of that at "
+            f"α = {table.index[0]:.3g}."
+            if alpha > table.index[0]
+            else ""
         )
+
+
+def _best_alpha(table: pd.DataFrame) -> str:
+    alpha = table["mse"].idxmin()
+    edges = {table.index[0]: " or below", table.index[-1]: " or above"}
+    return f"{alpha:.3g}{edges.get(alpha, '')}"

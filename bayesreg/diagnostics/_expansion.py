@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, eigsh
 
+from bayesreg._errors import InputError
 from bayesreg._mode import Mode
 from bayesreg._numerics.jit import Array
 from bayesreg._numerics.linalg import Spectrum, Split, find_rank
 from bayesreg._numerics.matrix import blocks
 from bayesreg._numerics.problem import Problem
+from bayesreg._numerics.weighted import robust_scale, weighted_quantile
 from bayesreg._solvers.newton import quadratic_model
+from bayesreg._studies.covariance import kink_curvature
 from bayesreg._target import Target
 
 
@@ -63,6 +67,9 @@ class Expansion:
         _, actual, safe = likelihood.derivatives(problem.y, self.eta, self.sigma)
         if not likelihood.has_sigma:
             return np.maximum(actual, 1e-200)
+        if likelihood.kink is not None:
+            with suppress(InputError):  # If most rows are fitted exactly, the likelihood's own density must do.
+                actual = kink_curvature(problem.y - self.eta, problem.weights, likelihood.kink)
         return np.full(problem.y.size, np.average(actual if actual.any() else safe, weights=problem.weights))
 
     @cached_property
@@ -134,9 +141,25 @@ class Expansion:
         """φ, such that θ has the covariance φH⁻¹. For least squares it is RSS/(N − degrees of freedom)."""
         problem, likelihood = self.target.problem, self.target.likelihood
         freedom = problem.total_weight - self.leverage.sum()
-        if likelihood.fixed_sigma is not None or freedom < 1e-6 or self.mode.sigma == 0:
+        is_known = likelihood.fixed_sigma is not None and likelihood.kink is None
+        if is_known or freedom < 1e-6 or self.mode.sigma == 0:
             return self.sigma**likelihood.phi_power
         return float(problem.weights @ (self.score**2 / self.curvature) / freedom)
+
+    @cached_property
+    def noise(self) -> tuple[float, Array]:
+        """The centre of the residuals, and the variance of each row's."""
+        problem, likelihood = self.target.problem, self.target.likelihood
+        if not likelihood.has_sigma:
+            return 0.0, self.curvature
+        if likelihood.kink is None:
+            return 0.0, self.dispersion / self.curvature
+        residual = problem.y - self.eta  # A quantile runs along one side of the rows.
+        centre = weighted_quantile(residual, problem.weights)
+        scale = robust_scale(residual - centre, problem.weights)
+        if scale < problem.sigma_floor:
+            scale = max(np.sqrt(np.average((residual - centre) ** 2, weights=problem.weights)), problem.sigma_floor)
+        return centre, np.full(residual.size, scale**2)
 
     def cooks_distance(self, copies: Array | float) -> Array:
         """ΔᵀHΔ/(φ · degrees of freedom) for the Newton step Δ that follows from removing this many copies of a row."""

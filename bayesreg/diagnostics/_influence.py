@@ -34,7 +34,7 @@ class Influence(Printable):
 
     Attributes:
         table: By row: `residual leverage cooks_distance weight`. A row's copies count together.
-        standardized_residual: Each residual over its own standard deviation.
+        standardized_residual: Each residual over its own standard deviation; for a quantile, less their median.
         high_leverage: Whether a copy of each row has more than twice the average leverage.
         degrees_of_freedom: The sum of the leverages.
         findings: What stands out, in sentences.
@@ -55,6 +55,10 @@ class Influence(Printable):
         from bayesreg._plots.diagnostics import plot_influence
 
         return plot_influence(self, ax)
+
+    @property
+    def _is_weighted(self) -> bool:
+        return self.mode._design.total_weight != self.mode._design.n_rows
 
     def _sections(self) -> list[Section]:
         top = self.table.sort_values("cooks_distance", ascending=False, kind="stable").head(_SHOWN)
@@ -83,9 +87,10 @@ def influence(mode: Mode) -> Influence:
         "cooks_distance": local.cooks_distance(problem.weights),
         "weight": mode.row_weights.to_numpy(),
     }
-    variance = local.dispersion / local.curvature if mode.likelihood.has_sigma else local.curvature
+    centre, variance = local.noise
     slack = 1 - local.leverage / np.maximum(problem.weights, 1)
-    standardized = residual / np.sqrt(variance * np.where((slack > 1e-10) & (mode.sigma != 0), slack, np.nan))
+    slack = np.where((slack > 1e-10) & (mode.sigma != 0), slack, np.nan)
+    standardized = (residual - centre) / np.sqrt(variance * slack)
     found = Influence(
         table=pd.DataFrame(columns, index=labels),
         standardized_residual=pd.Series(standardized, labels, name="standardized_residual"),
@@ -130,13 +135,15 @@ def _findings(found: Influence) -> Iterator[str]:
             f"{listed(table.index[[top]])}. It takes rows one at a time, so a cluster can hide."
         )
     if is_high.any():
-        yield f"Leverage is over twice the average in {_rows(table, is_high, table['leverage'])}."
+        of_copy = " for each copy" * found._is_weighted
+        yield f"Leverage{of_copy} is over twice the average in {_rows(table, is_high, table['leverage'])}."
     size = np.abs(found.standardized_residual.to_numpy())
     if np.any(size > _OUTLYING):
         yield f"The residual is beyond {_OUTLYING:g} standard deviations in {_rows(table, size > _OUTLYING, size)}."
-    if found.mode.likelihood.is_robust and np.any(weight < 0.5):
+    has_kink = found.mode.likelihood.kink is not None  # Then a low weight is the rule, and marks no outlier.
+    if found.mode.likelihood.is_robust and not has_kink and np.any(weight < 0.5):
         yield f"The likelihood gives less than half weight to {_rows(table, weight < 0.5, -weight)}."
-    still_pulling = is_high & (weight < 0.75) & (cook > 4 / len(table))
+    still_pulling = is_high & (size > 2 if has_kink else weight < 0.75) & (cook > 4 / len(table))
     if still_pulling.any():
         yield (
             f"Despite a lower weight, high leverage keeps up the pull of {_rows(table, still_pulling, cook)}: "
@@ -161,7 +168,8 @@ def _false_comfort(local: Expansion) -> Iterator[str]:
         return
     residual, miss = problem.y - local.eta, refit.target.problem.y - refit.eta
     error = np.sqrt(refit.dispersion * refit.row_variances)
-    is_outlier = np.abs(miss) > _OUTLYING * np.sqrt(error**2 + refit.dispersion / refit.curvature)
+    centre, variance = refit.noise
+    is_outlier = np.abs(miss - centre) > _OUTLYING * np.sqrt(error**2 + variance)
     pulling = is_high & is_outlier & (np.abs(miss) - np.abs(residual) > _PULLED * error + 1e-6 * problem.unit)
     if pulling.any():
         before, after, weights = mode.coef, refit.mode.coef, mode.row_weights

@@ -61,6 +61,22 @@ def resampled(scheme: Callable[[Any, Array], Array], seed: np.random.SeedSequenc
     return reweighted(dataset, scheme(seed, dataset.rows.weights))
 
 
+def _confounded(target: Target) -> Array:
+    """By name, the columns that others reproduce. Where few rows would explain that, only a term's own count."""
+    design, problem = target.design, target.working
+    position, first = np.cumsum(design.in_theta) - 1, int(design.intercept)
+    if design.n_rows > 2 * problem.size and problem.is_factorable:
+        sets = [np.arange(problem.size)]
+    else:
+        terms = (np.array(term) for term in design.encoder.terms.values() if 1 < len(term) < design.n_rows / 2)
+        sets = [np.append(np.arange(first), position[first + term[design.kept[term]]]) for term in terms]
+    found = np.zeros(problem.size)
+    for columns in sets:
+        found[columns[problem.rank(columns).collinear if columns.size else []]] = 1
+    found[:first] = found.any()
+    return design.by_name(found, fill=0.0) > 0
+
+
 @dataclass(frozen=True, eq=False)
 class Refitter:
     """Holds α, τ and ν at the full fit's values. The standardisation and σ are fitted afresh."""
@@ -70,12 +86,13 @@ class Refitter:
     likelihood: Likelihood
     hyper: float
     start: tuple[Array, Array] | None  # An intercept and coefficients without zeros, for a prior that is not convex.
+    confounded: Array  # By name, in the full data.
 
     @classmethod
     def of(cls, mode: Mode) -> Refitter:
         run = None if mode.prior.is_convex else mode.model._fit.hyper_run
         start = None if run is None else mode._design.to_user(run.draws.theta.mean(axis=0))
-        return cls(encoded(mode.model), mode.prior, mode.likelihood, mode._hyper, start)
+        return cls(encoded(mode.model), mode.prior, mode.likelihood, mode._hyper, start, _confounded(mode._target))
 
     def fit(self, change: Change) -> Array | str:
         """The estimate by name, NaN where the changed data do not determine it; or else why there is none."""
@@ -94,8 +111,13 @@ class Refitter:
             return "The solver did not converge."
         unknown = np.zeros(best.theta.size)
         unknown[target.layout.flat[target.flat_rank.collinear]] = np.nan
-        estimate = target.design.by_name(best.theta) + target.design.by_name(unknown, fill=np.nan)
-        if target.design.intercept and np.isnan(unknown).any():
+        design = target.design
+        estimate = design.by_name(best.theta) + design.by_name(unknown, fill=np.nan)
+        # A prior would fill in what the rows no longer say, as when a category's baseline has gone.
+        confounded = _confounded(target) & ~self.confounded
+        estimate[confounded] = np.nan
+        has_new_constant = design.centre[self.dataset.design.kept & ~design.kept].any()
+        if design.intercept and (np.isnan(unknown).any() or has_new_constant):
             estimate[0] = np.nan
         return estimate
 

@@ -39,11 +39,12 @@ def analytic(local: Expansion, alphas: Array | None) -> pd.DataFrame:
     """
     problem = local.problem
     spectrum = ridge_spectrum(problem.compressed, ridge_factors(local), problem.rounding)[1]
-    alphas = _default_alphas(spectrum) if alphas is None else alphas
-    kept, n_flat = spectrum.values**2 / np.add.outer(alphas, spectrum.values**2), spectrum.split.flat.size
+    n_flat = spectrum.split.flat.size
     freedom, dispersion = problem.total_weight - n_flat - spectrum.values.size, local.dispersion
     if local.target.learns_sigma and freedom >= _LEAST_FREEDOM:
         dispersion = spectrum.leftover / freedom
+    alphas = _default_alphas(spectrum, dispersion) if alphas is None else alphas
+    kept = spectrum.values**2 / np.add.outer(alphas, spectrum.values**2)
     total = problem.weights.sum() if problem.has_rows else problem.total_weight
     bias2 = np.maximum((1 - kept) ** 2 @ (spectrum.projection**2 - dispersion), 0) / total
     variance = dispersion * (n_flat + np.sum(kept**2, axis=1)) / total
@@ -56,10 +57,14 @@ def analytic(local: Expansion, alphas: Array | None) -> pd.DataFrame:
     return pd.DataFrame(columns, index=pd.Index(alphas, name="alpha"))
 
 
-def _default_alphas(spectrum: Spectrum) -> Array:
-    """From where ridge does next to nothing to where it leaves next to nothing."""
+def _default_alphas(spectrum: Spectrum, dispersion: float) -> Array:
+    """From where ridge does next to nothing to where it leaves next to nothing.
+
+    A direction's error falls until α passes λφ/z², so the grid starts below that too.
+    """
     largest = spectrum.values.max(initial=0) ** 2 or 1.0
-    return np.geomspace(max(spectrum.values.min(initial=largest**0.5) ** 2 / 30, 1e-10 * largest), 30 * largest, 31)
+    shares = dispersion / np.maximum(spectrum.projection**2, 10 * dispersion + 1e-300) / 3
+    return np.geomspace(max((spectrum.values**2 * shares).min(initial=largest), 1e-10 * largest), 30 * largest, 31)
 
 
 def bootstrap(

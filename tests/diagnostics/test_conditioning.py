@@ -125,3 +125,12 @@ def test_dependent_columns_are_named():
 def test_bad_options_are_named(options):
     with pytest.raises(br.InputError, match=next(iter(options))):
         conditioning(br.Model(*simulate("gaussian")), **options)
+
+
+def test_the_default_grid_reaches_the_best_alpha_of_a_strong_signal():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 3))
+    model = br.Model(X, X.sum(axis=1) + rng.normal(size=300), priors.Gaussian(alpha=1.0))
+    error = conditioning(model, resamples=0).bias_variance["mse"]
+    assert 0.5 < error.idxmin() < 2  # σ²/β² is 1.
+    assert "α = 10 or below" in conditioning(model, alphas=[10, 100], resamples=0).findings[-1]

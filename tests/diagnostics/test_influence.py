@@ -122,7 +122,9 @@ def test_published_bike_huber_row_keeps_its_pull(bike, published):
 @pytest.mark.parametrize("prior", [priors.Flat(), priors.Laplace(alpha=0.05)])
 def test_the_giant_stars_give_false_comfort(stars, prior, likelihood):
     mode = br.Mode._of(stars(prior, likelihood))
-    with pytest.warns(br.DataWarning, match=r"false comfort.*'33', '29', '19', '10'.*'log_te' is [12]\."):
+    # A median has larger standard errors, which can leave the nearest giant just within three of them.
+    giants = "'33', '29', '19'" + ", '10'" * (likelihood.kink is None)
+    with pytest.warns(br.DataWarning, match=rf"false comfort.*{giants}.*'log_te' is [12]\."):
         found = influence(mode)
     assert found.findings[0] == found.warnings[0]
 
@@ -169,3 +171,21 @@ def test_units_change_only_the_residuals(y_power, x_power, likelihood):
 def test_a_model_is_not_a_mode():
     with pytest.raises(br.InputError, match=r"Pass model.map\(\)"):
         influence(br.Model(*simulate("gaussian")))
+
+
+@pytest.mark.parametrize("q", [0.05, 0.5, 0.9])
+def test_a_quantile_finds_gaussian_noise_ordinary(q):
+    rng = np.random.default_rng(0)
+    X, noise = rng.normal(size=(2000, 3)), rng.normal(size=2000)
+    found = influence(br.Model(X, X.sum(axis=1) + 5 * noise, priors.Flat(), likelihoods.Quantile(q=q)).map())
+    # Four coefficients, each with a standard error of at most 0.05, part a residual from its noise.
+    assert np.std(found.standardized_residual - noise) < 0.2
+    assert abs(found.standardized_residual.mean()) < 0.1
+    assert not any("half weight" in text for text in found.findings)
+
+
+def test_with_weights_high_leverage_is_said_to_be_for_each_copy():
+    X, y = simulate("gaussian")
+    X[0] *= 10
+    found = influence(br.Model(X, y, priors.Flat(), weights=1 + np.arange(len(y)) % 3).map())
+    assert any(text.startswith("Leverage for each copy") for text in found.findings)

@@ -198,3 +198,21 @@ def test_results_print_pickle_save_and_plot(tmp_path):
 def test_bad_options_are_named(study, options):
     with pytest.raises(br.InputError, match=next(iter(options))):
         study(br.Model(*simulate("gaussian")), **options)
+
+
+@pytest.mark.parametrize("prior", [priors.Gaussian(alpha=1.0), priors.Laplace(alpha=0.01)], ids=repr)
+@pytest.mark.parametrize("n_noise", [0, 30], ids=["tall", "wide"])
+@pytest.mark.filterwarnings("ignore::bayesreg.PriorWarning")
+def test_a_half_without_the_baseline_says_nothing_of_the_category(prior, n_noise):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(90, 1 + n_noise))).add_prefix("x").assign(g=np.repeat(list("abc"), 30))
+    data["y"] = data.x0 + np.repeat([0, 4, 8], 30) + rng.normal(size=90)
+    late = probes(br.Model.from_formula("y ~ .", data, prior), resamples=0, noise=0).table["late"]
+    assert list(late.index[late.isna()]) == ["(intercept)", "g[T.b]", "g[T.c]"]
+
+
+def test_a_dummy_that_is_always_on_leaves_the_intercept_unknown():
+    rng = np.random.default_rng(0)
+    X = np.c_[np.arange(80) >= 30, rng.normal(size=80)]
+    found = probes(br.Model(X, X @ [9, 1] + rng.normal(size=80), priors.Flat()), resamples=0)
+    assert found.table["late"].isna().tolist() == [True, True, False]

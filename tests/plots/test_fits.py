@@ -208,3 +208,9 @@ def test_bad_arguments_name_the_remedy(lasso, arguments, message):
 def test_a_mode_has_no_bands(lasso):
     with pytest.raises(br.InputError, match="sample"):
         lasso.mode.plot(kind="bands")
+
+
+def test_long_names_stay_distinct():
+    X, y = simulate("gaussian")
+    names = [f"a long name that differs only in the {j} of its middle, and then goes on" for j in range(X.shape[1])]
+    assert len(set(names_of(br.Model(pd.DataFrame(X, columns=names), y, FLAT).map().plot(axes())))) == len(names)

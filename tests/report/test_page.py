@@ -8,6 +8,7 @@ import pytest
 
 import bayesreg as br
 from bayesreg._report import sections
+from bayesreg._report.findings import survival
 from tests.oracles.catalogue import LIKELIHOODS, PRIORS, simulate
 
 ALL = list(sections.SECTIONS)
@@ -112,3 +113,11 @@ def test_bad_arguments_write_nothing(small, tmp_path, name, options, message):
     with pytest.raises(br.InputError, match=message):
         br.report(small, tmp_path / name, **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_the_findings_say_when_the_ranking_of_priors_is_unreliable(small):
+    study = br.sensitivity(small, alphas=[0.1, 1.0])
+    assert "unreliable" not in survival(study.ranges, study.settings).text
+    finding = survival(study.ranges, study.settings.assign(reliable=False))
+    assert "unreliable" in finding.text
+    assert finding.tone == "warn"
