@@ -29,6 +29,7 @@ class Fit:
         self.target = target
         self.hyper_run: Run | None = None  # The draws that gave the mode its α, τ or ν.
         self.runaway: str | None = None  # Why α has no posterior, if its prior median took that place.
+        self.has_medians = True  # False if the mode does without them, because the posterior is improper.
         self._default_run: Run | None = None
 
     @property
@@ -65,14 +66,19 @@ class Fit:
             return target, find_modes(target)
         try:
             return self._modes_at_medians()
-        except CollapsedScaleError:
+        except CollapsedScaleError as error:
             # The posterior piles up at σ = 0, and there α = 0: the mode is the exact fit.
             flat = replace(pilot_target(target), prior=priors.Flat() if target.learns_scale else target.prior)
-            return flat, find_modes(flat)
+            modes = find_modes(flat)
+            if modes[0].sigma > 0:
+                remedy = "The mode is taken at that posterior's medians; or else give numbers for alpha and nu."
+                raise CollapsedScaleError(f"{error} {remedy}") from None
+            self.has_medians = False
+            return flat, modes
         except RunawayScaleError as error:
             if not target.prior.is_convex:
                 raise
-            self.runaway = str(error)
+            self.runaway, self.has_medians = str(error), False
             fixed = replace(target, prior=target.prior.at_alpha(float(target.alpha(1.0))))
             return fixed, find_modes(fixed)
 

@@ -156,10 +156,11 @@ def _remarks(model: Model, fixed: Target) -> tuple[str, ...]:
             "The horseshoe's density is infinite at 0, so it has no MAP. This is a sparse local mode, found by EM at "
             f"the posterior median of τ, {fixed.hyper:.3g}."
         )
-    elif model._target.learns_scale and not model._fit.runaway:
+    elif model._target.learns_scale and model._fit.has_medians:
         remarks.append("The prior's scale is learned, and the mode is taken at the posterior median of α.")
     if model._target.learns_nu:
-        remarks.append(f"ν is at its posterior median, {fixed.likelihood.fixed_nu:.3g}.")
+        source = "at its posterior median," if model._fit.has_medians else "not learned, and is set to"
+        remarks.append(f"ν is {source} {fixed.likelihood.fixed_nu:.3g}.")
     if model.prior.tuning_criterion:
         remarks.append(f"α was chosen by {model.prior.tuning_criterion!r}.")
     return tuple(remarks)

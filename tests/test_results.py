@@ -135,3 +135,11 @@ def test_a_slab_far_narrower_than_the_signal_still_has_a_certified_mode():
     X = rng.normal(size=(60, 4))
     y = X[:, 0] + 1e-3 * rng.normal(size=60)
     assert br.Model(X, y, P.Horseshoe(slab_scale=2), L.Quantile(q=0.8)).map().certificate.converged
+
+
+@pytest.mark.parametrize("prior", [P.Laplace(), P.Laplace(alpha=0.01), P.Horseshoe()], ids=repr)
+def test_a_mode_claims_no_medians_of_an_improper_posterior(prior):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(200, 3)), rng.integers(1, 9, 200) * (np.arange(200) % 4 == 0)
+    with pytest.raises(br.InputError, match=r"improper.*give numbers for alpha and nu"):
+        br.Model(X, y, prior, L.StudentT(nu="learn")).map()

@@ -204,10 +204,12 @@ def require_posterior(target: Target) -> None:
     if not target.learns_sigma:
         return
     problem, flat, everything = target.working, target.layout.flat, np.arange(target.layout.size)
-    if problem.total_weight <= flat.size:
+    if problem.total_weight <= flat.size * (1 + 1e-9):
+        prior = f", or use {PROPER_PRIOR}" * (flat.size > target.design.intercept)
+        remedy = target.design.weights_doubt or f"Fix sigma, add rows{prior}. (Weights count rows.)"
         raise InputError(
             f"The posterior is improper: a total of {problem.total_weight:g} rows cannot determine {flat.size} flat "
-            f"coefficients and sigma as well. Fix sigma, add rows, or use {PROPER_PRIOR}. (Weights count rows.)"
+            f"coefficients and sigma as well. {remedy}"
         )
     if problem.fits_exactly(flat):
         cause = f"the columns with a flat prior, {listed(target.design.names[flat])}, fit y exactly"
@@ -230,4 +232,4 @@ def require_posterior(target: Target) -> None:
         best = find_modes(replace(target, prior=Flat(), likelihood=target.likelihood.at_nu(nu)), tolerance=ROUGH)[0]
         exact = problem.weights[np.abs(problem.y - problem.eta(best.theta)) < 10 * problem.sigma_floor].sum()
         if exact - everything.size - heavy >= nu * (problem.total_weight - exact):
-            raise CollapsedScaleError.because(f"{exact:g} of {problem.total_weight:g} rows are fitted exactly", remedy)
+            raise CollapsedScaleError.because(f"{exact:g} of {problem.total_weight:g} rows are fitted exactly")

@@ -62,6 +62,9 @@ class HeldOut:
         sigmas = (likelihood.mode_sigma(self.y - eta, self.weights, self.weights.sum(), 0.0) for eta in etas)
         return max(min(sigmas), self.least_sigma)
 
+    def has_collapsed(self, sigma: float) -> bool:
+        return sigma < 1e3 * self.least_sigma
+
     def loss(self, likelihood: Likelihood, eta: Array, sigma: float) -> tuple[float, float, Array]:
         """The mean ℓ, its standard error from the spread of the folds (of the rows, in one fold), and each fold's."""
         with np.errstate(over="ignore", invalid="ignore"):

@@ -160,7 +160,8 @@ def _doubts(alphas: Array, converged: Array, sigma: Array, collinear: str | None
         remedy = "Do not rely on those rows; `converged` marks the others."
         doubts.append((f"The mode missed its certificate at {where(~converged)}. {remedy}", ConvergenceWarning))
     if not sigma.all():
-        cause = "the fit there passes through most of the rows. Use larger alphas, or fix the likelihood's sigma."
+        remedy = "Use larger alphas, or fix" if sigma.any() else "Fix"
+        cause = f"the fit there passes through most of the rows. {remedy} the likelihood's sigma."
         doubts.append((f"The residual scale collapsed to 0 at {where(sigma == 0)}: {cause}", DataWarning))
     if collinear:
         remedy = "The path gives their smallest coefficients that fit. Drop some, or give them a penalty."

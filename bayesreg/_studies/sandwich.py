@@ -14,6 +14,7 @@ import numpy as np
 from bayesreg._errors import DataWarning, InputError, warn
 from bayesreg._numerics.jit import Array
 from bayesreg._posterior import Posterior, eta_blocks
+from bayesreg._studies.covariance import require_no_atom
 from bayesreg._target import Draws, Target
 
 _DRAWS_PER_COEFFICIENT = 10
@@ -24,6 +25,7 @@ def adjusted_draws(posterior: Posterior) -> Draws:
     """The draws of θ, stretched about their mean. Those of σ and of the hyperparameters are left as they are."""
     target, draws = posterior._target, posterior._draws
     _require_enough(target, draws)
+    _require_density(posterior)
     centre = draws.theta.mean(axis=0)
     # θ = centre + root · u, where the draws of u have the identity as their covariance.
     white, triangle = np.linalg.qr(draws.theta - centre)
@@ -57,6 +59,12 @@ def _require_enough(target: Target, draws: Draws) -> None:
     if count < _DRAWS_PER_COEFFICIENT * max(d, 10):
         least = _DRAWS_PER_COEFFICIENT * max(d, 10)
         raise InputError(f"Adjusting {d} coefficients needs {least:,} draws in all, not {count:,}. Ask for more.")
+
+
+def _require_density(posterior: Posterior) -> None:
+    if posterior.likelihood.kink is not None:
+        target, (mode, *_) = posterior.model._fit.modes
+        require_no_atom(target.problem, mode.theta, "the sandwich adjustment")
 
 
 def _likelihood_terms(target: Target, draws: Draws, white: Array, root: Array) -> tuple[Array, Array]:

@@ -255,3 +255,31 @@ heavy = ("pymc", "pytensor", "arviz", "matplotlib", "sklearn", "dask", "distribu
 print([name for name in sys.modules if name.startswith(heavy)])
 """
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[]\n"
+
+
+@pytest.mark.parametrize("library", ["polars", "arrow"])
+@pytest.mark.parametrize("step", [1, -1])
+def test_the_order_of_the_rows_does_not_choose_the_baseline(library, step):
+    table = pl.DataFrame({"g": list(DATA.g)[::step], "y": list(Y)[::step]}, {"g": pl.Categorical, "y": pl.Float64})
+    assert br.Model.from_formula("y ~ g", table if library == "polars" else table.to_arrow()).features == (
+        "g[T.v]",
+        "g[T.w]",
+    )
+    assert br.Model.from_formula("y ~ g", table.cast({"g": pl.Enum(list("wvu"))})).features == ("g[T.v]", "g[T.u]")
+
+
+def test_bands_are_labels():
+    model = br.Model.from_formula("y ~ age", DATA.assign(age=["<25", "25-29", "30 to 35", ">35"] * 15))
+    assert len(model.features) == 3
+    with pytest.raises(br.InputError, match="'2-3'"):
+        br.Model.from_formula("y ~ age", DATA.assign(age=["1", "2", "2-3", "4"] * 15))
+
+
+def test_weights_that_sum_to_one_are_doubted_where_their_size_matters():
+    shares = np.full(60, 1 / 60)
+    with pytest.raises(br.InputError, match="60 rows count as 1,"):
+        br.Model(X, Y, weights=shares).map()
+    with pytest.warns(br.DataWarning, match="60 rows count as 5,"):
+        br.Model(X, Y, weights=5 * shares).map()
+    lasso = Laplace(alpha=0.1)
+    assert_allclose(line(br.Model(X, Y, lasso, weights=shares)), line(br.Model(X, Y, lasso)))

@@ -82,3 +82,12 @@ def test_too_little_to_adjust_is_refused_or_warned_of():
         br.Model(*simulate("gaussian", 30, 10), br.priors.Flat()).sample().summary(adjust="sandwich")
     with pytest.raises(br.InputError, match="draws in all"):
         br.Model(*simulate("gaussian", 400, 300)).sample(500).summary(adjust="sandwich")
+
+
+@pytest.mark.parametrize("prior", [br.priors.Flat(), br.priors.Laplace(alpha=0.01)], ids=repr)
+def test_a_quantile_that_sits_on_tied_values_is_refused(prior):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(500, 2)), rng.poisson(0.4, 500)
+    posterior = br.Model(X, y, prior, br.likelihoods.Quantile()).sample()
+    with pytest.raises(br.InputError, match=f"equals y in {np.sum(y == 0)} of 500 rows"):
+        posterior.summary(adjust="sandwich")

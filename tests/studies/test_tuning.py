@@ -379,3 +379,21 @@ def test_groups_follow_the_rows_labels_and_never_made_up_ones():
     assert (folds.groupby(groups).nunique() == 1).all()
     with pytest.raises(br.InputError, match=r"index of groups.*to_numpy"):
         br.tune(br.Model(X, y), cv=3, alphas=[1], groups=groups)
+
+
+@any_edge
+def test_a_frequency_table_is_named_as_the_cause_of_a_large_alpha():
+    cells = np.indices((3, 2, 2)).reshape(3, -1).T
+    counts = np.where(cells[:, 1] == cells[:, 2], 90, 10)
+    with pytest.warns(br.DataWarning, match="frequency table"):
+        br.tune(br.Model(cells[:, :2], cells[:, 2], Lasso(), br.likelihoods.Bernoulli(), weights=counts))
+    rows = np.repeat(cells, counts, axis=0)
+    assert br.tune(br.Model(rows[:, :2], rows[:, 2], Lasso(), br.likelihoods.Bernoulli())).model.map().coef["x1"] > 3
+
+
+@pytest.mark.parametrize("likelihood", [br.likelihoods.Huber(), br.likelihoods.StudentT(nu=2)], ids=repr)
+def test_a_scoring_scale_of_zero_is_named(likelihood):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(200, 3)), rng.poisson(0.25, 200)
+    with pytest.raises(br.InputError, match="scale collapses"):
+        br.tune(br.Model(X, y, Lasso(), likelihood), alphas=[0.001, 0.01, 0.1])
