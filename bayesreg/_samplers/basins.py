@@ -17,7 +17,7 @@ from bayesreg._numerics.jit import Array
 from bayesreg._numerics.linalg import Spectrum, Split
 from bayesreg._samplers.pilot import pilot_likelihood, quadratic_at
 from bayesreg._solvers.modes import ROUGH, Solution, find_modes, height
-from bayesreg._target import Target
+from bayesreg._target import Draws, Target
 
 # In log density. A peak's height is only approximate, so one is dropped when far below the best, and a chain that
 # starts on another which holds no mass leaves it at once.
@@ -63,37 +63,64 @@ def _of_numeric_scale(target: Target) -> list[Basin]:
     return basins
 
 
+class _Ridge:
+    """The ridge regression that has the prior's variances, and the loss's curvature at one point."""
+
+    def __init__(self, target: Target, point: Solution) -> None:
+        self.target, self.point, self.precision = target, point, unit_sd(target) ** -2
+        split = Split.of(quadratic_at(target, point).compressed, target.layout.penalised)
+        self.spectrum = Spectrum.of(split, self.precision)
+
+    def peaks(self) -> list[float]:
+        """Where the posterior of log s has them, highest first."""
+        target, spectrum, sigma = self.target, self.spectrum, self.point.sigma
+        reach = np.log(np.hypot(1, spectrum.projection / sigma) / spectrum.values).max(initial=0)
+        log_s = np.arange(-math.log(spectrum.values.max(initial=1)) - 3, reach + 3, _LOG_STEP)
+        alpha, freedom = np.exp(-2 * log_s), target.design.total_weight - target.layout.flat.size
+        if not target.likelihood.is_quadratic:  # What a working response leaves over says nothing of σ.
+            spectrum = replace(spectrum, leftover=max(freedom - spectrum.values.size, 0) * sigma**2)
+        rss = spectrum.penalised_rss(alpha) + 1e-300
+        fit = freedom * np.log(rss) if target.learns_sigma else rss / sigma**2
+        return log_s[_peaks(-(fit + spectrum.log_determinant(alpha)) / 2 - np.logaddexp(log_s, -log_s))].tolist()
+
+    def unreached(self) -> float | None:
+        """A log s that would fit a signal which this point leaves out, and which its quadratic may understate."""
+        spectrum, beta = self.spectrum, self.point.theta[self.target.layout.penalised]
+        missed = (spectrum.projection - beta @ spectrum.split.tail.T @ spectrum.left) / self.point.sigma
+        if self.target.likelihood.is_quadratic or missed @ missed < beta.size or np.abs(missed).max() < 3:
+            return None
+        return math.log(10 / spectrum.values[np.abs(missed) >= 3].min())
+
+    def mode_at(self, log_s: float) -> Solution:
+        """Under the true loss."""
+        target = self.target
+        alpha = self.point.sigma ** (target.likelihood.phi_power - 2) * math.exp(-2 * log_s)
+        factor = target.design.standardised(target.layout.spread(self.precision)).tolist()
+        return find_modes(replace(target, prior=priors.Gaussian(alpha=alpha, penalty_factor=factor)), (), ROUGH)[0]
+
+    def log_mass(self, mode: Solution, log_s: float) -> float:
+        """By Laplace's approximation, up to a constant."""
+        layout, alpha = self.target.layout, math.exp(-2 * log_s)
+        energy = alpha * self.precision @ (mode.theta[layout.penalised] / mode.sigma) ** 2
+        volume = layout.flat.size * math.log(mode.sigma) - self.spectrum.log_determinant(alpha) / 2
+        fit = self.target.log_likelihood(Draws.at(mode.theta, mode.sigma))[0]
+        return float(fit - energy / 2 + volume - np.logaddexp(log_s, -log_s))
+
+
 def _of_learned_scale(target: Target, pilot: Solution) -> list[Basin]:
-    """From the evidence of the ridge regression that has the loss's curvature and the prior's variances."""
-    layout, precision = target.layout, unit_sd(target) ** -2
-    spectrum = Spectrum.of(Split.of(quadratic_at(target, pilot).compressed, layout.penalised), precision)
-    if spectrum.values.size < 2:
+    ridge = _Ridge(target, pilot)
+    places = [(ridge, log_s) for log_s in ridge.peaks()]
+    if (log_s := ridge.unreached()) is not None and (point := ridge.mode_at(log_s)).sigma > 0:
+        other = _Ridge(target, point)
+        places += [(other, new) for new in other.peaks() if all(abs(new - old) > 1 for _, old in places)]
+    if len(places) < 2:
         return []
-    reach = np.log(np.hypot(1, spectrum.projection / pilot.sigma) / spectrum.values)
-    log_s = np.arange(min(-math.log(spectrum.values.max()), 0) - 3, max(reach.max(), 0) + 3, _LOG_STEP)
-    heights = _log_evidence(target, pilot, spectrum, np.exp(-2 * log_s)) - np.logaddexp(log_s, -log_s)
-    peaks = _peaks(heights)
-    if len(peaks) < 2:
-        return []
-    factor, basins = target.design.standardised(layout.spread(precision)).tolist(), []
-    for peak in peaks:
-        if heights[peak] > heights[peaks[0]] - _NEGLIGIBLE - 2 * layout.penalised.size:
-            s = math.exp(log_s[peak])
-            alpha = pilot.sigma ** (target.likelihood.phi_power - 2) / s**2
-            ridge = replace(target, prior=priors.Gaussian(alpha=alpha, penalty_factor=factor))
-            mode = find_modes(ridge, tolerance=ROUGH)[0]
-            if mode.sigma > 0:
-                basins.append(Basin(mode, s * mode.sigma))
-    return basins
-
-
-def _log_evidence(target: Target, pilot: Solution, spectrum: Spectrum, alpha: Array) -> Array:
-    freedom = target.design.total_weight - target.layout.flat.size
-    if not target.likelihood.is_quadratic:  # What a working response leaves over says nothing of σ.
-        spectrum = replace(spectrum, leftover=max(freedom - spectrum.values.size, 0) * pilot.sigma**2)
-    rss = spectrum.penalised_rss(alpha) + 1e-300
-    fit = freedom * np.log(rss) if target.learns_sigma else rss / pilot.sigma**2
-    return -(fit + spectrum.log_determinant(alpha)) / 2
+    found = []
+    for ridge, log_s in places:
+        if (mode := ridge.mode_at(log_s)).sigma > 0:
+            found.append((ridge.log_mass(mode, log_s), Basin(mode, math.exp(log_s) * mode.sigma)))
+    found.sort(key=lambda pair: -pair[0])
+    return [basin for mass, basin in found if mass > found[0][0] - _NEGLIGIBLE - 2 * target.layout.penalised.size]
 
 
 def _peaks(heights: Array) -> list[int]:

@@ -73,3 +73,14 @@ def test_nuts_says_that_it_may_be_trapped():
     with pytest.warns(br.ConvergenceWarning) as found:
         br.Model(*orthogonal(sds, estimates), prior, standardize=False).sample(draws=200, engine="pymc")
     assert any("separate peaks" in str(one.message) for one in found)
+
+
+def test_a_peak_that_the_pilot_is_too_strong_to_see_is_found():
+    """A quantile's scores are bounded, so from near 0 a signal looks far weaker than it is."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 12))
+    y = X[:, 0] + X[:, -1] + rng.normal(size=300)
+    X[:, -1] = X[:, 1] + 0.003 * X[:, -1]
+    # The signal gains 150 log 2 = 104 in log likelihood; a scale 300 times as wide costs 13 log 300 = 74.
+    row = br.Model(X, y, likelihood=L.Quantile(q=0.8)).sample().summary().loc["x11"]
+    assert row["lower"] > 0.5 / 0.003
