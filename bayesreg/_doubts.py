@@ -85,7 +85,9 @@ def posterior_doubts(target: Target, run: Run, tails: Tails, tuning_criterion: s
         message = f"alpha was chosen from these data by {tuning_criterion!r}, and the posterior ignores its uncertainty"
         yield Doubt(PriorWarning, f"{message}, so intervals may be far too narrow. A learned scale averages over it.")
     if tails.least <= 2:
-        message = f"The posterior has tails like a t with {tails.least:.3g} degrees of freedom, because {tails.cause}."
+        message = (
+            f"The posterior has tails like a t with {tails.least:.3g} degree(s) of freedom, because {tails.cause}."
+        )
         yield Doubt(DataWarning, f"{message} A moment that does not exist is NaN. Use the quantiles.")
     if target.prior.has_heavy_tails(target.layout) and _separates(target, run.draws):
         message = "Separation: the columns predict some outcomes perfectly, so the size of the coefficients comes from"

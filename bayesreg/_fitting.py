@@ -71,7 +71,7 @@ class Fit:
             flat = replace(pilot_target(target), prior=priors.Flat() if target.learns_scale else target.prior)
             modes = find_modes(flat)
             if modes[0].sigma > 0:
-                remedy = "The mode is taken at that posterior's medians; or else give numbers for alpha and nu."
+                remedy = "The mode needs that posterior's medians, unless you give numbers for alpha and nu."
                 raise CollapsedScaleError(f"{error} {remedy}") from None
             self.has_medians = False
             return flat, modes

@@ -54,7 +54,7 @@ def dots(count: int) -> dict[str, Any]:
 def legend_below(ax: Axes) -> None:
     """Keys under the x label, where it hides nothing and leaves room for a title."""
     labels = ax.get_legend_handles_labels()[1]
-    count = len(labels) if sum(map(len, labels)) < 100 else min(len(labels), max(96 // max(map(len, labels)), 1))
+    count = len(labels) if sum(map(len, labels)) < 85 else min(len(labels), max(72 // max(map(len, labels)), 1))
     if count:
         below = ax.transAxes + ScaledTranslation(0, -0.5, ax.figure.dpi_scale_trans)
         place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": below}

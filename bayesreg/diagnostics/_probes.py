@@ -118,12 +118,13 @@ def probes(
     changes = [change for probe in plan.values() for change in probe.changes]
     outcomes = iter(run_jobs(Refitter.of(mode).fit, changes, n_jobs, "Probing"))
     is_sure = (posterior["p_positive"] - 0.5).abs() >= _SURE - 0.5
+    spread = posterior["sd"].fillna((posterior["upper"] - posterior["lower"]) / 4)
     shifts, summary, findings = {}, {}, []
     for key, probe in plan.items():
         estimates, failures = stacked(list(islice(outcomes, len(probe.changes))), len(names))
         moves = pd.DataFrame(estimates - full, columns=names)
         move = (moves**2).mean() ** 0.5 if probe.is_spread else moves.mean()
-        shifts[key] = shift = move / posterior["sd"].where(posterior["sd"] > 0)
+        shifts[key] = shift = move / spread.where(spread > 0)
         summary[key] = _summary(probe, shift, len(estimates))
         is_reversed = is_sure & (full * (full + moves.mean()) < 0)
         findings.append(" ".join(_sentences(probe, shift, is_reversed, failures)))
