@@ -13,13 +13,13 @@ from bayesreg._doubts import Doubt
 from bayesreg._errors import ConvergenceWarning, DataWarning, InputError, PriorWarning
 from bayesreg._model import Model
 from bayesreg._numerics.jit import Array
-from bayesreg._numerics.problem import Problem
 from bayesreg._samplers.conjugate import Conjugate
 from bayesreg._solvers.existence import collinearity, require_posterior
 from bayesreg._solvers.modes import interpolates
 from bayesreg._solvers.path import at_alpha, default_alphas
 from bayesreg._studies.folds import Fold, Splitting
 from bayesreg._studies.held_out import HeldOut, exact_ridge, refitted
+from bayesreg._studies.tabulated import TABULATED, is_tabulated
 from bayesreg.priors import Prior
 
 MOST_REFITS = 2000
@@ -135,10 +135,8 @@ class Search:
         if not best.converged:
             remedy = "Standardise the columns, or remove near copies among them."
             yield Doubt(ConvergenceWarning, f"{found} was scored from a fold whose mode did not converge. {remedy}")
-        if self.criterion != "evidence" and _is_tabulated(model._untuned.problem):
-            cause = "the rows look like cells of a frequency table, and a fold holds out all of a cell's copies at once"
-            remedy = "Repeat each row by its weight, or let the prior learn its scale."
-            yield Doubt(DataWarning, f"{found} may be far too large: {cause}. {remedy}")
+        if self.criterion != "evidence" and is_tabulated(model._untuned.problem):
+            yield Doubt(DataWarning, f"{found} may be far too large: {TABULATED}")
         if len(curve) == 1 or best.alpha == 0 or not (best is curve[0] or best is curve[-1]):
             return
         if self.alphas is not None:
@@ -151,16 +149,6 @@ class Search:
         elif interpolates(at_alpha(model._untuned, 1.0)) or not _has_levelled(curve):
             meaning = "the data favour no penalty at all, and the fit may pass through every row"
             yield Doubt(PriorWarning, f"{found} is at the bottom edge of a grid that was extended: {meaning}.")
-
-
-def _is_tabulated(problem: Problem) -> bool:
-    """Whether heavy rows share their x and their y with others, but never both."""
-    n = problem.y.size
-    if problem.total_weight < 2 * n or 2 * np.unique(problem.y).size > n:
-        return False
-    key = problem.matrix.dot(np.random.default_rng(0).normal(size=problem.size))
-    key = np.round(key / (np.abs(key).max() or 1), 9)
-    return bool(np.unique(key).size <= 0.75 * n and np.unique(key + 1j * problem.y).size == n)
 
 
 def _default_curve(scorer: Scorer, family: Prior) -> list[Point]:

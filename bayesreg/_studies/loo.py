@@ -21,6 +21,7 @@ from bayesreg._studies.arguments import require_seed
 from bayesreg._studies.closed_form import ClosedForm
 from bayesreg._studies.left_out import Scores, efficiency_of, refit_score, smoothed_scores
 from bayesreg._studies.pareto import k_limit
+from bayesreg._studies.tabulated import TABULATED, is_tabulated
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -45,7 +46,7 @@ class Loo(Printable):
         refitted: Whether each row's term comes from a refit without it.
         flagged: Whether each row's term is still in doubt.
         method: `"exact"` or `"psis"`.
-        reliable: False if a row is flagged, or the draws did not converge.
+        reliable: False if a row is flagged, the draws did not converge, or the rows are a frequency table.
         warnings: The reasons for doubt, each of which was also raised as a warning.
     """
 
@@ -131,7 +132,7 @@ def _assess(
         scores.mend(row, score)
     weights, labels = target.problem.weights, model._dataset.rows.labels
     refitted = np.isin(np.arange(weights.size), rows)
-    doubts = _row_doubts(scores, refitted, labels)
+    doubts = [f"elpd is unreliable: {TABULATED}"] * is_tabulated(target.problem) + _row_doubts(scores, refitted, labels)
     if not target.is_conjugate and posterior._convergence.complaint():
         doubts.append("elpd is unreliable: the posterior's draws missed their diagnostics. Ask for more draws.")
     is_reliable = not doubts

@@ -96,7 +96,7 @@ class Projector:
             theta, moments, weights = np.zeros(columns.size), np.zeros(problem.size), problem.weights
             norms = problem.column_norms**2
         else:
-            theta, mean, weights = self._fit(dense)
+            theta, mean, weights = self._fit(dense, self._mean, problem.eta(self.draws.theta.mean(axis=0)))
             moments, norms = matrix.transpose_dot(problem.weights * mean), matrix.squared_norms(weights)
         cross = matrix.transpose_dot(weights[:, None] * dense).T
         root = _inverse_root(cross[:, columns], norms[columns])
@@ -107,8 +107,8 @@ class Projector:
                 blocks[index] = _inverse_root(left, norms[own])
         return Submodel(columns, theta, moments, root, overlap, norms, blocks)
 
-    def _fit(self, dense: Array) -> tuple[Array, Array, Array]:
-        """Newton's method for the model whose y is the posterior's mean prediction: θ, μ and the rows' weights."""
+    def _fit(self, dense: Array, goal: Array, eta: Array) -> tuple[Array, Array, Array]:
+        """Newton's method from near `eta`, for the model whose y is `goal`: θ, μ and the rows' weights."""
         problem, likelihood = self._problem, self.target.likelihood
 
         def curvature(eta: Array) -> Array:
@@ -121,14 +121,14 @@ class Projector:
 
         def loss(theta: Array) -> float:
             eta = dense @ theta + problem.offset  # With a canonical link the loss is linear in y.
-            return float(problem.weights @ (likelihood.loss(0.0, eta, 1.0) - self._mean * eta))
+            return float(problem.weights @ (likelihood.loss(0.0, eta, 1.0) - goal * eta))
 
-        eta = problem.eta(self.draws.theta.mean(axis=0))
-        theta = solve(curvature(eta), curvature(eta) * (eta - problem.offset))
+        weights = curvature(eta) + 1e-8 * problem.weights  # Rows that are predicted for certain must count too.
+        theta = solve(weights, weights * (eta - problem.offset))
         for _ in range(100):
             eta = dense @ theta + problem.offset
             mean, weights = likelihood.inverse_link(eta), curvature(eta)
-            pull = problem.weights * (self._mean - mean)
+            pull = problem.weights * (goal - mean)
             step = solve(weights, pull)
             decrement = pull @ dense @ step
             if decrement < 1e-10:
@@ -202,11 +202,30 @@ class Projector:
         return np.sqrt(1 + lost / self._spread**2), shift
 
     def theta(self, sub: Submodel) -> Array:
-        """The projection of each draw, with zeros for the other columns."""
+        """The projection of each draw, with zeros for the other columns. Unless it is linear, by one Newton step."""
+        if self._is_whole(sub):
+            return self.draws.theta.copy()
         theta = np.zeros(self.moments.shape)
         theta[:, sub.columns] = sub.theta + sub.coordinates(self.moments) @ sub.root.T
         theta[:, 0] += self._widening(sub)[1]
         return theta
+
+    def _is_whole(self, sub: Submodel) -> bool:
+        """Whether each draw is its own projection, which one Newton step would miss."""
+        return not self._is_linear and sub.columns.size == self._problem.size
+
+    def exact_theta(self, sub: Submodel) -> tuple[Array, Array]:
+        """`theta` with Newton's method run to its end, and the projection of the posterior's mean prediction."""
+        theta = self.theta(sub)
+        if self._is_linear:
+            return theta, theta.mean(axis=0)
+        if sub.columns.size and not self._is_whole(sub):
+            dense = self._problem.matrix.take(sub.columns).dense_rows()
+            for projected, eta in zip(theta, map(self._problem.eta, self.draws.theta), strict=True):
+                projected[sub.columns] = self._fit(dense, self.target.likelihood.inverse_link(eta), eta)[0]
+        centre = np.zeros(self._problem.size)
+        centre[sub.columns] = sub.theta
+        return theta, centre
 
     def log_density(self, sub: Submodel, held: Held, y: Array, full_eta: Array) -> Array:
         """log p(y | draw projected without the row), given η under the draws themselves: rows × draws."""
@@ -215,7 +234,7 @@ class Projector:
         eta += np.maximum(inflation - 1, 0)[:, None] * (eta - full_eta)
         draws, likelihood = self.draws, self.target.likelihood
         if not self._is_linear:
-            return likelihood.log_density(y[:, None], eta, 1.0)
+            return likelihood.log_density(y[:, None], full_eta if self._is_whole(sub) else eta, 1.0)
         factor, shift = self._widening(sub)
         residual = (y[:, None] - shift - eta) / factor
         return likelihood.log_density(residual, np.zeros(()), draws.sigma, draws.nu) - np.log(factor)

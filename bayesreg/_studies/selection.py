@@ -22,6 +22,7 @@ from bayesreg._studies.loo import standard_error
 from bayesreg._studies.projection import Projector, Term
 from bayesreg._studies.responses import thinned
 from bayesreg._studies.selection_scores import Search, Validation, by_folds, by_left_out_rows
+from bayesreg._studies.tabulated import TABULATED, is_tabulated
 from bayesreg._target import Target
 
 if TYPE_CHECKING:
@@ -142,7 +143,7 @@ def select(
     suggested = int(adequate[0]) if adequate.size else None
     chosen = path[: next(count for count in (size, suggested, table["loss"].argmin()) if count is not None)]
     sub = projector.submodel(frozenset(chosen))
-    theta, design = projector.theta(sub), target.design
+    (theta, centre), design = projector.exact_theta(sub), target.design
     values = pd.DataFrame(design.by_name(theta), columns=design.row_names)[design.names[np.sort(sub.columns)]]
     lower, upper = (values.quantile(level) for level in tails)
     lasso_terms, on_lasso = _lasso(posterior, search.terms) if lasso else (None, "")
@@ -162,7 +163,7 @@ def select(
         findings=(),
         warnings=tuple(_doubts(posterior, scores, suggested is None and size is None)),
         posterior=posterior,
-        _theta=theta.mean(axis=0),
+        _theta=centre,
     )
     for message in found.warnings:
         warn(message, BayesregWarning)
@@ -221,7 +222,9 @@ def _lasso(posterior: Posterior, terms: list[Term]) -> tuple[tuple[str, ...] | N
 
 
 def _doubts(posterior: Posterior, scores: Validation, is_short: bool) -> Iterator[str]:
-    if scores.unreliable.mean() > _MOST_UNRELIABLE:
+    if is_tabulated(posterior._target.problem):
+        yield f"The losses and the size are unreliable: {TABULATED}"
+    elif scores.unreliable.mean() > _MOST_UNRELIABLE:
         yield (
             f"{scores.unreliable.sum():,} of {scores.unreliable.size:,} rows have a Pareto k too high for importance "
             "sampling, so the losses are optimistic and the size is in doubt. Use select(cv=10)."

@@ -277,3 +277,16 @@ def test_the_plot_marks_the_refitted_row():
     found = lever().loo()
     marked = next(dots for dots in found.plot().collections if dots.get_label() == "refitted")
     np.testing.assert_array_equal(marked.get_offsets(), [[9, found.pareto_k[9]]])
+
+
+@pytest.mark.filterwarnings("ignore::bayesreg.BayesregWarning")
+@pytest.mark.parametrize("columns", [[0, 1], [1]], ids=["every factor", "one factor"])
+def test_every_study_that_holds_rows_out_doubts_a_frequency_table(columns):
+    cells = np.indices((3, 2, 2)).reshape(3, -1).T
+    parts = br.priors.Gaussian(scale=2.0), br.likelihoods.Bernoulli()
+    model = br.Model(cells[:, columns], cells[:, 2], *parts, weights=np.where(cells[:, 1] == cells[:, 2], 90, 10))
+    loo, study = model.sample().loo(), br.sensitivity(model, scales=[0.01, 2.0])
+    for result in (loo, study, br.tune(model), model.sample().select(lasso=False)):
+        assert any("frequency table" in text for text in result.warnings)
+    assert not loo.reliable
+    assert study.settings["tied"].all()

@@ -1,6 +1,7 @@
 """Selection against projections, searches and validation done by brute force."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -58,9 +59,9 @@ def test_a_generalised_projection_is_the_fit_to_each_draws_means(name, family):
     assert set(found.selected) == {"x0", "x1"}
     means, A = likelihood.inverse_link(eta_draws(post, X)[:, ::40] + offset[:, None]), sm.add_constant(X[:, :2])
     exact = np.array([sm.GLM(mean, A, family, offset=offset).fit().params for mean in [means.mean(axis=1), *means.T]])
-    np.testing.assert_allclose(found.coefficients["mean"], exact[0], atol=1e-5)
-    # A draw is projected by one Newton step, whose error is of order 1/n.
-    np.testing.assert_allclose(found.coefficients["sd"], exact[1:].std(axis=0, ddof=1), rtol=0.05)
+    np.testing.assert_allclose(found.coefficients["mean"], exact[1:].mean(axis=0), atol=1e-5)
+    np.testing.assert_allclose(found.coefficients["sd"], exact[1:].std(axis=0, ddof=1), atol=1e-5)
+    np.testing.assert_allclose(found.predict(X, offset), likelihood.inverse_link(A @ exact[0] + offset), atol=1e-5)
 
 
 def test_the_losses_are_those_of_refitting_without_each_row():
@@ -208,3 +209,21 @@ def test_the_result_prints_pickles_saves_and_plots(tmp_path):
 def test_bad_options_are_named(options):
     with pytest.raises(br.InputError, match=next(iter(options))):
         br.Model(*simulate("gaussian")).sample().select(**options)
+
+
+@pytest.mark.parametrize("size", [1, 2])
+def test_logistic_coefficients_are_each_draws_own_fit(size):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(40, 2))
+    y = rng.logistic(size=40) < X @ [3, 1]
+    model = br.Model(X, y, br.priors.Gaussian(scale=5.0), br.likelihoods.Bernoulli())
+    with warnings.catch_warnings(action="ignore"):
+        posterior = model.sample(draws=25)
+        found, draws, A = (
+            posterior.select(size=size, lasso=False).coefficients,
+            posterior.idata["posterior"],
+            X[:, :size],
+        )
+        etas = draws["intercept"].values.reshape(-1, 1) + draws["coef"].values.reshape(-1, 2) @ X.T
+        fits = [sm.GLM(1 / (1 + np.exp(-eta)), sm.add_constant(A), sm.families.Binomial()).fit().params for eta in etas]
+    np.testing.assert_allclose(found[["lower", "upper"]].T, np.quantile(fits, [0.025, 0.975], axis=0), atol=1e-3)

@@ -26,6 +26,7 @@ from bayesreg._studies.sensitivity.result import Sensitivity
 from bayesreg._studies.sensitivity.settings import settings_of
 from bayesreg._studies.sensitivity.summaries import COLUMNS
 from bayesreg._studies.sensitivity.tipping import tipping_points
+from bayesreg._studies.tabulated import TABULATED, is_tabulated
 from bayesreg.likelihoods import Likelihood
 from bayesreg.priors import Prior
 
@@ -93,6 +94,9 @@ def sensitivity(
         points = tipping_points(outcomes, options)
         scaling, scaling_doubts = _power_scaling(model, outcomes, options)
     by_setting = _by_setting(outcomes, model._untuned.problem.weights)
+    if is_tabulated(model._untuned.problem):
+        by_setting = by_setting.assign(reliable=False, tied=by_setting["method"] != "failed")
+        scaling_doubts.append(Doubt(BayesregWarning, f"elpd is unreliable, and rules no setting out: {TABULATED}"))
     table = _tidy(outcomes, by_setting, quantities)
     doubts = [*_gathered(outcomes), *scaling_doubts]
     doubts += [Doubt(BayesregWarning, note) for note in points["note"].unique() if note]
