@@ -18,7 +18,7 @@ from bayesreg._samplers.native import Run
 from bayesreg._solvers.certificate import Certificate
 from bayesreg._solvers.existence import PROPER_PRIOR, collinearity, separating_columns
 from bayesreg._solvers.modes import ROUGH, Solution, find_modes, height, interpolates
-from bayesreg._solvers.tails import Tails, may_separate
+from bayesreg._solvers.tails import Tails, runaway_columns
 from bayesreg._target import Draws, Target
 
 
@@ -101,7 +101,7 @@ def posterior_doubts(target: Target, run: Run, tails: Tails, tuning_criterion: s
 
 
 def _separates(target: Target, draws: Draws) -> bool:
-    return may_separate(target, draws) and separating_columns(target, np.arange(target.layout.size)).size > 0
+    return bool(runaway_columns(target, draws).size and separating_columns(target, np.arange(target.layout.size)).size)
 
 
 def sigma_pull(target: Target, draws: Draws) -> str | None:

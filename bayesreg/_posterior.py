@@ -21,7 +21,7 @@ from bayesreg._numerics.matrix import Matrix, blocks
 from bayesreg._result import Result
 from bayesreg._samplers.convergence import Convergence, mean_error
 from bayesreg._samplers.native import Run
-from bayesreg._solvers.tails import Tails
+from bayesreg._solvers.tails import Tails, indices_of
 from bayesreg._target import Draws
 
 if TYPE_CHECKING:
@@ -56,6 +56,8 @@ class Posterior(Result):
     _convergence: Convergence
     _learned: dict[str, Array]  # The draws of each hyperparameter that is learned, by its name in `idata`.
     _tail_indices: Array  # For θ and then σ, the order from which moments do not exist.
+    _heavy_directions: Array | None = None  # Those of θ in which a variance does not,
+    _heavy_indices: Array | None = None  # and that order for each.
 
     @classmethod
     def _of(cls, model: Model, run: Run, seed: int | None) -> Posterior:
@@ -73,6 +75,8 @@ class Posterior(Result):
             _convergence=run.convergence,
             _learned=_trees.learned_variables(target, run.draws),
             _tail_indices=np.append(tails.theta, tails.sigma),
+            _heavy_directions=tails.directions if tails.indices.size else None,
+            _heavy_indices=tails.indices if tails.indices.size else None,
         )
 
     def __getstate__(self) -> dict[str, Any]:
@@ -144,13 +148,18 @@ class Posterior(Result):
         tails, draws = tails_of(prob), self._adjusted(adjust)
         matrix, constant, index = self._design.new_rows(X_new, offset)
         table = np.empty((len(index), 5))
-        has_mean = not self.likelihood.has_sigma or self._tail_indices[:-1].min() > 1  # A link tames separation.
         for rows, eta in eta_blocks(matrix, constant, draws):
             mean = self.likelihood.inverse_link(eta)
-            table[rows, 0] = mean.mean(axis=1) if has_mean else np.nan
+            table[rows, 0] = np.where(self._tail_index_of(matrix, rows) > 1, mean.mean(axis=1), np.nan)
             table[rows, 1:3] = np.quantile(mean, tails, axis=1).T
             table[rows, 3:] = self.likelihood.predictive_limits(eta, draws.sigma, draws.nu, tails)
         return pd.DataFrame(table, index=index, columns=["mean", "mean_lower", "mean_upper", "lower", "upper"])
+
+    def _tail_index_of(self, matrix: Matrix, rows: slice) -> Array | float:
+        """The order from which the moments of these rows' fitted means do not exist. A link tames separation."""
+        if self._heavy_directions is None or not self.likelihood.has_sigma:
+            return np.inf
+        return indices_of(matrix.dense_rows(rows), self._heavy_directions, self._heavy_indices)
 
     @property
     def row_weights(self) -> pd.Series:

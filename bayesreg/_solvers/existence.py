@@ -139,15 +139,6 @@ def loose_directions(target: Target, heaviest: float) -> tuple[Array, Array]:
     return directions, moved[is_loose]
 
 
-def moved_coefficients(target: Target, directions: Array) -> Array:
-    """For each direction, which entries of θ it changes, with the user's intercept in place of θ's."""
-    design, size = target.design, target.problem.column_norms
-    change = directions.copy()
-    if design.intercept:
-        change[:, 0] -= directions[:, 1:] @ (design.centre / design.scale)[design.kept]
-    return np.abs(change) * size > 1e-8 * (np.abs(directions) * size).max(axis=1, keepdims=True)
-
-
 def _require_enough_weight(target: Target) -> None:
     """Moving rows of weight m by t costs a Student-t likelihood only t^−(ν+1)m."""
     if target.likelihood.is_convex:
@@ -155,7 +146,10 @@ def _require_enough_weight(target: Target) -> None:
     least = 1 / (1 + (target.likelihood.fixed_nu or 1.0))
     directions, weights = loose_directions(target, least * (1 - 1e-9 * target.learns_nu))
     if weights.size:
-        names = listed(target.design.names[moved_coefficients(target, directions).any(axis=0)])
+        sizes = np.abs(directions) * target.problem.column_norms
+        is_moved = (sizes > 1e-8 * sizes.max(axis=1, keepdims=True)).any(axis=0)
+        is_moved[: int(target.design.intercept)] = is_moved.sum() == 1  # Centring gives it a share in every column.
+        names = listed(target.design.names[is_moved])
         raise InputError(
             f"The posterior is improper: {names} have a flat prior and rest on rows of total weight "
             f"{weights.min():g}, where this Student-t likelihood needs more than {least:g}. Weights count rows: "

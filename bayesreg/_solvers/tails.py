@@ -3,19 +3,29 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from bayesreg._numerics.jit import Array
-from bayesreg._solvers.existence import held_by_rows, loose_directions, moved_coefficients
+from bayesreg._numerics.linalg import Rank
+from bayesreg._solvers.existence import held_by_rows, loose_directions
 from bayesreg._target import Draws, Target
 
 # The highest moment that any table reports. Larger indices need not be found.
 _VARIANCE = 2
 
 
+# Directions of θ (rows), and the index of each.
+_Found = tuple[Array, Array]
+
+
 class Tails(NamedTuple):
+    """A linear combination of θ has the least index of the directions that change it."""
+
+    directions: Array
+    indices: Array
     theta: Array  # The index of each entry of θ, with the user's intercept in place of θ's.
     sigma: float
     cause: str  # What makes the heaviest tail.
@@ -25,18 +35,46 @@ class Tails(NamedTuple):
         """Only a conjugate posterior can do without `draws`."""
         inherited, sigma = _from_sigma(target)
         sources = {
-            "there are too few rows for the coefficients that have a flat prior": inherited,
+            "there are too few rows for the coefficients that have a flat prior": _spread(target, inherited),
             "a coefficient with a flat prior rests on so few rows that Student-t can call them all outliers": (
                 _from_outliers(target, draws)
             ),
             "the data leave a direction open, in which the prior's Cauchy tail decides": _from_prior(target, draws),
         }
-        cause = min(sources, key=lambda name: sources[name].min(initial=np.inf))
-        return cls(np.min(list(sources.values()), axis=0), sigma, cause)
+        cause = min(sources, key=lambda name: sources[name][1].min(initial=np.inf))
+        directions, indices = (np.concatenate(parts) for parts in zip(*sources.values(), strict=True))
+        if not indices.size:
+            return cls(directions, indices, inherited, sigma, cause)
+        sizes = np.abs(directions) * _norms(target)
+        directions = np.where(sizes > 1e-8 * sizes.max(axis=1, keepdims=True), directions, 0)
+        to_user = sparse.eye_array(target.layout.size, format="lil")
+        if target.design.intercept:
+            to_user[0, 1:] = -(target.design.centre / target.design.scale)[target.design.kept]
+        return cls(directions, indices, indices_of(to_user.tocsr(), directions, indices), sigma, cause)
 
     @property
     def least(self) -> float:
-        return float(self.theta.min(initial=self.sigma))
+        return float(self.indices.min(initial=self.sigma))
+
+
+def indices_of(combinations: Any, directions: Array, indices: Any) -> Array:
+    """The index for each row of a dense or sparse matrix that multiplies θ."""
+    is_moved = np.abs(combinations @ directions.T) > 1e-7 * (abs(combinations) @ np.abs(directions).T)
+    return np.where(is_moved, indices, np.inf).min(axis=1, initial=np.inf)
+
+
+def _norms(target: Target) -> Array:
+    return np.where(target.problem.column_norms > 0, target.problem.column_norms, 1.0)
+
+
+def _any_direction(target: Target) -> Array:
+    """It changes every combination that some direction does, and so stands for a whole space of them."""
+    return np.random.default_rng(0).uniform(1, 2, target.layout.size) / _norms(target)
+
+
+def _spread(target: Target, by_entry: Array) -> _Found:
+    indices = np.unique(by_entry[by_entry <= _VARIANCE])
+    return (by_entry == indices[:, None]) * (_any_direction(target) if indices.size else 1.0), indices
 
 
 def _from_sigma(target: Target) -> tuple[Array, float]:
@@ -59,39 +97,51 @@ def _from_sigma(target: Target) -> tuple[Array, float]:
     indices = np.full(layout.size, index)
     if power < 1 or (outgrows_noise and layout.penalised.size > seen):  # but sets its own where the data are blind.
         indices[layout.penalised] = index / power if power else np.inf
-    indices[: int(target.design.intercept)] = indices.min()
     return indices, index
 
 
-def _from_outliers(target: Target, draws: Draws | None) -> Array:
+def _from_outliers(target: Target, draws: Draws | None) -> _Found:
     """A direction that moves only rows of weight m has the index (ν+1)m − 1. A learned ν counts as its least draw."""
     if target.likelihood.is_convex or draws is None:
-        return np.full(target.layout.size, np.inf)
+        return np.zeros((0, target.layout.size)), np.zeros(0)
     power = float(draws.nu.min()) + 1
     directions, weights = loose_directions(target, (_VARIANCE + 1) / power)
-    indices = np.where(moved_coefficients(target, directions), power * weights[:, None] - 1, np.inf)
-    return indices.min(axis=0, initial=np.inf)
+    return directions, power * weights - 1
 
 
-def _from_prior(target: Target, draws: Draws | None) -> Array:
-    """A Cauchy scale has the index 1, plus 1 for each penalised direction that the rows hold in place."""
-    layout, problem, indices = target.layout, target.working, np.full(target.layout.size, np.inf)
-    if not (layout.penalised.size and target.prior.has_heavy_tails(layout)):
-        return indices
-    if draws is not None and may_separate(target, draws):
-        held = held_by_rows(replace(problem, weights=np.ones(problem.y.size), offset=0.0), target.likelihood)[1]
-    else:  # Two independent columns settle it, and the first few nearly always have them.
-        held = problem.rank(np.union1d(layout.flat, layout.penalised[:4]))
-        if held.independent.size - layout.flat.size >= _VARIANCE:
-            return indices
-        held = problem.rank(np.arange(layout.size))
-    index = 1 + held.independent.size - layout.flat.size
-    if held.collinear.size and index <= _VARIANCE:
-        direction = np.random.default_rng(0).normal(size=layout.size)  # Its open part moves all that any does.
-        indices[moved_coefficients(target, (direction - held.minimum_norm(direction))[None])[0]] = max(index, 1)
-    return indices
+def _from_prior(target: Target, draws: Draws | None) -> _Found:
+    """A Cauchy scale has the index 1, plus 1 for each direction that it covers and the rows hold in place."""
+    layout, problem = target.layout, target.working
+    directions, indices = [], []
+    if layout.penalised.size and target.prior.has_heavy_tails(layout):
+        suspects = np.arange(0) if draws is None else runaway_columns(target, draws)
+        # Two independent columns settle it, and the first few nearly always have them.
+        if suspects.size or len(problem.rank(np.union1d(layout.flat, layout.penalised[:4])).independent) < (
+            layout.flat.size + _VARIANCE
+        ):
+            by_scale = [layout.penalised, *suspects[:, None]] if target.prior.has_local_scales else [layout.penalised]
+            for columns in (np.union1d(layout.flat, covered) for covered in by_scale):
+                held = _held(target, columns, may_separate=suspects.size > 0)
+                index = 1 + held.independent.size - layout.flat.size
+                if held.collinear.size and index <= _VARIANCE:
+                    direction, trial = np.zeros(layout.size), _any_direction(target)[columns]
+                    direction[columns] = trial - held.minimum_norm(trial)
+                    directions.append(direction)
+                    indices.append(max(index, 1.0))
+    return np.reshape(directions, (-1, layout.size)), np.array(indices, dtype=float)
 
 
-def may_separate(target: Target, draws: Draws) -> bool:
-    """Whether separation is worth testing for, as it is only if the prior's scale has run away."""
-    return not target.likelihood.has_sigma and bool(np.quantile(draws.hyper, 0.99) >= 3)
+def _held(target: Target, columns: Array, may_separate: bool) -> Rank:
+    if not may_separate:
+        return target.working.rank(columns)
+    part = replace(target.problem.take(columns), weights=np.ones(target.problem.y.size), offset=0.0)
+    return held_by_rows(part, target.likelihood)[1]
+
+
+def runaway_columns(target: Target, draws: Draws) -> Array:
+    """Those whose prior scale has grown as it does under separation, which is otherwise not worth testing for."""
+    penalised = target.layout.penalised
+    if target.likelihood.has_sigma:
+        return penalised[:0]
+    scales = draws.hyper[:, None] * (1.0 if draws.local is None else draws.local)
+    return penalised[np.broadcast_to(np.quantile(scales, 0.99, axis=0) >= 3, penalised.shape)]

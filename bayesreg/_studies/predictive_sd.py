@@ -22,11 +22,11 @@ def predictive_sd(posterior: Posterior, X: Any) -> Array:
         mean = likelihood.inverse_link(eta) + shift
         if not likelihood.has_sigma:  # With a canonical link, the loss's curvature is the variance.
             noise = likelihood.derivatives(mean, eta, 1.0).curvature
-        variance[rows] = mean.var(axis=1) + np.mean(noise, axis=-1)
-    if (likelihood.has_sigma and posterior._tail_indices.min() <= 2) or np.isinf(variance).any():
+        is_finite = np.minimum(posterior._tail_index_of(matrix, rows), posterior._tail_indices[-1]) > 2
+        variance[rows] = np.where(is_finite, mean.var(axis=1) + np.mean(noise, axis=-1), np.inf)
+    if np.isinf(variance).any():
         remedy = "Use the intervals of a posterior's predict()."
         warn(f"A new y has tails so heavy that its sd is infinite. {remedy}", DataWarning)
-        variance[:] = np.inf
     return np.sqrt(variance)
 
 

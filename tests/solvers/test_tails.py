@@ -76,3 +76,26 @@ def test_two_copies_of_the_only_column_have_no_sd_under_a_learned_scale():
         summary = model.sample().summary()
     assert (missing(summary, "mean"), missing(summary, "sd")) == ([], ["x", "copy"])
     assert not missing(model.replace(prior=P.Gaussian(alpha=1.0)).sample().summary(), "sd")
+
+
+@pytest.mark.filterwarnings("ignore::bayesreg.DataWarning")
+def test_only_what_moves_in_the_open_direction_loses_its_moments(tmp_path):
+    data = groups("c")
+    br.save(fit(data, 1).sample(), tmp_path / "fit.nc")
+    assert br.load(tmp_path / "fit.nc").predict(data)["mean"].isna().equals(data.g == "c")
+    X = data[["x"]].assign(copy=data.x)
+    new = pd.DataFrame({"x": [1.0, 1.0], "copy": [1.0, 0.0]})
+    sd = br.estimators.BayesRegressor(method="posterior").fit(X, data.y).predict(new, return_std=True)[1]
+    assert np.isfinite(sd).tolist() == [True, False]
+    contrasts = {"sum": {"x": 1, "copy": 1}, "difference": {"x": 1, "copy": -1}}
+    table = br.sensitivity(br.Model(X, data.y), priors=["gaussian"], contrasts=contrasts).table
+    assert missing(table.set_index("feature"), "sd") == ["x", "copy", "difference"]
+
+
+def test_a_horseshoe_without_a_slab_gives_a_separating_column_no_mean():
+    rng = np.random.default_rng(0)
+    X = np.c_[np.arange(200) < 15, rng.normal(size=(200, 5))]
+    y = (rng.logistic(size=200) < X[:, 1]) | (X[:, 0] == 1)
+    with pytest.warns(br.DataWarning, match="Cauchy tail"):
+        summary = br.Model(X, y, P.Horseshoe(slab_scale=np.inf), L.Bernoulli()).sample().summary()
+    assert missing(summary, "mean") == ["x0"]

@@ -13,7 +13,7 @@ from scipy import sparse
 from bayesreg._data.design import INTERCEPT, SIGMA, Design
 from bayesreg._errors import InputError, listed, suggestion
 from bayesreg._numerics.jit import Array
-from bayesreg._solvers.tails import Tails
+from bayesreg._solvers.tails import Tails, indices_of
 from bayesreg._target import Draws, Target
 from bayesreg.likelihoods import Likelihood
 
@@ -71,15 +71,12 @@ class Quantities:
 
     def tail_indices(self, target: Target, draws: Draws | None) -> Array:
         """For each, the order from which its moments do not exist."""
-        of_theta, of_sigma, _ = Tails.of(target, draws)
-        indices = np.full(self.constant.size, np.inf)
-        for index in np.unique(of_theta)[::-1]:
-            indices[abs(self.matrix) @ (of_theta == index) > 0] = index
-        kinds = self.kinds[: indices.size]
-        indices[kinds == "intercept"] = of_theta[0]
+        tails, indices = Tails.of(target, draws), np.full(self.constant.size, np.inf)
+        if tails.indices.size:
+            indices = indices_of(self.matrix, tails.directions, tails.indices)
         if not self.likelihood.has_sigma:  # A link tames separation.
-            indices[kinds == "prediction"] = np.inf
-        return np.append(indices, of_sigma) if self.has_sigma else indices
+            indices[self.kinds == "prediction"] = np.inf
+        return np.append(indices, tails.sigma) if self.has_sigma else indices
 
 
 def _to_user(design: Design) -> tuple[Any, Array]:
