@@ -122,8 +122,9 @@ def test_published_bike_huber_row_keeps_its_pull(bike, published):
 @pytest.mark.parametrize("prior", [priors.Flat(), priors.Laplace(alpha=0.05)])
 def test_the_giant_stars_give_false_comfort(stars, prior, likelihood):
     mode = br.Mode._of(stars(prior, likelihood))
-    # A median has larger standard errors, which can leave the nearest giant just within three of them.
-    giants = "'33', '29', '19'" + ", '10'" * (likelihood.kink is None)
+    # For the penalised median the nearest giant lies 2.9 sd from the refit, just short of an outlier.
+    is_penalised_median = likelihood.kink is not None and isinstance(prior, priors.Laplace)
+    giants = r"\('33', '29', '19'\)" if is_penalised_median else "'33', '29', '19', '10'"
     with pytest.warns(br.DataWarning, match=rf"false comfort.*{giants}.*'log_te' is [12]\."):
         found = influence(mode)
     assert found.findings[0] == found.warnings[0]
