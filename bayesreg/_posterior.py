@@ -219,6 +219,11 @@ def tails_of(prob: float) -> Array:
     return np.array([1 - prob, 1 + prob]) / 2
 
 
+def spread_of(summary: pd.DataFrame) -> pd.Series:
+    """Each row's sd or, where it has none, a quarter of its interval."""
+    return summary["sd"].fillna((summary["upper"] - summary["lower"]) / 4)
+
+
 def eta_blocks(matrix: Matrix, constant: Array, draws: Draws) -> Iterator[tuple[slice, Array]]:
     """η (rows × draws), a few rows at a time."""
     for rows in blocks(matrix.shape[0], max(draws.theta.shape)):

@@ -105,6 +105,16 @@ class Design:
         padded[self.in_theta] = theta
         return padded
 
+    def by_name_matrix(self) -> tuple[Any, Array]:
+        """`by_name` as a sparse matrix and a constant."""
+        slopes = sparse.csr_array(sparse.diags_array(1 / self.scale))[:, np.flatnonzero(self.kept)]
+        constant = np.zeros(len(self.row_names))
+        if not self.intercept:
+            return slopes, constant
+        constant[0] = self.shift
+        first = sparse.csr_array(-(self.centre / self.scale)[None, self.kept])
+        return sparse.block_array([[sparse.eye_array(1), first], [None, slopes]], format="csr"), constant
+
     def order_of(self, labels: Any, what: str) -> Array:
         """Where each feature stands among these labels. Labels that are mere numbers are taken by position."""
         index = pd.Index(labels)

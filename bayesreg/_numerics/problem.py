@@ -54,6 +54,16 @@ class Problem:
     def column_norms(self) -> Array:
         return np.sqrt(self.matrix.squared_norms(self.weights))
 
+    @property
+    def column_units(self) -> Array:
+        """The norms, with 1 for an empty column, so that they can divide."""
+        return np.where(self.column_norms > 0, self.column_norms, 1.0)
+
+    def moved_by(self, directions: Array) -> Array:
+        """For each direction of θ (rows), the entries that it changes by more than rounding."""
+        sizes = np.abs(directions) * self.column_units
+        return sizes > 1e-8 * sizes.max(axis=1, keepdims=True)
+
     @cached_property
     def compressed(self) -> Array:
         return compress(self.matrix, self.y - self.offset, self.weights)

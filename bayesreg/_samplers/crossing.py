@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesreg._numerics.jit import Array, add_multiple, copy_into, dot, inner_kernel
-from bayesreg._samplers.hyper_moves import draw_noise_behind, log_joint
+from bayesreg._numerics.jit import Array, add_multiple, copy_into, inner_kernel
+from bayesreg._samplers.hyper_moves import draw_noise_behind, is_lost_in_rounding, log_joint
 from bayesreg._samplers.state import NU, Setting, State, scale_and_sigma, theta_moved
 from bayesreg._samplers.surrogate import factorise, log_volume, quadratic_energy, solve
 
@@ -67,7 +67,7 @@ def cross(
             add_multiple(state.theta, 1.0, deviation)
             theta_moved(setting, state, rows)
         energy = quadratic_energy(surrogate, state.sd, sigma, deviation)
-        if not 2 * energy <= (dot(prior, prior) + dot(data, data)) * (1 + 1e-6):  # Lost in rounding.
+        if is_lost_in_rounding(energy, prior, data):
             break
         log_density = log_joint(setting, state, rows, rows_kernel, log_prior) + energy + volume
         if basin == here:

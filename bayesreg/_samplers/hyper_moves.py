@@ -167,11 +167,16 @@ def move_with_theta(
                 theta_moved(setting, state, rows)
             energy = quadratic_energy(surrogate, state.sd, sigma, deviation)
             log_density += log_likelihood(setting, state, rows, rows_kernel) - prior_energy(theta, state.sd) + energy
-            # The deviation is a projection of the noise, so it holds more energy only if σ is lost in rounding.
-            if not 2 * energy <= (dot(prior, prior) + dot(data, data)) * (1 + 1e-6):
+            if is_lost_in_rounding(energy, prior, data):
                 log_density = -math.inf
         if _is_done(rng, setting, state.hyper, index, log_density, slice_):
             return
+
+
+@inner_kernel
+def is_lost_in_rounding(energy: float, prior: Array, data: Array) -> bool:
+    """A deviation is a projection of its noise, so it holds more energy only if σ is lost in rounding."""
+    return not 2 * energy <= (dot(prior, prior) + dot(data, data)) * (1 + 1e-6)
 
 
 @inner_kernel

@@ -17,11 +17,18 @@ _TILT = np.float64(1e-9)  # A change in the log density: above rounding, and far
 
 
 def _starts(target: Target) -> list[Basin]:
+    """Refuses data that PyMC cannot take, before any work."""
+    target.problem.require_rows("A PyMC model")
+    require_memory(3 * math.prod(target.problem.matrix.shape), "A PyMC model of these data", "Use the native engine.")
     pilot = pilot_modes(target)[0]
     return find_basins(target, pilot) or [Basin(pilot, starting_scale(target, pilot))]
 
 
 def build(target: Target) -> Any:
+    return _build_about(target, _starts(target)[0])
+
+
+def _build_about(target: Target, start: Basin) -> Any:
     """Free variables are in units that make them of order one, so that PyMC's starts and jitter suit any data."""
     import pymc as pm
     import pytensor.tensor as pt
@@ -33,15 +40,12 @@ def build(target: Target) -> Any:
         target.law,
         target.likelihood,
     )
-    problem.require_rows("A PyMC model")
-    require_memory(3 * math.prod(problem.matrix.shape), "A PyMC model of these data", "Use the native engine.")
-    pilot, pilot_scale = _starts(target)[0]
-    norms = np.where(problem.column_norms > 0, problem.column_norms, 1.0)
+    pilot, pilot_scale = start
     # For a count or a class, the likelihood's curvature takes the place of 1/σ².
     noise = pilot.sigma
     if not likelihood.has_sigma:
         noise = float(np.mean(likelihood.derivatives(problem.y, problem.eta(pilot.theta), 1.0).curvature)) ** -0.5
-    error = noise / norms
+    error = noise / problem.column_units
     coords = {
         "feature": design.features,
         "penalised": design.names[layout.penalised],
@@ -95,8 +99,9 @@ def sample(target: Target, plan: Plan, threads: int | None = None, progress: boo
     import nutpie
 
     thin = plan.thin or 2  # Correlated columns need it, and it costs little beside compiling.
+    starts = _starts(target)
     trace = nutpie.sample(
-        nutpie.compile_pymc_model(build(target)),
+        nutpie.compile_pymc_model(_build_about(target, starts[0])),
         draws=plan.draws * thin,
         tune=1000 if plan.warmup is None else plan.warmup,
         chains=plan.chains,
@@ -122,4 +127,4 @@ def sample(target: Target, plan: Plan, threads: int | None = None, progress: boo
         variable("theta"), variable("sigma", likelihood.fixed_sigma), variable("s", 1.0),
         variable("nu", likelihood.fixed_nu), variable("lambda"), plan.chains, diverging,
     )  # fmt: skip
-    return Run.of(target, draws, "PyMC's NUTS")._replace(may_be_trapped=len(_starts(target)) > 1)
+    return Run.of(target, draws, "PyMC's NUTS")._replace(may_be_trapped=len(starts) > 1)

@@ -146,8 +146,7 @@ def _require_enough_weight(target: Target) -> None:
     least = 1 / (1 + (target.likelihood.fixed_nu or 1.0))
     directions, weights = loose_directions(target, least * (1 - 1e-9 * target.learns_nu))
     if weights.size:
-        sizes = np.abs(directions) * target.problem.column_norms
-        is_moved = (sizes > 1e-8 * sizes.max(axis=1, keepdims=True)).any(axis=0)
+        is_moved = np.asarray(target.problem.moved_by(directions).any(axis=0))
         is_moved[: int(target.design.intercept)] = is_moved.sum() == 1  # Centring gives it a share in every column.
         names = listed(target.design.names[is_moved])
         raise InputError(

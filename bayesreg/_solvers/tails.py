@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from bayesreg._numerics.jit import Array
 from bayesreg._numerics.linalg import Rank
@@ -45,12 +45,9 @@ class Tails(NamedTuple):
         directions, indices = (np.concatenate(parts) for parts in zip(*sources.values(), strict=True))
         if not indices.size:
             return cls(directions, indices, inherited, sigma, cause)
-        sizes = np.abs(directions) * _norms(target)
-        directions = np.where(sizes > 1e-8 * sizes.max(axis=1, keepdims=True), directions, 0)
-        to_user = sparse.eye_array(target.layout.size, format="lil")
-        if target.design.intercept:
-            to_user[0, 1:] = -(target.design.centre / target.design.scale)[target.design.kept]
-        return cls(directions, indices, indices_of(to_user.tocsr(), directions, indices), sigma, cause)
+        directions = np.where(target.problem.moved_by(directions), directions, 0)
+        by_name = indices_of(target.design.by_name_matrix()[0], directions, indices)
+        return cls(directions, indices, by_name[target.design.in_theta], sigma, cause)
 
     @property
     def least(self) -> float:
@@ -63,13 +60,9 @@ def indices_of(combinations: Any, directions: Array, indices: Any) -> Array:
     return np.where(is_moved, indices, np.inf).min(axis=1, initial=np.inf)
 
 
-def _norms(target: Target) -> Array:
-    return np.where(target.problem.column_norms > 0, target.problem.column_norms, 1.0)
-
-
 def _any_direction(target: Target) -> Array:
     """It changes every combination that some direction does, and so stands for a whole space of them."""
-    return np.random.default_rng(0).uniform(1, 2, target.layout.size) / _norms(target)
+    return np.random.default_rng(0).uniform(1, 2, target.layout.size) / target.problem.column_units
 
 
 def _spread(target: Target, by_entry: Array) -> _Found:
@@ -111,24 +104,30 @@ def _from_outliers(target: Target, draws: Draws | None) -> _Found:
 
 def _from_prior(target: Target, draws: Draws | None) -> _Found:
     """A Cauchy scale has the index 1, plus 1 for each direction that it covers and the rows hold in place."""
-    layout, problem = target.layout, target.working
-    directions, indices = [], []
-    if layout.penalised.size and target.prior.has_heavy_tails(layout):
-        suspects = np.arange(0) if draws is None else runaway_columns(target, draws)
-        # Two independent columns settle it, and the first few nearly always have them.
-        if suspects.size or len(problem.rank(np.union1d(layout.flat, layout.penalised[:4])).independent) < (
-            layout.flat.size + _VARIANCE
-        ):
-            by_scale = [layout.penalised, *suspects[:, None]] if target.prior.has_local_scales else [layout.penalised]
-            for columns in (np.union1d(layout.flat, covered) for covered in by_scale):
-                held = _held(target, columns, may_separate=suspects.size > 0)
-                index = 1 + held.independent.size - layout.flat.size
-                if held.collinear.size and index <= _VARIANCE:
-                    direction, trial = np.zeros(layout.size), _any_direction(target)[columns]
-                    direction[columns] = trial - held.minimum_norm(trial)
-                    directions.append(direction)
-                    indices.append(max(index, 1.0))
+    layout, directions, indices = target.layout, [], []
+    for columns, held in _held_under_each_scale(target, draws):
+        index = 1 + held.independent.size - layout.flat.size
+        if held.collinear.size and index <= _VARIANCE:
+            direction, trial = np.zeros(layout.size), _any_direction(target)[columns]
+            direction[columns] = trial - held.minimum_norm(trial)
+            directions.append(direction)
+            indices.append(max(index, 1.0))
     return np.reshape(directions, (-1, layout.size)), np.array(indices, dtype=float)
+
+
+def _held_under_each_scale(target: Target, draws: Draws | None) -> Iterator[tuple[Array, Rank]]:
+    """For each Cauchy scale that may leave a direction open: its columns with the flat ones, and their held rank."""
+    layout = target.layout
+    if not (layout.penalised.size and target.prior.has_heavy_tails(layout)):
+        return
+    suspects = np.arange(0) if draws is None else runaway_columns(target, draws)
+    if not suspects.size:  # Two independent columns settle it, and the first few nearly always have them.
+        first_few = target.working.rank(np.union1d(layout.flat, layout.penalised[:4]))
+        if first_few.independent.size >= layout.flat.size + _VARIANCE:
+            return
+    for covered in [layout.penalised, *suspects[:, None]] if target.prior.has_local_scales else [layout.penalised]:
+        columns = np.union1d(layout.flat, covered)
+        yield columns, _held(target, columns, may_separate=suspects.size > 0)
 
 
 def _held(target: Target, columns: Array, may_separate: bool) -> Rank:

@@ -201,30 +201,24 @@ class Projector:
             shift = float(after - before)
         return np.sqrt(1 + lost / self._spread**2), shift
 
-    def theta(self, sub: Submodel) -> Array:
-        """The projection of each draw, with zeros for the other columns. Unless it is linear, by one Newton step."""
-        if self._is_whole(sub):
-            return self.draws.theta.copy()
-        theta = np.zeros(self.moments.shape)
-        theta[:, sub.columns] = sub.theta + sub.coordinates(self.moments) @ sub.root.T
-        theta[:, 0] += self._widening(sub)[1]
-        return theta
-
     def _is_whole(self, sub: Submodel) -> bool:
         """Whether each draw is its own projection, which one Newton step would miss."""
         return not self._is_linear and sub.columns.size == self._problem.size
 
-    def exact_theta(self, sub: Submodel) -> tuple[Array, Array]:
-        """`theta` with Newton's method run to its end, and the projection of the posterior's mean prediction."""
-        theta = self.theta(sub)
+    def project(self, sub: Submodel) -> tuple[Array, Array]:
+        """The projections of each draw and of the posterior's mean prediction, with zeros for the other columns."""
+        theta, centre = np.zeros(self.moments.shape), np.zeros(self._problem.size)
         if self._is_linear:
+            theta[:, sub.columns] = sub.theta + sub.coordinates(self.moments) @ sub.root.T
+            theta[:, 0] += self._widening(sub)[1]
             return theta, theta.mean(axis=0)
-        if sub.columns.size and not self._is_whole(sub):
+        centre[sub.columns] = sub.theta
+        if self._is_whole(sub):
+            return self.draws.theta, centre
+        if sub.columns.size:
             dense = self._problem.matrix.take(sub.columns).dense_rows()
             for projected, eta in zip(theta, map(self._problem.eta, self.draws.theta), strict=True):
                 projected[sub.columns] = self._fit(dense, self.target.likelihood.inverse_link(eta), eta)[0]
-        centre = np.zeros(self._problem.size)
-        centre[sub.columns] = sub.theta
         return theta, centre
 
     def log_density(self, sub: Submodel, held: Held, y: Array, full_eta: Array) -> Array:

@@ -143,7 +143,7 @@ def select(
     suggested = int(adequate[0]) if adequate.size else None
     chosen = path[: next(count for count in (size, suggested, table["loss"].argmin()) if count is not None)]
     sub = projector.submodel(frozenset(chosen))
-    (theta, centre), design = projector.exact_theta(sub), target.design
+    (theta, centre), design = projector.project(sub), target.design
     values = pd.DataFrame(design.by_name(theta), columns=design.row_names)[design.names[np.sort(sub.columns)]]
     lower, upper = (values.quantile(level) for level in tails)
     lasso_terms, on_lasso = _lasso(posterior, search.terms) if lasso else (None, "")

@@ -206,12 +206,11 @@ def _on_ridge(found: Conditioning) -> Iterator[str]:
     if len(found.bias_variance) > 1:
         table, alpha = found.bias_variance, found.bias_variance["mse"].idxmin()
         check = "" if found.bootstrap is None else f" and {_best_alpha(found.bootstrap)} by bootstrap"
-        yield f"Ridge's squared error is least at α = {_best_alpha(table)} by formula{check}." + (
-            f" At the first, the variance is {table['variance'][alpha] / table['variance'].iloc[0]:.0%} of that at "
-            f"α = {table.index[0]:.3g}."
-            if alpha > table.index[0]
-            else ""
-        )
+        sentence = f"Ridge's squared error is least at α = {_best_alpha(table)} by formula{check}."
+        if alpha > table.index[0]:
+            share = table["variance"][alpha] / table["variance"].iloc[0]
+            sentence += f" At the first, the variance is {share:.0%} of that at α = {table.index[0]:.3g}."
+        yield sentence
 
 
 def _best_alpha(table: pd.DataFrame) -> str:

@@ -18,6 +18,7 @@ from bayesreg._mode import Mode
 from bayesreg._model import Model, require_model
 from bayesreg._numerics.jit import Array
 from bayesreg._parallel import require_n_jobs, run_jobs
+from bayesreg._posterior import spread_of
 from bayesreg.diagnostics._changes import Variables, first_copies, row_order, share_of
 from bayesreg.diagnostics._expansion import Expansion
 from bayesreg.diagnostics._refits import Change, Refitter, bootstrap_weights, resampled, reweighted, spawn, stacked
@@ -118,7 +119,7 @@ def probes(
     changes = [change for probe in plan.values() for change in probe.changes]
     outcomes = iter(run_jobs(Refitter.of(mode).fit, changes, n_jobs, "Probing"))
     is_sure = (posterior["p_positive"] - 0.5).abs() >= _SURE - 0.5
-    spread = posterior["sd"].fillna((posterior["upper"] - posterior["lower"]) / 4)
+    spread = spread_of(posterior)
     shifts, summary, findings = {}, {}, []
     for key, probe in plan.items():
         estimates, failures = stacked(list(islice(outcomes, len(probe.changes))), len(names))

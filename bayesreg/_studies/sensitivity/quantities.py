@@ -31,7 +31,7 @@ class Quantities:
     @classmethod
     def of(cls, target: Target, contrasts: Any, X_new: Any, offset: Any) -> Quantities:
         design = target.design
-        names, (matrix, constant) = design.row_names, _to_user(design)
+        names, (matrix, constant) = design.row_names, design.by_name_matrix()
         kinds = ["intercept"] * design.intercept + ["coefficient"] * len(design.features)
         if contrasts is not None:
             labels, weights = _contrasts(design, contrasts)
@@ -77,17 +77,6 @@ class Quantities:
         if not self.likelihood.has_sigma:  # A link tames separation.
             indices[self.kinds == "prediction"] = np.inf
         return np.append(indices, tails.sigma) if self.has_sigma else indices
-
-
-def _to_user(design: Design) -> tuple[Any, Array]:
-    """`Design.by_name` as a matrix and a constant."""
-    slopes = sparse.csr_array(sparse.diags_array(1 / design.scale))[:, np.flatnonzero(design.kept)]
-    constant = np.zeros(len(design.row_names))
-    if not design.intercept:
-        return slopes, constant
-    constant[0] = design.shift
-    first = sparse.csr_array(-(design.centre / design.scale)[None, design.kept])
-    return sparse.block_array([[sparse.eye_array(1), first], [None, slopes]], format="csr"), constant
 
 
 def _contrasts(design: Design, contrasts: Any) -> tuple[list[str], Any]:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg._data.design import SIGMA
+from bayesreg._posterior import spread_of
 
 _STABLE = 1.0  # A mean that moves by less than this many posterior sds.
 
@@ -15,7 +16,7 @@ def ranges_of(table: pd.DataFrame) -> pd.DataFrame:
     # Where a moment does not exist the quantiles stand in.
     table = table.assign(
         centre=table["mean"].fillna(table["median"]),
-        spread=table["sd"].fillna((table["upper"] - table["lower"]) / 4),
+        spread=spread_of(table),
         side=1.0 * (table["lower"] > 0) - (table["upper"] < 0),
     )
     every = table.groupby("feature", sort=False)

@@ -94,11 +94,11 @@ def sensitivity(
         points = tipping_points(outcomes, options)
         scaling, scaling_doubts = _power_scaling(model, outcomes, options)
     by_setting = _by_setting(outcomes, model._untuned.problem.weights)
+    doubts = [*_gathered(outcomes), *scaling_doubts]
     if is_tabulated(model._untuned.problem):
         by_setting = by_setting.assign(reliable=False, tied=by_setting["method"] != "failed")
-        scaling_doubts.append(Doubt(BayesregWarning, f"elpd is unreliable, and rules no setting out: {TABULATED}"))
+        doubts.append(Doubt(BayesregWarning, f"elpd is unreliable, and rules no setting out: {TABULATED}"))
     table = _tidy(outcomes, by_setting, quantities)
-    doubts = [*_gathered(outcomes), *scaling_doubts]
     doubts += [Doubt(BayesregWarning, note) for note in points["note"].unique() if note]
     for doubt in doubts:
         warn(doubt.message, doubt.category)
