@@ -3,22 +3,22 @@
 import importlib as _importlib
 import typing as _typing
 
-from bayesreg._errors import BayesregWarning, ConvergenceWarning, DataWarning, InputError, PriorWarning
+from bayesreg._core.errors import BayesregWarning, ConvergenceWarning, DataWarning, InputError, PriorWarning
 from bayesreg._version import __version__
 
 if _typing.TYPE_CHECKING:
     from bayesreg import convert, diagnostics, estimators, likelihoods, priors
-    from bayesreg._mode import Mode
-    from bayesreg._model import Model
-    from bayesreg._posterior import Posterior
+    from bayesreg._api.crosscheck import crosscheck
+    from bayesreg._api.loo import compare
+    from bayesreg._api.mode import Mode
+    from bayesreg._api.model import Model
+    from bayesreg._api.path import path
+    from bayesreg._api.posterior import Posterior
+    from bayesreg._api.predictive import prior_predictive
+    from bayesreg._api.tuning import tune
     from bayesreg._report import report
     from bayesreg._storage import load, save
-    from bayesreg._studies.crosscheck import crosscheck
-    from bayesreg._studies.loo import compare
-    from bayesreg._studies.path import path
-    from bayesreg._studies.predictive import prior_predictive
-    from bayesreg._studies.sensitivity import sensitivity
-    from bayesreg._studies.tuning import tune
+    from bayesreg._studies.sensitivity.study import sensitivity
 
 __all__ = [
     "BayesregWarning",
@@ -49,18 +49,18 @@ __all__ = [
 # These load on first use, so that a program pays only for the imports that it needs.
 _LAZY_MODULES = ("convert", "diagnostics", "estimators", "likelihoods", "priors")
 _LAZY_NAMES = {
-    "Mode": "_mode",
-    "Model": "_model",
-    "Posterior": "_posterior",
-    "compare": "_studies.loo",
-    "crosscheck": "_studies.crosscheck",
+    "Mode": "_api.mode",
+    "Model": "_api.model",
+    "Posterior": "_api.posterior",
+    "compare": "_api.loo",
+    "crosscheck": "_api.crosscheck",
     "load": "_storage",
-    "path": "_studies.path",
-    "prior_predictive": "_studies.predictive",
+    "path": "_api.path",
+    "prior_predictive": "_api.predictive",
     "report": "_report",
     "save": "_storage",
-    "sensitivity": "_studies.sensitivity",
-    "tune": "_studies.tuning",
+    "sensitivity": "_studies.sensitivity.study",
+    "tune": "_api.tuning",
 }
 
 

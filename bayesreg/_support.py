@@ -6,10 +6,10 @@ import dataclasses
 from collections.abc import Iterator
 
 from bayesreg import likelihoods, priors
-from bayesreg._model import Model
-from bayesreg._samplers.native import method_name
-from bayesreg._solvers.modes import constant_fit, is_global
-from bayesreg._target import Target
+from bayesreg._api.model import Model
+from bayesreg._engine.optimise.modes import constant_fit, is_global
+from bayesreg._engine.sample.native import method_name
+from bayesreg._engine.target import Target
 
 _HEAD = """# Support table
 

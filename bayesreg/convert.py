@@ -23,12 +23,12 @@ from typing import Any, overload
 
 import numpy as np
 
-from bayesreg._errors import InputError, require_choice, require_number
-from bayesreg._model import Model, require_model
-from bayesreg._solvers.existence import require_mode
-from bayesreg._solvers.modes import constant_fit, find_modes
-from bayesreg._solvers.path import at_alpha, largest_alpha, require_penalised
-from bayesreg._target import Target
+from bayesreg._api.model import Model, require_model
+from bayesreg._core.errors import InputError, require_choice, require_number
+from bayesreg._engine.optimise.existence import require_mode
+from bayesreg._engine.optimise.modes import constant_fit, find_modes
+from bayesreg._engine.optimise.path import at_alpha, largest_alpha, require_penalised
+from bayesreg._engine.target import Target
 from bayesreg.priors._base import ScalePrior
 from bayesreg.priors._layout import Columns, factor_by_column
 

@@ -13,14 +13,14 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from bayesreg import likelihoods, priors
+from bayesreg._api.mode import Mode
+from bayesreg._api.model import Model
+from bayesreg._api.posterior import Posterior, eta_blocks
+from bayesreg._core.errors import InputError, require_choice
+from bayesreg._core.numerics.jit import Array
+from bayesreg._core.specification import Specification, overridden, setting_names
 from bayesreg._data.inputs import is_distributed
-from bayesreg._errors import InputError, require_choice
-from bayesreg._mode import Mode
-from bayesreg._model import Model
-from bayesreg._numerics.jit import Array
-from bayesreg._posterior import Posterior, eta_blocks
-from bayesreg._specification import Specification, overridden, setting_names
-from bayesreg._studies.predictive_sd import predictive_sd
+from bayesreg._studies.prediction.sd import predictive_sd
 from bayesreg.likelihoods import Likelihood
 from bayesreg.priors import Prior
 

@@ -18,8 +18,8 @@ from scipy import special, stats
 
 import bayesreg as br
 from bayesreg import likelihoods, priors
-from bayesreg._numerics.jit import kernel
-from bayesreg._target import NU_RATE, Draws, Target
+from bayesreg._core.numerics.jit import kernel
+from bayesreg._engine.target import NU_RATE, Draws, Target
 from bayesreg.priors._laplace import draw_variance
 
 REPLICATIONS = 300

@@ -12,7 +12,9 @@ ROOT = Path(__file__).parent.parent
 
 def _kernel_digest():
     """Numba checks only a kernel's own file, so the cache is keyed on the files whose kernels others call."""
-    files = sorted(path for name in ("_numerics", "_samplers", "priors") for path in ROOT.glob(f"bayesreg/{name}/*.py"))
+    files = sorted(
+        path for name in ("_core/numerics", "_engine/sample", "priors") for path in ROOT.glob(f"bayesreg/{name}/*.py")
+    )
     sources = [source for source in map(Path.read_bytes, files) if b"kernel\ndef " in source or b"numba.njit" in source]
     return hashlib.sha256(b"".join(sources)).hexdigest()[:16]
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate, optimize, sparse, stats
 
 import bayesreg as br
-from bayesreg._solvers.certificate import certify
+from bayesreg._engine.optimise.certificate import certify
 from tests.oracles import convex
 from tests.oracles.catalogue import LIKELIHOODS, PAIRS, PRIORS, make_prior, simulate
 

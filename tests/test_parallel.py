@@ -4,7 +4,7 @@ import joblib
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from bayesreg._parallel import run_jobs
+from bayesreg._core.parallel import run_jobs
 
 
 def blas_threads(job):

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import bayesreg as br
-from bayesreg._solvers.modes import find_modes
+from bayesreg._engine.optimise.modes import find_modes
 from tests.oracles.catalogue import LIKELIHOODS, PAIRS, PRIORS, simulate
 
 # Small random tables may be overdispersed or have rival modes. A mode that fails its certificate is still an error.

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 from bayesreg._cli.options import DESIGN, OPTIONS, PARTS, READING, SAMPLING, SEED, SOURCE, Option
 from bayesreg._cli.parts import families_by_setting, read_value
-from bayesreg._errors import InputError, suggestion
+from bayesreg._core.errors import InputError, suggestion
 from bayesreg._version import __version__
 
 _COMMANDS = {

@@ -11,15 +11,15 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 import bayesreg as br
+from bayesreg._api.posterior import tails_of
 from bayesreg._cli import output, parts
 from bayesreg._cli.loading import load_model
 from bayesreg._cli.options import PARTS, SAMPLING
 from bayesreg._cli.prediction import predictions
 from bayesreg._cli.recipe import Recipe
+from bayesreg._core.display import Section
+from bayesreg._core.errors import InputError, require_choice
 from bayesreg._data.design import INTERCEPT, SIGMA
-from bayesreg._display import Section
-from bayesreg._errors import InputError, require_choice
-from bayesreg._posterior import tails_of
 
 
 class Outcome(NamedTuple):

@@ -7,11 +7,11 @@ from typing import Any
 
 import pandas as pd
 
+from bayesreg._api.model import Model
 from bayesreg._cli.recipe import Recipe
-from bayesreg._errors import DataWarning, InputError, listed, warn
-from bayesreg._io.datasets import read_dataset
-from bayesreg._io.tables import match_column, read_table
-from bayesreg._model import Model
+from bayesreg._core.errors import DataWarning, InputError, listed, warn
+from bayesreg._data.tables.datasets import read_dataset
+from bayesreg._data.tables.reading import match_column, read_table
 
 _DATE_OR_TIME = r"\d{1,4}[-/. ](?:\d{1,2}|[A-Za-z]{3,9}\.?)[-/. ]\d{1,4}(?:[ T].*)?|[A-Za-z]{3,9}\.? \d{1,2}, \d{4}.*"
 _DATE_OR_TIME += r"|\d{1,2}:\d\d(?::\d\d.*)?"
@@ -61,7 +61,7 @@ def _response_columns(recipe: Recipe, names: list[str]) -> list[str]:
 
 
 def _formula_columns(recipe: Recipe, names: list[str]) -> list[str]:
-    from bayesreg._data.formula import formula_columns
+    from bayesreg._data.formula.encoder import formula_columns
 
     roles = [match_column(name, names) for name in recipe.given("weights", "offset").values()]
     wanted = formula_columns(recipe.options["formula"], names, exclude=roles, trusted=recipe.trusted)

@@ -10,8 +10,8 @@ from typing import Any
 
 from bayesreg._cli.options import OPTIONS, PARTS
 from bayesreg._cli.parts import families_by_setting, family_of
-from bayesreg._errors import InputError, listed, require_count, suggestion
-from bayesreg._specification import setting_names
+from bayesreg._core.errors import InputError, listed, require_count, suggestion
+from bayesreg._core.specification import setting_names
 
 FORMAT = 1
 _WANTED = {

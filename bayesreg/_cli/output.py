@@ -15,11 +15,11 @@ import numpy as np
 import pandas as pd
 
 from bayesreg._cli.terminal import in_flags
-from bayesreg._display import Section, table_text
-from bayesreg._errors import InputError
-from bayesreg._files import replacing
-from bayesreg._io.cells import is_number
-from bayesreg._specification import Specification
+from bayesreg._core.display import Section, table_text
+from bayesreg._core.errors import InputError
+from bayesreg._core.files import replacing
+from bayesreg._core.specification import Specification
+from bayesreg._data.tables.cells import is_number
 
 _PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 _TABLES_AND_MODELS = (".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".json", ".toml")

@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from bayesreg._cli.options import PARTS
-from bayesreg._errors import InputError, suggestion
-from bayesreg._specification import letters_of, overridden, setting_names
+from bayesreg._core.errors import InputError, suggestion
+from bayesreg._core.specification import letters_of, overridden, setting_names
 
 _BETTER_KNOWN_AS = {
     "prior": {"ridge": "gaussian", "normal": "gaussian", "lasso": "laplace", "grouplasso": "group-laplace"},

@@ -9,9 +9,9 @@ import pandas as pd
 
 import bayesreg as br
 from bayesreg._cli.parts import read_value
+from bayesreg._core.errors import DataWarning, InputError, listed, require_choice, warn
 from bayesreg._data.inputs import complete_rows
-from bayesreg._errors import DataWarning, InputError, listed, require_choice, warn
-from bayesreg._io.tables import read_table
+from bayesreg._data.tables.reading import read_table
 
 
 def predictions(arguments: argparse.Namespace, intervals: dict[str, Any]) -> pd.DataFrame:

@@ -12,7 +12,7 @@ import warnings
 from collections.abc import Sequence
 
 from bayesreg._cli import terminal
-from bayesreg._errors import BayesregWarning, InputError
+from bayesreg._core.errors import BayesregWarning, InputError
 from bayesreg._version import __version__
 
 PASS, FAIL, BAD_INPUT, BUG = range(4)

@@ -10,7 +10,7 @@ from typing import Any
 from bayesreg._cli import parts
 from bayesreg._cli.model_file import read_model_file
 from bayesreg._cli.options import OPTIONS, SAMPLING, SEED
-from bayesreg._errors import InputError
+from bayesreg._core.errors import InputError
 from bayesreg.likelihoods import Likelihood
 from bayesreg.priors import Prior
 

@@ -10,16 +10,16 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from bayesreg._core.errors import DataWarning, InputError, listed, require_choice, warn
+from bayesreg._core.limits import require_memory
+from bayesreg._core.numerics.jit import Array
+from bayesreg._core.numerics.linalg import EPS
+from bayesreg._core.numerics.matrix import Matrix, SparseMatrix
+from bayesreg._core.numerics.problem import Problem
+from bayesreg._core.numerics.weighted import weighted_quantile
 from bayesreg._data import inputs
 from bayesreg._data.design import INTERCEPT, SIGMA, ColumnEncoder, Design, Encoder, column_of
 from bayesreg._data.scaling import sparse_moments, standardise_dense
-from bayesreg._errors import DataWarning, InputError, listed, require_choice, warn
-from bayesreg._limits import require_memory
-from bayesreg._numerics.jit import Array
-from bayesreg._numerics.linalg import EPS
-from bayesreg._numerics.matrix import Matrix, SparseMatrix
-from bayesreg._numerics.problem import Problem
-from bayesreg._numerics.weighted import weighted_quantile
 from bayesreg.likelihoods import Likelihood
 
 
@@ -71,7 +71,7 @@ class Dataset:
         cls, formula: str, data: Any, weights: Any, offset: Any, missing: str, *,
         standardize: bool, intercept: bool, trusted: bool, context: Mapping[str, Any] | None,
     ) -> Dataset:  # fmt: skip
-        from bayesreg._data.formula import FormulaEncoder, prepare_table
+        from bayesreg._data.formula.encoder import FormulaEncoder, prepare_table
 
         index, data = data.index if isinstance(data, pd.DataFrame) else None, inputs.as_features(data)
         if not isinstance(data, pd.DataFrame):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from bayesreg._core.errors import InputError, listed, suggestion
+from bayesreg._core.numerics.frame import Frame
+from bayesreg._core.numerics.jit import Array
+from bayesreg._core.numerics.matrix import DenseMatrix, Matrix, SparseMatrix
 from bayesreg._data import inputs
-from bayesreg._errors import InputError, listed, suggestion
-from bayesreg._numerics.jit import Array
-from bayesreg._numerics.matrix import DenseMatrix, Matrix, SparseMatrix
 
 INTERCEPT, SIGMA = "(intercept)", "(sigma)"
 
@@ -62,7 +63,10 @@ class ColumnEncoder:
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """z = (x − centre)/scale for each kept column; θ = (b₀ − shift, β), without b₀ if there is no intercept."""
+    """z = (x − centre)/scale for each kept column; θ = (b₀ − shift, β), without b₀ if there is no intercept.
+
+    Under a prior that has a mean or correlations, θ holds those same coefficients in the prior's `frame`.
+    """
 
     encoder: Encoder
     centre: Array
@@ -76,6 +80,7 @@ class Design:
     has_offset: bool
     shift: float = 0.0  # Taken off y, so that a response far from zero loses no digits.
     labels: tuple[Any, ...] | None = None  # The classes coded 0 and 1.
+    frame: Frame | None = None
 
     @property
     def features(self) -> tuple[str, ...]:
@@ -107,6 +112,10 @@ class Design:
 
     def by_name_matrix(self) -> tuple[Any, Array]:
         """`by_name` as a sparse matrix and a constant."""
+        if self.frame is not None:
+            matrix, constant = replace(self, frame=None).by_name_matrix()
+            basis = self.frame.basis
+            return matrix if basis is None else (matrix @ basis).tocsr(), constant + matrix @ self.frame.origin
         slopes = sparse.csr_array(sparse.diags_array(1 / self.scale))[:, np.flatnonzero(self.kept)]
         constant = np.zeros(len(self.row_names))
         if not self.intercept:
@@ -130,12 +139,17 @@ class Design:
     def matches(self, other: Design) -> bool:
         """Whether θ means the same in both."""
         same = (self.features, self.intercept, self.shift) == (other.features, other.intercept, other.shift)
+        same &= other.frame is None if self.frame is None else self.frame.equals(other.frame)
         return same and all(
             np.array_equal(getattr(self, name), getattr(other, name)) for name in ("centre", "scale", "kept")
         )
 
     def standardised(self, theta: Array) -> Array:
-        """β for every feature, on the scale that the prior acts on."""
+        """β for every feature: the coefficients of the standardised columns."""
+        return self.by_feature(theta if self.frame is None else self.frame.outward(theta))
+
+    def by_feature(self, theta: Array) -> Array:
+        """Values for the entries of θ, without the intercept's and with 0 for each constant column."""
         if self.kept.all():
             return theta[..., int(self.intercept) :].astype(np.float64)
         beta = np.zeros((*theta.shape[:-1], self.kept.size))
@@ -144,16 +158,18 @@ class Design:
 
     def to_user(self, theta: Array) -> tuple[Array, Array]:
         """The intercept and the coefficients in the user's units."""
-        coef = self.standardised(theta) / self.scale
+        theta = theta if self.frame is None else self.frame.outward(theta)
+        coef = self.by_feature(theta) / self.scale
         if not self.intercept:
             return np.zeros(theta.shape[:-1]), coef
         return theta[..., 0] - coef @ self.centre + self.shift, coef
 
     def from_user(self, intercept: Array | float, coef: Array) -> Array:
-        beta = (coef * self.scale)[..., self.kept]
-        if not self.intercept:
-            return beta
-        return np.concatenate([(intercept - self.shift + coef @ self.centre)[..., None], beta], axis=-1)
+        """The inverse of `to_user`."""
+        theta = (coef * self.scale)[..., self.kept]
+        if self.intercept:
+            theta = np.concatenate([(intercept - self.shift + coef @ self.centre)[..., None], theta], axis=-1)
+        return theta if self.frame is None else self.frame.inward(theta)
 
     @property
     def weights_doubt(self) -> str | None:
@@ -195,6 +211,9 @@ class Design:
             offset = np.full(n, 0.0 if offset is None else offset)
         values = inputs.as_numbers(inputs.aligned(offset, "offset", index, n), "offset")
         inputs.complete_rows([(values[:, None], ["offset"])], drop=False, remedy="Fill them.")
+        if self.frame is not None:
+            matrix, known = self.frame.applied(matrix)
+            values = values + known
         return matrix, values + self.shift, pd.RangeIndex(n) if index is None else index
 
 

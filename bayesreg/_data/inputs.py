@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from bayesreg._errors import InputError, listed
-from bayesreg._numerics.jit import Array
-from bayesreg._numerics.matrix import blocks
+from bayesreg._core.errors import InputError, listed
+from bayesreg._core.numerics.jit import Array
+from bayesreg._core.numerics.matrix import blocks
 
 
 def comes_from(value: Any, library: str) -> bool:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg._numerics.jit import Array, vector_kernel
-from bayesreg._numerics.linalg import EPS
-from bayesreg._numerics.matrix import DenseMatrix
+from bayesreg._core.numerics.jit import Array, vector_kernel
+from bayesreg._core.numerics.linalg import EPS
+from bayesreg._core.numerics.matrix import DenseMatrix
 
 # A column whose values differ by no more than this, relative to their size, is constant but for rounding.
 _CONSTANT = 8 * EPS

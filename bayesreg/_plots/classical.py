@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from bayesreg._plots.style import GREY, MODE, distinct, styled_axes
 
 if TYPE_CHECKING:
-    from bayesreg._studies.classical import Inference
+    from bayesreg._api.inference import Inference
 
 _MOST_ROWS = 30
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg._errors import InputError, suggestion
-from bayesreg._numerics.jit import Array
-from bayesreg._result import Result
+from bayesreg._api.result import Result
+from bayesreg._core.errors import InputError, suggestion
+from bayesreg._core.numerics.jit import Array
 
 MOST_ROWS = 30  # More names than this do not fit down the side of a picture.
 

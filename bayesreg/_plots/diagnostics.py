@@ -9,15 +9,15 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from bayesreg._errors import require_choice
-from bayesreg._numerics.jit import Array
+from bayesreg._core.errors import require_choice
+from bayesreg._core.numerics.jit import Array
 from bayesreg._plots.style import GREY, MODE, PALETTE, POSTERIOR, distinct, legend_below, plain, styled_axes
 
 if TYPE_CHECKING:
-    from bayesreg.diagnostics._conditioning import Conditioning
-    from bayesreg.diagnostics._influence import Influence
-    from bayesreg.diagnostics._probes import Probes
-    from bayesreg.diagnostics._stability import Stability
+    from bayesreg._api.conditioning import Conditioning
+    from bayesreg._api.influence import Influence
+    from bayesreg._api.probes import Probes
+    from bayesreg._api.stability import Stability
 
 _MOST_NAMED_ROWS = 5
 _MOST_COEFFICIENTS = 25

@@ -11,13 +11,13 @@ import pandas as pd
 from matplotlib.axes import Axes
 from scipy import sparse
 
+from bayesreg._api.posterior import Posterior
+from bayesreg._core.errors import InputError
+from bayesreg._core.numerics.jit import Array
+from bayesreg._core.numerics.weighted import weighted_quantile
 from bayesreg._data import inputs
-from bayesreg._errors import InputError
-from bayesreg._numerics.jit import Array
-from bayesreg._numerics.weighted import weighted_quantile
 from bayesreg._plots.columns import positions_of
 from bayesreg._plots.style import INK, MODE, POSTERIOR, distinct, dots, legend_below, plain, styled_axes
-from bayesreg._posterior import Posterior
 
 _MOST_INTERVALS = 500
 _MOST_TYPICAL_ROWS = 5000

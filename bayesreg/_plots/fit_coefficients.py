@@ -8,12 +8,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from scipy import ndimage
 
-from bayesreg._errors import InputError
-from bayesreg._mode import Mode
-from bayesreg._numerics.jit import Array
+from bayesreg._api.mode import Mode
+from bayesreg._api.posterior import Posterior, tails_of
+from bayesreg._core.errors import InputError
+from bayesreg._core.numerics.jit import Array
 from bayesreg._plots.columns import MOST_ROWS, column_units, largest, numbering, positions_of
 from bayesreg._plots.style import GREY, INK, MODE, POSTERIOR, distinct, legend_below, plain, styled_axes
-from bayesreg._posterior import Posterior, tails_of
 
 
 def coefficients(

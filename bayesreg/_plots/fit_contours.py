@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from bayesreg._errors import InputError, listed
-from bayesreg._mode import Mode
-from bayesreg._numerics.jit import Array
-from bayesreg._numerics.matrix import blocks
+from bayesreg._api.mode import Mode
+from bayesreg._api.posterior import Posterior
+from bayesreg._core.errors import InputError, listed
+from bayesreg._core.numerics.jit import Array
+from bayesreg._core.numerics.matrix import blocks
+from bayesreg._engine.target import Draws
 from bayesreg._plots.columns import positions_of
 from bayesreg._plots.style import ACCENT, GREY, INK, MODE, POSTERIOR, distinct, legend_below, styled_axes
-from bayesreg._posterior import Posterior
-from bayesreg._target import Draws
 
 _MOST_DRAWS = 1000
 

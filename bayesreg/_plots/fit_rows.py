@@ -9,10 +9,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from scipy import special
 
-from bayesreg._mode import Mode
-from bayesreg._numerics.jit import Array
+from bayesreg._api.mode import Mode
+from bayesreg._api.posterior import Posterior, eta_blocks
+from bayesreg._core.numerics.jit import Array
 from bayesreg._plots.style import GREY, INK, MODE, POSTERIOR, distinct, dots, legend_below, plain, styled_axes
-from bayesreg._posterior import Posterior, eta_blocks
 from bayesreg.likelihoods._base import Likelihood, LocationLikelihood
 
 _ENVELOPE = np.array([0.025, 0.5, 0.975])

@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 from matplotlib.axes import Axes
 
-from bayesreg._errors import InputError, require_choice, suggestion
-from bayesreg._mode import Mode
+from bayesreg._api.mode import Mode
+from bayesreg._api.posterior import Posterior
+from bayesreg._core.errors import InputError, require_choice, suggestion
 from bayesreg._plots.fit_bands import bands
 from bayesreg._plots.fit_coefficients import coefficients
 from bayesreg._plots.fit_contours import contours
 from bayesreg._plots.fit_rows import fitted, qq, residuals
-from bayesreg._posterior import Posterior
 
 if TYPE_CHECKING:
-    from bayesreg._studies.crosscheck import CrossCheck
+    from bayesreg._api.crosscheck import CrossCheck
 
 
 def plot_mode(mode: Mode, ax: Axes | None, kind: str, **options: Any) -> Axes:

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from bayesreg._plots.style import ACCENT, GREY, MODE, POSTERIOR, distinct, dots, legend_below, plain, styled_axes
 
 if TYPE_CHECKING:
-    from bayesreg._studies.loo import Comparison, Loo
+    from bayesreg._api.loo import Comparison, Loo
 
 _MOST_LABELS = 5
 

@@ -12,7 +12,7 @@ from matplotlib.collections import LineCollection
 from bayesreg._plots.style import GREY, PALETTE, distinct, styled_axes
 
 if TYPE_CHECKING:
-    from bayesreg._studies.path import Path
+    from bayesreg._api.path import Path
 
 _COLOURS = PALETTE[:7]  # The last, yellow, is too pale for a line.
 _MOST_NAMED = 12

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 from matplotlib.axes import Axes
 
-from bayesreg._errors import require_choice
-from bayesreg._numerics.jit import Array
+from bayesreg._core.errors import require_choice
+from bayesreg._core.numerics.jit import Array
 from bayesreg._plots.style import MODE, POSTERIOR, legend_below, plain, styled_axes
 
 if TYPE_CHECKING:
-    from bayesreg._studies.predictive import PredictiveCheck
+    from bayesreg._api.predictive import PredictiveCheck
 
 _CURVES = 50
 

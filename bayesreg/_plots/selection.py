@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from bayesreg._plots.style import ACCENT, GREY, MODE, POSTERIOR, distinct, styled_axes
 
 if TYPE_CHECKING:
-    from bayesreg._studies.selection import Selection
+    from bayesreg._api.selection import Selection
 
 _MOST_NAMED = 30
 

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from bayesreg._errors import InputError, require_choice
+from bayesreg._core.errors import InputError, require_choice
 from bayesreg._plots.loo import plot_differences
 from bayesreg._plots.style import GREY, INK, MODE, PALETTE, POSTERIOR, distinct, legend_below, plain, styled_axes
 
 if TYPE_CHECKING:
-    from bayesreg._studies.sensitivity import Sensitivity
+    from bayesreg._api.sensitivity import Sensitivity
 
 _MOST_PATHS = 5
 _VALUES = ["map", "mean", "lower", "upper"]

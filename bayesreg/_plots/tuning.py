@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from bayesreg._plots.style import ACCENT, GREY, MODE, PALETTE, POSTERIOR, dots, legend_below, styled_axes
 
 if TYPE_CHECKING:
-    from bayesreg._studies.tuning import Tuning
+    from bayesreg._api.tuning import Tuning
 
 _EVIDENCE_SHOWN = 20  # Beyond this many log units from the peak, the curve says nothing more.
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from bayesreg._errors import listed
+from bayesreg._api.crosscheck import CrossCheck
+from bayesreg._core.errors import listed
 from bayesreg._plots.columns import column_units
-from bayesreg._studies.crosscheck import CrossCheck
 
 
 class Finding(NamedTuple):

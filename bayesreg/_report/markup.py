@@ -13,7 +13,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bayesreg._display import Section, table_html
+from bayesreg._core.display import Section, table_html
 
 _MOST_TABLE_ROWS = 1000
 _PIXELS_PER_INCH = 100

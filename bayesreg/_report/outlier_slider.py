@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from bayesreg import likelihoods, priors
-from bayesreg._errors import InputError
-from bayesreg._mode import Mode
-from bayesreg._model import Model
-from bayesreg._numerics.jit import Array
-from bayesreg._numerics.weighted import robust_scale
+from bayesreg._api.mode import Mode
+from bayesreg._api.model import Model
+from bayesreg._core.errors import InputError
+from bayesreg._core.numerics.jit import Array
+from bayesreg._core.numerics.weighted import robust_scale
 from bayesreg._plots.columns import largest
 
 _THRESHOLDS = (0.5, 1.345, 2.0, 4.0, 8.0, 20.0, 100.0)

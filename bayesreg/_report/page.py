@@ -15,11 +15,11 @@ from pathlib import Path
 
 import numpy as np
 
-from bayesreg._display import Printable, Section
-from bayesreg._errors import BayesregWarning, InputError, require_choice, require_count, warn
-from bayesreg._files import replacing
-from bayesreg._model import Model, require_model
-from bayesreg._parallel import require_n_jobs
+from bayesreg._api.model import Model, require_model
+from bayesreg._core.display import Printable, Section
+from bayesreg._core.errors import BayesregWarning, InputError, require_choice, require_count, warn
+from bayesreg._core.files import replacing
+from bayesreg._core.parallel import require_n_jobs
 from bayesreg._report.findings import Finding
 from bayesreg._report.markup import Html, joined, note, tag
 from bayesreg._report.sections import SECTIONS, Part

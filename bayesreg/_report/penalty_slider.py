@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from bayesreg import priors
-from bayesreg._errors import BayesregWarning, InputError
-from bayesreg._mode import Mode
-from bayesreg._model import Model
-from bayesreg._numerics.jit import Array
-from bayesreg._parallel import run_jobs
+from bayesreg._api.mode import Mode
+from bayesreg._api.model import Model
+from bayesreg._core.errors import BayesregWarning, InputError
+from bayesreg._core.numerics.jit import Array
+from bayesreg._core.parallel import run_jobs
+from bayesreg._engine.optimise.path import largest_alpha
 from bayesreg._plots.columns import MOST_ROWS, column_units, largest, numbering
-from bayesreg._solvers.path import largest_alpha
 
 _POSITIONS = 13
 _MOST_ALONG = 2000

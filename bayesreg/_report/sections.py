@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from bayesreg._api.posterior import WORKING_LIKELIHOOD
 from bayesreg._plots.columns import MOST_ROWS, numbering
-from bayesreg._posterior import WORKING_LIKELIHOOD
 from bayesreg._report.findings import Finding, effects, movement, survival
 from bayesreg._report.markup import Html, joined, note, numbers, picture, prose, slider, table, tag
 from bayesreg._report.outlier_slider import outlier_positions
 from bayesreg._report.penalty_slider import penalty_positions
 from bayesreg._report.subject import Subject
-from bayesreg._studies.sensitivity import sensitivity
+from bayesreg._studies.sensitivity.study import sensitivity
 from bayesreg._version import __version__
 from bayesreg.diagnostics import conditioning, influence, probes, stability
 

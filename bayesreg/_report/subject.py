@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
-from bayesreg._mode import Mode
-from bayesreg._model import Model
-from bayesreg._posterior import Posterior
-from bayesreg._studies.crosscheck import CrossCheck, crosscheck
+from bayesreg._api.crosscheck import CrossCheck, crosscheck
+from bayesreg._api.mode import Mode
+from bayesreg._api.model import Model
+from bayesreg._api.posterior import Posterior
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-from bayesreg._display import Printable
-from bayesreg._errors import InputError
-from bayesreg._model import Model
+from bayesreg._api.model import Model
+from bayesreg._core.display import Printable
+from bayesreg._core.errors import InputError
 from bayesreg._storage import netcdf
 from bayesreg._storage.codec import Reader, Writer
 from bayesreg._storage.results import has_rows

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg._errors import InputError
-from bayesreg._numerics.jit import Array
+from bayesreg._core.errors import InputError
+from bayesreg._core.numerics.jit import Array
 from bayesreg._storage import results, values
 from bayesreg._storage.netcdf import NewerFileError
 

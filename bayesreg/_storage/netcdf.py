@@ -13,9 +13,9 @@ from typing import Any, BinaryIO, NamedTuple
 import h5py
 import numpy as np
 
-from bayesreg._errors import InputError
-from bayesreg._files import replacing
-from bayesreg._numerics.jit import Array
+from bayesreg._core.errors import InputError
+from bayesreg._core.files import replacing
+from bayesreg._core.numerics.jit import Array
 from bayesreg._version import __version__
 
 FORMAT = 1

@@ -12,47 +12,47 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NoReturn
 
+from bayesreg._api.model import Model
+from bayesreg._api.result import Result
+from bayesreg._core.errors import BayesregWarning, ConvergenceWarning, DataWarning, InputError, PriorWarning
+from bayesreg._core.numerics.matrix import DenseMatrix, SparseMatrix
+from bayesreg._core.specification import Specification
 from bayesreg._data.dataset import Dataset, Rows
 from bayesreg._data.design import Design
-from bayesreg._doubts import Doubt
-from bayesreg._errors import BayesregWarning, ConvergenceWarning, DataWarning, InputError, PriorWarning
-from bayesreg._model import Model
-from bayesreg._numerics.matrix import DenseMatrix, SparseMatrix
-from bayesreg._result import Result
-from bayesreg._specification import Specification
+from bayesreg._engine.doubts import Doubt
 from bayesreg._storage.netcdf import NewerFileError
 from bayesreg.likelihoods import Likelihood
 from bayesreg.priors import Prior
 
 # Classes that are stored field by field, without leading underscores. Each is imported only if a file holds it.
 RECORDS = {
-    "mode": "_mode.Mode",
-    "posterior": "_posterior.Posterior",
-    "certificate": "_solvers.certificate.Certificate",
-    "draws": "_target.Draws",
-    "convergence": "_samplers.convergence.Convergence",
+    "mode": "_api.mode.Mode",
+    "posterior": "_api.posterior.Posterior",
+    "certificate": "_engine.optimise.certificate.Certificate",
+    "draws": "_engine.target.Draws",
+    "convergence": "_engine.sample.convergence.Convergence",
     "design": "_data.design.Design",
     "columns": "_data.design.ColumnEncoder",
-    "crosscheck": "_studies.crosscheck.CrossCheck",
-    "path": "_studies.path.Path",
-    "tuning": "_studies.tuning.Tuning",
-    "assessment": "_studies.assessment.Assessment",
-    "sensitivity": "_studies.sensitivity.result.Sensitivity",
-    "loo": "_studies.loo.Loo",
-    "comparison": "_studies.loo.Comparison",
-    "selection": "_studies.selection.Selection",
-    "predictive": "_studies.predictive.PredictiveCheck",
-    "inference": "_studies.classical.Inference",
-    "influence": "diagnostics._influence.Influence",
-    "conditioning": "diagnostics._conditioning.Conditioning",
-    "stability": "diagnostics._stability.Stability",
-    "probes": "diagnostics._probes.Probes",
+    "crosscheck": "_api.crosscheck.CrossCheck",
+    "path": "_api.path.Path",
+    "tuning": "_api.tuning.Tuning",
+    "assessment": "_api.assessment.Assessment",
+    "sensitivity": "_api.sensitivity.Sensitivity",
+    "loo": "_api.loo.Loo",
+    "comparison": "_api.loo.Comparison",
+    "selection": "_api.selection.Selection",
+    "predictive": "_api.predictive.PredictiveCheck",
+    "inference": "_api.inference.Inference",
+    "influence": "_api.influence.Influence",
+    "conditioning": "_api.conditioning.Conditioning",
+    "stability": "_api.stability.Stability",
+    "probes": "_api.probes.Probes",
     "report": "_report.page.Report",
 }
 # Parts with a value for each training row, which their result can do without.
 _BY_ROW = {"mode": ["dual"], "tuning": ["predictions"], "selection": ["pareto_k"]}
 _NAME_OF = {f"bayesreg.{place}": name for name, place in RECORDS.items()}
-_FORMULA = "bayesreg._data.formula.FormulaEncoder"
+_FORMULA = "bayesreg._data.formula.encoder.FormulaEncoder"
 _WARNINGS = {"convergence": ConvergenceWarning, "data": DataWarning, "prior": PriorWarning, "other": BayesregWarning}
 
 
@@ -141,7 +141,7 @@ def _record(name: str, /, **parts: Any) -> Any:
 
 
 def _formula(trusted: bool, /, state: dict[str, Any]) -> Any:
-    from bayesreg._data.formula import FormulaEncoder
+    from bayesreg._data.formula.encoder import FormulaEncoder
 
     return FormulaEncoder.from_dict(state, trusted=trusted)
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg._mode import Mode
-from bayesreg._posterior import Posterior
+from bayesreg._api.mode import Mode
+from bayesreg._api.posterior import Posterior
 from bayesreg._storage.netcdf import Group
 
 

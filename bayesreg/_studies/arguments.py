@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesreg._core.errors import InputError, require_count, require_number
+from bayesreg._core.numerics.jit import Array
 from bayesreg._data.dataset import Dataset
-from bayesreg._errors import InputError, require_count, require_number
-from bayesreg._numerics.jit import Array
 
 
 def require_seed(seed: Any) -> None:

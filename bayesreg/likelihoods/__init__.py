@@ -1,6 +1,6 @@
 """Likelihoods: how y scatters about the linear predictor. Each one is also a loss."""
 
-from bayesreg._specification import discover as _discover
+from bayesreg._core.specification import discover as _discover
 from bayesreg.likelihoods._base import Likelihood
 from bayesreg.likelihoods._bernoulli import Bernoulli
 from bayesreg.likelihoods._gaussian import Gaussian

@@ -9,10 +9,10 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numba import types
 
-from bayesreg._errors import require_number
-from bayesreg._numerics.jit import VECTOR, Array, as_vector
-from bayesreg._numerics.weighted import weighted_quantile
-from bayesreg._specification import Specification
+from bayesreg._core.errors import require_number
+from bayesreg._core.numerics.jit import VECTOR, Array, as_vector
+from bayesreg._core.numerics.weighted import weighted_quantile
+from bayesreg._core.specification import Specification
 
 # rows(y, eta, weights, sigma, nu, constants, slope) returns Σ w log p(y | η, σ, ν) up to a constant, and
 # writes its derivative in each η to `slope`.

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayesreg._errors import InputError, listed
-from bayesreg._numerics import elementary
-from bayesreg._numerics.jit import Array, vector_kernel
+from bayesreg._core.errors import InputError, listed
+from bayesreg._core.numerics import elementary
+from bayesreg._core.numerics.jit import Array, vector_kernel
 from bayesreg.likelihoods._base import Derivatives, Likelihood, Values
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from bayesreg._numerics.jit import Array
+from bayesreg._core.numerics.jit import Array
 from bayesreg.likelihoods._base import Derivatives, LocationLikelihood, Values
 
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from bayesreg._errors import InputError, require_number
-from bayesreg._numerics.jit import Array, as_vector, vector_kernel
-from bayesreg._numerics.weighted import robust_scale
+from bayesreg._core.errors import InputError, require_number
+from bayesreg._core.numerics.jit import Array, as_vector, vector_kernel
+from bayesreg._core.numerics.weighted import robust_scale
 from bayesreg.likelihoods._base import Derivatives, LocationLikelihood, Values
 
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from bayesreg._errors import InputError
-from bayesreg._numerics import elementary
-from bayesreg._numerics.jit import Array, vector_kernel
+from bayesreg._core.errors import InputError
+from bayesreg._core.numerics import elementary
+from bayesreg._core.numerics.jit import Array, vector_kernel
 from bayesreg.likelihoods._base import Derivatives, Likelihood, Values
 
 # Beyond this rate NumPy cannot draw a count, and the noise is a billionth of the rate.

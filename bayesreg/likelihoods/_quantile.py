@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg._errors import require_number
-from bayesreg._numerics.jit import Array, as_vector, vector_kernel
-from bayesreg._numerics.weighted import weighted_quantile
+from bayesreg._core.errors import require_number
+from bayesreg._core.numerics.jit import Array, as_vector, vector_kernel
+from bayesreg._core.numerics.weighted import weighted_quantile
 from bayesreg.likelihoods._base import Derivatives, LocationLikelihood, Values
 
 

@@ -9,9 +9,9 @@ from typing import Any, Literal
 import numpy as np
 from scipy import special
 
-from bayesreg._errors import require_choice, require_number
-from bayesreg._numerics import elementary
-from bayesreg._numerics.jit import Array, vector_kernel
+from bayesreg._core.errors import require_choice, require_number
+from bayesreg._core.numerics import elementary
+from bayesreg._core.numerics.jit import Array, vector_kernel
 from bayesreg.likelihoods._base import Derivatives, LocationLikelihood, Values
 
 

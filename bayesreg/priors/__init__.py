@@ -11,7 +11,7 @@ The strength of `Gaussian`, `Laplace` and `GroupLaplace` can be said in four way
 0 leaves a coefficient flat.
 """
 
-from bayesreg._specification import discover as _discover
+from bayesreg._core.specification import discover as _discover
 from bayesreg.priors._base import Prior
 from bayesreg.priors._elastic_net import ElasticNet
 from bayesreg.priors._flat import Flat

@@ -10,10 +10,10 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numba import types
 
-from bayesreg._errors import InputError, require_choice, require_number
-from bayesreg._numerics.jit import GENERATOR, VECTOR, Array, as_vector
-from bayesreg._numerics.penalty import Penalty
-from bayesreg._specification import Specification
+from bayesreg._core.errors import InputError, require_choice, require_number
+from bayesreg._core.numerics.jit import GENERATOR, VECTOR, Array, as_vector
+from bayesreg._core.numerics.penalty import Penalty
+from bayesreg._core.specification import Specification
 from bayesreg.priors._layout import Columns, Layout, factor_by_column, freeze_factors
 
 Values = Array | float

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from bayesreg._errors import InputError, require_number
-from bayesreg._numerics.jit import Array, as_vector, kernel
-from bayesreg._numerics.penalty import Penalty
+from bayesreg._core.errors import InputError, require_number
+from bayesreg._core.numerics.jit import Array, as_vector, kernel
+from bayesreg._core.numerics.penalty import Penalty
 from bayesreg.priors._base import Constants, Kernels, PenaltyPrior, Values
 from bayesreg.priors._laplace import draw_variance
 from bayesreg.priors._layout import Layout

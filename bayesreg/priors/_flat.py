@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg._numerics.jit import Array
-from bayesreg._numerics.penalty import Penalty
+from bayesreg._core.numerics.jit import Array
+from bayesreg._core.numerics.penalty import Penalty
 from bayesreg.priors._base import Prior, ScaleLaw, Values
 from bayesreg.priors._gaussian import Gaussian
 from bayesreg.priors._layout import Columns, Layout

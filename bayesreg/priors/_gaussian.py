@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg._numerics.jit import Array, kernel, vector_kernel
-from bayesreg._numerics.penalty import Penalty
+from bayesreg._core.numerics.jit import Array, kernel, vector_kernel
+from bayesreg._core.numerics.penalty import Penalty
 from bayesreg.priors._base import Constants, Kernels, ScalePrior, Values
 from bayesreg.priors._layout import Layout
 

@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayesreg._errors import InputError, listed
-from bayesreg._numerics.jit import Array, kernel
-from bayesreg._numerics.penalty import Penalty
+from bayesreg._core.errors import InputError, listed
+from bayesreg._core.numerics.jit import Array, kernel
+from bayesreg._core.numerics.penalty import Penalty
 from bayesreg.priors._base import Constants, Kernels, ScalePrior, Values
 from bayesreg.priors._laplace import conditional_sd, draw_variance
 from bayesreg.priors._layout import Columns, Layout

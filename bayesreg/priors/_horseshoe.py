@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from bayesreg._errors import InputError, require_number
-from bayesreg._numerics import elementary
-from bayesreg._numerics.jit import Array, as_vector, kernel, vector_kernel
-from bayesreg._numerics.penalty import Penalty
+from bayesreg._core.errors import InputError, require_number
+from bayesreg._core.numerics import elementary
+from bayesreg._core.numerics.jit import Array, as_vector, kernel, vector_kernel
+from bayesreg._core.numerics.penalty import Penalty
 from bayesreg.priors._base import Constants, FactoredPrior, Kernels, ScaleLaw, Values
 from bayesreg.priors._layout import Columns, Layout
 

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg._errors import InputError, require_number, suggestion
-from bayesreg._numerics.jit import Array
+from bayesreg._core.errors import InputError, require_number, suggestion
+from bayesreg._core.numerics.jit import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ import pytest
 from sklearn.linear_model import ElasticNet, LinearRegression
 
 import bayesreg as br
-from bayesreg._io import datasets
+from bayesreg._data.tables import datasets
 
 MODELS = Path(__file__).parents[2] / "models"
 FORMAT_1 = Path(__file__).parent / "format_1"

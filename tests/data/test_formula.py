@@ -10,8 +10,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.interpolate import BSpline
 
-from bayesreg._data.formula import ALLOWED_FUNCTIONS, FormulaEncoder, formula_columns, prepare_table
-from bayesreg._errors import InputError
+from bayesreg._core.errors import InputError
+from bayesreg._data.formula.encoder import ALLOWED_FUNCTIONS, FormulaEncoder, formula_columns, prepare_table
 
 ROOT = Path(__file__).parents[2]
 A = np.arange(1.0, 9)

@@ -10,8 +10,9 @@ from statsmodels.stats.outliers_influence import variance_inflation_factor
 
 import bayesreg as br
 from bayesreg import likelihoods, priors
-from bayesreg.diagnostics import _tradeoff, conditioning
-from bayesreg.diagnostics._expansion import Expansion
+from bayesreg._studies.diagnostics import tradeoff as _tradeoff
+from bayesreg._studies.diagnostics.expansion import Expansion
+from bayesreg.diagnostics import conditioning
 from tests.oracles.catalogue import simulate
 
 

@@ -9,9 +9,9 @@ import pytest
 import statsmodels.api as sm
 
 import bayesreg as br
-from bayesreg._distributed import modes
-from bayesreg._distributed.sizes import Sizes
-from bayesreg._numerics.weighted import weighted_quantile
+from bayesreg._core.numerics.weighted import weighted_quantile
+from bayesreg._data.dask.sizes import Sizes
+from bayesreg._engine.optimise import on_dask as modes
 from tests.oracles.catalogue import LIKELIHOODS, PRIORS, simulate
 
 pytestmark = pytest.mark.usefixtures("in_process")

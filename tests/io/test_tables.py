@@ -5,8 +5,8 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from bayesreg._errors import DataWarning, InputError
-from bayesreg._io.tables import match_column, read_table
+from bayesreg._core.errors import DataWarning, InputError
+from bayesreg._data.tables.reading import match_column, read_table
 
 CLEAN = "y,dose,group\n3.15,-1.5,north\n1234.5,,café\n0.1,2,north\n"
 GERMAN = "y;dose;group\n3,15;-1,5;north\n1234,5;;café\n0,1;2;north\n"
@@ -112,7 +112,7 @@ def test_short_files_with_symbols_keep_their_letters(read, encoding):
 
 
 def test_floats_survive_exactly_over_several_batches(read, monkeypatch):
-    monkeypatch.setattr("bayesreg._io.layout._ROWS_PER_BATCH", 100)
+    monkeypatch.setattr("bayesreg._data.tables.layout._ROWS_PER_BATCH", 100)
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(500, 2)) * [1e-9, 1e12], columns=["a", "b"])
     pd.testing.assert_frame_equal(read(table.to_csv(index=False)), table, check_exact=True)
 

@@ -1,6 +1,6 @@
 import numpy as np
 
-from bayesreg._numerics import elementary
+from bayesreg._core.numerics import elementary
 
 
 def test_exp_is_right_to_two_units_in_the_last_place():

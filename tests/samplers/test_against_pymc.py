@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import bayesreg as br
-from bayesreg._target import Draws
+from bayesreg._engine.target import Draws
 from tests.oracles.catalogue import LIKELIHOODS, PAIRS, make_prior, simulate
 
 P, L = br.priors, br.likelihoods

@@ -7,8 +7,8 @@ from arviz_stats.base import array_stats
 from scipy import signal as filters
 
 import bayesreg as br
-from bayesreg._progress import Progress
-from bayesreg._samplers.convergence import Convergence, mean_error
+from bayesreg._core.progress import Progress
+from bayesreg._engine.sample.convergence import Convergence, mean_error
 from tests.oracles.catalogue import simulate
 
 P, L = br.priors, br.likelihoods
@@ -34,7 +34,9 @@ def test_the_seed_alone_decides_the_draws(likelihood, monkeypatch):
         return model.sample(**options).idata["posterior"]["coef"].values
 
     first = draws(seed=1, threads=1)
-    monkeypatch.setattr("bayesreg._samplers.chains._BRIEF_OPERATIONS", 0)  # Or so small a model would use no threads.
+    monkeypatch.setattr(
+        "bayesreg._engine.sample.chains._BRIEF_OPERATIONS", 0
+    )  # Or so small a model would use no threads.
     assert np.array_equal(first, draws(seed=1, threads=4))
     assert not np.any(first == draws(seed=2))
     assert not np.any(first[0] == first[1])

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from bayesreg._numerics.matrix import DenseMatrix, SparseMatrix
-from bayesreg._numerics.penalty import Penalty
-from bayesreg._numerics.problem import Problem
-from bayesreg._solvers.descent import solve_lasso
-from bayesreg._solvers.least_squares import LeastSquares
-from bayesreg._solvers.working_set import GramSet
+from bayesreg._core.numerics.matrix import DenseMatrix, SparseMatrix
+from bayesreg._core.numerics.penalty import Penalty
+from bayesreg._core.numerics.problem import Problem
+from bayesreg._engine.optimise.descent import solve_lasso
+from bayesreg._engine.optimise.least_squares import LeastSquares
+from bayesreg._engine.optimise.working_set import GramSet
 
 
 def regression(n, p, seed=0):

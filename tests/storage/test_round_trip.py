@@ -98,7 +98,7 @@ def test_the_rows_serve_loo_and_refits_after_loading(reloaded):
 
 def test_a_tuned_alpha_is_not_chosen_again(reloaded, monkeypatch):
     mode = br.Model(*simulate("gaussian"), br.priors.Laplace(alpha="cv")).map()
-    monkeypatch.setattr("bayesreg._studies.tuning.tune", None)
+    monkeypatch.setattr("bayesreg._api.tuning.tune", None)
     assert reloaded(mode).model.map().alpha == mode.alpha
 
 

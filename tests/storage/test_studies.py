@@ -9,8 +9,8 @@ import pytest
 import xarray
 
 import bayesreg as br
-from bayesreg._display import Printable
-from bayesreg._result import Result
+from bayesreg._api.result import Result
+from bayesreg._core.display import Printable
 from bayesreg._storage.results import RECORDS, record_class
 from tests.storage.same import assert_same
 from tests.storage.studies import examples, table

@@ -14,7 +14,7 @@ from scipy import sparse, special, stats
 
 import bayesreg as br
 from bayesreg import likelihoods, priors
-from bayesreg._studies.left_out import refit_score, reweighted_scores
+from bayesreg._studies.loo.left_out import refit_score, reweighted_scores
 from tests.oracles.catalogue import LIKELIHOODS, PRIORS, simulate
 
 LEVER_X = np.array([1, 2, 3, 4, 5, 6, 7, 8, 9, 40.0])[:, None]

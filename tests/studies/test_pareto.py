@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from arviz_stats.base import array_stats
 
-from bayesreg._studies.pareto import normalised, smooth
+from bayesreg._studies.loo.pareto import normalised, smooth
 
 
 @pytest.mark.parametrize(("draws", "efficiency"), [(4000, 1.0), (4000, 0.23), (1001, 0.6), (100, 1.0), (30, 1.0)])

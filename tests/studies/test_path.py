@@ -12,11 +12,11 @@ from sklearn.linear_model import Ridge, enet_path
 
 import bayesreg as br
 from bayesreg import likelihoods, priors
-from bayesreg._solvers import path as path_solver
-from bayesreg._solvers import path_follow
-from bayesreg._solvers.certificate import certify
-from bayesreg._solvers.path import at_alpha, default_alphas
-from bayesreg._solvers.path_check import Checker
+from bayesreg._engine.optimise import path as path_solver
+from bayesreg._engine.optimise import path_follow
+from bayesreg._engine.optimise.certificate import certify
+from bayesreg._engine.optimise.path import at_alpha, default_alphas
+from bayesreg._engine.optimise.path_check import Checker
 
 PRIORS = [
     priors.Laplace(),

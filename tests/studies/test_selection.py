@@ -12,8 +12,8 @@ from scipy import sparse, stats
 
 import bayesreg as br
 from bayesreg import likelihoods, priors
-from bayesreg._studies.projection import Held, Projector, Term
-from bayesreg._studies.selection_scores import by_left_out_rows
+from bayesreg._studies.selection.projection import Held, Projector, Term
+from bayesreg._studies.selection.scores import by_left_out_rows
 from tests.oracles.catalogue import LIKELIHOODS, simulate
 
 

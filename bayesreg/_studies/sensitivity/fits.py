@@ -10,22 +10,22 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg._doubts import Doubt, posterior_doubts
-from bayesreg._errors import BayesregWarning, InputError
-from bayesreg._mode import Mode
-from bayesreg._numerics.jit import Array
-from bayesreg._parallel import run_jobs
-from bayesreg._samplers import native
-from bayesreg._samplers.convergence import Convergence
-from bayesreg._samplers.native import Plan, Run
-from bayesreg._solvers.tails import Tails
-from bayesreg._studies.closed_form import ClosedForm
-from bayesreg._studies.left_out import Scores, refit_score, reweighted_scores
+from bayesreg._api.mode import Mode
+from bayesreg._core.errors import BayesregWarning, InputError
+from bayesreg._core.numerics.jit import Array
+from bayesreg._core.parallel import run_jobs
+from bayesreg._engine.doubts import Doubt, posterior_doubts
+from bayesreg._engine.sample import native
+from bayesreg._engine.sample.closed_form import ClosedForm
+from bayesreg._engine.sample.convergence import Convergence
+from bayesreg._engine.sample.native import Plan, Run
+from bayesreg._engine.tails import Tails
+from bayesreg._engine.target import Target
+from bayesreg._studies.loo.left_out import Scores, refit_score, reweighted_scores
 from bayesreg._studies.sensitivity.quantities import Quantities
 from bayesreg._studies.sensitivity.reweighting import Anchor, Weights
 from bayesreg._studies.sensitivity.settings import Setting
 from bayesreg._studies.sensitivity.summaries import exact_summary, weighted_summaries
-from bayesreg._target import Target
 
 _DRAWS_FOR_DOUBTS = 100
 _NOTHING_TO_CONVERGE = Convergence((), np.empty(0), np.empty(0), np.empty(0), 0)

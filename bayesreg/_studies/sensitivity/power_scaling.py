@@ -10,12 +10,12 @@ import math
 import numpy as np
 import pandas as pd
 
-from bayesreg._numerics.jit import Array
-from bayesreg._samplers.convergence import Convergence
-from bayesreg._studies.pareto import normalised, smooth
+from bayesreg._core.numerics.jit import Array
+from bayesreg._engine.sample.convergence import Convergence
+from bayesreg._engine.target import Draws, Target
+from bayesreg._studies.loo.pareto import normalised, smooth
 from bayesreg._studies.sensitivity.quantities import Quantities
 from bayesreg._studies.sensitivity.reweighting import log_prior
-from bayesreg._target import Draws, Target
 
 _POWERS = np.array([0.99, 1.01])
 _THRESHOLD = 0.05

@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from bayesreg._core.errors import InputError, listed, suggestion
+from bayesreg._core.numerics.jit import Array
 from bayesreg._data.design import INTERCEPT, SIGMA, Design
-from bayesreg._errors import InputError, listed, suggestion
-from bayesreg._numerics.jit import Array
-from bayesreg._solvers.tails import Tails, indices_of
-from bayesreg._target import Draws, Target
+from bayesreg._engine.tails import Tails, indices_of
+from bayesreg._engine.target import Draws, Target
 from bayesreg.likelihoods import Likelihood
 
 

@@ -7,12 +7,12 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesreg._numerics.jit import Array
-from bayesreg._samplers.convergence import ESS_LIMIT, mean_error
-from bayesreg._samplers.native import Run
-from bayesreg._studies.left_out import efficiency_of
-from bayesreg._studies.pareto import effective_share, normalised, scaled_exp, smooth
-from bayesreg._target import Draws, Target
+from bayesreg._core.numerics.jit import Array
+from bayesreg._engine.sample.convergence import ESS_LIMIT, mean_error
+from bayesreg._engine.sample.native import Run
+from bayesreg._engine.target import Draws, Target
+from bayesreg._studies.loo.left_out import efficiency_of
+from bayesreg._studies.loo.pareto import effective_share, normalised, scaled_exp, smooth
 
 # Stricter than leave-one-out's 0.7, since a Monte Carlo error can be stated only for weights of finite variance.
 MOST_K = 0.5

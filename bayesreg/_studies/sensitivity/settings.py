@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from bayesreg import priors
-from bayesreg._errors import InputError
-from bayesreg._model import Model
-from bayesreg._specification import Specification
+from bayesreg._api.model import Model
+from bayesreg._core.errors import InputError
+from bayesreg._core.specification import Specification
 from bayesreg._studies.arguments import as_grid, as_list
 from bayesreg.likelihoods import Likelihood
 from bayesreg.priors import Prior

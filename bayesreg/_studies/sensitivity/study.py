@@ -9,24 +9,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg._doubts import Doubt
-from bayesreg._errors import BayesregWarning, ConvergenceWarning, InputError, require_count, warn
-from bayesreg._limits import require_memory
-from bayesreg._model import Model, require_model
-from bayesreg._numerics.threads import single_threaded_blas
-from bayesreg._parallel import require_n_jobs
-from bayesreg._posterior import tails_of
-from bayesreg._samplers.native import Plan
-from bayesreg._studies.loo import against_best, standard_error
+from bayesreg._api.loo import against_best, standard_error
+from bayesreg._api.model import Model, require_model
+from bayesreg._api.posterior import tails_of
+from bayesreg._api.sensitivity import Sensitivity
+from bayesreg._core.errors import BayesregWarning, ConvergenceWarning, InputError, require_count, warn
+from bayesreg._core.limits import require_memory
+from bayesreg._core.numerics.threads import single_threaded_blas
+from bayesreg._core.parallel import require_n_jobs
+from bayesreg._engine.doubts import Doubt
+from bayesreg._engine.sample.native import Plan
+from bayesreg._studies.loo.tabulated import TABULATED, is_tabulated
 from bayesreg._studies.sensitivity.fits import Options, Outcome, fit_all
 from bayesreg._studies.sensitivity.power_scaling import power_scaling
 from bayesreg._studies.sensitivity.quantities import Quantities
 from bayesreg._studies.sensitivity.ranges import ranges_of
-from bayesreg._studies.sensitivity.result import Sensitivity
 from bayesreg._studies.sensitivity.settings import settings_of
 from bayesreg._studies.sensitivity.summaries import COLUMNS
 from bayesreg._studies.sensitivity.tipping import tipping_points
-from bayesreg._studies.tabulated import TABULATED, is_tabulated
 from bayesreg.likelihoods import Likelihood
 from bayesreg.priors import Prior
 

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from bayesreg._numerics.jit import Array
-from bayesreg._numerics.matrix import blocks
-from bayesreg._studies.closed_form import ClosedForm
+from bayesreg._core.numerics.jit import Array
+from bayesreg._core.numerics.matrix import blocks
+from bayesreg._engine.sample.closed_form import ClosedForm
+from bayesreg._engine.target import Target
 from bayesreg._studies.sensitivity.quantities import Quantities
 from bayesreg._studies.sensitivity.reweighting import Anchor, Weights, weighted_error
-from bayesreg._target import Target
 
 COLUMNS = ("mean", "sd", "lower", "median", "upper", "p_positive", "mcse")
 

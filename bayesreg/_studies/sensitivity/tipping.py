@@ -13,15 +13,15 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayesreg._fitting import Fit
-from bayesreg._progress import Progress
-from bayesreg._solvers.modes import Solution, find_modes
-from bayesreg._studies.closed_form import ClosedForm
+from bayesreg._core.progress import Progress
+from bayesreg._engine.fit import Fit
+from bayesreg._engine.optimise.modes import Solution, find_modes
+from bayesreg._engine.sample.closed_form import ClosedForm
+from bayesreg._engine.target import Target
 from bayesreg._studies.sensitivity.fits import Options, Outcome, paths_of, sample
 from bayesreg._studies.sensitivity.quantities import Quantities
 from bayesreg._studies.sensitivity.reweighting import Anchor, Weights, weighted_error
 from bayesreg._studies.sensitivity.summaries import COLUMNS
-from bayesreg._target import Target
 
 _EXACT, _SAMPLED = 1e-6, 1e-2  # The relative widths to which a root is bracketed.
 _LEAST_SIZE = 250  # Fewer effective draws than a row of the table needs, so that few roots need a refit.

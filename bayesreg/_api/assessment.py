@@ -1,0 +1,135 @@
+"""An honest score for a tuned model, from rows that had no part in choosing α."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bayesreg._api.model import Model
+from bayesreg._core.display import Printable, Section
+from bayesreg._core.errors import InputError
+from bayesreg._core.numerics.jit import Array
+from bayesreg._core.parallel import run_jobs
+from bayesreg._data import inputs
+from bayesreg._engine.optimise.modes import constant_fit
+from bayesreg._engine.target import Target
+from bayesreg._studies.prediction.responses import coded_response, pairing_index
+from bayesreg._studies.tuning.criteria import Search, best_of
+from bayesreg._studies.tuning.folds import Fold
+from bayesreg._studies.tuning.held_out import HeldOut, modes_along
+from bayesreg.likelihoods import Likelihood
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Assessment(Printable):
+    """How well a tuned model predicts rows that had no part in tuning it.
+
+    Attributes:
+        method: `"nested cross-validation"` or `"a test set"`.
+        loss: The mean held-out ℓ.
+        se: Its standard error, from the spread of the outer folds or of the test rows.
+        baseline_loss: The same mean for the training rows' best constant.
+        r2: 1 − Σw(y − ŷ)²/Σw(y − ȳ)² over the held-out rows.
+        residual_scale: √(Σw(y − ŷ)²/Σw) over them.
+        folds: By outer fold: the `alpha` chosen in it, and its `loss`.
+        predictions: By held-out row: `observed predicted residual fold`.
+    """
+
+    method: str
+    loss: float
+    se: float
+    baseline_loss: float
+    r2: float
+    residual_scale: float
+    folds: pd.DataFrame
+    predictions: pd.DataFrame
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Draw the held-out responses against their predictions."""
+        from bayesreg._plots.tuning import plot_predictions
+
+        return plot_predictions(self.predictions, f"Scored by {self.method}: R² = {self.r2:.3f}", ax)
+
+    def _sentence(self) -> str:
+        return (
+            f"By {self.method} the mean loss is {self.loss:.4g} ± {self.se:.2g}, against {self.baseline_loss:.4g} for "
+            f"a constant. R² is {self.r2:.3f} and the residual scale {self.residual_scale:.4g}."
+        )
+
+    def _sections(self) -> list[Section]:
+        title = f"Assessment on {len(self.predictions):,} held-out rows"
+        return [title, self.folds if len(self.folds) > 1 else None, self._sentence()]
+
+
+class _Outcome(NamedTuple):
+    alpha: float
+    eta: Array
+    constant: Array  # The baseline's η.
+
+
+def nested(model: Model, search: Search, folds: list[Fold], n_jobs: int, progress: bool | None) -> Assessment:
+    """Repeat the whole search, grid included, on the training rows of each outer fold."""
+    outcomes = run_jobs(partial(_outer_fold, model, search), enumerate(folds), n_jobs, "Outer folds", progress)
+    return _assessed("nested cross-validation", model.likelihood, HeldOut.of(model, folds), outcomes)
+
+
+def _outer_fold(model: Model, search: Search, job: tuple[int, Fold]) -> _Outcome:
+    number, fold = job
+    try:
+        inner = fold.training_model(model)
+        best = best_of([best_of(curve) for curve in search.curves(search.scorer(inner, is_subset=True))])
+        target = inner.replace(prior=best.prior)._untuned
+        theta = modes_along(target, np.array([best.alpha]))[0].theta
+        matrix, constant = fold.test_rows(model, target.design)
+    except InputError as error:
+        raise InputError(f"In outer fold {number}: {error}") from error
+    return _Outcome(best.alpha, matrix.dot(theta) + constant, _baseline(target) + constant)
+
+
+def _baseline(target: Target) -> float:
+    """The intercept of the best fit that has no other coefficient."""
+    problem = target.problem
+    if problem.has_rows:
+        return target.likelihood.constant_fit(problem.y, problem.weights, problem.offset)
+    return float(constant_fit(target).theta[0])
+
+
+def on_test_set(model: Model, X: Any, y: Any, weights: Any, offset: Any) -> Assessment:
+    mode = model.map()
+    design, likelihood = mode._design, mode.likelihood
+    matrix, constant, labels = design.new_rows(X, offset)
+    y, n = coded_response(design, likelihood, y, X, labels), len(labels)
+    weights = np.ones(n) if weights is None else inputs.aligned(weights, "weights", pairing_index(X, labels), n)
+    weights = inputs.as_numbers(weights, "weights")
+    inputs.complete_rows([(weights[:, None], ["weights"])], drop=False, remedy="Fill them, or leave those rows out.")
+    if np.any(weights < 0) or not weights.any():
+        raise InputError("The test set needs rows, with weights that are not negative and not all 0.")
+    held_out = HeldOut(y, weights, np.zeros(n, dtype=int), labels, np.arange(n), model._untuned.problem.sigma_floor)
+    outcome = _Outcome(mode.alpha or 0.0, matrix.dot(mode._theta) + constant, _baseline(model._untuned) + constant)
+    return _assessed("a test set", likelihood, held_out, [outcome])
+
+
+def _assessed(method: str, likelihood: Likelihood, held_out: HeldOut, outcomes: list[_Outcome]) -> Assessment:
+    alphas, etas, constants = zip(*outcomes, strict=True)
+    eta = np.concatenate(etas)
+    sigma, predicted = held_out.scoring_sigma(likelihood, eta[None]), likelihood.inverse_link(eta)
+    loss, se, by_fold = held_out.loss(likelihood, eta, sigma)
+    scale = held_out.root_mean_square(held_out.y - predicted)
+    spread = held_out.root_mean_square(held_out.y - np.average(held_out.y, weights=held_out.weights))
+    return Assessment(
+        method=method,
+        loss=loss,
+        se=se,
+        baseline_loss=held_out.loss(likelihood, np.concatenate(constants), sigma)[0],
+        r2=1 - (scale / spread) ** 2 if spread else np.nan,
+        residual_scale=scale,
+        folds=pd.DataFrame({"alpha": alphas, "loss": by_fold}).rename_axis("fold"),
+        predictions=held_out.table(predicted),
+    )

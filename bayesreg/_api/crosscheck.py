@@ -1,0 +1,231 @@
+"""Do the mode and the posterior belong to the same model?"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bayesreg._api.mode import Mode
+from bayesreg._api.model import Model, require_model
+from bayesreg._api.posterior import WORKING_LIKELIHOOD, Posterior
+from bayesreg._core.display import Printable, Section
+from bayesreg._core.errors import InputError, listed
+from bayesreg._data.design import INTERCEPT, SIGMA
+from bayesreg._engine import trees as _trees
+from bayesreg._engine.optimise.certificate import GAP_LIMIT, RESIDUAL_LIMIT
+from bayesreg._engine.optimise.modes import Solution
+from bayesreg._engine.sample import pymc_engine
+from bayesreg._engine.sample.convergence import ESS_LIMIT, R_HAT_LIMIT, Convergence
+from bayesreg._engine.sample.native import Plan, Run
+from bayesreg._engine.target import Draws, Target
+from bayesreg._studies.crosscheck import identities
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# For each row of z-scores. There are at most five, which leaves a margin below one false alarm in 100.
+_FALSE_ALARMS = 0.001
+_CONFIRMING_DRAWS = 4000
+_SURE = 0.95
+
+
+class _Check(NamedTuple):
+    check: str
+    value: float
+    limit: float
+    status: str
+    worst: str = ""
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class CrossCheck(Printable):
+    """The result of `crosscheck`.
+
+    Attributes:
+        table: By name: `map mean sd lower upper shift p_positive note`, where `shift` is (mean − map)/sd.
+        checks: By check: `value limit status`, and the variable that gave the `worst` value.
+        verdict: `"pass"`, `"fail"`, or `"inconclusive"` if the draws have not converged.
+        mode: The mode that was checked.
+        posterior: The draws that were checked.
+    """
+
+    table: pd.DataFrame
+    checks: pd.DataFrame
+    verdict: str
+    mode: Mode
+    posterior: Posterior
+
+    def plot(self, ax: Axes | None = None, kind: str = "coefficients", **options: Any) -> Axes:
+        """Draw each coefficient's posterior with the mode marked, or for two of them the `"contours"`."""
+        from bayesreg._plots.fits import plot_crosscheck
+
+        return plot_crosscheck(self, ax, kind, **options)
+
+    def _findings(self) -> list[str]:
+        """How the two answers differ, in words."""
+        table = self.table.drop([INTERCEPT, SIGMA], errors="ignore")
+        zeroed, sure = table.index[(table["map"] == 0) & (table["sd"] != 0)], table.index[table["note"] != ""]
+        findings = []
+        if len(zeroed):
+            findings.append(f"The mode sets {listed(zeroed)} to exactly 0; the posterior never does.")
+        if len(sure):
+            findings.append(f"The posterior is nonetheless at least {_SURE:.0%} sure of the sign of {listed(sure)}.")
+        shift = table["shift"].dropna()
+        if len(shift) and shift.abs().max() < 0.1:
+            findings.append("Every coefficient's posterior mean lies within 0.1 sd of its mode.")
+        elif len(shift):
+            name = shift.abs().idxmax()
+            side = "above" if shift[name] > 0 else "below"
+            findings.append(
+                f"The two differ most on {name!r}, whose mean lies {abs(shift[name]):.2f} sd {side} its mode."
+            )
+        return findings
+
+    def _conclusion(self) -> str:
+        missed = "; ".join(self.checks.index[self.checks["status"] == self.verdict])
+        if self.mode.certificate.gap < 1e-3 and not self.mode.certificate.converged:
+            missed += " (the point is near the mode, so its solver may only need a tighter tolerance)"
+        return {
+            "pass": "Verdict: pass. Both answers belong to this model, so the differences between them are real.",
+            "fail": f"Verdict: fail. The mode or the draws do not belong to this model. Failed: {missed}.",
+            "inconclusive": f"Verdict: inconclusive. The draws have not converged, so ask for more. Missed: {missed}.",
+        }[self.verdict]
+
+    def _sections(self) -> list[Section]:
+        table = self.table.round({"shift": 2, "p_positive": 3})
+        return [
+            f"Cross-check: prior {self.posterior.prior!r}, likelihood {self.posterior.likelihood!r}",
+            table if (table["note"] != "").any() else table.drop(columns="note"),
+            " ".join(self._findings()),
+            *self.mode._remarks,
+            self.checks.rename_axis(None),
+            WORKING_LIKELIHOOD if self.posterior.likelihood.is_working else None,
+            *(f"Warning: {text}" for text in dict.fromkeys(self.mode.warnings + self.posterior.warnings)),
+            self._conclusion(),
+        ]
+
+
+def crosscheck(
+    model: Model, mode: Any = None, posterior: Any = None, seed: int | None = 0, reference: bool = False
+) -> CrossCheck:
+    """Set a model's mode beside its posterior, and test that each belongs to the model.
+
+    Args:
+        model: The model.
+        mode: A `Mode`, or `(intercept, coef)` from other software. By default, `model.map()`.
+        posterior: A `Posterior`, or a DataTree with the variables of `Posterior.idata`. By default, `model.sample()`.
+        seed: The seed for any sampling.
+        reference: Whether to compare the means and sds with PyMC's too.
+    """
+    require_model(model)
+    is_given = posterior is not None
+    posterior = _adopted_posterior(model, posterior) if is_given else model.sample(seed=seed)
+    mode = model.map() if mode is None else _adopted_mode(model, mode)
+    target = model._fit.density
+    on_draws = _draw_checks(target, mode, posterior)
+    if not is_given and any(check.status == "fail" for check in on_draws):
+        # Where rare visits to a steep edge carry an identity, a short run understates its error. A real fault
+        # only grows in a longer one.
+        posterior = model.sample(draws=_CONFIRMING_DRAWS, seed=None if seed is None else seed + 1)
+        on_draws = _draw_checks(target, mode, posterior)
+    if reference:
+        on_draws += _reference_checks(target, posterior, seed)
+    every = [*_mode_checks(mode, posterior._draws), *on_draws, *_mixing_checks(posterior._convergence)]
+    checks = pd.DataFrame(every).set_index("check")
+    verdict = next(status for status in ("fail", "inconclusive", "pass") if status in set(checks["status"]))
+    return CrossCheck(table=_table(mode, posterior), checks=checks, verdict=verdict, mode=mode, posterior=posterior)
+
+
+def _adopted_mode(model: Model, given: Any) -> Mode:
+    """The given point as a mode of this model, with its certificate recomputed."""
+    target = model._fit.modes[0]
+    design, dual = target.design, None
+    if isinstance(given, Mode) and given._design.matches(design):
+        theta, dual = given._theta, given._dual if given._design.n_rows == design.n_rows else None
+    else:
+        pair = (given.intercept, given.coef) if isinstance(given, Mode) else given
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise InputError(f"mode must be a Mode or a pair (intercept, coef), not a {type(given).__name__}.")
+        coef = pd.Series(pair[1] if isinstance(pair[1], Mapping | pd.Series) else np.ravel(pair[1]), dtype=float)
+        intercept = np.ravel(0.0 if pair[0] is None else pair[0]).astype(float)
+        if intercept.size != 1 or not np.isfinite([*intercept, *coef]).all() or (intercept[0] and not design.intercept):
+            raise InputError("The mode needs finite coefficients and one intercept, which is 0 if the model has none.")
+        theta = design.from_user(intercept[0], coef.to_numpy()[design.order_of(coef.index, "The mode's coefficients")])
+    return Mode._at(model, target, Solution(theta, target.mode_sigma(theta), dual))
+
+
+def _adopted_posterior(model: Model, given: Any) -> Posterior:
+    """The given draws as a posterior of this model, with their diagnostics recomputed."""
+    if isinstance(given, Posterior) and given._model is model:
+        return given
+    target, is_ours = model._fit.density, isinstance(given, Posterior)
+    draws = _trees.from_tree(given.idata if is_ours else given, target)
+    return Posterior._of(
+        model, Run.of(target, draws, given.method if is_ours else "given"), given.seed if is_ours else None
+    )
+
+
+def _bounded(name: str, value: float, limit: float) -> _Check:
+    return _Check(name, value, limit, "pass" if value <= limit else "fail")
+
+
+def _mode_checks(mode: Mode, draws: Draws) -> Iterator[_Check]:
+    yield _bounded("mode's certificate: gap", mode.certificate.gap, GAP_LIMIT)
+    yield _bounded("mode's certificate: residual", mode.certificate.residual, RESIDUAL_LIMIT)
+    target, sigma = mode._target, 1.0 if mode.sigma is None else mode.sigma
+    if target.prior.is_convex and sigma > 0:
+        # Where σ does not minimise F, holding it at the mode's makes F a multiple of J.
+        at_draws = target.criterion(draws.theta, draws.sigma if target.likelihood.sigma_minimises_criterion else sigma)
+        at_mode = float(target.criterion(mode._theta, sigma)[0])
+        limit = 1e-8 * (abs(at_mode) + target.design.total_weight)
+        yield _bounded("mode's F less the best draw's", at_mode - float(at_draws.min()), limit)
+
+
+def _mixing_checks(found: Convergence) -> Iterator[_Check]:
+    for name, values, limit, sign in (
+        ("R-hat", found.r_hat, R_HAT_LIMIT, 1),
+        ("bulk ESS", found.ess_bulk, ESS_LIMIT, -1),
+        ("tail ESS", found.ess_tail, ESS_LIMIT, -1),
+    ):
+        worst = int(np.argmax(sign * values))
+        status = "pass" if sign * values[worst] <= sign * limit else "inconclusive"
+        yield _Check(name, float(values[worst]), limit, status, found.names[worst])
+    yield _Check("divergences", found.divergences, 0, "inconclusive" if found.divergences else "pass")
+
+
+def _z_check(name: str, scores: pd.Series, has_mixed: bool) -> _Check:
+    """A large z says nothing of the model if the chains have not mixed."""
+    worst, limit = int(np.argmax(scores.to_numpy())), identities.z_limit(scores.size, _FALSE_ALARMS)
+    status = "pass" if scores.iloc[worst] <= limit else ("fail" if has_mixed else "inconclusive")
+    return _Check(name, float(scores.iloc[worst]), limit, status, scores.index[worst])
+
+
+def _draw_checks(target: Target, mode: Mode, posterior: Posterior) -> list[_Check]:
+    centre, spread = identities.stein(target, posterior._draws)
+    scores = {"Stein identity, centre (z)": centre, "Stein identity, spread (z)": spread}
+    if identities.has_closed_form(target):
+        scores["closed-form quantiles (z)"] = identities.closed_form(target, mode._theta, posterior._draws)
+    return [_z_check(name, z, posterior._convergence.complaint() is None) for name, z in scores.items()]
+
+
+def _reference_checks(target: Target, posterior: Posterior, seed: int | None) -> list[_Check]:
+    # Another seed, or draws that PyMC made would be compared with themselves.
+    run = pymc_engine.sample(target, Plan(seed=None if seed is None else seed + 1))
+    is_sound = posterior._convergence.complaint() is None and run.convergence.complaint() is None
+    means, sds = identities.same_moments(target, posterior._draws, run.draws)
+    return [_z_check("means against PyMC (z)", means, is_sound), _z_check("sds against PyMC (z)", sds, is_sound)]
+
+
+def _table(mode: Mode, posterior: Posterior) -> pd.DataFrame:
+    table = posterior.summary()[["mean", "sd", "lower", "upper", "p_positive"]].copy()
+    table.insert(0, "map", mode._by_name())
+    table.insert(5, "shift", ((table["mean"] - table["map"]) / table["sd"]).where(table["sd"] != 0, 0.0))
+    positive = table["p_positive"]
+    is_missed = (table["map"] == 0) & (table["sd"] != 0) & (np.maximum(positive, 1 - positive) >= _SURE)
+    notes = np.where(positive > 0.5, "zero, but surely positive", "zero, but surely negative")
+    table["note"] = np.where(is_missed & ~table.index.isin([INTERCEPT, SIGMA]), notes, "")
+    return table

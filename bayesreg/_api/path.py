@@ -1,0 +1,169 @@
+"""The mode along a grid of α."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg._api.model import Model, require_model
+from bayesreg._core.display import Printable, Section
+from bayesreg._core.errors import ConvergenceWarning, DataWarning, InputError, listed, warn
+from bayesreg._core.limits import require_memory
+from bayesreg._core.numerics.jit import Array
+from bayesreg._engine.optimise.certificate import certify
+from bayesreg._engine.optimise.existence import collinearity
+from bayesreg._engine.optimise.modes import Solution
+from bayesreg._engine.optimise.path import at_alpha, default_alphas, require_penalised, ridge_spectrum, trace_path
+from bayesreg._engine.optimise.path_df import degrees_of_freedom, ridge_degrees_of_freedom
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_ROWS_SHOWN = 10
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Path(Printable):
+    """The mode at each α, from `path`. Every array and table has an entry or a row for each α.
+
+    Attributes:
+        model: The model, whose prior gave the family.
+        alphas: The grid, falling.
+        coef: The coefficients, in the units of the columns.
+        intercept: The intercepts; 0 if the model has none.
+        sigma: The noise scale at each mode, 0 where it collapsed. None for a likelihood without one.
+        gaps: The relative duality gaps, as in `Mode.certificate`.
+        converged: Whether each certificate is met.
+        warnings: The reasons to doubt this path, each of which was also raised as a warning.
+    """
+
+    model: Model
+    alphas: Array
+    coef: pd.DataFrame
+    intercept: Array
+    sigma: Array | None
+    gaps: Array
+    converged: Array
+    warnings: tuple[str, ...]
+    _theta: Array
+    _df: Array | None  # Ridge has them as a by-product.
+
+    @property
+    def coef_std(self) -> pd.DataFrame:
+        """The coefficients on the scale that the prior acts on."""
+        values = self.model._untuned.design.standardised(self._theta) + 0.0
+        return pd.DataFrame(values, self.coef.index, self.coef.columns)
+
+    @cached_property
+    def df(self) -> Array:
+        """The effective degrees of freedom, the intercept included. NaN where too many columns are in use to tell."""
+        if self._df is not None:
+            return self._df
+        sigma = np.ones(self.alphas.size) if self.sigma is None else self.sigma
+        modes = zip(self.alphas, map(Solution, self._theta, sigma), strict=True)
+        return np.array([degrees_of_freedom(at_alpha(self.model._untuned, alpha), mode) for alpha, mode in modes])
+
+    def predict(self, X_new: Any, offset: Any = None) -> Array:
+        """The fitted mean of each new row (columns) at each α (rows). A model with an offset needs one here."""
+        matrix, constant, _ = self.model._untuned.design.new_rows(X_new, offset)
+        return self.model.likelihood.inverse_link(matrix.dot(self._theta.T).T + constant)
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Draw `coef_std` against α, and name the coefficients that grow largest."""
+        from bayesreg._plots.path import plot_path
+
+        return plot_path(self, ax)
+
+    def _sections(self) -> list[Section]:
+        size, is_used = self.alphas.size, self.coef.to_numpy() != 0
+        columns = {"nonzero": is_used.sum(axis=1), "df": self._df, "sigma": self.sigma, "gap": self.gaps}
+        table = pd.DataFrame({name: values for name, values in columns.items() if values is not None}, self.coef.index)
+        table = table.iloc[np.linspace(0, size - 1, min(size, _ROWS_SHOWN)).round().astype(int)]
+        kind = "global" if self.model.likelihood.is_convex else "local"
+        facts = [f"Certificates: {kind}, met at {self.converged.sum()} of {size} α."]
+        if is_used.any() and not is_used[0].any():
+            entering = np.flatnonzero(is_used.any(axis=0))
+            first = is_used.argmax(axis=0)[entering]
+            order = entering[np.lexsort((-np.abs(self.coef_std.to_numpy()[first, entering]), first))]
+            facts.append(f"In order of entry: {listed(self.coef.columns[order])}.")
+        title = f"Path over {size} α: prior {type(self.model.prior).__name__}, likelihood {self.model.likelihood!r}"
+        shown = table.rename(index="{:.4g}".format)
+        return [title, shown, " ".join(facts), *(f"Warning: {text}" for text in self.warnings)]
+
+
+def path(model: Model, alphas: Any = None) -> Path:
+    """The mode at each α of a grid, each started from the last and each certified.
+
+    Args:
+        model: Its prior gives the family, the penalty factors and the groups. Its own strength is ignored.
+        alphas: Positive numbers, in any order. By default there are 100 on a logarithmic scale, from the α at
+            which no coefficient is left to one at which the penalty hardly matters.
+    """
+    require_model(model)
+    target = model._untuned
+    unit = at_alpha(target, 1.0)
+    require_penalised(unit)
+    grid = default_alphas(target) if alphas is None else _checked_grid(alphas)
+    what = f"A path of {grid.size:,} α and {unit.layout.size:,} coefficients"
+    require_memory(3 * grid.size * unit.layout.size, what, "Pass fewer alphas.")
+    spectrum = ridge_spectrum(unit)
+    modes, proofs = zip(*trace_path(unit, grid, spectrum), strict=True)
+    certificates = [
+        proof or certify(at_alpha(target, alpha), mode.theta, mode.dual)
+        for alpha, mode, proof in zip(grid, modes, proofs, strict=True)
+    ]
+    theta, sigma = np.array([mode.theta for mode in modes]), np.array([mode.sigma for mode in modes])
+    converged = np.array([certificate.converged for certificate in certificates])
+    doubts = _doubts(grid, converged, sigma, collinearity(unit))
+    for message, category in doubts:
+        warn(message, category)
+    intercept, coef = target.design.to_user(theta)
+    coef += 0.0  # No negative zeros.
+    return Path(
+        model=model,
+        alphas=grid,
+        coef=pd.DataFrame(coef, pd.Index(grid, name="alpha"), list(model.features), copy=False),
+        intercept=intercept,
+        sigma=sigma if model.likelihood.has_sigma else None,
+        gaps=np.array([certificate.gap for certificate in certificates]),
+        converged=converged,
+        warnings=tuple(message for message, _ in doubts),
+        _theta=theta,
+        _df=None if spectrum is None else ridge_degrees_of_freedom(spectrum, grid),
+    )
+
+
+def _checked_grid(alphas: Any) -> Array:
+    given = np.atleast_1d(np.asarray(alphas, dtype=object))
+    is_numeric = given.ndim == 1 and pd.api.types.infer_dtype(given) in ("floating", "integer", "mixed-integer-float")
+    if not is_numeric or np.ndim(alphas) == 0:
+        raise InputError(f"alphas must be a list of numbers, such as np.geomspace(10, 0.01, 50), not {alphas!r}.")
+    grid = given.astype(np.float64)
+    bad = grid[~(np.isfinite(grid) & (grid > 0))]
+    if bad.size:
+        remedy = " For no penalty, fit the model with br.priors.Flat()." if bad[0] == 0 else ""
+        raise InputError(f"alphas must be finite and above 0, but one is {bad[0]:g}.{remedy}")
+    return np.sort(grid)[::-1].copy()
+
+
+def _doubts(alphas: Array, converged: Array, sigma: Array, collinear: str | None) -> list[tuple[str, Any]]:
+    def where(at: Array) -> str:
+        span = f"{alphas[at][0]:.4g}" + (f" to {alphas[at][-1]:.4g}" if at.sum() > 1 else "")
+        return f"{at.sum()} of {at.size} α ({span})"
+
+    doubts: list[tuple[str, Any]] = []
+    if not converged.all():
+        remedy = "Do not rely on those rows; `converged` marks the others."
+        doubts.append((f"The mode missed its certificate at {where(~converged)}. {remedy}", ConvergenceWarning))
+    if not sigma.all():
+        remedy = "Use larger alphas, or fix" if sigma.any() else "Fix"
+        cause = f"the fit there passes through most of the rows. {remedy} the likelihood's sigma."
+        doubts.append((f"The residual scale collapsed to 0 at {where(sigma == 0)}: {cause}", DataWarning))
+    if collinear:
+        remedy = "The path gives their smallest coefficients that fit. Drop some, or give them a penalty."
+        doubts.append((f"Among the columns with no penalty, {collinear}. {remedy}", DataWarning))
+    return doubts

@@ -1,0 +1,254 @@
+"""Responses simulated from the posterior or the prior, and whether the observed ones look like them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bayesreg._api.model import Model, require_model
+from bayesreg._api.posterior import Posterior, tails_of
+from bayesreg._core.display import Printable, Section
+from bayesreg._core.errors import InputError, require_count
+from bayesreg._core.limits import require_memory
+from bayesreg._core.numerics.jit import Array
+from bayesreg._core.numerics.matrix import Matrix, blocks
+from bayesreg._engine.target import Draws
+from bayesreg._studies.arguments import require_seed
+from bayesreg._studies.prediction.discrepancies import MEANINGS, Statistics
+from bayesreg._studies.prediction.prior_draws import prior_draws
+from bayesreg._studies.prediction.responses import coded_response, noise_spread, thinned
+from bayesreg.likelihoods import Likelihood
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_SURPRISING = 0.005  # In either tail.
+_MOST_COPIES = 100_000
+_LARGEST_ETA = 100.0  # A Cauchy tail reaches rates whose squares would overflow.
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class PredictiveCheck(Printable):
+    """The result of `Posterior.predictive` or `prior_predictive`.
+
+    Attributes:
+        source: `"posterior"` or `"prior"`.
+        draws: The simulated responses, with a row for each draw and a column for each row of the data.
+        observed: The responses that they are compared with, if there are any. Classes are coded 0 and 1.
+        table: By statistic: the `observed` value; the simulated `median`, `lower` and `upper`; and `p_value`, the
+            probability of a simulated value above the observed one, with ties counted as half.
+        simulated: Each statistic, for each draw.
+        r2: For each draw, the variance of the fitted means over itself plus the noise's.
+        held: What a prior's draws hold fixed, because its own prior is flat.
+        findings: What stands out, in sentences.
+    """
+
+    source: str
+    draws: pd.DataFrame
+    observed: pd.Series | None
+    table: pd.DataFrame
+    simulated: pd.DataFrame
+    r2: Array
+    held: dict[str, float]
+    findings: tuple[str, ...]
+    _weights: Array
+
+    def plot(self, ax: Axes | None = None, kind: str | None = None) -> Axes:
+        """Draw the `"distribution"` of y (a posterior's default), `"r2"` (a prior's), or a statistic by its name."""
+        from bayesreg._plots.predictive import plot_predictive
+
+        return plot_predictive(self, ax, kind)
+
+    def _sections(self) -> list[Section]:
+        title = "{} predictive: {:,} draws of {:,} rows".format(self.source.capitalize(), *self.draws.shape)
+        return [title, self.table.dropna(axis=1, how="all").round({"p_value": 3}), *self.findings]
+
+
+class _Rows(NamedTuple):
+    """η = matrix · θ + constant, in the units of y."""
+
+    matrix: Matrix
+    constant: Array
+    labels: pd.Index
+    weights: Array
+    y: Array | None
+
+
+def posterior_predictive(
+    posterior: Posterior,
+    X_new: Any = None,
+    offset: Any = None,
+    *,
+    y: Any = None,
+    draws: int = 1000,
+    statistics: Mapping[str, Callable[[Array], float]] | None = None,
+    prob: float = 0.95,
+    seed: int | None = 0,
+) -> PredictiveCheck:
+    """Simulate a response for each row from each of some posterior draws.
+
+    Args:
+        posterior: The posterior.
+        X_new: The rows to simulate. By default the training rows, whose responses are then checked.
+        offset: The offset of `X_new`, if the model has one.
+        y: The responses of `X_new`, to check the model on rows that it has not seen.
+        draws: The most posterior draws to use.
+        statistics: More statistics, by name: each takes an array of responses and returns a number.
+        prob: The probability of the intervals.
+        seed: The seed for the noise.
+    """
+    require_count("draws", draws)
+    rng = _generator(seed)
+    if X_new is not None:
+        matrix, constant, labels = posterior._design.new_rows(X_new, offset)
+        if not len(labels):
+            raise InputError("X_new has no rows. Give at least one.")
+        y = None if y is None else coded_response(posterior._design, posterior.likelihood, y, X_new, labels)
+        rows = _Rows(matrix, constant, labels, np.ones(len(labels)), y)
+    elif offset is None and y is None:
+        rows = _training_rows(posterior.model)
+    else:
+        raise InputError("offset and y describe new rows, so they need X_new. The training rows have their own.")
+    found = _simulate("posterior", posterior.likelihood, thinned(posterior._draws, draws), rows, statistics, prob, rng)
+    remarks = []
+    if X_new is None:
+        remarks.append("These rows also fitted the model, so the check is lenient: passing it proves little.")
+    if posterior.likelihood.is_working:
+        remarks.append("This is a working likelihood: a wrong shape of noise spoils predictive intervals, not the fit.")
+    return replace(found, findings=(*found.findings, *remarks))
+
+
+def prior_predictive(
+    model: Model,
+    *,
+    draws: int = 1000,
+    intercept: float | None = None,
+    sigma: float | None = None,
+    statistics: Mapping[str, Callable[[Array], float]] | None = None,
+    prob: float = 0.95,
+    seed: int | None = 0,
+) -> PredictiveCheck:
+    """Simulate responses for the model's rows from its prior, and find the prior on R² that this implies.
+
+    What has a flat prior cannot be drawn, and is held at the mode's value: the intercept, σ, and any coefficient
+    with a penalty factor of 0. A learned scale or ν is drawn from its own prior.
+
+    Args:
+        model: The model.
+        draws: The number of draws.
+        intercept: The value at which to hold η, without the offset, when every column is at its mean.
+        sigma: The value at which to hold σ.
+        statistics: More statistics, by name: each takes an array of responses and returns a number.
+        prob: The probability of the intervals.
+        seed: The seed for the draws.
+    """
+    require_model(model)
+    require_count("draws", draws)
+    rng, rows = _generator(seed), _training_rows(model)
+    parameters, held, remark = prior_draws(model, rng, draws, intercept, sigma)
+    found = _simulate("prior", model.likelihood, parameters, rows, statistics, prob, rng)
+    return replace(found, held=held, findings=(*found.findings, remark))
+
+
+def _generator(seed: int | None) -> np.random.Generator:
+    require_seed(seed)
+    return np.random.default_rng(seed)
+
+
+def _training_rows(model: Model) -> _Rows:
+    rows, target = model._dataset.rows, model._untuned
+    constant = np.full(rows.y.size, target.design.shift) + (0 if rows.offset is None else rows.offset)
+    y = model._dataset.coded_response(model.likelihood)[0]
+    return _Rows(target.problem.matrix, constant, rows.labels, rows.weights, y)
+
+
+def _simulate(
+    source: str, likelihood: Likelihood, draws: Draws, rows: _Rows, own: Any, prob: float, rng: np.random.Generator
+) -> PredictiveCheck:
+    tails, count, n = tails_of(prob), len(draws.theta), len(rows.labels)
+    require_memory(count * n, f"{count:,} simulated responses for each of {n:,} rows", "Ask for fewer draws.")
+    # Each copy of a row has noise of its own, as it would if the row were repeated.
+    copies = np.maximum(np.round(rows.weights * min(1, max(n, _MOST_COPIES) / rows.weights.sum())), 1).astype(int)
+    on_residuals = source == "posterior" and rows.y is not None
+    statistics = Statistics(likelihood, {} if own is None else own, on_residuals, copies.max() == 1)
+    y = None if rows.y is None else np.repeat(rows.y, copies)[None]
+    responses, r2, simulated, observed = np.empty((count, n)), np.empty(count), [], []
+    for part in blocks(count, 4 * copies.sum()):
+        eta = np.repeat(rows.matrix.dot(draws.theta[part].T).T + rows.constant, copies, axis=1)
+        eta = eta if likelihood.has_sigma else np.minimum(eta, _LARGEST_ETA)
+        new = likelihood.draw(rng, eta, draws.sigma[part, None], draws.nu[part, None])
+        responses[part], r2[part] = new[:, np.cumsum(copies) - 1], _r2(likelihood, eta, draws.take(part))
+        simulated.append(pd.DataFrame(statistics.of_residuals(new, eta) | statistics.of_responses(new)))
+        if y is not None:
+            observed.append(pd.DataFrame(statistics.of_residuals(y, eta), range(len(eta))))
+    by_draw = pd.concat(simulated, ignore_index=True)
+    actual = pd.DataFrame(np.nan, by_draw.index, by_draw.columns)
+    if y is not None:
+        of_y = {name: value[0] for name, value in statistics.of_responses(y).items()}
+        actual = pd.concat(observed, ignore_index=True).assign(**of_y)[by_draw.columns]
+    table = _table(by_draw, actual, tails)
+    findings = [*(_on_r2(source, r2, prob) if n > 1 else ()), *_on_statistics(source, table)]
+    if np.any(copies != rows.weights):
+        findings.append(f"The statistics are of {copies.sum():,} whole copies, which only approximate the weights.")
+    return PredictiveCheck(
+        source=source,
+        draws=pd.DataFrame(responses, columns=rows.labels, copy=False).rename_axis("draw"),
+        observed=None if rows.y is None else pd.Series(rows.y, rows.labels, name="observed", copy=True),
+        table=table,
+        simulated=by_draw[table.index],
+        r2=r2,
+        held={},
+        findings=tuple(findings),
+        _weights=rows.weights.copy(),
+    )
+
+
+def _r2(likelihood: Likelihood, eta: Array, draws: Draws) -> Array:
+    """Bayesian R² (Gelman, Goodrich, Gabry and Vehtari 2019). A heavy tail's variance is that of its Gaussian match."""
+    signal = likelihood.inverse_link(eta).var(axis=1)
+    if likelihood.has_sigma:
+        noise = noise_spread(likelihood, draws.sigma, draws.nu) ** 2
+    else:
+        noise = likelihood.derivatives(0.0, eta, 1.0).curvature.mean(axis=1)
+    return signal / np.maximum(signal + noise, np.finfo(float).tiny)
+
+
+def _table(simulated: pd.DataFrame, actual: pd.DataFrame, tails: Array) -> pd.DataFrame:
+    is_tied = np.isclose(simulated, actual, rtol=1e-12, atol=0)
+    above = (simulated > actual).astype(float).mask(is_tied, 0.5).where(actual.notna() & simulated.notna())
+    columns = {
+        "observed": actual.median() if actual.notna().any(axis=None) else np.nan,
+        "median": simulated.median(),
+        "lower": simulated.quantile(tails[0]),
+        "upper": simulated.quantile(tails[1]),
+        "p_value": above.mean(),
+    }
+    # What never differs, such as the largest of some classes, checks nothing.
+    return pd.DataFrame(columns)[~is_tied.all(axis=0) | (len(simulated) == 1)]
+
+
+def _on_r2(source: str, r2: Array, prob: float) -> Iterator[str]:
+    lower, median, upper = np.quantile(r2, np.insert(tails_of(prob), 1, 0.5))
+    yield f"Under the {source}, R² has the median {median:.3g} ({100 * prob:g}% interval {lower:.3g} to {upper:.3g})."
+    if source == "prior" and lower > 0.9:
+        yield "The prior is all but sure that the columns explain nearly everything: it is weak, but not neutral."
+    elif source == "prior" and upper < 0.1:
+        yield "The prior is all but sure that the columns explain next to nothing."
+
+
+def _on_statistics(source: str, table: pd.DataFrame) -> Iterator[str]:
+    p = table["p_value"].dropna()
+    surprising = p[np.minimum(p, 1 - p) < _SURPRISING]
+    for name, value in surprising.items():
+        is_high, row = bool(value < 0.5), table.loc[name]
+        meaning = f", which suggests {MEANINGS[name][is_high]}" if name in MEANINGS else ""
+        yield (
+            f"The observed {name!r}, {row['observed']:.3g}, is {'above' if is_high else 'below'} nearly every "
+            f"simulated value ({row['lower']:.3g} to {row['upper']:.3g}){meaning}."
+        )
+    if p.size and surprising.empty:
+        yield f"None of the {p.size} statistics is surprising under the {source}: no tail is below {_SURPRISING}."

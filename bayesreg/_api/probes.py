@@ -1,0 +1,218 @@
+"""What moves when the data are changed in ways that should not matter?"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from bayesreg._api.mode import Mode
+from bayesreg._api.model import Model, require_model
+from bayesreg._api.posterior import spread_of
+from bayesreg._core.display import Printable, Section
+from bayesreg._core.errors import BayesregWarning, listed, require_count, require_number, warn
+from bayesreg._core.numerics.jit import Array
+from bayesreg._core.parallel import require_n_jobs, run_jobs
+from bayesreg._studies.diagnostics.changes import Variables, first_copies, row_order, share_of
+from bayesreg._studies.diagnostics.expansion import Expansion
+from bayesreg._studies.diagnostics.refits import (
+    Change,
+    Refitter,
+    bootstrap_weights,
+    resampled,
+    reweighted,
+    spawn,
+    stacked,
+)
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_NOISY_REFITS = 20
+_SURE = 0.95
+_SHOWN = 20
+
+
+class _Probe(NamedTuple):
+    what: str  # The start of a sentence.
+    changes: list[Change]
+    limit: float = 1.0  # The shift, in posterior sds, that counts as a move.
+    meaning: str = ""
+    is_spread: bool = False
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Probes(Printable):
+    """The result of `probes`.
+
+    Attributes:
+        table: By name and probe (`influential early late merged noise bootstrap`), how far the mode moved, in
+            posterior sds. `noise` is a mean over refits, and `bootstrap` a root mean square. NaN marks a probe that
+            does not apply or failed, and a coefficient that the changed data do not determine.
+        summary: By probe: the `largest` shift, the `name` that has it, the `limit` beyond which a shift counts, the
+            number that `moved`, and the numbers of `refits` and of those that `failed`.
+        findings: What each probe found, in sentences.
+        mode: The fit to the unchanged data.
+    """
+
+    table: pd.DataFrame
+    summary: pd.DataFrame
+    findings: tuple[str, ...]
+    mode: Mode
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Draw each coefficient's shift under each probe."""
+        from bayesreg._plots.diagnostics import plot_probes
+
+        return plot_probes(self, ax)
+
+    def _leading(self, count: int) -> pd.DataFrame:
+        """The rows that come nearest to the limits, in the model's order."""
+        excess = (self.table.abs() / self.summary["limit"]).fillna(0).max(axis=1)
+        return self.table[excess.rank(method="first", ascending=False) <= count].dropna(axis=1, how="all")
+
+    def _sections(self) -> list[Section]:
+        part = f"; the {_SHOWN} of {len(self.table):,} that move most" if len(self.table) > _SHOWN else ""
+        title = f"Probes: how far the mode moves, in posterior sds{part}"
+        return [title, self._leading(_SHOWN).round(2), *self.findings]
+
+
+def probes(
+    model: Model,
+    *,
+    drop: float = 0.01,
+    order: Any = None,
+    rare: float = 10,
+    noise: float = 0.1,
+    resamples: int = 100,
+    seed: int | None = 0,
+    n_jobs: int = 1,
+) -> Probes:
+    """Refit the mode to changed data, and report what moved in posterior standard deviations.
+
+    A learned or tuned α, τ or ν is held at the value that the full fit's mode has.
+
+    Args:
+        model: The model.
+        drop: The share of the rows to drop, from the largest Cook's distance down.
+        order: A value for each row, such as a date, or a predictor's name, which says what is early and what is late.
+            By default, the order of the rows.
+        rare: A category with fewer rows than this is rare.
+        noise: The sd of the noise that is added to each numeric predictor, as a share of its own.
+        resamples: The number of bootstrap samples, or 0 for none.
+        seed: The seed for the noise, the resamples and the posterior.
+        n_jobs: How many refits run at once. It changes no result.
+    """
+    require_model(model)
+    require_number("drop", drop, 0, 1)
+    require_number("rare", rare, closed=True)
+    require_number("noise", noise, closed=True)
+    require_count("resamples", resamples, 0)
+    require_n_jobs(n_jobs)
+    seeds, in_time = spawn(seed, _NOISY_REFITS + resamples), row_order(model._dataset, order)
+    mode = model.map()
+    names, full = mode._design.row_names, mode._design.by_name(mode._theta)
+    posterior = model.sample(seed=seed).summary().loc[names]
+    plan = {
+        **_on_rows(mode, drop, in_time),
+        **_on_variables(Variables(model._dataset), rare, noise, seeds[:_NOISY_REFITS]),
+        "bootstrap": _bootstrap(seeds[_NOISY_REFITS:]),
+    }
+    changes = [change for probe in plan.values() for change in probe.changes]
+    outcomes = iter(run_jobs(Refitter.of(mode).fit, changes, n_jobs, "Probing"))
+    is_sure = (posterior["p_positive"] - 0.5).abs() >= _SURE - 0.5
+    spread = spread_of(posterior)
+    shifts, summary, findings = {}, {}, []
+    for key, probe in plan.items():
+        estimates, failures = stacked(list(islice(outcomes, len(probe.changes))), len(names))
+        moves = pd.DataFrame(estimates - full, columns=names)
+        move = (moves**2).mean() ** 0.5 if probe.is_spread else moves.mean()
+        shifts[key] = shift = move / spread.where(spread > 0)
+        summary[key] = _summary(probe, shift, len(estimates))
+        is_reversed = is_sure & (full * (full + moves.mean()) < 0)
+        findings.append(" ".join(_sentences(probe, shift, is_reversed, failures)))
+        if failures:
+            warn(f"In the probe {key!r}, {failures}", BayesregWarning)
+    by_probe = pd.DataFrame.from_dict(summary, orient="index")
+    return Probes(table=pd.DataFrame(shifts), summary=by_probe, findings=tuple(findings), mode=mode)
+
+
+def _on_rows(mode: Mode, drop: float, in_time: Array) -> dict[str, _Probe]:
+    weights = mode.model._dataset.rows.weights
+    # A row of leverage 1 has no distance and comes last: dropping it would only lose the column that fits it.
+    by_influence = np.argsort(-Expansion(mode).cooks_distance(np.minimum(weights, 1)), kind="stable")
+    dropped = first_copies(weights, by_influence, share_of(weights, drop))
+    early = first_copies(weights, in_time, share_of(weights, 0.5))
+    labels = listed(mode.model._dataset.rows.labels[by_influence[: np.count_nonzero(dropped)]], 5)
+    # By chance a half's estimate lies about one sd from the whole's. One study in 100 passes this limit.
+    by_chance = float(-special.ndtri(0.005 / mode._theta.size))
+    drift = "The relation may drift along the rows, or that half may cover other values of the predictors."
+
+    def keeping(kept: Array) -> list[Change]:
+        return [partial(reweighted, weights=kept)]
+
+    what = f"Dropping the {dropped.sum():,.4g} most influential row(s) ({labels})"
+    return {
+        "influential": _Probe(what, keeping(weights - dropped), meaning="The fit leans on a few rows."),
+        "early": _Probe("Fitting the early half alone", keeping(early), by_chance, drift),
+        "late": _Probe("Fitting the late half alone", keeping(weights - early), by_chance, drift),
+    }
+
+
+def _on_variables(variables: Variables, rare: float, noise: float, seeds: list[Any]) -> dict[str, _Probe]:
+    merges = variables.merges(rare)
+    found = {
+        "merged": _Probe(f"No category has fewer than {rare:g} rows, so none was merged", []),
+        "noise": _Probe("No noise was added, as no predictor has more than two numeric values or noise is 0", []),
+    }
+    if merges:
+        what, meaning = f"Merging the rare categories of {listed(merges, 5)}", "The fit depends on how they are coded."
+        found["merged"] = _Probe(what, [partial(variables.merged, merges)], meaning=meaning)
+    if noise and variables.measured:
+        what, meaning = f"Noise of {noise:g} sd in each numeric predictor", "Errors of that size would bias the fit."
+        found["noise"] = _Probe(what, [partial(variables.noisy, noise, seed) for seed in seeds], meaning=meaning)
+    return found
+
+
+def _bootstrap(seeds: list[Any]) -> _Probe:
+    if not seeds:
+        return _Probe("No bootstrap samples were asked for", [])
+    meaning = "The mode varies more than the posterior suggests; about 1 sd is usual."
+    changes: list[Change] = [partial(resampled, bootstrap_weights, seed) for seed in seeds]
+    return _Probe("A typical bootstrap sample", changes, 1.5, meaning, is_spread=True)
+
+
+def _summary(probe: _Probe, shift: pd.Series, fitted: int) -> dict[str, Any]:
+    name = shift.abs().idxmax() if shift.notna().any() else ""
+    return {
+        "largest": shift.get(name, np.nan),
+        "name": name,
+        "limit": probe.limit,
+        "moved": int(np.sum(shift.abs() > probe.limit)),
+        "refits": len(probe.changes),
+        "failed": len(probe.changes) - fitted,
+    }
+
+
+def _sentences(probe: _Probe, shift: pd.Series, is_reversed: pd.Series, failures: str) -> Iterator[str]:
+    size = shift.abs().dropna().sort_values(ascending=False, kind="stable")
+    moved = size.index[size > probe.limit]
+    if not probe.changes:
+        yield f"{probe.what}."
+    elif size.empty:
+        yield f"{probe.what} leaves nothing to compare."
+    elif moved.empty:
+        yield f"{probe.what} moves nothing beyond {probe.limit:.2g} sd (at most {size.iloc[0]:.2f}, {size.index[0]!r})."
+    else:
+        yield f"{probe.what} moves {listed(moved, 5)} beyond {probe.limit:.2g} sd (up to {size.iloc[0]:.1f})."
+        yield probe.meaning
+    if is_reversed.any():
+        yield f"It reverses {listed(shift.index[is_reversed], 5)}, of whose sign the posterior is {_SURE:.0%} sure."
+    if failures:
+        yield failures

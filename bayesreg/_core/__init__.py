@@ -1,0 +1,1 @@
+"""What every layer uses: errors, limits, printing, workers, and the base of priors and likelihoods."""

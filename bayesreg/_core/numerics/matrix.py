@@ -1,0 +1,116 @@
+"""The design matrix, dense or sparse, behind the few operations that solvers use."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from bayesreg._core.numerics.jit import Array
+
+_BLOCK_FLOATS = 2**20
+
+
+def blocks(count: int, floats_each: int, least: int = 1) -> Iterator[slice]:
+    """Slices of `range(count)` that keep a temporary array near 8 MB."""
+    step = max(least, _BLOCK_FLOATS // max(floats_each, 1))
+    return (slice(start, min(start + step, count)) for start in range(0, count, step))
+
+
+def _is_uniform(weights: Array) -> bool:
+    return bool(weights.size and weights.min() == weights.max())
+
+
+@dataclass(frozen=True, eq=False)
+class DenseMatrix:
+    values: Array  # In Fortran order, so that each column is contiguous.
+
+    is_sparse = False
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape
+
+    def dot(self, theta: Array) -> Array:
+        if self.values.size > _BLOCK_FLOATS // 4:  # Large enough that skipping the columns of a sparse θ pays.
+            used = np.flatnonzero(theta if theta.ndim == 1 else theta.any(axis=1))
+            if 6 * used.size < len(theta):
+                return self.take(used).values @ theta[used]
+        return self.values @ theta
+
+    def transpose_dot(self, by_row: Array) -> Array:
+        return self.values.T @ by_row
+
+    def take(self, columns: Array) -> DenseMatrix:
+        return DenseMatrix(self.values.T[columns].T)
+
+    def times(self, basis: Any) -> DenseMatrix:
+        """A · basis, for a sparse basis."""
+        return DenseMatrix(np.asfortranarray(self.values @ basis))
+
+    def dense_rows(self, rows: slice | Array = slice(None)) -> Array:
+        return self.values[rows]
+
+    def squared_norms(self, weights: Array) -> Array:
+        if _is_uniform(weights):
+            return weights[0] * np.einsum("ij,ij->j", self.values, self.values)
+        return np.einsum("ij,ij,i->j", self.values, self.values, weights)
+
+    def gram(self, left: Array, right: Array, weights: Array) -> Array:
+        """A[:, left]ᵀ W A[:, right]."""
+        is_square = np.array_equal(left, right)
+        if is_square and np.array_equal(left, np.arange(self.shape[1])) and _is_uniform(weights):
+            total = self.values.T @ self.values
+            return total if weights[0] == 1 else weights[0] * total
+        total = np.zeros((left.size, right.size))
+        for rows in blocks(self.shape[0], left.size + right.size, least=1024):
+            block = self.values[rows].T
+            scaled = block[left]
+            scaled *= np.sqrt(weights[rows]) if is_square else weights[rows]
+            total += scaled @ (scaled if is_square else block[right]).T  # BLAS halves the work of A Aᵀ.
+        return total
+
+
+@dataclass(frozen=True, eq=False)
+class SparseMatrix:
+    """`values − centre`, with the subtraction left undone so that the zeros stay zeros."""
+
+    values: Any  # A scipy.sparse.csc_array.
+    centre: Array
+
+    is_sparse = True
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape
+
+    def dot(self, theta: Array) -> Array:
+        return self.values @ theta - self.centre @ theta
+
+    def transpose_dot(self, by_row: Array) -> Array:
+        return self.values.T @ by_row - np.multiply.outer(self.centre, by_row.sum(axis=0))
+
+    def take(self, columns: Array) -> SparseMatrix:
+        return SparseMatrix(self.values[:, columns], self.centre[columns])
+
+    def times(self, basis: Any) -> SparseMatrix:
+        """A · basis, for a sparse basis."""
+        return SparseMatrix((self.values @ basis).tocsc(), self.centre @ basis)
+
+    def dense_rows(self, rows: slice | Array = slice(None)) -> Array:
+        return self.values[rows].toarray() - self.centre
+
+    def squared_norms(self, weights: Array) -> Array:
+        cross = 2 * (self.values.T @ weights) - self.centre * weights.sum()
+        return np.maximum(self.values.power(2).T @ weights - self.centre * cross, 0)
+
+    def gram(self, left: Array, right: Array, weights: Array) -> Array:
+        first, second = self.take(left), self.take(right)
+        product = (first.values.T @ second.values.multiply(weights[:, None]).tocsc()).toarray()
+        product -= np.outer(first.values.T @ weights, second.centre)
+        return product - np.outer(first.centre, second.transpose_dot(weights))
+
+
+Matrix: TypeAlias = DenseMatrix | SparseMatrix

@@ -1,0 +1,115 @@
+"""The arrays of one regression."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from bayesreg._core.errors import InputError
+from bayesreg._core.numerics.jit import Array
+from bayesreg._core.numerics.linalg import EPS, Rank, compress, find_rank
+from bayesreg._core.numerics.matrix import DenseMatrix, Matrix
+
+# Past this many columns, a solver that touches few of them beats one that factorises them all.
+_MOST_COMPRESSED_COLUMNS = 1500
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """η = matrix · θ + offset. The intercept, if there is one, is column 0 and nothing special."""
+
+    matrix: Matrix
+    y: Array
+    weights: Array  # All positive.
+    offset: Array | float
+    total_weight: float  # N, which compressing or reweighting the rows leaves as it was.
+    unit: float  # A typical size of η: tolerances are relative to it.
+    rounding: Array  # The relative error that storing each column, and then y, as floats has put into it.
+    has_rows: bool = True  # False if these rows only have the data's sums of squares.
+
+    def require_rows(self, what: str) -> None:
+        if not self.has_rows:
+            raise InputError(
+                f"{what} needs the rows in memory, which a model on Dask never collects. Fit a sample of them."
+            )
+
+    @property
+    def size(self) -> int:
+        return self.matrix.shape[1]
+
+    @property
+    def sigma_floor(self) -> float:
+        """A residual scale below this is zero."""
+        return self.unit * max(1e-11, 8 * float(self.rounding[-1]))
+
+    @property
+    def is_factorable(self) -> bool:
+        """Whether to factorise the matrix, which makes it dense, in preference to iterating with its products."""
+        n, d = self.matrix.shape
+        return not self.matrix.is_sparse or d <= 1000 or n * d <= 1e6
+
+    @cached_property
+    def column_norms(self) -> Array:
+        return np.sqrt(self.matrix.squared_norms(self.weights))
+
+    @property
+    def column_units(self) -> Array:
+        """The norms, with 1 for an empty column, so that they can divide."""
+        return np.where(self.column_norms > 0, self.column_norms, 1.0)
+
+    def moved_by(self, directions: Array) -> Array:
+        """For each direction of θ (rows), the entries that it changes by more than rounding."""
+        sizes = np.abs(directions) * self.column_units
+        return sizes > 1e-8 * sizes.max(axis=1, keepdims=True)
+
+    @cached_property
+    def compressed(self) -> Array:
+        return compress(self.matrix, self.y - self.offset, self.weights)
+
+    @cached_property
+    def least_squares(self) -> Problem:
+        """A problem with the same sums of squares and, where that pays, only d + 1 rows."""
+        n, d = self.matrix.shape
+        if n < 2 * (d + 1) or d > _MOST_COMPRESSED_COLUMNS:
+            return self
+        rows = self.compressed
+        matrix = DenseMatrix(np.asfortranarray(rows[:, :-1]))
+        return replace(
+            self, matrix=matrix, y=rows[:, -1].copy(), weights=np.ones(len(rows)), offset=0.0, has_rows=False
+        )
+
+    def eta(self, theta: Array) -> Array:
+        """η, with a row for each row of θ if there are several."""
+        return self.matrix.dot(theta.T).T + self.offset
+
+    def take(self, columns: Array) -> Problem:
+        if columns.size == self.size:
+            return self
+        return replace(self, matrix=self.matrix.take(columns), rounding=self.rounding[np.append(columns, -1)])
+
+    def reweighted(self, y: Array, weights: Array) -> Problem:
+        """Least squares on the same columns, for a working response that estimates η."""
+        return replace(self, y=y - self.offset, weights=weights, offset=0.0)
+
+    def rank(self, columns: Array) -> Rank:
+        return find_rank(self.take(columns).compressed[:, :-1], self.rounding[columns])
+
+    def fits_exactly(self, columns: Array) -> bool:
+        """Whether these columns can reproduce y to within rounding."""
+        part = self.take(columns)
+        return (
+            find_rank(part.compressed, part.rounding).independent.size
+            <= part.rank(np.arange(part.size)).independent.size
+        )
+
+    def eta_rounding(self, theta: Array) -> Array | float:
+        """The error that computing η in floats may leave in it."""
+        terms = np.abs(theta) @ self.column_norms / np.sqrt(self.weights.sum())
+        return 8 * EPS * (terms + np.abs(self.offset) + self.unit)
+
+    def gradient_tolerance(self, theta: Array, score: Array, curvature: Array | float, relative: float) -> Array:
+        """For each column, `relative` times the largest gradient that these scores could give, plus its rounding."""
+        by_row = (relative + 8 * EPS) * np.abs(score) + curvature * self.eta_rounding(theta)
+        return self.column_norms * np.sqrt(self.weights @ by_row**2)

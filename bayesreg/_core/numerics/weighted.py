@@ -1,0 +1,22 @@
+"""Order statistics under frequency weights."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from bayesreg._core.numerics.jit import Array
+
+
+def weighted_quantile(values: Array, weights: Array, q: float = 0.5) -> float:
+    """The minimiser of the weighted pinball loss; where there is an interval of them, its midpoint."""
+    if q == 0.5 and weights.min() == weights.max():
+        return float(np.median(values))
+    order = np.argsort(values)
+    share = np.cumsum(weights[order]) / weights.sum()
+    positions = np.minimum(np.searchsorted(share, [q - 1e-12, q + 1e-12]), values.size - 1)
+    return float(values[order[positions]].mean())
+
+
+def robust_scale(residual: Array, weights: Array) -> float:
+    """median|r| / 0.6745, which is σ for Gaussian residuals."""
+    return weighted_quantile(np.abs(residual), weights) / 0.6745

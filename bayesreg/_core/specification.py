@@ -1,0 +1,72 @@
+"""What priors and likelihoods share: they are frozen values, known by name, and written to files as plain data."""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib
+import pkgutil
+import re
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+from bayesreg._core.errors import InputError, suggestion
+
+# Each pair is two ways to say one thing, so that giving one of them withdraws the other.
+_RIVALS = ({"alpha", "scale"}, {"expected_nonzero", "global_scale"}, {"k", "delta"})
+
+
+def setting_names(family: Any) -> list[str]:
+    return [field.name for field in dataclasses.fields(family)]
+
+
+def overridden(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    given = {name for name, value in changes.items() if value is not None}
+    withdrawn = {name for pair in _RIVALS if pair & given for name in pair}
+    return {name: value for name, value in settings.items() if name not in withdrawn} | dict(changes)
+
+
+def letters_of(name: Any) -> str:
+    """A name without its letter case, hyphens, underscores or spaces."""
+    return re.sub("[-_ ]", "", str(name).lower())
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
+class Specification:
+    registry: ClassVar[dict[str, type[Any]]]
+    kind: ClassVar[str]
+    name: ClassVar[str]  # In model files and on the command line. A subclass that sets it is registered.
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            cls.registry.setdefault(cls.name, cls)
+
+    def arguments(self) -> dict[str, Any]:
+        """The arguments that differ from their defaults."""
+        given = ((field, getattr(self, field.name)) for field in dataclasses.fields(self))
+        return {field.name: value for field, value in given if value != field.default}
+
+    def __repr__(self) -> str:
+        shown = {
+            key: f"{value:g}" if isinstance(value, float) else repr(value) for key, value in self.arguments().items()
+        }
+        return f"{type(self).__name__}({', '.join(f'{key}={text}' for key, text in shown.items())})"
+
+    @classmethod
+    def named(cls, name: Any, arguments: Mapping[str, Any]) -> Self:
+        """Build the registered class of this name, whatever its letter case, hyphens or underscores."""
+        found = {letters_of(key): value for key, value in cls.registry.items()}.get(letters_of(name))
+        if found is None:
+            raise InputError(f"There is no {cls.kind} called {name!r}. {suggestion(name, cls.registry)}")
+        known = setting_names(found)
+        for key in arguments:
+            if key not in known:
+                remedy = suggestion(key, known) if known else "It takes none."
+                raise InputError(f"The {cls.kind} {found.name!r} has no setting {key!r}. {remedy}")
+        return found(**arguments)
+
+
+def discover(package: str, base: type[Specification]) -> dict[str, type[Any]]:
+    """Import each module of a package, and return the classes that registered themselves, by class name."""
+    for module in pkgutil.iter_modules(importlib.import_module(package).__path__):
+        importlib.import_module(f"{package}.{module.name}")
+    return {found.__name__: found for found in base.registry.values()}

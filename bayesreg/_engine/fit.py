@@ -1,0 +1,130 @@
+"""What the mode and the posterior need from each other.
+
+The mode is taken at the posterior medians of what is learned, and Huber's posterior keeps the mode's δ.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from bayesreg import priors
+from bayesreg._engine.optimise.existence import CollapsedScaleError, RunawayScaleError, require_mode, require_posterior
+from bayesreg._engine.optimise.modes import ROUGH, Solution, find_modes, starting_sigma
+from bayesreg._engine.sample import native
+from bayesreg._engine.sample.conjugate import Conjugate
+from bayesreg._engine.sample.native import Plan, Run
+from bayesreg._engine.sample.pilot import pilot_target
+from bayesreg._engine.target import Target
+
+DEFAULT_PLAN = Plan()
+
+
+class Fit:
+    """Remembers the mode and the default draws of one target, so that each is computed once."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.hyper_run: Run | None = None  # The draws that gave the mode its α, τ or ν.
+        self.runaway: str | None = None  # Why α has no posterior, if its prior median took that place.
+        self.has_medians = True  # False if the mode does without them, because the posterior is improper.
+        self._default_run: Run | None = None
+
+    @property
+    def learns(self) -> bool:
+        return self.target.learns_scale or self.target.learns_nu
+
+    @cached_property
+    def density(self) -> Target:
+        """The target whose posterior is sampled, once it is known to be proper."""
+        require_posterior(self.target)
+        if not self.target.likelihood.posterior_needs_mode:
+            return self.target
+        return self._with_threshold(self.target.likelihood.fixed_sigma or self.modes[1][0].sigma)
+
+    def _with_threshold(self, sigma: float) -> Target:
+        if sigma == 0:
+            raise CollapsedScaleError.because("half of the rows are fitted exactly", "Give Huber a delta, or fix sigma")
+        return replace(self.target, likelihood=self.target.likelihood.for_posterior(sigma))
+
+    def sample(self, plan: Plan = DEFAULT_PLAN, threads: int | None = None, progress: bool | None = False) -> Run:
+        native.require_room(self.target, plan)
+        if plan != DEFAULT_PLAN:
+            return native.sample(self.density, plan, threads, progress)
+        if self._default_run is None or progress:
+            self._default_run = native.sample(self.density, plan, threads, progress)
+        return self._default_run
+
+    @cached_property
+    def modes(self) -> tuple[Target, list[Solution]]:
+        """The target with numbers for all that is learned, and its local modes, best first."""
+        target = self.target
+        if not self.learns:
+            require_mode(target)
+            return target, find_modes(target)
+        try:
+            return self._modes_at_medians()
+        except CollapsedScaleError as error:
+            # The posterior piles up at σ = 0, and there α = 0: the mode is the exact fit.
+            flat = replace(pilot_target(target), prior=priors.Flat() if target.learns_scale else target.prior)
+            modes = find_modes(flat)
+            if modes[0].sigma > 0:
+                remedy = "The mode needs that posterior's medians, unless you give numbers for alpha and nu."
+                raise CollapsedScaleError(f"{error} {remedy}") from None
+            self.has_medians = False
+            return flat, modes
+        except RunawayScaleError as error:
+            if not target.prior.is_convex:
+                raise
+            self.runaway, self.has_medians = str(error), False
+            fixed = replace(target, prior=target.prior.at_alpha(float(target.alpha(1.0))))
+            return fixed, find_modes(fixed)
+
+    def _modes_at_medians(self) -> tuple[Target, list[Solution]]:
+        target = self.target
+        if target.is_conjugate:
+            fixed = replace(target, prior=target.prior.at_alpha(Conjugate(self.density).median_alpha()))
+            return fixed, find_modes(fixed)
+        if not (target.likelihood.posterior_needs_mode and target.learns_sigma):
+            self.hyper_run = self.sample(progress=None)
+            return self._modes_given(self.hyper_run)
+        # δ needs the mode, which needs α's median, which needs δ. α depends on δ so weakly that a δ within 5%
+        # gives it to within Monte Carlo error.
+        require_posterior(target)
+        native.require_room(target, DEFAULT_PLAN)
+        sigma = find_modes(pilot_target(target), tolerance=ROUGH)[0].sigma
+        for _ in range(2):
+            density = self._with_threshold(sigma)
+            run = native.sample(density, Plan(draws=250, thin=1), progress=None)
+            if run.convergence.least_ess < 200:
+                run = self.hyper_run = native.sample(density, Plan(thin=3), progress=None)
+            fixed, solutions = self._modes_given(run)
+            sigma, previous = solutions[0].sigma, sigma
+            if abs(sigma - previous) < 0.05 * sigma:
+                break
+        return fixed, solutions
+
+    def _modes_given(self, run: Run) -> tuple[Target, list[Solution]]:
+        target, draws = self.target, run.draws
+        fixed = replace(target, likelihood=target.likelihood.at_nu(float(np.median(draws.nu))))
+        if not target.learns_scale:
+            return fixed, find_modes(fixed)
+        if target.prior.is_convex:
+            fixed = replace(
+                fixed, prior=target.prior.at_alpha(float(np.median(target.alpha(draws.sigma, draws.hyper))))
+            )
+            return fixed, find_modes(fixed)
+        # A zero is a local mode of the horseshoe, so EM must start from points that have none.
+        fixed = replace(fixed, hyper=float(np.median(draws.hyper)))
+        points = [
+            np.median(draws.theta, axis=0),
+            draws.theta.mean(axis=0),
+            find_modes(pilot_target(target), tolerance=ROUGH)[0].theta,
+        ]
+        sigma = float(np.median(draws.sigma))
+        starts = [
+            Solution(theta, sigma if fixed.likelihood.is_convex else starting_sigma(fixed, theta)) for theta in points
+        ]
+        return fixed, find_modes(fixed, starts)

@@ -1,0 +1,204 @@
+"""The mode of a model whose α and ν are numbers: θ at a given σ, then σ, then the best of several starts."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from bayesreg._core.numerics.jit import Array
+from bayesreg._core.numerics.penalty import Penalty
+from bayesreg._core.numerics.weighted import robust_scale
+from bayesreg._engine.optimise.least_squares import TOLERANCE, LeastSquares
+from bayesreg._engine.optimise.newton import multipliers, newton
+from bayesreg._engine.optimise.search import extrapolate, fixed_point
+from bayesreg._engine.optimise.starts import robust_starts
+from bayesreg._engine.target import Draws, Target
+
+ROUGH = 1e-3
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    theta: Array
+    sigma: float  # 0 if it collapsed.
+    dual: Array | None = None  # Each row's score, where θ does not determine it.
+
+
+def is_global(target: Target) -> bool:
+    """Whether the problem is convex, so that a stationary point is the mode."""
+    scale_fights_sigma = target.prior.ignores_sigma and target.learns_sigma
+    is_penalised = target.layout.penalised.size > 0
+    return target.likelihood.is_convex and not (is_penalised and (scale_fights_sigma or not target.prior.is_convex))
+
+
+def constant_fit(target: Target) -> Solution:
+    """The model with no columns, with a σ that is never 0."""
+    problem, theta = target.problem, np.zeros(target.layout.size)
+    if target.design.intercept and not problem.has_rows:
+        ones = problem.matrix.dense_rows()[:, 0]
+        theta[0] = ones @ problem.y / (ones @ ones)
+    elif target.design.intercept:
+        theta[0] = target.likelihood.constant_fit(problem.y, problem.weights, problem.offset)
+    return Solution(theta, target.likelihood.fixed_sigma or problem.unit / 0.6745)
+
+
+def find_modes(target: Target, starts: Sequence[Solution] = (), tolerance: float = TOLERANCE) -> list[Solution]:
+    """The distinct local modes, best first. Given `starts` replace the default ones."""
+    starts = starts or _default_starts(target)
+    if len(starts) > 1:
+        starts = _ranked(target, [_settle(target, start, ROUGH) for start in starts])
+        if tolerance >= ROUGH:
+            return list(starts)
+    modes = _ranked(target, [_settle(target, start, tolerance) for start in starts])
+    return [replace(mode, theta=shortest(target, mode.theta)) for mode in modes]
+
+
+def shortest(target: Target, theta: Array) -> Array:
+    """The θ with the same fit whose flat coefficients have the least norm."""
+    if not target.flat_rank.collinear.size:
+        return theta
+    problem, flat, short = target.working, target.layout.flat, theta.copy()
+    short[flat] = target.flat_rank.minimum_norm(theta[flat])
+    # With columns in very different units the projection moves η by more than rounding, which is put back.
+    basis = flat[target.flat_rank.independent]
+    if basis.size:
+        drift = problem.take(basis).reweighted(problem.eta(theta - short), problem.weights)
+        short[basis] += LeastSquares(drift).solve(Penalty.none(basis.size), np.zeros(basis.size))
+    return short
+
+
+def _penalty(target: Target, sigma: float, theta: Array) -> Penalty:
+    """Empty columns are held at zero. So are flat ones that repeat others, until `shortest` gives them their share."""
+    repeats = np.delete(target.layout.flat, target.flat_rank.independent)
+    return target.penalty(sigma, theta).pinning(np.append(repeats, np.flatnonzero(target.working.column_norms == 0)))
+
+
+def improve(target: Target, at: Solution, tolerance: float = TOLERANCE) -> Solution:
+    """Minimise J at this σ. What is not convex is replaced by a bound that touches it at the start."""
+    problem, likelihood, penalty = target.working, target.likelihood, _penalty(target, at.sigma, at.theta)
+    loss = partial(likelihood.derivatives, problem.y, sigma=at.sigma)
+    if likelihood.kink is not None:
+        theta, dual = multipliers(problem, likelihood.kink, penalty, at.theta, at.dual, tolerance)
+        return Solution(theta, at.sigma, dual)
+    if likelihood.is_convex and not likelihood.is_quadratic:
+        return Solution(newton(problem, loss, penalty, at.theta, tolerance), at.sigma)
+    if not likelihood.is_convex:
+        problem = problem.reweighted(problem.y, problem.weights * loss(problem.eta(at.theta)).safe_curvature)
+    return Solution(LeastSquares(problem).solve(penalty, at.theta), at.sigma)
+
+
+def _settle(target: Target, start: Solution, tolerance: float) -> Solution:
+    """The local mode that this start leads to."""
+    floor = target.problem.sigma_floor if target.learns_sigma else 0.0
+    current = replace(start, sigma=max(start.sigma, floor))
+    if not (target.likelihood.is_convex and target.prior.is_convex):
+        current = _alternate(target, current, floor, tolerance)
+    elif target.learns_sigma and (target.likelihood.loss_uses_sigma or target.prior.ignores_sigma):
+
+        def update(sigma: float) -> float:
+            nonlocal current
+            current = improve(target, replace(current, sigma=sigma), min(tolerance, 1e-6))
+            return target.mode_sigma(current.theta)
+
+        if fixed_point(update, current.sigma, floor, tolerance) == 0:
+            return replace(current, sigma=0.0)
+    else:
+        current = improve(target, current, tolerance)
+    sigma = target.mode_sigma(current.theta)
+    return replace(current, sigma=sigma if sigma > floor else 0.0)
+
+
+def _alternate(target: Target, current: Solution, floor: float, tolerance: float) -> Solution:
+    """Majorise and minimise: reweighted least squares for the Student-t, EM for the horseshoe."""
+    problem, penalised = target.working, target.layout.penalised
+    points: list[Array] = []
+    images: list[Array] = []
+    rounds_collapsed, last_change, damping = 0, 0.0, 1.0
+    for _ in range(5000):
+        new = improve(target, current, min(tolerance, 1e-6))
+        if not target.prior.is_convex:
+            # This near the pole EM only squares the distance to it, so the limit is taken at once.
+            size = np.abs(new.theta[penalised]) * problem.column_norms[penalised]
+            new.theta[penalised[size < 1e-8 * current.sigma]] = 0
+        new = replace(new, sigma=max(target.mode_sigma(new.theta), floor))
+        movement = math.sqrt(
+            problem.weights @ problem.matrix.dot(new.theta - current.theta) ** 2 / problem.total_weight
+        )
+        enough = tolerance * new.sigma + 1e-3 * floor + np.max(problem.eta_rounding(new.theta))
+        same_zeros = np.array_equal(new.theta == 0, current.theta == 0)
+        if max(movement, abs(new.sigma - current.sigma)) <= enough and (same_zeros or target.prior.is_convex):
+            return new
+        rounds_collapsed += new.sigma == floor
+        if rounds_collapsed > 30:  # F has no floor here, so there is nothing to converge to.
+            return new
+        if not target.prior.is_convex:
+            # A prior that narrows with σ can send σ round a cycle, so its steps shorten each time that they turn.
+            change = math.log(new.sigma / current.sigma)
+            damping = damping / 2 if change * last_change < 0 else min(1.2 * damping, 1.0)
+            new, last_change = replace(new, sigma=current.sigma * math.exp(damping * change)), change
+        points, images = ([*points[-4:], current.theta], [*images[-4:], new.theta]) if same_zeros else ([], [])
+        current = new
+        # Early leaps could leave the start's basin, and near the horseshoe's poles any leap lowers F.
+        if len(points) > 2 and movement < 0.03 * new.sigma and target.prior.is_convex:
+            theta = extrapolate(points, images, problem.column_norms)
+            leap = Solution(theta, max(target.mode_sigma(theta), floor))
+            if height(target, leap) <= height(target, new) + 1e-13 * problem.total_weight:
+                current = leap
+    return current
+
+
+def _default_starts(target: Target) -> list[Solution]:
+    constant = constant_fit(target)
+    if target.likelihood.is_convex:
+        if is_global(target) or interpolates(target):
+            return [constant]
+        return [
+            replace(constant, sigma=sigma) for sigma in (10 * target.mode_sigma(constant.theta), 1e-4 * constant.sigma)
+        ]
+    problem = target.problem
+
+    def fit(multiplier: Array, start: Array) -> Array:
+        penalty = _penalty(target, starting_sigma(target, start), start)
+        return LeastSquares(problem.reweighted(problem.y, problem.weights * multiplier)).solve(penalty, start)
+
+    return [Solution(theta, starting_sigma(target, theta)) for theta in robust_starts(problem, constant.theta, fit)]
+
+
+def starting_sigma(target: Target, theta: Array) -> float:
+    problem = target.problem
+    scale = target.likelihood.fixed_sigma or robust_scale(problem.y - problem.eta(theta), problem.weights)
+    return max(scale, problem.sigma_floor)
+
+
+def interpolates(target: Target) -> bool:
+    """Whether there are as many coefficients as rows, so that a collapse of σ says nothing about the data."""
+    return target.layout.size >= target.design.n_rows
+
+
+def height(target: Target, mode: Solution) -> float:
+    """F. For the horseshoe, whose F is −∞ at any zero, the prior is read no nearer to 0 than a standard error."""
+    if mode.sigma == 0:
+        return math.inf if interpolates(target) else -math.inf
+    if target.prior.is_convex:
+        return float(target.criterion(mode.theta, mode.sigma)[0])
+    layout = target.layout
+    resolution = mode.sigma / np.maximum(target.problem.column_norms[layout.penalised], 1e-150)
+    beta = np.maximum(np.abs(mode.theta[layout.penalised]), resolution)
+    log_prior = target.prior.log_density(layout, beta, target.law.scale(mode.sigma, target.hyper), mode.sigma)
+    return -float(target.log_likelihood(Draws.at(mode.theta, mode.sigma))[0] + log_prior)
+
+
+def _ranked(target: Target, modes: list[Solution]) -> list[Solution]:
+    if len(modes) == 1:
+        return modes
+    problem = target.working
+    distinct: list[Solution] = []
+    for mode in sorted(modes, key=partial(height, target)):
+        distances = (problem.weights @ problem.matrix.dot(mode.theta - other.theta) ** 2 for other in distinct)
+        if all(distance > 1e-3 * problem.total_weight * mode.sigma**2 for distance in distances):
+            distinct.append(mode)
+    return distinct

@@ -1,0 +1,156 @@
+"""Following the mode of a smooth convex problem down a fine grid of α.
+
+The columns that will enter over the next few α are foreseen from the trend of their gradients. The modes of that
+batch are found on those columns alone, and then checked against all of them in one matrix product. The modes before
+the first miss are kept, and the next batch starts there.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from bayesreg._core.numerics.jit import Array
+from bayesreg._core.numerics.penalty import Penalty
+from bayesreg._engine.optimise.certificate import GAP_LIMIT
+from bayesreg._engine.optimise.least_squares import TOLERANCE
+from bayesreg._engine.optimise.modes import Solution
+from bayesreg._engine.optimise.path_check import Checker, Point
+from bayesreg._engine.optimise.working_set import GramSet, RowSet, most_columns, nearest_to_entering, working_set
+
+_BATCH = 10  # The most α that are checked at once, if some columns are left out.
+_REACH = 0.25  # No batch lowers α by more than this factor.
+_SPARE = 300  # Columns beyond those in use that a batch has, at least.
+_TRIES = 2  # The batches that may fail at their first α before the general solver takes it.
+_MOST_NEWTON_STEPS = 30
+_SLOW = 0.15  # A Newton step that leaves this share of the violation has the Hessian computed afresh.
+
+
+def follow(checker: Checker, alphas: Array, solve: Callable[[float], Solution]) -> Iterator[Point]:
+    """The mode at each α. `solve(α)` gives the first, and any other that cannot be reached from those before it."""
+    problem = checker.problem
+    walker = (_QuadraticWalker if checker.likelihood.is_quadratic else _NewtonWalker)(checker)
+    thetas, done, tries = np.zeros((alphas.size, problem.size)), 0, 0
+    seen, gradients, gradient = alphas[:0], thetas[:0], thetas[0]
+    while done < alphas.size:
+        batch, columns = alphas[:0], np.arange(0)
+        if tries:
+            batch, columns = _foresee(checker, alphas[done - 1 :], thetas[done - 1], seen, gradients)
+        if batch.size:
+            walker.walk(columns, alphas[: done + batch.size], thetas, done, gradient)
+        else:
+            thetas[done] = solve(alphas[done]).theta
+        seen = alphas[done : done + max(batch.size, 1)]
+        points, residuals, gradients = checker.check(seen, thetas[done : done + seen.size])
+        # With no certificate, a point may still be as good as rounding allows.
+        limits = [TOLERANCE * (300 if certificate else 10) for _, certificate in points]
+        accepted = int(np.cumprod(residuals <= limits).sum()) if batch.size else 1
+        yield from points[:accepted]
+        done, tries = done + accepted, _TRIES if accepted else tries - 1
+        gradient = gradients[accepted - 1] if accepted else gradient
+
+
+def _foresee(checker: Checker, alphas: Array, theta: Array, seen: Array, gradients: Array) -> tuple[Array, Array]:
+    """The next few α after `alphas[0]`, and the columns that they may need, given the gradients at the α `seen`."""
+    problem = checker.problem
+    takes_all = problem.size <= min(problem.y.size, 600)
+    is_exact = takes_all and checker.likelihood.is_quadratic and checker.penalty.group is None
+    alphas = alphas[1 : None if is_exact else np.count_nonzero(alphas >= _REACH * alphas[0])]
+    alphas = alphas[: max(4, 2**20 // problem.y.size)]  # The check holds several numbers for each row and α.
+    if takes_all or not alphas.size:
+        return alphas, np.arange(problem.size)
+    alphas = alphas[:_BATCH]
+    slope = (gradients[-1] - gradients[0]) / (seen[-1] - seen[0]) if seen[-1] < seen[0] else 0.0
+    urge = np.abs(gradients[-1] + (alphas[-1] - seen[-1]) * slope) / alphas[-1]
+    urge = np.fmax(urge, np.max(np.abs(gradients) / seen[:, None], axis=0))
+    columns = nearest_to_entering(checker.penalty.times(0.9), theta, np.nan_to_num(urge), _SPARE)
+    return alphas if columns.size <= most_columns(problem) else alphas[:0], columns
+
+
+def _extrapolated(penalty: Penalty, alphas: Array, thetas: Array) -> Array:
+    """θ at the last α, from the polynomial through up to three earlier ones. What has left, or would, is zero."""
+    *known, alpha = alphas
+    if len(known) < 2 or np.any(np.diff(known) > (alpha - known[-1]) / 3):
+        return thetas[-1]
+    weights = [np.prod([(alpha - b) / (a - b) for b in known if b != a]) for a in known]
+    # A coefficient that has only just entered has a kink among those points, so it goes on in a straight line.
+    line = thetas[-1] + (thetas[-1] - thetas[-2]) * (alpha - known[-1]) / (known[-1] - known[-2])
+    guess = np.where(thetas[0] != 0, weights @ thetas, line)
+    return np.where(
+        (penalty.norms(guess - thetas[-1]) < penalty.norms(thetas[-1])) | (penalty.l1 == 0), guess, thetas[-1]
+    )
+
+
+def _tolerance(checker: Checker, theta: Array) -> Array:
+    """For each column, a violation that leaves a gap well within its limit, which is about Σ violation · |θ|."""
+    problem, penalty = checker.problem, checker.penalty
+    score, curvature, _ = checker.likelihood.derivatives(problem.y, problem.eta(theta), checker.sigma)
+    tight, loose = (problem.gradient_tolerance(theta, score, curvature, TOLERANCE * times) for times in (1, 100))
+    size = penalty.value(theta)
+    return np.clip(0.1 * GAP_LIMIT * checker.baseline * penalty.l1 / size, tight, loose) if size else tight
+
+
+class _QuadraticWalker:
+    """For squared error, where the working set of the foreseen columns is the whole problem."""
+
+    def __init__(self, checker: Checker) -> None:
+        self._checker, self._working = checker, working_set(checker.problem, checker.penalty)
+
+    def walk(self, columns: Array, alphas: Array, thetas: Array, first: int, gradient: Array) -> None:
+        """Fill `thetas[first:]` for `alphas[first:]`. `gradient` is the loss's at `thetas[first - 1]`."""
+        columns = self._working.admit(columns)
+        penalty, tolerance = self._checker.penalty.take(columns), _tolerance(self._checker, thetas[first - 1])[columns]
+        theta, gradient = thetas[first - 1, columns], gradient[columns]
+        thetas[first : alphas.size] = 0
+        for i in range(first, alphas.size):
+            if penalty.group is not None:  # The lasso's exact solve needs no guess.
+                recent = max(i - 3, 0)
+                guess = _extrapolated(penalty, alphas[recent : i + 1], thetas[recent:i, columns])
+                theta, gradient = guess, gradient + self._working.gradient_change(guess - theta)
+            theta, gradient = self._working.solve(penalty.times(alphas[i]), theta, gradient, tolerance)
+            thetas[i, columns] = theta
+
+
+class _NewtonWalker:
+    """Proximal Newton steps from an extrapolated start, with a Hessian that is kept while it serves."""
+
+    def __init__(self, checker: Checker) -> None:
+        self._checker, self._columns, self._part = checker, np.arange(0), checker.problem
+        self._working: GramSet | RowSet | None = None
+
+    def walk(self, columns: Array, alphas: Array, thetas: Array, first: int, gradient: Array) -> None:
+        if not np.array_equal(columns, self._columns):
+            self._columns, self._part, self._working = columns, self._checker.problem.take(columns), None
+        penalty, tolerance = self._checker.penalty.take(columns), _tolerance(self._checker, thetas[first - 1])[columns]
+        for i in range(first, alphas.size):
+            recent = max(i - 3, 0)
+            guess = _extrapolated(penalty, alphas[recent : i + 1], thetas[recent:i, columns])
+            thetas[i] = 0
+            thetas[i, columns] = self._solve(penalty.times(alphas[i]), guess.copy(), tolerance)
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def _solve(self, penalty: Penalty, theta: Array, tolerance: Array) -> Array:
+        """Full steps, with no line search: should they go astray, the check refuses the answer."""
+        part, checker, least, best = self._part, self._checker, np.inf, theta.copy()
+        allowed = penalty.norms(tolerance) + 1e-300
+        for _ in range(_MOST_NEWTON_STEPS):
+            score, curvature, safe_curvature = checker.likelihood.derivatives(part.y, part.eta(theta), checker.sigma)
+            gradient = part.matrix.transpose_dot(part.weights * score)
+            excess = np.max(np.abs(penalty.violation(theta, gradient)) / allowed)
+            if excess <= 1:
+                return theta
+            if not excess < 10 * least:
+                break
+            if self._working is None or excess > _SLOW * least:
+                weights = part.weights * (curvature + 1e-6 * safe_curvature)
+                self._working = working_set(part.reweighted(part.y, weights), penalty)
+            if excess < least:
+                least, best = excess, theta.copy()
+            held = self._working.columns
+            wanted = (theta != 0) | (penalty.norms(gradient) > penalty.l1)
+            if np.count_nonzero(wanted) > np.count_nonzero(wanted[held]):
+                held = self._working.admit(nearest_to_entering(penalty, theta, gradient, 16))
+            inner = tolerance[held] * max(1 / 4, 1e-3 * excess)
+            theta[held] = self._working.solve(penalty.take(held), theta[held], gradient[held], inner)[0]
+        return best

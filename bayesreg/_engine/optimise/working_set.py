@@ -1,0 +1,122 @@
+"""The columns that a sparse solver works on, with what is worth keeping about them from one solve to the next."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from bayesreg._core.numerics.jit import Array
+from bayesreg._core.numerics.penalty import Penalty
+from bayesreg._core.numerics.problem import Problem
+from bayesreg._engine.optimise.descent import solve_lasso
+from bayesreg._engine.optimise.group_descent import solve_groups
+
+
+def most_columns(problem: Problem) -> int:
+    """The largest working set whose Gram matrix is worth forming."""
+    return max(600, min(4000, 8 * problem.y.size))
+
+
+def nearest_to_entering(penalty: Penalty, theta: Array, gradient: Array, spare: int = 32) -> Array:
+    """The columns in use and those nearest to entering, in whole groups: at least `spare`, at most as many again."""
+    in_use = (penalty.norms(theta) > 0) | (penalty.l1 == 0)
+    urge = np.where(in_use, np.inf, penalty.norms(gradient) / np.where(in_use, 1, penalty.l1))
+    used = int(in_use.sum())
+    size = used + max(spare, min(used, 2 * (int(np.sum(urge > 1)) - used)))
+    if size >= theta.size:
+        return np.arange(theta.size)
+    return np.flatnonzero(urge >= max(np.partition(urge, -size)[-size], 1e-300))
+
+
+def working_set(problem: Problem, penalty: Penalty) -> GramSet | RowSet:
+    """An empty working set of the kind that suits this penalty."""
+    is_wide = not problem.matrix.is_sparse and problem.size > 2 * problem.y.size
+    return RowSet(problem) if is_wide and penalty.group is not None and not penalty.l2.any() else GramSet(problem)
+
+
+class GramSet:
+    """Some columns of a least-squares problem, their Gram matrix, and its Cholesky factor on the last support.
+
+    A column keeps its position until a new one takes it, so neither matrix is ever rearranged.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.columns = np.arange(0)
+        self._gram = self._factor = np.zeros((0, 0))
+        self._diagonal = self._l2 = np.zeros(0)  # The Gram matrix's own, and what has been added to it.
+        self._support, self._factored = np.zeros(0, np.int64), 0
+
+    def admit(self, wanted: Array) -> Array:
+        """Make room for these columns. Returns all that are now held, in the order that `solve` takes them."""
+        is_new, is_wanted = np.zeros((2, self.problem.size), bool)
+        is_new[wanted] = is_wanted[wanted] = True
+        is_new[self.columns] = False
+        new, held = np.flatnonzero(is_new), self.columns.size
+        if not new.size:
+            return self.columns
+        vacated = np.flatnonzero(~is_wanted[self.columns])[: new.size]
+        size = held + new.size - vacated.size
+        if size > len(self._gram):
+            self._grow(min(size + size // 4, self.problem.size))
+        if vacated.size and np.isin(self._support[: self._factored], vacated, kind="table").any():
+            self._factored = 0
+        places = np.concatenate([vacated, np.arange(held, size)])
+        self.columns = np.resize(self.columns, size)
+        self.columns[places] = new
+        rows = self.problem.matrix.gram(new, self.columns, self.problem.weights)
+        self._gram[places, :size] = rows
+        if held:
+            self._gram[:size, places] = rows.T
+        self._diagonal[places], self._l2[places] = self._gram[places, places], 0
+        return self.columns
+
+    def _grow(self, capacity: int) -> None:
+        gram, factor = np.empty((capacity, capacity)), np.empty((capacity, capacity))
+        held, factored = slice(self.columns.size), slice(self._factored)
+        gram[held, held], factor[factored, factored] = self._gram[held, held], self._factor[factored, factored]
+        self._gram, self._factor = gram, factor
+        self._diagonal, self._l2 = np.resize(self._diagonal, capacity), np.resize(self._l2, capacity)
+        self._support = np.resize(self._support, capacity)
+
+    def gradient_change(self, step: Array) -> Array:
+        """How the loss's gradient changes over this step."""
+        return self._gram[: step.size, : step.size] @ step - self._l2[: step.size] * step
+
+    def solve(self, penalty: Penalty, theta: Array, gradient: Array, tolerance: Array) -> tuple[Array, Array]:
+        """The minimiser over the held columns, and the loss's gradient there. Every argument is restricted to them."""
+        size = theta.size
+        if (penalty.l2 != self._l2[:size]).any():
+            self._l2[:size], self._factored = penalty.l2, 0
+            np.fill_diagonal(self._gram[:size, :size], self._diagonal[:size] + penalty.l2)
+        theta, gradient = theta.copy(), gradient + penalty.l2 * theta
+        if penalty.group is None:
+            self._factored = solve_lasso(
+                self._gram, gradient, theta, penalty.l1, tolerance, self._factor, self._support, self._factored
+            )
+        else:
+            solve_groups(
+                self._gram, True, gradient, theta, Penalty(penalty.l1, np.zeros(size), penalty.group), tolerance
+            )
+        return theta, gradient - penalty.l2 * theta
+
+
+class RowSet:
+    """The same for groups on wide data, where the columns in use can outnumber the rows several times over."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.columns, self._basis = np.arange(0), np.zeros((0, problem.y.size))
+
+    def admit(self, wanted: Array) -> Array:
+        if not np.array_equal(wanted, self.columns):
+            self.columns, self._basis = wanted, self.problem.matrix.take(wanted).dense_rows().T
+            self._basis *= np.sqrt(self.problem.weights)
+        return self.columns
+
+    def gradient_change(self, step: Array) -> Array:
+        return self._basis @ (step @ self._basis)
+
+    def solve(self, penalty: Penalty, theta: Array, gradient: Array, tolerance: Array) -> tuple[Array, Array]:
+        theta, gradient = theta.copy(), gradient.copy()
+        solve_groups(self._basis, False, gradient, theta, penalty, tolerance)
+        return theta, gradient

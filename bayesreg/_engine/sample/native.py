@@ -1,0 +1,165 @@
+"""The native engine: exact draws where they exist, and otherwise chains that work harder until they mix."""
+
+from __future__ import annotations
+
+import math
+import os
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesreg._core.errors import InputError, require_count
+from bayesreg._core.limits import require_memory
+from bayesreg._core.numerics.threads import single_threaded_blas
+from bayesreg._core.progress import Progress
+from bayesreg._engine.optimise.existence import CollapsedScaleError, RunawayScaleError, can_run_away
+from bayesreg._engine.optimise.modes import interpolates
+from bayesreg._engine.sample.chains import Chains
+from bayesreg._engine.sample.conjugate import Conjugate
+from bayesreg._engine.sample.convergence import ESS_LIMIT, R_HAT_LIMIT, Convergence
+from bayesreg._engine.sample.pilot import pilot_modes
+from bayesreg._engine.target import Draws, Target
+
+# Chains stop working harder at these. The budget counts operations, not seconds, so that a seed fixes the draws.
+_MOST_THINNING = 64
+_MOST_OPERATIONS = 1e12
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The arguments of `Model.sample` that the engines share."""
+
+    draws: int = 1000
+    chains: int = 4
+    seed: int | None = 0
+    warmup: int | None = None
+    thin: int | None = None
+
+    def __post_init__(self) -> None:
+        require_count("draws", self.draws)
+        require_count("chains", self.chains)
+        for name, least in (("seed", 0), ("warmup", 0), ("thin", 1)):
+            if getattr(self, name) is not None:
+                require_count(name, getattr(self, name), least)
+
+
+class Run(NamedTuple):
+    draws: Draws
+    convergence: Convergence
+    method: str
+    may_be_trapped: bool = False  # The posterior has basins that this sampler does not pass between.
+
+    @classmethod
+    def of(cls, target: Target, draws: Draws, method: str, threads: int = 1) -> Run:
+        return cls(draws, Convergence.of(target.monitored(draws), draws.chains, draws.divergences, threads), method)
+
+
+def method_name(target: Target) -> str:
+    if target.is_conjugate:
+        return "exact draws"
+    name = "blocked Gibbs" if target.likelihood.is_quadratic else "split HMC within Gibbs"
+    return name + (", with joint moves of the local scales" if target.prior.kernels.propose_local else "")
+
+
+def require_room(target: Target, plan: Plan) -> None:
+    (n, d), total = target.problem.matrix.shape, plan.draws * plan.chains
+    require_memory(4 * total * (d + 4), f"{total:,} draws of {d:,} coefficients", "Ask for fewer draws or chains.")
+    if target.problem.matrix.is_sparse and target.working is target.problem:
+        require_memory(
+            4 * n * d, f"Sampling needs this sparse X dense; its {n:,} × {d:,} values", "Use map(), or fewer columns."
+        )
+
+
+def sample(target: Target, plan: Plan, threads: int | None = None, progress: bool | None = False) -> Run:
+    seeds = np.random.SeedSequence(plan.seed).spawn(plan.chains)
+    with single_threaded_blas(), Progress(progress) as bar:
+        if target.is_conjugate:
+            draws = Conjugate(target).draw(np.random.default_rng(seeds[0]), plan.chains * plan.draws)
+            bar.update("Sampling", 1, 1)
+            return Run.of(target, replace(draws, chains=plan.chains), method_name(target))
+        threads = min(plan.chains, threads or _available_cores())
+        rngs = [np.random.default_rng(seed) for seed in seeds]
+        return _run_chains(Chains(target, pilot_modes(target), rngs, threads, bar), plan)
+
+
+def _available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _run_chains(chains: Chains, plan: Plan) -> Run:
+    target, thin, warmup, budget = chains.target, plan.thin or 1, plan.warmup, _MOST_OPERATIONS
+    is_exact = target.likelihood.is_quadratic
+    if warmup is None:
+        warmup = (50 if is_exact else 120) * (4 if chains.thorough else 1)
+    warming_thin = thin
+    if plan.thin is None and target.prior.has_local_scales and interpolates(target):
+        # A run with fewer sweeps nearly always misses, and is wasted.
+        thin = int(np.clip(budget / (chains.sweep_cost * plan.chains * plan.draws), 1, 4))
+    while True:
+        for share in (1.0,) if is_exact and not chains.thorough else (0.2, 0.3, 0.5):
+            if share * warmup >= 4:
+                _require_sound(target, chains.run("Warming up", int(share * warmup), warming_thin, adapt=True))
+        draws = chains.run("Sampling", plan.draws, thin)
+        _require_sound(target, draws)
+        method = method_name(target) + (f", keeping 1 sweep in {thin}" if thin > 1 else "")
+        run = Run.of(target, draws, method, chains.threads)
+        budget -= thin * chains.sweep_cost * plan.chains * (plan.draws + warmup)
+        warmup = max(warmup, 200)
+        more = None if plan.thin else _work_harder(chains, run.convergence, plan, thin, budget / (plan.draws + warmup))
+        if more is None:
+            return run
+        thin = warming_thin = more  # The run so far becomes warm-up.
+
+
+def _work_harder(chains: Chains, convergence: Convergence, plan: Plan, thin: int, budget: float) -> int | None:
+    """The thinning for another try, or None if none is needed or `budget`, the operations for a draw, allows none.
+
+    Divergences call for shorter steps. Slow mixing calls first for the costly moves, and then for more sweeps.
+    """
+    effort = _effort_needed(convergence, plan)
+    shortens = convergence.divergences > 0 and chains.acceptance_goal < 0.98
+    deepens = effort > 1 and not chains.thorough and _hypers_lag(convergence)
+    if shortens:
+        chains.acceptance_goal = 1 - (1 - chains.acceptance_goal) / 4
+    chains.thorough |= deepens
+    affordable = min(int(budget / (chains.sweep_cost * plan.chains)), _MOST_THINNING)
+    more = min(thin * max(effort // 4 if deepens else effort, 1), affordable)
+    return more if more > 1.5 * thin or (more >= thin and (shortens or deepens)) else None
+
+
+def _effort_needed(convergence: Convergence, plan: Plan) -> int:
+    """By what factor the sweeps for each draw should rise. A short run is held only to its share of the limits."""
+    if plan.draws < 50:
+        return 1
+    wanted = min(0.12 * plan.draws * plan.chains, 1.2 * ESS_LIMIT)
+    shortfall = wanted / max(np.nan_to_num(convergence.least_ess), 1.0)
+    r_hat_limit = 1 + (R_HAT_LIMIT - 1) * max(1, 1000 / plan.draws, 4 / plan.chains)
+    if shortfall <= 1 and convergence.r_hat.max() <= r_hat_limit:
+        return 1
+    return int(np.clip(math.ceil(1.6 * shortfall), 2, 8))
+
+
+def _hypers_lag(convergence: Convergence) -> bool:
+    """Whether σ or the prior's scale mixes about as slowly as anything does."""
+    ess = dict(zip(convergence.names, convergence.ess_bulk, strict=True))
+    return min(ess.get("(sigma)", math.inf), ess.get("(prior scale)", math.inf)) < 2 * convergence.least_ess
+
+
+def _has_run_away(target: Target, draws: Draws) -> bool:
+    """Whether some draw separates the classes. With many rows the improper tail can be too thin for any to."""
+    if not can_run_away(target):
+        return False
+    problem, some = target.problem, draws.theta[:: max(1, len(draws.theta) // 40)]
+    escape = target.likelihood.escape_directions(problem.y)
+    return escape is not None and any(np.all(escape * problem.matrix.dot(theta) > 0) for theta in some)
+
+
+def _require_sound(target: Target, draws: Draws) -> None:
+    if target.learns_sigma and np.median(draws.sigma) < target.problem.sigma_floor:
+        raise CollapsedScaleError.because("the columns fit most rows exactly")
+    if _has_run_away(target, draws):
+        raise RunawayScaleError.of(target)
+    if not (np.isfinite(draws.theta).all() and np.isfinite(draws.sigma).all()):
+        remedy = target.design.weights_doubt or "Use a stronger prior, standardise the columns, or fix sigma."
+        raise InputError(f"The draws overflowed, as they do when a posterior is improper or nearly so. {remedy}")

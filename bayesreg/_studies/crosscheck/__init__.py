@@ -1,0 +1,1 @@
+"""Do the mode and the draws belong to the same model?"""

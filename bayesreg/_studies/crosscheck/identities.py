@@ -1,0 +1,121 @@
+"""Tests of whether draws come from a given posterior. Each returns z-scores, by the name of what it tested."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from bayesreg._core.numerics.jit import Array
+from bayesreg._data.design import SIGMA
+from bayesreg._engine.sample.conjugate import Conjugate
+from bayesreg._engine.sample.convergence import effective_size, mean_error
+from bayesreg._engine.tails import Tails
+from bayesreg._engine.target import Draws, Target
+
+_STEP = 1e-5
+_LEVELS = (0.05, 0.25, 0.5, 0.75, 0.95)
+
+
+def z_limit(count: int, false_alarms: float) -> float:
+    """The |z| that any of `count` scores passes with this probability. The t allows for their estimated errors."""
+    return -float(special.stdtrit(100, false_alarms / (2 * count)))
+
+
+def _z_of_mean(terms: Array, chains: int) -> Array:
+    """|z| for the hypothesis that each column has mean 0.
+
+    A skewed term makes the plain z too large on one side, which Hall's (1992) cubic corrects.
+    """
+    mean, size = terms.mean(axis=0), effective_size(terms, chains)
+    deviation = terms - mean
+    sd = np.maximum(np.sqrt(np.mean(deviation**2, axis=0)), 1e-12 * np.abs(mean) + 1e-300)
+    deviation /= sd
+    z, skew = mean / sd * np.sqrt(size), np.mean(deviation * deviation * deviation, axis=0) / np.sqrt(size)
+    return np.minimum(np.abs(z), np.abs(z + skew * z**2 / 3 + skew**2 * z**3 / 27 + skew / 6))
+
+
+def stein(target: Target, draws: Draws) -> tuple[pd.Series, pd.Series]:
+    """With U = −log p: the scores for E[∂U/∂x] = 0, and those for E[(x − c) ∂U/∂x] = 1."""
+    slope = -target.log_density_slope(draws)
+    centre = draws.theta.mean(axis=0) if Tails.of(target, draws).theta.min() > 2 else np.median(draws.theta, axis=0)
+    if target.prior.has_local_scales:
+        centre[target.layout.penalised] = 0
+    spread = (draws.theta - centre) * slope - 1
+    hypers = _hyper_slopes(target, draws)
+    names = [*target.design.names, *hypers]
+    first = _z_of_mean(np.column_stack([slope, *(g for _, g in hypers.values())]), draws.chains)
+    terms = [spread, *((x - x.mean()) * g - 1 for x, g in hypers.values()), spread.mean(axis=1)]
+    second = pd.Series(_z_of_mean(np.column_stack(terms), draws.chains), [*names, "all coefficients"])
+    if not target.layout.penalised.size:
+        return pd.Series(first, names), second
+    return pd.Series([*first, _along_the_prior(target, draws, slope)], [*names, "the prior's pull"]), second
+
+
+def _along_the_prior(target: Target, draws: Draws, slope: Array) -> float:
+    """The first identity in the direction that a wrong α moves the posterior, which no one axis may show.
+
+    The start of each chain finds the direction and the rest tests it.
+    """
+    is_early = np.tile(np.arange(len(slope) // draws.chains) < len(slope) / draws.chains / 5, draws.chains)
+    early = draws.take(is_early)
+    log_prior = target.coefficient_log_prior(early)
+    direction = (log_prior - log_prior.mean()) @ (early.theta - early.theta.mean(axis=0))
+    return float(_z_of_mean((slope @ direction)[~is_early, None], draws.chains)[0]) if direction.any() else 0.0
+
+
+def _hyper_slopes(target: Target, draws: Draws) -> dict[str, tuple[Array, Array]]:
+    """log σ, log s and log(ν − 1), where they are free, each with U's slope in it."""
+
+    def along(field: str, floor: float, log_density: Callable[[Draws], Any], jacobian: float) -> tuple[Array, Array]:
+        excess = np.maximum(getattr(draws, field) - floor, 1e-300)
+        up, down = (log_density(replace(draws, **{field: floor + excess * math.exp(step)})) for step in (_STEP, -_STEP))
+        return np.log(excess), (down - up) / (2 * _STEP) - jacobian
+
+    slopes = {}
+    if target.learns_sigma:
+        slopes[SIGMA] = along("sigma", 0, target.log_density, 0)
+    if target.learns_scale:
+        slopes["(prior scale)"] = along("hyper", 0, lambda moved: sum(target.log_priors(moved).values()), 1)
+    if target.learns_nu:
+        slopes["(nu)"] = along("nu", 1, target.log_density, 1)
+    return slopes
+
+
+def has_closed_form(target: Target) -> bool:
+    return target.is_conjugate and target.prior.fixed_alpha is not None
+
+
+def closed_form(target: Target, mode: Array, draws: Draws) -> pd.Series:
+    """Each θⱼ is t (or, given σ, normal) about the mode: scores for the share of draws below five of its quantiles."""
+    conjugate, alpha = Conjugate(target), target.prior.fixed_alpha or 1.0
+    sigma, quantiles = target.likelihood.fixed_sigma, special.ndtri(_LEVELS)
+    if sigma is None:
+        sigma = math.sqrt(conjugate.spectrum.penalised_rss(alpha) / conjugate.freedom)
+        quantiles = special.stdtrit(conjugate.freedom, _LEVELS)
+    pivots = (draws.theta - mode) / (sigma * np.sqrt(conjugate.spectrum.variances(alpha)))
+    scores = []
+    for level, quantile in zip(_LEVELS, quantiles, strict=True):
+        below = pivots < quantile
+        size = np.minimum(effective_size(1.0 * below, draws.chains), len(below))
+        # The arcsine steadies a share's variance.
+        scores.append(2 * np.sqrt(size) * np.abs(np.arcsin(np.sqrt(below.mean(axis=0))) - math.asin(math.sqrt(level))))
+    return pd.Series(np.concatenate(scores), np.tile(target.design.names, len(_LEVELS)))
+
+
+def same_moments(target: Target, draws: Draws, reference: Draws) -> tuple[pd.Series, pd.Series]:
+    """Scores for equal means and for equal sds. The outer 1% is drawn in first, or heavy tails would decide them."""
+    names = list(target.monitored(draws))
+    first, second = (np.column_stack(list(target.monitored(each).values())) for each in (draws, reference))
+    low, middle, high = np.quantile(np.vstack([first, second]), [0.005, 0.5, 0.995], axis=0)
+    scores = []
+    for power in (1, 2):
+        ours, theirs = ((np.clip(values, low, high) - middle) ** power for values in (first, second))
+        error = np.hypot(mean_error(ours, draws.chains), mean_error(theirs, reference.chains))
+        scores.append(pd.Series(np.abs(ours.mean(axis=0) - theirs.mean(axis=0)) / error, names))
+    return scores[0], scores[1]

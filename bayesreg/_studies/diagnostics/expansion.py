@@ -1,0 +1,212 @@
+"""Near its mode every model is a ridge regression: a quadratic loss and a quadratic penalty on the columns in use."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse.linalg import LinearOperator, eigsh
+
+from bayesreg._api.mode import Mode
+from bayesreg._core.errors import InputError
+from bayesreg._core.numerics.jit import Array
+from bayesreg._core.numerics.linalg import Spectrum, Split, find_rank
+from bayesreg._core.numerics.matrix import blocks
+from bayesreg._core.numerics.problem import Problem
+from bayesreg._core.numerics.weighted import robust_scale, weighted_quantile
+from bayesreg._engine.optimise.newton import quadratic_model
+from bayesreg._engine.target import Target
+from bayesreg._studies.inference.covariance import kink_curvature
+
+
+def ridge_spectrum(compressed: Array, ridge: Array, rounding: Array) -> tuple[Array, Spectrum]:
+    """The columns that have a penalty or are independent without one, and their spectrum."""
+    flat = np.flatnonzero(ridge == 0)
+    if flat.size:
+        flat = flat[find_rank(compressed[:, flat], rounding[flat]).independent]
+    columns = np.union1d(flat, np.flatnonzero(ridge))
+    penalised = np.flatnonzero(ridge[columns])
+    return columns, Spectrum.of(Split.of(compressed[:, np.append(columns, -1)], penalised), ridge[columns][penalised])
+
+
+@dataclass(frozen=True, eq=False)
+class Expansion:
+    """J to second order at the mode: its Hessian is H = AᵀWCA + R, on the columns that the mode does not zero.
+
+    C is the loss's curvature in each row. With a noise scale it is the average over rows, so that leverage depends on
+    where a row lies and not on its residual. R is the penalty's curvature.
+    """
+
+    mode: Mode
+
+    @cached_property
+    def target(self) -> Target:
+        return self.mode._target
+
+    @property
+    def sigma(self) -> float:
+        return 1.0 if self.mode.sigma is None else self.mode.sigma or self.target.problem.sigma_floor
+
+    @cached_property
+    def eta(self) -> Array:
+        return self.target.problem.eta(self.mode._theta)
+
+    @cached_property
+    def score(self) -> Array:
+        """∂ℓ/∂η. Where the loss has a kink, only the solver knows it."""
+        if self.mode._dual is not None:
+            return self.mode._dual
+        return self.target.likelihood.derivatives(self.target.problem.y, self.eta, self.sigma).score
+
+    @cached_property
+    def curvature(self) -> Array:
+        problem, likelihood = self.target.problem, self.target.likelihood
+        _, actual, safe = likelihood.derivatives(problem.y, self.eta, self.sigma)
+        if not likelihood.has_sigma:
+            return np.maximum(actual, 1e-200)
+        if likelihood.kink is not None:
+            with suppress(InputError):  # If most rows are fitted exactly, the likelihood's own density must do.
+                actual = kink_curvature(problem.y - self.eta, problem.weights, likelihood.kink)
+        return np.full(problem.y.size, np.average(actual if actual.any() else safe, weights=problem.weights))
+
+    @cached_property
+    def problem(self) -> Problem:
+        """The weighted least-squares problem that has the loss's slope and curvature."""
+        problem = self.target.problem
+        if self.target.likelihood.is_quadratic:
+            return problem
+        return quadratic_model(problem, self.eta, self.score, self.curvature)
+
+    @cached_property
+    def _penalty(self) -> tuple[Array, Array, list[tuple[Array, Array]]]:
+        """The columns in use, the diagonal of R on them, and the reflections that make R diagonal.
+
+        A group's norm is straight along its coefficients and bends equally in every direction across them.
+        """
+        theta = self.mode._theta
+        penalty = self.target.penalty(self.sigma, theta)
+        used = np.flatnonzero(np.isfinite(penalty.l2) & ((penalty.norms(theta) > 0) | (penalty.l1 == 0)))
+        theta, penalty = theta[used], penalty.take(used)
+        ridge, mirrors = penalty.l2.copy(), []
+        for label in [] if penalty.group is None else np.flatnonzero(np.bincount(penalty.group) > 1):
+            members = np.flatnonzero(penalty.group == label)
+            length = np.linalg.norm(theta[members])
+            ridge[members[1:]] += penalty.l1[members[1:]] / length
+            normal = theta[members] / length
+            normal[0] += np.copysign(1, normal[0])
+            mirrors.append((members, normal / np.linalg.norm(normal)))
+        return used, ridge, mirrors
+
+    def _reflected(self, by_column: Array) -> Array:
+        by_column = by_column.copy()
+        for members, normal in self._penalty[2]:
+            by_column[members] -= 2 * np.outer(normal, normal @ by_column[members])
+        return by_column
+
+    @property
+    def used(self) -> Array:
+        return self._penalty[0]
+
+    @cached_property
+    def _compressed(self) -> Array:
+        return self._reflected(self.problem.take(self.used).compressed.T).T
+
+    @cached_property
+    def root(self) -> Array:
+        """L, with a row for each column in use, such that aᵀH⁻¹a = ‖aᵀL‖² for any a that the data's rows span."""
+        if not self.used.size:
+            return np.zeros((0, 0))
+        columns, spectrum = ridge_spectrum(self._compressed, self._penalty[1], self.problem.rounding[self.used])
+        root = np.zeros((self.used.size, spectrum.split.flat.size + spectrum.values.size))
+        root[columns] = _inverse_root(spectrum)
+        return self._reflected(root)
+
+    @cached_property
+    def row_variances(self) -> Array:
+        """aᵢᵀH⁻¹aᵢ: the variance of each row's η, over the dispersion."""
+        matrix = self.problem.take(self.used).matrix
+        parts = blocks(*matrix.shape)
+        return np.concatenate([np.sum((matrix.dense_rows(rows) @ self.root) ** 2, axis=1) for rows in parts])
+
+    @property
+    def leverage(self) -> Array:
+        """The diagonal of the hat matrix, for all of a row's copies together."""
+        return np.minimum(self.problem.weights * self.row_variances, 1.0)
+
+    @cached_property
+    def dispersion(self) -> float:
+        """φ, such that θ has the covariance φH⁻¹. For least squares it is RSS/(N − degrees of freedom)."""
+        problem, likelihood = self.target.problem, self.target.likelihood
+        freedom = problem.total_weight - self.leverage.sum()
+        is_known = likelihood.fixed_sigma is not None and likelihood.kink is None
+        if is_known or freedom < 1e-6 or self.mode.sigma == 0:
+            return self.sigma**likelihood.phi_power
+        return float(problem.weights @ (self.score**2 / self.curvature) / freedom)
+
+    @cached_property
+    def noise(self) -> tuple[float, Array]:
+        """The centre of the residuals, and the variance of each row's."""
+        problem, likelihood = self.target.problem, self.target.likelihood
+        if not likelihood.has_sigma:
+            return 0.0, self.curvature
+        if likelihood.kink is None:
+            return 0.0, self.dispersion / self.curvature
+        residual = problem.y - self.eta  # A quantile runs along one side of the rows.
+        centre = weighted_quantile(residual, problem.weights)
+        scale = robust_scale(residual - centre, problem.weights)
+        if scale < problem.sigma_floor:
+            scale = max(np.sqrt(np.average((residual - centre) ** 2, weights=problem.weights)), problem.sigma_floor)
+        return centre, np.full(residual.size, scale**2)
+
+    def cooks_distance(self, copies: Array | float) -> Array:
+        """ΔᵀHΔ/(φ · degrees of freedom) for the Newton step Δ that follows from removing this many copies of a row."""
+        slack = 1 - copies * self.curvature * self.row_variances
+        is_defined = (slack > 1e-10) & (self.mode.sigma != 0)
+        step = copies * self.score / np.where(is_defined, slack, np.nan)
+        return step**2 * self.row_variances / (self.dispersion * (self.leverage.sum() or 1.0))
+
+    def condition(self) -> float:
+        """The condition number of H once the intercept is projected out; NaN if no other column is in use."""
+        others = np.arange(int(self.target.design.intercept), self.used.size)
+        if not others.size:
+            return np.nan
+        split, ridge = Split.of(self._compressed, others), self._penalty[1][others]
+        rows, size = split.tail, others.size
+        columns, spectrum = ridge_spectrum(
+            np.column_stack([rows, split.tail_y]), ridge, self.problem.rounding[self.used[others]]
+        )
+        if columns.size < size:
+            return np.inf
+        if size <= len(self._compressed) + 2:
+            values = np.linalg.svd(np.vstack([rows, np.diag(np.sqrt(ridge))]), compute_uv=False)
+            return float(values[0] / values[-1]) ** 2
+        return _largest_eigenvalue(lambda v: rows.T @ (rows @ v) + ridge * v, size) * _largest_variance(spectrum)
+
+
+def _inverse_root(spectrum: Spectrum) -> Array:
+    """L with LLᵀ = H⁻¹, but for the directions that only the penalty determines."""
+    split = spectrum.split
+    seen = spectrum.right.T / spectrum.root_factor / np.hypot(spectrum.values, 1)[:, None]
+    through_flat = split.complete(np.zeros((split.flat.size, seen.shape[1])), split.head_y - np.eye(split.flat.size))
+    return np.vstack([through_flat, split.complete(seen, split.head_y)]).T
+
+
+def _largest_variance(spectrum: Spectrum) -> float:
+    """The largest eigenvalue of H⁻¹, without forming it."""
+    split, root, right = spectrum.split, _inverse_root(spectrum), spectrum.right
+    loadings = np.linalg.solve(split.triangle, split.coupling)
+
+    def solve(vector: Array) -> Array:
+        scaled = (vector[split.penalised] - vector[split.flat] @ loadings) / spectrum.root_factor
+        unseen = (scaled - right @ (scaled @ right)) / spectrum.root_factor
+        return root @ (vector @ root) + split.complete(unseen, split.head_y)
+
+    return _largest_eigenvalue(solve, len(root))
+
+
+def _largest_eigenvalue(multiply: Callable[[Array], Array], size: int) -> float:
+    start = np.random.default_rng(0).standard_normal(size)
+    return float(eigsh(LinearOperator((size, size), multiply, dtype=float), 1, v0=start, tol=1e-6)[0][0])

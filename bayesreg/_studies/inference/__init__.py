@@ -1,0 +1,1 @@
+"""How uncertain is the estimate, if the likelihood is not taken on trust?"""

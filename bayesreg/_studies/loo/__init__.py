@@ -1,0 +1,1 @@
+"""How well does the posterior predict each row from the others?"""

@@ -1,0 +1,1 @@
+"""What does the model say of new rows, and do the observed ones look like that?"""

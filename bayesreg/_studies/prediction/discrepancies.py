@@ -1,0 +1,77 @@
+"""The statistics by which simulated responses are compared with the observed ones."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bayesreg._core.errors import InputError
+from bayesreg._core.numerics.jit import Array
+from bayesreg.likelihoods import Likelihood
+
+# What it suggests if the data's value is unusually low, or unusually high.
+MEANINGS = {
+    "zeros": ("fewer zeros than the model allows", "more zeros than the model allows"),
+    "residual sd": ("less noise than the model has", "more noise than the model has"),
+    "residual skewness": ("errors skewed to the left", "errors skewed to the right"),
+    "residual kurtosis": ("lighter tails than the likelihood's", "heavier tails than the likelihood's, or outliers"),
+    "spread trend": ("noise that shrinks as the fit grows", "noise that grows with the fit"),
+    "curvature": ("a relation that bends downwards", "a relation that bends upwards"),
+    "autocorrelation": ("neighbouring rows that alternate", "neighbouring rows that err together, or rows sorted by y"),
+}
+
+
+def _standardised(values: Array) -> Array:
+    """Each row, centred and of unit spread; zeros if it is constant."""
+    centred = values - values.mean(axis=1, keepdims=True)
+    spread = np.sqrt(np.mean(centred**2, axis=1, keepdims=True))
+    return centred / np.where(spread > 1e-13 * np.abs(values[:, :1]), spread, np.inf)
+
+
+@dataclass(frozen=True, eq=False)
+class Statistics:
+    """Those of y alone, and the user's; with `on_residuals`, also those of y beside each draw's own fit."""
+
+    likelihood: Likelihood
+    own: Mapping[str, Callable[[Array], Any]]
+    on_residuals: bool
+    in_sequence: bool  # False if a row's copies would count as its neighbours.
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.own, Mapping) or not all(map(callable, self.own.values())):
+            raise InputError("statistics must map names to functions of y, as in statistics={'median': np.median}.")
+
+    def of_responses(self, y: Array) -> dict[str, Array]:
+        """A value for each row of y."""
+        found = {"mean": y.mean(axis=1), "sd": y.std(axis=1), "min": y.min(axis=1), "max": y.max(axis=1)}
+        if not self.likelihood.has_sigma:
+            found["zeros"] = np.mean(y == 0, axis=1)
+        for name, function in self.own.items():
+            values = [function(row.copy()) for row in y]
+            if np.ndim(values[0]) or np.asarray(values[0]).dtype.kind not in "biuf":
+                raise InputError(f"The statistic {name!r} must return one number, not a {type(values[0]).__name__}.")
+            found[str(name)] = np.array(values, dtype=float)
+        return found
+
+    def of_residuals(self, y: Array, eta: Array) -> dict[str, Array]:
+        """A value for each row of η. Counts and classes have Pearson's residuals."""
+        if not self.on_residuals:
+            return {}
+        residual = y - self.likelihood.inverse_link(eta)
+        if not self.likelihood.has_sigma:
+            residual /= np.sqrt(np.maximum(self.likelihood.derivatives(y, eta, 1.0).curvature, 1e-12))
+        z, fit = _standardised(residual), _standardised(eta)
+        squares = z * z
+        found = {"residual sd": residual.std(axis=1)}
+        if self.likelihood.has_sigma:
+            found["residual skewness"] = np.mean(squares * z, axis=1)
+            found["residual kurtosis"] = np.mean(squares * squares, axis=1)
+        bend = fit * (fit - np.mean(fit * fit * fit, axis=1, keepdims=True))  # The part of η² that η cannot fit.
+        found["spread trend"] = np.mean(_standardised(np.abs(z)) * fit, axis=1)
+        found["curvature"] = np.mean(z * _standardised(np.round(bend, 10)), axis=1)
+        if self.in_sequence:
+            found["autocorrelation"] = np.sum(z[:, 1:] * z[:, :-1], axis=1) / z.shape[1]
+        return found

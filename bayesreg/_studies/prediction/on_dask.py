@@ -1,0 +1,60 @@
+"""Predictions for rows on Dask, which stay there until the caller computes them."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg._core.numerics.jit import Array
+from bayesreg._data.dask.chunks import Chunk, Chunks, encoder_of, is_table
+
+if TYPE_CHECKING:
+    from bayesreg._api.mode import Mode
+    from bayesreg._api.posterior import Posterior
+
+
+def lazy_means(mode: Mode, X: Any, offset: Any) -> Any:
+    """`Mode.predict` as a Dask array."""
+    import dask.array
+
+    chunks, mode = Chunks.of(X, offset=offset), replace(mode, _model=None, _dual=None)
+    _means(mode, _without_rows(X, offset))
+    pieces = zip(chunks.map(partial(_means, mode)), chunks.sizes or [np.nan] * len(chunks.pieces), strict=True)
+    return dask.array.concatenate([dask.array.from_delayed(piece, (size,), float) for piece, size in pieces])
+
+
+def lazy_intervals(posterior: Posterior, X: Any, offset: Any, prob: float, adjust: str | None) -> Any:
+    """`Posterior.predict` as a Dask table. An array's rows are numbered, from 0 in each chunk if sizes are unknown."""
+    import dask.dataframe
+
+    chunks = Chunks.of(X, offset=offset)
+    predict = partial(_intervals, replace(posterior, _model=None, _draws=posterior._adjusted(adjust)), prob)
+    empty, pieces = predict(_without_rows(X, offset)), chunks.map(predict)
+    if not is_table(X) and chunks.sizes:
+        starts = np.cumsum([0, *chunks.sizes]).tolist()
+        pieces = [piece.set_axis(pd.RangeIndex(*starts[k : k + 2])) for k, piece in enumerate(pieces)]
+    return dask.dataframe.from_delayed(
+        pieces, empty, divisions=X.divisions if is_table(X) and X.known_divisions else None
+    )
+
+
+def _without_rows(X: Any, offset: Any) -> Chunk:
+    """Predicting this raises at once what is wrong with the columns or the arguments."""
+    empty = X._meta if is_table(X) else np.empty((0, len(encoder_of(X).names)))
+    return Chunk(empty, None, None, offset if offset is None or np.isscalar(offset) else 0.0)
+
+
+def _as_rows(X: Any) -> Any:
+    return X[:, None] if isinstance(X, np.ndarray) and X.ndim == 1 else X
+
+
+def _means(mode: Mode, chunk: Chunk) -> Array:
+    return mode.predict(_as_rows(chunk.X), chunk.offset)
+
+
+def _intervals(posterior: Posterior, prob: float, chunk: Chunk) -> pd.DataFrame:
+    return posterior.predict(_as_rows(chunk.X), chunk.offset, prob)

@@ -1,0 +1,75 @@
+"""Parameters from a model's prior. What has a flat prior cannot be drawn, so it is held at one value."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from scipy import special
+
+from bayesreg._api.model import Model
+from bayesreg._core.errors import InputError, require_number
+from bayesreg._core.limits import require_memory
+from bayesreg._data.design import INTERCEPT, SIGMA
+from bayesreg._engine.target import NU_RATE, Draws, Target
+
+
+def prior_draws(
+    model: Model, rng: np.random.Generator, count: int, intercept: float | None, sigma: float | None
+) -> tuple[Draws, dict[str, float], str]:
+    """The draws, the values that they hold fixed, and a sentence that says so."""
+    target = model._target
+    design, layout = target.design, target.layout
+    _require_drawable(target, intercept, sigma)
+    require_memory(4 * count * layout.size, f"{count:,} draws of {layout.size:,} coefficients", "Ask for fewer draws.")
+    theta, given = np.zeros(layout.size), {INTERCEPT: intercept, SIGMA: sigma}
+    sigma = sigma or target.likelihood.fixed_sigma
+    if sigma is None or layout.flat.size > (intercept is not None):
+        mode = model.map()
+        theta, sigma = mode._theta.copy(), sigma or mode.sigma
+        if not sigma:
+            raise InputError("The mode's sigma is 0, so there is no scale to draw at. Pass sigma=.")
+    if intercept is not None:
+        theta[0] = intercept - design.shift
+    in_users_units = design.by_name(theta)[design.in_theta]
+    held = {str(design.names[j]): float(in_users_units[j]) for j in layout.flat}
+    if design.intercept:
+        held[INTERCEPT] = float(theta[0] + design.shift)
+    if target.learns_sigma:
+        held[SIGMA] = float(sigma)
+    draws = Draws.at(np.tile(theta, (count, 1)), sigma, nu=target.likelihood.fixed_nu or np.inf)
+    if target.law.hyper_scale is not None:
+        draws.hyper[:] = target.law.hyper_scale * np.abs(rng.standard_cauchy(count))
+    if target.learns_nu:
+        draws.nu[:] = special.gammaincinv(2, rng.uniform(special.gammainc(2, NU_RATE), 1, count)) / NU_RATE
+    scale = target.law.scale(draws.sigma, draws.hyper)
+    draws.theta[:, layout.penalised] = target.prior.draw(rng, layout, scale[:, None], draws.sigma[:, None])
+    return draws, held, _remark(held, given)
+
+
+def _require_drawable(target: Target, intercept: float | None, sigma: float | None) -> None:
+    if not target.layout.penalised.size:
+        raise InputError(
+            "No coefficient has a proper prior, so there is nothing to draw from. Use one such as "
+            "br.priors.Gaussian(alpha=1.0)."
+        )
+    if intercept is not None:
+        if not target.design.intercept:
+            raise InputError("The model has no intercept to hold. Leave out intercept=.")
+        require_number("intercept", intercept, -math.inf)
+    if sigma is not None:
+        if not target.learns_sigma:
+            raise InputError(f"{target.likelihood!r} has no free sigma to hold. Leave out sigma=.")
+        require_number("sigma", sigma)
+
+
+def _remark(held: dict[str, float], given: dict[str, float | None]) -> str:
+    words = {INTERCEPT: "the centred intercept", SIGMA: "σ"}
+    parts = [
+        f"{words.get(name, repr(name))} at {value:.4g} ({'from the mode' if given.get(name) is None else 'as given'})"
+        for name, value in held.items()
+    ]
+    if not parts:
+        return "Every parameter is drawn from its prior."
+    parts = parts if len(parts) <= 6 else [*parts[:5], f"{len(parts) - 6} more coefficients", parts[-1]]
+    return f"A flat prior cannot be drawn from, so the draws hold {', '.join(parts)}. The check does not test these."

@@ -1,0 +1,1 @@
+"""Which few terms predict as well as all of them?"""

@@ -1,0 +1,1 @@
+"""Which penalty predicts held-out rows best?"""
