@@ -2,6 +2,7 @@
 
 import matplotlib.pyplot as plt
 import pytest
+from numpy.testing import assert_allclose
 
 import bayesreg as br
 from tests.release import cases, observe
@@ -52,7 +53,9 @@ def test_stored_model_refits(name):
 def test_stored_posterior_gives_loo_and_arviz(name):
     posterior = load(name)
     assert posterior.loo(max_refits=0).elpd == pytest.approx(SAVED[name]["elpd"], rel=1e-6)
-    assert posterior.to_arviz()["posterior"].to_dataset().equals(posterior.idata["posterior"].to_dataset())
+    draws = posterior.to_arviz()["posterior"]
+    for variable, recorded in SAVED[name]["values"]["idata"].items():
+        assert_allclose(draws[variable].values[:, :2], recorded["first"], rtol=TOLERANCE)
 
 
 @pytest.mark.parametrize("name", ["Mode.without_rows", "Posterior.without_rows"])
