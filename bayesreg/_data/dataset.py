@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -22,6 +22,9 @@ from bayesreg._data.design import INTERCEPT, SIGMA, ColumnEncoder, Design, Encod
 from bayesreg._data.scaling import sparse_moments, standardise_dense
 from bayesreg.likelihoods import Likelihood
 
+# Turns an n × 2 response and its name into y and each row's number of trials.
+Combine = Callable[[Array, str], tuple[Array, Array]]
+
 
 class Rows(NamedTuple):
     """Everything that has a value for each row, but the columns."""
@@ -31,10 +34,10 @@ class Rows(NamedTuple):
     offset: Array | None
     labels: pd.Index
     positions: Array  # In the table that the user gave, some of whose rows may have been left out.
+    trials: Array | None = None  # Of a two-column response. `weights` has been multiplied by them.
 
     def take(self, rows: Array) -> Rows:
-        offset = None if self.offset is None else self.offset[rows]
-        return Rows(self.y[rows], self.weights[rows], offset, self.labels[rows], self.positions[rows])
+        return Rows._make(None if part is None else part[rows] for part in self)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +54,10 @@ class Dataset:
     is_distributed = False
 
     @classmethod
-    def from_arrays(cls, X: Any, y: Any, weights: Any, offset: Any, missing: str, **scaling: bool) -> Dataset:
+    def from_arrays(
+        cls, X: Any, y: Any, weights: Any, offset: Any, missing: str, *, combine: Combine | None = None, **scaling: bool
+    ) -> Dataset:
+        """From the arguments of `Model`. `combine` is called only if y has two columns."""
         indexed = [part for part in (X, y, weights, offset) if isinstance(part, pd.DataFrame | pd.Series)]
         X = inputs.as_features(X)
         named = isinstance(X, pd.DataFrame)
@@ -60,37 +66,50 @@ class Dataset:
             what = f"A copy of X, {X.shape[0]:,} × {X.shape[1]:,},"
             require_memory(X.shape[0] * X.shape[1], what, "Use a sparse matrix or a Dask array.")
         values = inputs.numeric_features(X, encoder.names)
-        response = "y" if getattr(y, "name", None) in (None, "") else str(y.name)
         index, n = indexed[0].index if indexed else None, X.shape[0]
-        given = _align(inputs.aligned(y, "y", index, n), weights, offset, index)
-        used = _usable(given, [(values, encoder.names), (given.y[:, None], [response])], missing)
-        return cls.build(encoder, values, used, given.take(used), response, n, **scaling)._announced()
+        given = _align(inputs.aligned_response(y, index, n), weights, offset, index)
+        y_names = _response_names(y, given.y.ndim)
+        rows = given.take(
+            _usable(given, [(values, encoder.names), (given.y.reshape(n, given.y.ndim), y_names)], missing)
+        )
+        response = y_names[0] if given.y.ndim == 1 else f"cbind({', '.join(y_names)})"
+        if rows.y.ndim > 1:
+            rows = _combined(rows, response, combine)
+        return cls.build(encoder, values, rows.positions, rows, response, n, **scaling)._announced()
 
     @classmethod
     def from_formula(
         cls, formula: str, data: Any, weights: Any, offset: Any, missing: str, *,
         standardize: bool, intercept: bool, trusted: bool, context: Mapping[str, Any] | None,
+        combine: Combine | None = None,
     ) -> Dataset:  # fmt: skip
-        from bayesreg._data.formula.encoder import FormulaEncoder, prepare_table
+        """From the arguments of `Model.from_formula`. `combine` is called only if the left side has two columns."""
+        from bayesreg._data.formula.encoder import FormulaEncoder, left_side, prepare_table
 
         index, data = data.index if isinstance(data, pd.DataFrame) else None, inputs.as_features(data)
         if not isinstance(data, pd.DataFrame):
             raise InputError("A formula needs a table with named columns: a pandas or polars DataFrame.")
-        roles = {"weights": weights, "offset": offset}
-        by_name = {
-            role: column_of(data, name, role).to_numpy() for role, name in roles.items() if isinstance(name, str)
-        }
-        reading: dict[str, Any] = {"exclude": [roles[role] for role in by_name], "trusted": trusted, "context": context}
-        table = prepare_table(formula, data, **reading)
-        given = _align(np.zeros(len(table)), index=index, **(roles | by_name))
-        used = _usable(given, [(table[name].to_numpy()[:, None], [name]) for name in table], missing)
-        if used.size < len(table):
-            table = prepare_table(formula, data.iloc[used], **reading)
-        encoder, values, y = FormulaEncoder.fit(formula, table, trusted=trusted, context=context)
-        rows = given.take(used)._replace(y=y.to_numpy())
+        exclude = [weights] if isinstance(weights, str) else []
+        weights = column_of(data, weights, "weights").to_numpy() if exclude else weights
+        offset_text, offset = (offset, None) if isinstance(offset, str) else (None, offset)
+        reading: dict[str, Any] = {"trusted": trusted, "context": context, "offset": offset_text}
+        table = prepare_table(formula, data, exclude=exclude, **reading)
+        given = _align(np.zeros(len(table)), weights, offset, index)
+        rows = given.take(_usable(given, [(table[name].to_numpy()[:, None], [name]) for name in table], missing))
+        pairs, response = left_side(formula, table.iloc[rows.positions], **reading)
+        if pairs.ndim > 1:
+            rows = _combined(rows._replace(y=pairs), response, combine)
+        if rows.positions.size < len(table):  # Levels that only the other rows have must go.
+            table = prepare_table(formula, data.iloc[rows.positions], exclude=exclude, **reading)
+        encoder, values, y = FormulaEncoder.fit(formula, table, **reading)
+        if rows.trials is None:
+            rows = rows._replace(y=y)
+        if encoder.offset_text is not None:
+            rows = rows._replace(offset=encoder.offset_of(table) + (0 if rows.offset is None else rows.offset))
         scaling = {"standardize": standardize, "intercept": intercept and encoder.intercept}
-        built = cls.build(encoder, values, np.arange(used.size), rows, encoder.response, len(data), **scaling)
-        return replace(built, source=table)._announced()
+        built = cls.build(encoder, values, np.arange(len(table)), rows, response, len(data), **scaling)
+        design = replace(built.design, offset_text=encoder.offset_text if offset is None else None)
+        return replace(built, design=design, source=table)._announced()
 
     @classmethod
     def build(
@@ -157,10 +176,11 @@ class Dataset:
         encoder: Any = design.encoder
         table = values if isinstance(values, pd.DataFrame) else None
         if table is not None:
-            encoder, values, _ = encoder.refit(table)
+            encoder, values = encoder.refit(table)
         scaling = {"standardize": design.standardize, "intercept": design.intercept} | scaling
         built = self.build(encoder, values, np.arange(part.y.size), part, design.response, self.n_given, **scaling)
-        return built if table is None else replace(built, source=table)
+        design = replace(built.design, offset_text=design.offset_text)
+        return replace(built, design=design, source=built.source if table is None else table)
 
     def with_response(self, y: Array) -> Dataset:
         return replace(self, rows=self.rows._replace(y=y))
@@ -197,6 +217,29 @@ class Dataset:
         return replace(design, shift=shift, labels=labels), problem
 
 
+def _response_names(y: Any, n_columns: int) -> list[str]:
+    """What messages call each column of y."""
+    y = inputs.to_pandas(y)
+    if n_columns == 2:
+        return [str(name) for name in y.columns] if isinstance(y, pd.DataFrame) else ["y0", "y1"]
+    return ["y" if isinstance(y, pd.DataFrame) or getattr(y, "name", None) in (None, "") else str(y.name)]
+
+
+def _combined(rows: Rows, name: str, combine: Combine | None) -> Rows:
+    """Rows with a two-column y as rows with one, weighted by their trials. Those with no trials are left out."""
+    if rows.y.shape[1] != 2:
+        raise InputError(f"The response {name!r} has {rows.y.shape[1]} columns. Fit one response at a time.")
+    if combine is None:
+        raise InputError(
+            f"The response {name!r} has two columns, but this likelihood takes one column. For successes and failures "
+            "use br.likelihoods.Binomial(); otherwise fit one response at a time."
+        )
+    y, trials = combine(rows.y, name)
+    if not trials.any():
+        raise InputError(f"Every row of {name!r} has 0 trials. Check its two columns.")
+    return rows._replace(y=y, weights=rows.weights * trials, trials=trials).take(np.flatnonzero(trials))
+
+
 def _align(y: Array, weights: Any, offset: Any, index: pd.Index | None) -> Rows:
     n = len(y)
     weights = (
@@ -211,7 +254,7 @@ def _align(y: Array, weights: Any, offset: Any, index: pd.Index | None) -> Rows:
 def _usable(rows: Rows, parts: list[tuple[Any, Any]], missing: str) -> Array:
     """The positions of the rows that are complete and have weight."""
     require_choice("missing", missing, ["raise", "drop"])
-    if rows.y.size == 0:
+    if not len(rows.y):
         raise InputError("The data have no rows.")
     if np.any(rows.weights < 0):
         raise InputError(f"weights count rows, so they cannot be negative; {np.sum(rows.weights < 0)} of them are.")

@@ -81,10 +81,21 @@ class Design:
     shift: float = 0.0  # Taken off y, so that a response far from zero loses no digits.
     labels: tuple[Any, ...] | None = None  # The classes coded 0 and 1.
     frame: Frame | None = None
+    offset_text: str | None = None  # The whole offset as a column or an expression, if new rows can supply it.
 
     @property
     def features(self) -> tuple[str, ...]:
         return self.encoder.names
+
+    @property
+    def offset_variables(self) -> tuple[str, ...]:
+        """The columns of new rows that `offset_text` reads."""
+        return () if self.offset_text is None else self._formula.offset_variables
+
+    @property
+    def _formula(self) -> Any:
+        """The encoder, if it is a formula's. Its class is not named here because formulaic is slow to import."""
+        return None if isinstance(self.encoder, ColumnEncoder) else self.encoder
 
     @cached_property
     def names(self) -> Array:
@@ -201,12 +212,8 @@ class Design:
         index, X = X.index if has_index else None, inputs.as_features(X) if isinstance(X, dict) else inputs.to_pandas(X)
         matrix = self.matrix(self.encoder.encode(X, extrapolate=extrapolate))
         n = matrix.shape[0]
-        if offset is None and self.has_offset:
-            raise InputError(
-                "The model has an offset, so predictions need one too. Pass offset=, or offset=0 for none."
-            )
-        if isinstance(offset, str):
-            offset = column_of(X, offset, "offset")
+        if isinstance(offset, str) or (offset is None and self.has_offset):
+            offset = self._offset_in(X, offset)
         if offset is None or np.ndim(offset) == 0:
             offset = np.full(n, 0.0 if offset is None else offset)
         values = inputs.as_numbers(inputs.aligned(offset, "offset", index, n), "offset")
@@ -215,6 +222,26 @@ class Design:
             matrix, known = self.frame.applied(matrix)
             values = values + known
         return matrix, values + self.shift, pd.RangeIndex(n) if index is None else index
+
+    def _offset_in(self, table: Any, text: str | None) -> Any:
+        """The offset that new rows supply: the fit's own, or else the column or expression `text`."""
+        columns = set(getattr(table, "columns", ()))
+        is_own = self.offset_text is not None and text in (None, self.offset_text, self._formula.offset_argument)
+        if is_own and columns.issuperset(self.offset_variables):
+            return self._formula.offset_of(table)
+        if text is None:
+            terms = getattr(self.encoder, "offset_text", None)
+            remedy = "" if terms is None else f" It stands for the whole offset, with {terms}."
+            if self.offset_text is not None:
+                remedy = f" Or give the new rows the column {listed(sorted(set(self.offset_variables) - columns))}."
+            raise InputError(
+                f"The model has an offset, so predictions need one too. Pass offset=, or offset=0 for none.{remedy}"
+            )
+        if text in columns or not columns:
+            return column_of(table, text, "offset")
+        from bayesreg._data.formula.encoder import offset_in
+
+        return offset_in(table, text)
 
 
 def _is_one_row(table: Any) -> bool:

@@ -138,6 +138,17 @@ def aligned(values: Any, name: str, index: pd.Index | None, n_rows: int) -> Arra
     return array[order]
 
 
+def aligned_response(y: Any, index: pd.Index | None, n_rows: int) -> Array:
+    """Like `aligned`, but two columns, such as successes and failures, become an n × 2 array of numbers."""
+    table = to_pandas(y)
+    table = table if isinstance(table, pd.DataFrame | pd.Series) else _as_array(table, "y")
+    if table.shape[1:] != (2,):
+        return aligned(y, "y", index, n_rows)
+    pair = [table.iloc[:, j] if isinstance(table, pd.DataFrame) else table[:, j] for j in range(2)]
+    index = index if isinstance(y, pd.DataFrame) else None
+    return np.column_stack([as_numbers(aligned(column, "y", index, n_rows), "Each column of y") for column in pair])
+
+
 def _has_finite_sum(values: Array) -> bool:
     """A quick proof that every cell is finite."""
     with np.errstate(over="ignore", invalid="ignore"):

@@ -186,6 +186,7 @@ def _dataset_parts(dataset: Dataset) -> dict[str, Any]:
         "offset": rows.offset,
         "labels": rows.labels,
         "positions": rows.positions,
+        "trials": rows.trials,
     }
 
 

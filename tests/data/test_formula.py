@@ -56,7 +56,7 @@ def test_design_in_the_fit_and_for_each_row_after_saving(right, columns):
     encoder, X, y = fit(f"y ~ {right}")
     assert X.dtype == np.float64
     assert_allclose(X, np.column_stack(columns), rtol=1e-14)
-    pd.testing.assert_series_equal(y, TABLE["y"])
+    assert_array_equal(y, TABLE["y"])
     loaded = reloaded(encoder)
     for row in (0, 4):
         assert_array_equal(loaded.encode(TABLE.iloc[[row], :0:-1]), X[[row]])
@@ -108,11 +108,10 @@ def test_labels_stay_labels_in_the_response():
 
 def test_refit_keeps_the_columns_and_learns_the_state_again():
     encoder, X, _ = fit("y ~ center(a) + g + C(b > 6)")
-    refitted, X_fold, y_fold = encoder.refit(TABLE.iloc[:4])
+    refitted, X_fold = encoder.refit(TABLE.iloc[:4])
     assert refitted.names == encoder.names
     assert_array_equal(X_fold, np.c_[A - 2.5, V, W, B > 6][:4])
     assert_array_equal(refitted.encode(TABLE.iloc[4:]), np.c_[A - 2.5, V, W, B > 6][4:])
-    assert y_fold.tolist() == [3.1, 3.9, 6.2, 7.1]
     assert_array_equal(encoder.encode(TABLE), X)
 
 

@@ -16,7 +16,7 @@ from formulaic import ModelSpec, SimpleFormula
 from formulaic.parser.types import Factor, Term
 from formulaic.transforms import C
 
-from bayesreg._core.errors import InputError, listed
+from bayesreg._core.errors import InputError, listed, suggestion
 from bayesreg._core.limits import require_memory
 from bayesreg._data.formula.columns import (
     ColumnKind,
@@ -28,42 +28,92 @@ from bayesreg._data.formula.columns import (
     with_text_names,
 )
 from bayesreg._data.formula.factors import Labels, Numbers, TransformState, evaluate, require_rowwise
-from bayesreg._data.formula.parsing import ParsedFormula, parse_formula
+from bayesreg._data.formula.parsing import Expression, ParsedFormula, columns_of, parse_formula, parse_offset
 from bayesreg._data.formula.safety import ALLOWED_FUNCTIONS
 from bayesreg._data.formula.state import pack, unpack
 
-__all__ = ["ALLOWED_FUNCTIONS", "FormulaEncoder", "formula_columns", "prepare_table"]
+__all__ = ["ALLOWED_FUNCTIONS", "FormulaEncoder", "formula_columns", "left_side", "offset_in", "prepare_table"]
 
 
-def formula_columns(formula: str, names: Iterable[str], *, exclude: Iterable[str] = (), trusted: bool) -> list[str]:
+def formula_columns(
+    formula: str, names: Iterable[str], *, exclude: Iterable[str] = (), trusted: bool, offset: str | None = None
+) -> list[str]:
     """The columns that `prepare_table` needs from a table with these `names`, so that a reader can skip the rest."""
-    parsed = parse_formula(formula, names, trusted=trusted, exclude=set(exclude))
+    parsed = parse_formula(formula, names, trusted=trusted, exclude=set(exclude), offset=offset)
     return list(dict.fromkeys([*parsed.columns, *parsed.mentioned]))
 
 
 def prepare_table(
-    formula: str,
-    table: pd.DataFrame,
-    *,
-    exclude: Iterable[str] = (),
-    trusted: bool,
-    context: Mapping[str, Any] | None = None,
-) -> pd.DataFrame:
+    formula: str, table: pd.DataFrame, *,
+    exclude: Iterable[str] = (), trusted: bool, context: Mapping[str, Any] | None = None, offset: str | None = None,
+) -> pd.DataFrame:  # fmt: skip
     """A copy of the columns that the formula uses, with labels categorical so that row subsets keep every level.
 
-    `.` stands for all columns but the response and `exclude`. Missing values stay; levels that no row has go.
+    `.` stands for all columns but the response's, the offsets' and `exclude`. Missing values stay; levels that no
+    row has go.
     """
     table, exclude = with_text_names(table), set(exclude)
-    parsed = parse_formula(formula, table.columns, trusted=trusted, exclude=exclude, context=context or ())
+    parsed = parse_formula(
+        formula, table.columns, trusted=trusted, exclude=exclude, context=context or (), offset=offset
+    )
+    _require_offset_columns(table, parsed.offsets)
     require_columns(table, parsed.mentioned)
     if parsed.dot_columns is not None:
         # The encoder sees only the prepared table, in which `.` would take such a column in.
-        for name in exclude.intersection(parsed.variables).difference(parsed.factors):
-            raise InputError(f"A formula with . cannot also use the weights or offset {name!r}. List the predictors.")
+        for name in exclude.intersection(parsed.variables).difference(parsed.factors, columns_of(parsed.offsets)):
+            raise InputError(f"A formula with . cannot also use the weights {name!r}. List the predictors.")
     prepared = _tidy_table(parsed, table)
     for name in prepared.select_dtypes("category"):
         prepared[name] = prepared[name].cat.remove_unused_categories()
     return prepared
+
+
+def left_side(
+    formula: str, table: pd.DataFrame, *,
+    trusted: bool, context: Mapping[str, Any] | None = None, offset: str | None = None,
+) -> tuple[np.ndarray, str]:  # fmt: skip
+    """The response of a prepared table and its name, for which nothing need be learnt about the predictors."""
+    response = parse_formula(formula, table.columns, trusted=trusted, context=context or (), offset=offset).response
+    values = evaluate(response, _as_they_are(table, response), len(table), {}, context or {})
+    return _response_values(response, values), response.text
+
+
+def offset_in(table: pd.DataFrame, text: str) -> np.ndarray:
+    """An offset such as `log(t)` that a fit does not know. It is held to the functions that a file may use."""
+    expression, state = parse_offset(text, table.columns, trusted=False), TransformState()
+    _require_offset_columns(table, [expression])
+    values = evaluate(expression, _as_they_are(table, expression), len(table), state, {})
+    if state:
+        raise InputError(f"The offset {text!r} would learn from the new rows. Pass the values themselves.")
+    return _offset_values(expression, values)
+
+
+def _as_they_are(table: pd.DataFrame, expression: Expression) -> dict[str, pd.Series]:
+    """The columns of an expression, where no fit has said what kinds they are."""
+    tidy = {name: tidy_column(table[name], only_in_c=False) for name in expression.columns.values()}
+    return {name: conform_column(column, kind_of(column)) for name, column in tidy.items()}
+
+
+def _require_offset_columns(table: pd.DataFrame, offsets: list[Expression]) -> None:
+    for name in columns_of(offsets):
+        if name not in table.columns:
+            raise InputError(f"There is no column {name!r} to use as the offset. {suggestion(name, table)}")
+
+
+def _offset_values(expression: Expression, factor: Labels | Numbers) -> np.ndarray:
+    if isinstance(factor, Labels) or factor.matrix.shape[1] != 1:
+        raise InputError(f"The offset {expression.text!r} must be one column of numbers. Convert it to numbers.")
+    return factor.matrix[:, 0]
+
+
+def _response_values(expression: Expression, factor: Labels | Numbers) -> np.ndarray:
+    """Labels, booleans, numbers, or a matrix if there are several columns."""
+    if isinstance(factor, Labels):
+        levels = factor.options.get("levels", factor.values.categories.tolist())
+        return np.asarray(with_levels(factor.values, levels, f"The response {expression.text!r}"))
+    if factor.matrix.shape[1] > 1:
+        return factor.matrix
+    return factor.matrix[:, 0].astype(bool if factor.is_boolean else np.float64)
 
 
 def _tidy_table(parsed: ParsedFormula, table: pd.DataFrame) -> pd.DataFrame:
@@ -83,11 +133,17 @@ class FormulaEncoder:
         self._modules = {name: value.__name__ for name, value in used.items() if isinstance(value, ModuleType)}
         self._values = {name: value for name, value in used.items() if name not in self._modules}
         self._states: dict[str, TransformState] = {}
+        # Of the response and each offset. Those are worked out once, so a refit leaves them alone.
+        self._kept_states: list[TransformState] = [{} for _ in range(1 + len(parsed.offsets))]
         self._levels: dict[str, list[Any]] = {}
         self.formula: str = parsed.text
         self.response: str = parsed.response.text
         self.intercept: bool = parsed.intercept
         self.variables: tuple[str, ...] = parsed.variables
+        self.response_variables: tuple[str, ...] = columns_of([parsed.response])
+        self.offset_argument: str | None = parsed.offset_argument
+        self.offset_text: str | None = " + ".join(offset.text for offset in parsed.offsets) or None
+        self.offset_variables: tuple[str, ...] = columns_of(parsed.offsets)
         # The predictors that a file must give as text, even if the new rows' labels look like numbers.
         self.text_variables: tuple[str, ...] = tuple(name for name in self.variables if kinds[name].is_text)
         self.names: tuple[str, ...] = ()
@@ -95,19 +151,40 @@ class FormulaEncoder:
 
     @classmethod
     def fit(
-        cls, formula: str, table: pd.DataFrame, *, trusted: bool, context: Mapping[str, Any] | None = None
-    ) -> tuple[FormulaEncoder, np.ndarray, pd.Series]:
+        cls, formula: str, table: pd.DataFrame, *,
+        trusted: bool, context: Mapping[str, Any] | None = None, offset: str | None = None,
+    ) -> tuple[FormulaEncoder, np.ndarray, np.ndarray]:  # fmt: skip
         """The encoder, the design without an intercept column, and the response."""
         table = with_text_names(table)
-        parsed = parse_formula(formula, table.columns, trusted=trusted, context=context or ())
+        parsed = parse_formula(formula, table.columns, trusted=trusted, context=context or (), offset=offset)
         table = _tidy_table(parsed, table)
+        if not len(table):
+            raise InputError("The table has no rows. Check the data, and any filter applied to it.")
         encoder = cls(parsed, {name: kind_of(table[name]) for name in parsed.columns}, context or {})
-        return encoder, *encoder._learn(table, is_first_fit=True)
+        return encoder, *encoder._learn(table)
 
-    def refit(self, table: pd.DataFrame) -> tuple[FormulaEncoder, np.ndarray, pd.Series]:
-        """Like `fit`, with the same levels and column names, and with means, scales and knots from these rows."""
-        encoder = copy.copy(self)
-        return encoder, *encoder._learn(with_text_names(table), is_first_fit=False)
+    def refit(self, table: pd.DataFrame) -> tuple[FormulaEncoder, np.ndarray]:
+        """The same levels and columns, with means, scales and knots from these rows; and their design."""
+        encoder, columns = copy.copy(self), self._conformed(table, self.variables)
+        encoder._states = {text: {} for text in self._parsed.factors}
+        return encoder, encoder._design(encoder._factors(columns, len(table), False), len(table))[0]
+
+    def offset_of(self, table: pd.DataFrame) -> np.ndarray:
+        """The sum of the offsets in these rows."""
+        columns, total = self._conformed(table, self.offset_variables), np.zeros(len(table))
+        for offset, state in zip(self._parsed.offsets, self._kept_states[1:], strict=True):
+            total += _offset_values(offset, evaluate(offset, columns, len(table), state, self._context()))
+        return total
+
+    def response_of(self, table: pd.DataFrame) -> np.ndarray:
+        """The left side in new rows, which need the `response_variables`. `cbind(a, b)` gives two columns."""
+        response, state = self._parsed.response, dict(self._kept_states[0])
+        columns = self._conformed(table, self.response_variables)
+        factor = evaluate(response, columns, len(table), state, self._context())
+        if state.keys() != self._kept_states[0].keys():
+            raise InputError(f"This fit did not keep what {self.response!r} learnt. Give y on that scale, or refit.")
+        require_rowwise(response, factor, columns, state, self._context())
+        return _response_values(response, factor)
 
     def encode(self, table: pd.DataFrame, *, extrapolate: bool = False) -> np.ndarray:
         """The design for new rows. `extrapolate` extends splines beyond their range instead of refusing."""
@@ -121,7 +198,7 @@ class FormulaEncoder:
 
     def to_dict(self) -> dict[str, Any]:
         try:
-            values, states = pack(self._values), pack(self._states)
+            values, states, kept_states = pack(self._values), pack(self._states), pack(self._kept_states)
         except TypeError as error:
             raise InputError(
                 f"The formula {self.formula!r} uses a {error} of your own, which a file cannot hold. "
@@ -135,6 +212,8 @@ class FormulaEncoder:
             "modules": self._modules,
             "values": values,
             "states": states,
+            "kept_states": kept_states,
+            "offset": self.offset_argument,
             "levels": pack(self._levels),
             "names": list(self.names),
             "terms": [[name, list(positions)] for name, positions in self.terms.items()],
@@ -153,11 +232,13 @@ class FormulaEncoder:
             dot_columns, mentioned = state["dot_columns"] or [], state["mentioned"]
             exclude = set(mentioned).difference(dot_columns)
             parsed = parse_formula(
-                state["formula"], [*dot_columns, *mentioned], trusted=trusted, exclude=exclude, context=context
-            )
+                state["formula"], [*dot_columns, *mentioned],
+                trusted=trusted, exclude=exclude, context=context, offset=state.get("offset"),
+            )  # fmt: skip
             encoder = cls(parsed, {name: ColumnKind(**state["kinds"][name]) for name in parsed.columns}, context)
             states = unpack(state["states"])
             encoder._states = {text: states[text] for text in parsed.factors}
+            encoder._kept_states = unpack(state["kept_states"]) if "kept_states" in state else [{}]
             encoder._levels = unpack(state["levels"])
             encoder.names = tuple(state["names"])
             encoder.terms = {name: tuple(positions) for name, positions in state["terms"]}
@@ -183,34 +264,25 @@ class FormulaEncoder:
             for text, expression in self._parsed.factors.items()
         }
 
-    def _learn(self, table: pd.DataFrame, *, is_first_fit: bool) -> tuple[np.ndarray, pd.Series]:
-        if not len(table):
-            raise InputError("The table has no rows. Check the data, and any filter applied to it.")
-        columns = self._conformed(table, self._parsed.columns)
-        self._states = {text: {} for text in self._parsed.factors}
-        factors = self._factors(columns, len(table), extrapolate=False)
-        if is_first_fit:
-            for text, factor in factors.items():
-                expression = self._parsed.factors[text]
-                if expression.tree is not None:
-                    require_rowwise(expression, factor, columns, self._states[text], self._context())
-                if isinstance(factor, Labels):
-                    self._levels[text] = _levels_of(text, factor)
-        design, self.names, self.terms = self._design(factors, len(table))
-        return design, self._response(columns, table.index)
+    def _learn(self, table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+        """Fill in the states, levels and names. Returns the design and the response."""
+        parsed, context, n_rows = self._parsed, self._context(), len(table)
+        columns = self._conformed(table, parsed.columns)
 
-    def _response(self, columns: dict[str, pd.Series], index: pd.Index) -> pd.Series:
-        response = evaluate(self._parsed.response, columns, len(index), {}, self._context())
-        if isinstance(response, Labels):
-            values = response.values
-            if "levels" in response.options:
-                values = with_levels(values, response.options["levels"], f"The response {self.response!r}")
-        elif response.matrix.shape[1] != 1:
-            raise InputError(f"The response {self.response!r} has several columns. Fit one response at a time.")
-        else:
-            is_boolean = getattr(response.values, "dtype", None) == np.dtype(bool)
-            values = response.matrix[:, 0].astype(bool if is_boolean else np.float64)
-        return pd.Series(values, index=index, name=self.response)
+        def learnt(expression: Expression, state: TransformState) -> Labels | Numbers:
+            factor = evaluate(expression, columns, n_rows, state, context)
+            if expression.tree is not None and expression is not parsed.response:
+                require_rowwise(expression, factor, columns, state, context)
+            return factor
+
+        self._states = {text: {} for text in parsed.factors}
+        factors = {text: learnt(expression, self._states[text]) for text, expression in parsed.factors.items()}
+        self._levels = {
+            text: _levels_of(text, factor) for text, factor in factors.items() if isinstance(factor, Labels)
+        }
+        design, self.names, self.terms = self._design(factors, n_rows)
+        response, *_ = map(learnt, [parsed.response, *parsed.offsets], self._kept_states)
+        return design, _response_values(parsed.response, response)
 
     def _design(
         self, factors: dict[str, Labels | Numbers], n_rows: int

@@ -44,6 +44,10 @@ class Numbers:
     values: Any
     matrix: np.ndarray
 
+    @property
+    def is_boolean(self) -> bool:
+        return getattr(self.values, "dtype", None) == np.dtype(bool)
+
     def as_rows(self) -> np.ndarray:
         return self.matrix
 

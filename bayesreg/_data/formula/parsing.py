@@ -9,7 +9,7 @@ import ast
 import builtins
 import re
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from formulaic import Formula
 from formulaic.errors import FormulaicError
@@ -34,10 +34,13 @@ class Expression:
     context_names: set[str] = field(default_factory=set)
     # The columns that appear other than as the whole first argument of C().
     outside_c: set[str] = field(default_factory=set)
+    is_offset: bool = False
 
 
 @dataclass
 class ParsedFormula:
+    """A formula's parts, with `.` and the operators expanded."""
+
     text: str
     response: Expression
     terms: list[tuple[str, ...]]  # The texts of each term's factors, without the intercept.
@@ -45,28 +48,48 @@ class ParsedFormula:
     intercept: bool
     dot_columns: list[str] | None  # What `.` stands for, if the formula has one.
     mentioned: list[str]  # Includes the columns that a minus sign takes out again.
+    offsets: list[Expression]  # What stands inside each offset(), and then the argument `offset`.
+    offset_argument: str | None
 
     @property
     def variables(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(name for factor in self.factors.values() for name in factor.columns.values()))
+        """The columns that the predictors read."""
+        return columns_of(self.factors.values())
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys([*self.response.columns.values(), *self.variables]))
+        return columns_of(self.expressions)
 
     @property
     def expressions(self) -> list[Expression]:
-        return [self.response, *self.factors.values()]
+        return [self.response, *self.factors.values(), *self.offsets]
+
+
+def columns_of(expressions: Iterable[Expression]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for expression in expressions for name in expression.columns.values()))
+
+
+def parse_offset(text: str, columns: Collection[str], *, trusted: bool, context: Collection[str] = ()) -> Expression:
+    """The argument `offset`: the name of a column or, failing that, an expression such as `log(t)`."""
+    if text in columns or not re.search(r"[-+*/(`]", text):
+        return _bare_column(text)
+    try:
+        return _parse_code(text, columns, context, trusted)
+    except (SyntaxError, RecursionError):
+        raise InputError(
+            f"The offset {text!r} is neither a column nor an expression such as 'log(t)'. {suggestion(text, columns)}"
+        ) from None
 
 
 def parse_formula(
-    formula: str, columns: Iterable[str], *, trusted: bool, exclude: Collection[str] = (), context: Collection[str] = ()
-) -> ParsedFormula:
+    formula: str, columns: Iterable[str], *,
+    trusted: bool, exclude: Collection[str] = (), context: Collection[str] = (), offset: str | None = None,
+) -> ParsedFormula:  # fmt: skip
     """Parse against a table's `columns` and the names in `context`. Any other name is taken for a missing column."""
     if not isinstance(formula, str):
         raise InputError(f"The formula must be text, {_EXAMPLE}, not {type(formula).__name__}.")
     try:
-        return _parse(formula, dict.fromkeys(columns), trusted, exclude, context)
+        return _parse(formula, dict.fromkeys(columns), trusted, exclude, context, offset)
     except (FormulaicError, SyntaxError, RecursionError) as error:
         reason = error.msg if isinstance(error, SyntaxError) else str(error).splitlines()[0]
         reason = re.sub(r" ?`f\d+`", "", reason).rstrip(".")
@@ -77,13 +100,15 @@ def parse_formula(
 
 
 def _parse(
-    formula: str, columns: Collection[str], trusted: bool, exclude: Collection[str], context: Collection[str]
-) -> ParsedFormula:
+    formula: str, columns: Collection[str], trusted: bool, exclude: Collection[str], context: Collection[str],
+    offset: str | None,
+) -> ParsedFormula:  # fmt: skip
     expressions: dict[str, Expression] = {}
-    placeholders: dict[tuple[str, bool], str] = {}
+    placeholders: dict[tuple[str, bool, bool], str] = {}
 
     def placeholder(expression: Expression) -> str:
-        name = placeholders.setdefault((expression.text, expression.tree is None), f"f{len(placeholders)}")
+        identity = expression.text, expression.tree is None, expression.is_offset
+        name = placeholders.setdefault(identity, f"f{len(placeholders)}")
         expressions[name] = expression
         return name
 
@@ -92,7 +117,9 @@ def _parse(
         if token.kind is Token.Kind.NAME:
             pieces.append(placeholder(_bare_column(token.token)))
         elif token.kind is Token.Kind.PYTHON:
-            pieces.append(placeholder(_parse_code(token.token, columns, context, trusted)))
+            inside_offset = re.fullmatch(r"offset\((.*)\)", token.token, re.DOTALL)
+            expression = _parse_code(inside_offset[1] if inside_offset else token.token, columns, context, trusted)
+            pieces.append(placeholder(replace(expression, is_offset=bool(inside_offset))))
         else:
             pieces.append(_checked_symbol(token.token))
     left, _, right = " ".join(pieces).partition("~")
@@ -105,16 +132,26 @@ def _parse(
         base = expressions[power[1]].text
         raise InputError(f"In a formula, {power[2]} crosses terms and would leave {base} as it is. Write I({base}**2).")
     response = expressions[left.strip()]
-    mentioned = [name for expression in expressions.values() for name in expression.columns.values()]
+    offset_terms = {name: expression for name, expression in expressions.items() if expression.is_offset}
+    argument = [] if offset is None else [parse_offset(offset, columns, trusted=trusted, context=context)]
+    offsets = [*offset_terms.values(), *argument]
+    mentioned = list(columns_of([*expressions.values(), *argument]))
     dot_columns = None
     if "." in pieces:
-        dot_columns = [name for name in columns if name not in exclude and name not in response.columns.values()]
+        taken = {*exclude, *columns_of([response, *offsets])}
+        dot_columns = [name for name in columns if name not in taken]
     available = [placeholder(_bare_column(name)) for name in dot_columns or ()]
 
     skeleton = Formula(right, _context={"__formulaic_variables_available__": available})
     terms = [[factor.expr for factor in term.factors] for term in skeleton]  # type: ignore[attr-defined]
     intercept = ["1"] in terms
-    terms = [term for term in terms if term != ["1"]]
+    for name, expression in offset_terms.items():
+        if [term for term in terms if name in term] != [[name]]:
+            raise InputError(
+                f"offset({expression.text}) must be added to the right side as a term of its own. Put a sign or a "
+                "product inside it, as in offset(-2 * a)."
+            )
+    terms = [term for term in terms if term != ["1"] and term[0] not in offset_terms]
     factors: dict[str, Expression] = {}
     for name in (name for term in terms for name in term):
         if name not in expressions:
@@ -125,7 +162,7 @@ def _parse(
         if factors.setdefault(factor.text, factor) is not factor:
             raise InputError(f"{factor.text!r} is both a column and an expression in the formula. Rename the column.")
     texts = [tuple(expressions[name].text for name in term) for term in terms]
-    return ParsedFormula(formula, response, texts, factors, intercept, dot_columns, mentioned)
+    return ParsedFormula(formula, response, texts, factors, intercept, dot_columns, mentioned, offsets, offset)
 
 
 def _bare_column(name: str) -> Expression:
@@ -165,8 +202,10 @@ def _parse_code(code: str, columns: Collection[str], context: Collection[str], t
         require_allowed(tree, expression.functions, values, text)
     for name in resolver.unknown_functions:
         hint = suggestion(name, ALLOWED_FUNCTIONS)
-        if name in ("offset", "weights"):
-            hint = f"Name that column in the option `{name}` instead."
+        if name == "weights":
+            hint = "Name that column in the option `weights` instead."
+        elif name == "offset":
+            hint = "An offset is a term of its own, as in 'y ~ a + offset(log(t))'."
         raise InputError(f"The term {text!r} calls {name!r}, which is not a known function. {hint}")
     return expression
 

@@ -21,10 +21,17 @@ _TRANSFORMS = ("I", "C", "Q", "center", "scale", "standardize", "poly", "bs", "c
 _CONTRASTS = ("treatment", "sum", "helmert", "diff", "poly", "SAS")
 _PATSY_CONTRASTS = ("Treatment", "Sum", "Helmert", "Diff", "Poly")
 
+
+def cbind(*columns: Any) -> np.ndarray:
+    """Numeric columns side by side, as in R."""
+    return np.column_stack(np.broadcast_arrays(*(np.asarray(column, dtype=np.float64) for column in columns)))
+
+
 ALLOWED_FUNCTIONS: Mapping[str, Any] = MappingProxyType(
     {name: TRANSFORMS[name] for name in (*_TRANSFORMS, *_PATSY_CONTRASTS)}
     | {f"contr.{name}": getattr(TRANSFORMS["contr"], name) for name in _CONTRASTS}
     | {prefix + name: getattr(np, name) for name in _ELEMENTWISE for prefix in ("", "np.")}
+    | {"cbind": cbind}
 )
 ALLOWED_CONSTANTS: Mapping[str, float] = MappingProxyType({"np.pi": np.pi, "np.e": np.e})
 
