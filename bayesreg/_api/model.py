@@ -279,7 +279,7 @@ def _found(value: Any) -> str:
     return f"got the {value.kind} {value!r}" if isinstance(value, Prior | Likelihood) else f"got {value!r}"
 
 
-def _checked_flags(**flags: Any) -> dict[str, bool]:
+def _checked_flags(**flags: Any) -> dict[str, Any]:
     for name, value in flags.items():
         if not isinstance(value, bool | np.bool_):
             raise InputError(f"{name} must be True or False, not {value!r}.")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ from bayesreg._core.numerics.weighted import weighted_quantile
 from bayesreg._data import inputs
 from bayesreg._data.design import INTERCEPT, SIGMA, ColumnEncoder, Design, Encoder, column_of
 from bayesreg._data.scaling import sparse_moments, standardise_dense
-from bayesreg.likelihoods import Likelihood
+from bayesreg.likelihoods import Bernoulli, Likelihood
 
 # Turns an n × 2 response and its name into y and each row's number of trials.
 Combine = Callable[[Array, str], tuple[Array, Array]]
@@ -50,6 +50,8 @@ class Dataset:
     spread: Array  # Each feature's root mean square about its centre; 0 if it is constant.
     n_given: int
     source: Any = None  # A formula's table, or sparse X. Dense X is rebuilt from `matrix`, to keep one copy.
+    # The warnings that are due once, if a likelihood makes them apply. Subsets and loaded copies have none.
+    _unsaid: set[str] = field(default_factory=set, repr=False)
 
     is_distributed = False
 
@@ -75,7 +77,8 @@ class Dataset:
         response = y_names[0] if given.y.ndim == 1 else f"cbind({', '.join(y_names)})"
         if rows.y.ndim > 1:
             rows = _combined(rows, response, combine)
-        return cls.build(encoder, values, rows.positions, rows, response, n, **scaling)._announced()
+        built = cls.build(encoder, values, rows.positions, rows, response, n, **scaling)
+        return built._described(response_levels=inputs.own_levels(y))._announced()
 
     @classmethod
     def from_formula(
@@ -84,7 +87,8 @@ class Dataset:
         combine: Combine | None = None,
     ) -> Dataset:  # fmt: skip
         """From the arguments of `Model.from_formula`. `combine` is called only if the left side has two columns."""
-        from bayesreg._data.formula.encoder import FormulaEncoder, left_side, prepare_table
+        from bayesreg._data.formula.encoder import FormulaEncoder, prepare_table
+        from bayesreg._data.formula.sides import left_side
 
         index, data = data.index if isinstance(data, pd.DataFrame) else None, inputs.as_features(data)
         if not isinstance(data, pd.DataFrame):
@@ -96,20 +100,26 @@ class Dataset:
         table = prepare_table(formula, data, exclude=exclude, **reading)
         given = _align(np.zeros(len(table)), weights, offset, index)
         rows = given.take(_usable(given, [(table[name].to_numpy()[:, None], [name]) for name in table], missing))
-        pairs, response = left_side(formula, table.iloc[rows.positions], **reading)
-        if pairs.ndim > 1:
-            rows = _combined(rows._replace(y=pairs), response, combine)
+        response = left_side(formula, table.iloc[rows.positions], trusted=trusted, context=context)
+        if response.values.ndim > 1:
+            rows = _combined(rows._replace(y=response.values), response.name, combine)
         if rows.positions.size < len(table):  # Levels that only the other rows have must go.
             table = prepare_table(formula, data.iloc[rows.positions], exclude=exclude, **reading)
-        encoder, values, y = FormulaEncoder.fit(formula, table, **reading)
+        encoder, values, y = FormulaEncoder.fit(
+            formula, table, weights=rows.weights, intercept=intercept, given_order=data.columns, **reading
+        )
         if rows.trials is None:
             rows = rows._replace(y=y)
         if encoder.offset_text is not None:
             rows = rows._replace(offset=encoder.offset_of(table) + (0 if rows.offset is None else rows.offset))
-        scaling = {"standardize": standardize, "intercept": intercept and encoder.intercept}
-        built = cls.build(encoder, values, np.arange(len(table)), rows, response, len(data), **scaling)
-        design = replace(built.design, offset_text=encoder.offset_text if offset is None else None)
-        return replace(built, design=design, source=table)._announced()
+        scaling = {"standardize": standardize, "intercept": encoder.intercept}
+        built = cls.build(encoder, values, np.arange(len(table)), rows, response.name, len(data), **scaling)
+        built = built._described(
+            offset_text=encoder.offset_text if offset is None else None,
+            response_levels=response.levels,
+            levels_stated=response.levels_stated,
+        )
+        return replace(built, source=table)._announced()
 
     @classmethod
     def build(
@@ -140,7 +150,12 @@ class Dataset:
             matrix = SparseMatrix(sparse.csc_array(matrix.values @ sparse.diags_array(varies)), matrix.centre * varies)
         return cls(design, matrix, rows, spread, n_given, source)
 
+    def _described(self, **facts: Any) -> Dataset:
+        """With these fields of the design filled in."""
+        return replace(self, design=replace(self.design, **facts))
+
     def _announced(self) -> Dataset:
+        """Refuse, or warn of, what is wrong with the user's columns. Subsets of the rows are spared this."""
         design = self.design
         reserved = {INTERCEPT, SIGMA}.intersection(design.features)
         if reserved:
@@ -156,7 +171,7 @@ class Dataset:
             effect = "its coefficient is fixed at 0" if design.standardize else "only the prior decides its coefficient"
             subject = "The column" if len(constant) == 1 else "Each of the columns"
             warn(f"{subject} {listed(constant)} is constant, so {effect}. Remove it to silence this.", DataWarning)
-        return self
+        return replace(self, _unsaid={"event"})
 
     def features(self, rows: Array) -> Any:
         """These rows of X, in a form that `Design.new_rows` takes."""
@@ -176,25 +191,48 @@ class Dataset:
         encoder: Any = design.encoder
         table = values if isinstance(values, pd.DataFrame) else None
         if table is not None:
-            encoder, values = encoder.refit(table)
+            encoder, values = encoder.refit(self.source, rows, part.weights)
         scaling = {"standardize": design.standardize, "intercept": design.intercept} | scaling
         built = self.build(encoder, values, np.arange(part.y.size), part, design.response, self.n_given, **scaling)
-        design = replace(built.design, offset_text=design.offset_text)
-        return replace(built, design=design, source=built.source if table is None else table)
+        facts = {name: getattr(design, name) for name in ("offset_text", "response_levels", "levels_stated")}
+        return (built if table is None else replace(built, source=table))._described(**facts)
 
     def with_response(self, y: Array) -> Dataset:
-        return replace(self, rows=self.rows._replace(y=y))
+        """With another y, of numbers, to which the order of the old one's labels no longer applies."""
+        return replace(self, rows=self.rows._replace(y=y))._described(response_levels=None, levels_stated=False)
 
     def coded_response(self, likelihood: Likelihood) -> tuple[Array, tuple[Any, ...] | None]:
         """y as numbers that the likelihood accepts, and the labels that they stand for."""
         name, y = self.design.response, self.rows.y
         labels = likelihood.labels(y, name)
+        if isinstance(likelihood, Bernoulli) and getattr(likelihood, "event", None) is None:
+            labels = self._in_order(labels)
         if labels is not None:
             return 1.0 * (y == labels[1]), labels
         y = inputs.as_numbers(y, f"The response {name!r}", "Mend the cell, or for two labels use Bernoulli().")
         inputs.complete_rows([(y[:, None], [name])], drop=False, remedy="Fill them.")
         likelihood.check_support(y, name)
         return y, None
+
+    def _in_order(self, labels: tuple[Any, ...] | None) -> tuple[Any, ...] | None:
+        """The sorted classes (None for 0 and 1), or their reverse if the formula states that order.
+
+        A categorical's own order may be an accident, so it is not followed, but it earns a warning.
+        """
+        other, event = labels or (0, 1)
+        own = [level for level in self.design.response_levels or () if level in (other, event)]
+        if own != [event, other]:
+            return labels
+        if self.design.levels_stated:
+            return tuple(own)
+        if "event" in self._unsaid:
+            self._unsaid.remove("event")
+            warn(
+                f"The event of {self.design.response!r} is {own[0]!r}, which sorts last, though its categories end "
+                f"with {own[1]!r}. Say which you mean, as in Bernoulli(event={own[1]!r}).",
+                DataWarning,
+            )
+        return labels
 
     def bind(self, likelihood: Likelihood) -> tuple[Design, Problem]:
         """The design and the arrays for this likelihood. With a location likelihood the offset moves into y."""
@@ -241,6 +279,7 @@ def _combined(rows: Rows, name: str, combine: Combine | None) -> Rows:
 
 
 def _align(y: Array, weights: Any, offset: Any, index: pd.Index | None) -> Rows:
+    """All the rows as given, with the weights and the offset paired to them."""
     n = len(y)
     weights = (
         np.ones(n) if weights is None else inputs.as_numbers(inputs.aligned(weights, "weights", index, n), "weights")

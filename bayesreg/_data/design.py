@@ -45,7 +45,7 @@ class ColumnEncoder:
     def encode(self, table: Any, /, *, extrapolate: bool = False) -> Any:
         if len(self.names) > 1 and isinstance(table, pd.Series):
             table = table.to_frame().T.infer_objects()
-        elif len(self.names) > 1 and _is_one_row(table):
+        elif len(self.names) > 1 and inputs.is_one_row(table):
             table = [table]
         X = inputs.as_features(table)
         if isinstance(X, pd.DataFrame):
@@ -82,6 +82,8 @@ class Design:
     labels: tuple[Any, ...] | None = None  # The classes coded 0 and 1.
     frame: Frame | None = None
     offset_text: str | None = None  # The whole offset as a column or an expression, if new rows can supply it.
+    response_levels: tuple[Any, ...] | None = None  # Of a categorical response, in its own order.
+    levels_stated: bool = False  # Whether that order is from C(y, levels=[...]).
 
     @property
     def features(self) -> tuple[str, ...]:
@@ -208,8 +210,7 @@ class Design:
 
     def new_rows(self, X: Any, offset: Any, *, extrapolate: bool = False) -> tuple[Matrix, Array, pd.Index]:
         """The matrix A, the vector c and the row labels for predicting η = Aθ + c."""
-        has_index = isinstance(X, pd.DataFrame) or (isinstance(X, pd.Series) and len(self.features) == 1)
-        index, X = X.index if has_index else None, inputs.as_features(X) if isinstance(X, dict) else inputs.to_pandas(X)
+        X, index = self._table(X)
         matrix = self.matrix(self.encoder.encode(X, extrapolate=extrapolate))
         n = matrix.shape[0]
         if isinstance(offset, str) or (offset is None and self.has_offset):
@@ -222,6 +223,20 @@ class Design:
             matrix, known = self.frame.applied(matrix)
             values = values + known
         return matrix, values + self.shift, pd.RangeIndex(n) if index is None else index
+
+    def on_fitted_scale(self, y: Array, X: Any) -> Array:
+        """The y of the new rows X, on the scale of a response such as `log(y)`."""
+        return y if self._formula is None else self._formula.on_fitted_scale(y, self._table(X)[0])
+
+    def _table(self, X: Any) -> tuple[Any, pd.Index | None]:
+        """New rows in a form that the encoder takes, and their labels if they came with any."""
+        if self._formula is None:
+            table = inputs.as_features(X) if inputs.has_named_fields(X) else inputs.to_pandas(X)
+            is_column = isinstance(X, pd.Series) and len(self.features) == 1
+        else:
+            table = inputs.as_table(X, self._formula.variables, self._formula.by_position)
+            is_column = isinstance(X, pd.Series) and table.index.equals(X.index)
+        return table, X.index if is_column or isinstance(X, pd.DataFrame) else None
 
     def _offset_in(self, table: Any, text: str | None) -> Any:
         """The offset that new rows supply: the fit's own, or else the column or expression `text`."""
@@ -239,18 +254,13 @@ class Design:
             )
         if text in columns or not columns:
             return column_of(table, text, "offset")
-        from bayesreg._data.formula.encoder import offset_in
+        from bayesreg._data.formula.sides import offset_in
 
         return offset_in(table, text)
 
 
-def _is_one_row(table: Any) -> bool:
-    if isinstance(table, np.ndarray):
-        return table.ndim == 1 and not table.dtype.names
-    return isinstance(table, list | tuple) and all(map(np.isscalar, table))
-
-
 def column_of(table: Any, name: str, role: str) -> pd.Series:
+    """The column that an argument such as `weights="w"` names."""
     columns = list(getattr(table, "columns", []))
     if name not in columns:
         remedy = suggestion(name, columns) if columns else "Pass the values themselves."

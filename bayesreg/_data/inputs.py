@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,11 @@ def is_distributed(value: Any) -> bool:
 
 
 def to_pandas(value: Any) -> Any:
-    """A polars or Arrow table or series as pandas; anything else as it is."""
+    """A polars or Arrow table or series as pandas, and Arrow's categories as pandas's own; anything else as it is."""
+    if isinstance(value, pd.Series) and _is_arrow_category(value.dtype):
+        return to_pandas(value.array.__arrow_array__()).set_axis(value.index).rename(value.name)
+    if isinstance(value, pd.DataFrame) and any(map(_is_arrow_category, set(value.dtypes))):
+        return pd.concat([to_pandas(column) for _, column in value.items()], axis=1).set_axis(value.columns, axis=1)
     if not (comes_from(value, "polars") or comes_from(value, "pyarrow")):
         return value
     converted = (value.collect() if hasattr(value, "collect") else value).to_pandas()
@@ -33,6 +37,18 @@ def to_pandas(value: Any) -> Any:
         for j in np.flatnonzero(converted.dtypes == "category"):
             converted.isetitem(j, with_sorted_levels(converted.iloc[:, j]))
     return converted
+
+
+def _is_arrow_category(dtype: Any) -> bool:
+    return isinstance(dtype, pd.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "index_type")
+
+
+def own_levels(values: Any) -> tuple[Any, ...] | None:
+    """The levels of one categorical column, in their own order."""
+    column = to_pandas(values)
+    column = column.iloc[:, 0] if isinstance(column, pd.DataFrame) else column
+    dtype = getattr(column, "dtype", None)
+    return tuple(dtype.categories.tolist()) if isinstance(dtype, pd.CategoricalDtype) else None
 
 
 def with_sorted_levels(column: pd.Series) -> pd.Series:
@@ -74,17 +90,53 @@ def as_numbers(values: Any, name: str, remedy: str = "Convert it to numbers.") -
     return column.to_numpy(dtype=np.float64, na_value=np.nan)
 
 
+def has_named_fields(X: Any) -> bool:
+    """Whether X is a table that is not a data frame: a dict of columns, a structured array or a list of records."""
+    is_records = isinstance(X, list | tuple) and len(X) > 0 and isinstance(X[0], Mapping)
+    return is_records or isinstance(X, Mapping) or (isinstance(X, np.ndarray) and bool(X.dtype.names))
+
+
+def is_one_row(X: Any) -> bool:
+    """Whether X is a flat list or array, which a model of several columns takes for one row."""
+    if isinstance(X, np.ndarray):
+        return X.ndim == 1 and not X.dtype.names
+    return isinstance(X, list | tuple) and all(map(np.isscalar, X))
+
+
+def as_table(X: Any, names: Sequence[str], by_position: bool) -> pd.DataFrame:
+    """New rows for a formula that reads these columns. If `by_position`, a bare array has them in this order."""
+    X = to_pandas(X)
+    if isinstance(X, pd.Series):
+        if len(names) > 1 or (names and names[0] in map(str, X.index)):
+            X = X.to_frame(0).T.infer_objects()
+        else:
+            X = X.to_frame(names[0] if names and X.name is None else X.name)
+    if isinstance(X, pd.DataFrame):
+        return X.set_axis(list(map(str, X.columns)), axis=1)
+    values = as_features([X] if len(names) > 1 and is_one_row(X) else X)
+    if isinstance(values, pd.DataFrame):
+        return values
+    if not names:
+        return pd.DataFrame(index=range(values.shape[0]))
+    if not by_position or values.shape[1] != len(names):
+        raise InputError(
+            f"The formula reads the columns {listed(names)}, and cannot tell which is which in an array of "
+            f"{values.shape[1]}. Pass a DataFrame or a dict with those names."
+        )
+    return pd.DataFrame(values.toarray() if sparse.issparse(values) else values, columns=list(names)).infer_objects()
+
+
 def as_features(X: Any) -> Any:
     """X as a DataFrame with unique text names, a two-dimensional array, or a sparse array."""
     X = to_pandas(X)
     if isinstance(X, pd.Series):
         X = X.to_frame("x0" if X.name is None else X.name)
-    elif isinstance(X, dict):
+    elif isinstance(X, Mapping):
         try:
-            X = pd.DataFrame(X if any(map(np.ndim, X.values())) else [X])
+            X = pd.DataFrame(dict(X) if any(map(np.ndim, X.values())) else [dict(X)])
         except ValueError:
             raise InputError("The columns of X differ in length. Give a rectangular table.") from None
-    elif isinstance(X, np.ndarray) and X.dtype.names:
+    elif has_named_fields(X):
         X = pd.DataFrame(X)
     if isinstance(X, pd.DataFrame):
         X = X.rename(columns=str) if not isinstance(X.columns, pd.MultiIndex) else X.set_axis(list(map(str, X)), axis=1)

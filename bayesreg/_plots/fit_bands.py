@@ -64,6 +64,7 @@ def _variables(posterior: Posterior) -> list[str]:
 def _coded(posterior: Posterior, y_new: Any, X_new: Any, table: pd.DataFrame) -> Array:
     index = table.index if isinstance(X_new, pd.DataFrame) else None
     y, labels = inputs.aligned(y_new, "y_new", index, len(table)), posterior._design.labels
+    y = posterior._design.on_fitted_scale(y, X_new)
     if labels is None:
         return inputs.as_numbers(y, "y_new")
     if not all(value in labels for value in y):

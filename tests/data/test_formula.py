@@ -108,7 +108,7 @@ def test_labels_stay_labels_in_the_response():
 
 def test_refit_keeps_the_columns_and_learns_the_state_again():
     encoder, X, _ = fit("y ~ center(a) + g + C(b > 6)")
-    refitted, X_fold = encoder.refit(TABLE.iloc[:4])
+    refitted, X_fold = encoder.refit(TABLE, np.arange(4), np.ones(4))
     assert refitted.names == encoder.names
     assert_array_equal(X_fold, np.c_[A - 2.5, V, W, B > 6][:4])
     assert_array_equal(refitted.encode(TABLE.iloc[4:]), np.c_[A - 2.5, V, W, B > 6][4:])
@@ -132,7 +132,7 @@ def test_state_survives_json_and_pickle_in_a_new_process():
     loaded = reloaded(encoder)
     assert loaded.to_dict() == encoder.to_dict()
     assert_array_equal(loaded.encode(TABLE), X)
-    assert_array_equal(loaded.refit(TABLE)[1], X)
+    assert_array_equal(loaded.refit(TABLE, np.arange(8), np.ones(8))[1], X)
     script = "import pickle, sys; e, t = pickle.load(sys.stdin.buffer); print(e.encode(t).tolist())"
     sent = pickle.dumps((encoder, TABLE))
     result = subprocess.run([sys.executable, "-c", script], input=sent, capture_output=True, check=True, cwd=ROOT)
@@ -199,12 +199,12 @@ def test_bad_formulas(formula, message):
 
 
 def test_bad_columns():
-    dirty = TABLE.assign(a=["1", "2", "3", "n.d.", "1", "2", "3", "1"], day=pd.date_range("2024", periods=8))
+    dirty = TABLE.assign(a=["1", "2", "3", "n.d.", "1", "2", "3", "1"], wait=pd.to_timedelta(A, "D"))
     with pytest.raises(InputError, match=r"'a'.*index 3.*'n\.d\.'"):
         fit("y ~ a", dirty)
     assert fit("y ~ C(a)", dirty)[1].shape == (8, 3)
-    with pytest.raises(InputError, match="'day' holds datetime"):
-        fit("y ~ day", dirty)
+    with pytest.raises(InputError, match="'wait' holds timedelta"):
+        fit("y ~ wait", dirty)
     with pytest.raises(InputError, match="'a' has 1 missing"):
         fit("y ~ scale(a)", TABLE.assign(a=[np.nan, *A[1:]]))
 

@@ -16,10 +16,21 @@ from bayesreg._data.tables.number_text import is_mostly_numbers
 
 _NUMBER_TYPES = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
 _LABEL_TYPES = ("string", "categorical", "mixed", "mixed-integer", "bytes")
+_DATE_TYPES = ("datetime64", "datetime", "date", "period")
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE_FORMS = (
+    r"(?:1[6-9]|2[01])\d\d[-/.](?:0[1-9]|1[0-2]|\d(?=[-/.]))(?:[-/.]\d\d?)?",  # 2024-05-01, 2024/5/1, 2024-05
+    r"\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d|\d\d\.\d\d\.\d\d",  # 1.5.2024, 5/1/24, 01.05.24
+    rf"\d\d?[-/. ]*{_MONTH}[-/, ]*\d{{2,4}}",  # 1 May 2024, 01MAY24
+    rf"{_MONTH}[- ](?:\d\d?,? )?\d{{4}}",  # May 1, 2024; May 2024
+)
+_DATE = re.compile(rf"(?:{'|'.join(_DATE_FORMS)})(?:[ T:,]+\d\d?:\d\d.*)?", re.IGNORECASE)  # Perhaps with a time.
 
 
 @dataclass
 class ColumnKind:
+    """What a column held in the fit, and so what new rows must hold."""
+
     name: str  # "number", "boolean" or "label"
     levels: list[Any] | None = None
     ordered: bool = False
@@ -27,6 +38,12 @@ class ColumnKind:
     @property
     def is_text(self) -> bool:
         return any(isinstance(level, str) for level in self.levels or ())
+
+    @property
+    def holds_dates(self) -> bool:
+        """Whether most of the levels read as dates."""
+        levels = self.levels or ()
+        return 2 * sum(bool(_DATE.fullmatch(str(level).strip())) for level in levels) > len(levels)
 
 
 def with_text_names(table: pd.DataFrame) -> pd.DataFrame:
@@ -49,7 +66,7 @@ def tidy_column(column: pd.Series, *, only_in_c: bool) -> pd.Series:
     content = pd.api.types.infer_dtype(column, skipna=True)
     if content == "categorical":
         return column
-    if only_in_c:
+    if only_in_c or content in _DATE_TYPES:
         return pd.Series(as_labels(column), index=column.index, name=column.name)
     if content in _NUMBER_TYPES:
         return _floats(column) if column.dtype == object else column
@@ -57,8 +74,8 @@ def tidy_column(column: pd.Series, *, only_in_c: bool) -> pd.Series:
         return column
     if content not in _LABEL_TYPES:
         raise InputError(
-            f"Column {column.name!r} holds {content} values. Turn them into numbers, such as days since a start, "
-            f"or write C({_quoted(column.name)}) to treat them as categories."
+            f"Column {column.name!r} holds {content} values. Turn them into numbers, such as a number of days, "
+            f"or write C({quoted(column.name)}) to treat them as categories."
         )
     _refuse_numbers_as_text(column)
     return pd.Series(as_labels(column), index=column.index, name=column.name)
@@ -68,7 +85,7 @@ def _refuse_numbers_as_text(column: pd.Series) -> None:
     texts = column.dropna().astype(str)
     if not is_mostly_numbers(texts.value_counts()):
         return
-    as_categories = f"or write C({_quoted(column.name)}) to treat the column as categories."
+    as_categories = f"or write C({quoted(column.name)}) to treat the column as categories."
     stray = texts[pd.to_numeric(texts, errors="coerce").isna()]
     if stray.empty:
         raise InputError(
@@ -80,7 +97,8 @@ def _refuse_numbers_as_text(column: pd.Series) -> None:
     )
 
 
-def _quoted(name: Any) -> str:
+def quoted(name: Any) -> str:
+    """A column's name as a formula must spell it."""
     return name if re.fullmatch(r"[^\W\d][\w.]*", name) else f"`{name}`"
 
 
@@ -142,6 +160,7 @@ def conform_column(column: pd.Series, kind: ColumnKind) -> pd.Series:
 
 
 def with_levels(labels: pd.Categorical, levels: list[Any], subject: str, *, ordered: bool = False) -> pd.Categorical:
+    """The labels with exactly these levels. Any other is an error about `subject`."""
     position = {level: index for index, level in enumerate(levels)}
     codes = np.array([position.get(level, -1) for level in labels.categories], dtype=int)[labels.codes]
     if (codes < 0).any():

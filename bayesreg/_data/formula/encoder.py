@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import dataclasses
 import importlib
 import math
 from collections.abc import Iterable, Mapping
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -15,24 +17,34 @@ import pandas as pd
 from formulaic import ModelSpec, SimpleFormula
 from formulaic.parser.types import Factor, Term
 from formulaic.transforms import C
+from formulaic.transforms.contrasts import TreatmentContrasts
 
-from bayesreg._core.errors import InputError, listed, suggestion
+from bayesreg._core.errors import DataWarning, InputError, listed, warn
 from bayesreg._core.limits import require_memory
 from bayesreg._data.formula.columns import (
     ColumnKind,
     conform_column,
     kind_of,
+    quoted,
     require_columns,
     tidy_column,
     with_levels,
     with_text_names,
 )
 from bayesreg._data.formula.factors import Labels, Numbers, TransformState, evaluate, require_rowwise
-from bayesreg._data.formula.parsing import Expression, ParsedFormula, columns_of, parse_formula, parse_offset
+from bayesreg._data.formula.parsing import Expression, ParsedFormula, columns_of, parse_formula
 from bayesreg._data.formula.safety import ALLOWED_FUNCTIONS
+from bayesreg._data.formula.sides import Response, are_equal, looks_raw, moments, offset_values, require_offset_columns
 from bayesreg._data.formula.state import pack, unpack
+from bayesreg._data.formula.transforms import as_counts
 
-__all__ = ["ALLOWED_FUNCTIONS", "FormulaEncoder", "formula_columns", "left_side", "offset_in", "prepare_table"]
+__all__ = ["ALLOWED_FUNCTIONS", "FormulaEncoder", "formula_columns", "prepare_table"]
+
+
+class _BooleanContrasts(TreatmentContrasts):
+    """A boolean is a category, as in R. Where it makes just the column for True, that has the boolean's own name."""
+
+    FACTOR_FORMAT_REDUCED = "{name}"
 
 
 def formula_columns(
@@ -56,7 +68,7 @@ def prepare_table(
     parsed = parse_formula(
         formula, table.columns, trusted=trusted, exclude=exclude, context=context or (), offset=offset
     )
-    _require_offset_columns(table, parsed.offsets)
+    require_offset_columns(table, parsed.offsets)
     require_columns(table, parsed.mentioned)
     if parsed.dot_columns is not None:
         # The encoder sees only the prepared table, in which `.` would take such a column in.
@@ -66,54 +78,6 @@ def prepare_table(
     for name in prepared.select_dtypes("category"):
         prepared[name] = prepared[name].cat.remove_unused_categories()
     return prepared
-
-
-def left_side(
-    formula: str, table: pd.DataFrame, *,
-    trusted: bool, context: Mapping[str, Any] | None = None, offset: str | None = None,
-) -> tuple[np.ndarray, str]:  # fmt: skip
-    """The response of a prepared table and its name, for which nothing need be learnt about the predictors."""
-    response = parse_formula(formula, table.columns, trusted=trusted, context=context or (), offset=offset).response
-    values = evaluate(response, _as_they_are(table, response), len(table), {}, context or {})
-    return _response_values(response, values), response.text
-
-
-def offset_in(table: pd.DataFrame, text: str) -> np.ndarray:
-    """An offset such as `log(t)` that a fit does not know. It is held to the functions that a file may use."""
-    expression, state = parse_offset(text, table.columns, trusted=False), TransformState()
-    _require_offset_columns(table, [expression])
-    values = evaluate(expression, _as_they_are(table, expression), len(table), state, {})
-    if state:
-        raise InputError(f"The offset {text!r} would learn from the new rows. Pass the values themselves.")
-    return _offset_values(expression, values)
-
-
-def _as_they_are(table: pd.DataFrame, expression: Expression) -> dict[str, pd.Series]:
-    """The columns of an expression, where no fit has said what kinds they are."""
-    tidy = {name: tidy_column(table[name], only_in_c=False) for name in expression.columns.values()}
-    return {name: conform_column(column, kind_of(column)) for name, column in tidy.items()}
-
-
-def _require_offset_columns(table: pd.DataFrame, offsets: list[Expression]) -> None:
-    for name in columns_of(offsets):
-        if name not in table.columns:
-            raise InputError(f"There is no column {name!r} to use as the offset. {suggestion(name, table)}")
-
-
-def _offset_values(expression: Expression, factor: Labels | Numbers) -> np.ndarray:
-    if isinstance(factor, Labels) or factor.matrix.shape[1] != 1:
-        raise InputError(f"The offset {expression.text!r} must be one column of numbers. Convert it to numbers.")
-    return factor.matrix[:, 0]
-
-
-def _response_values(expression: Expression, factor: Labels | Numbers) -> np.ndarray:
-    """Labels, booleans, numbers, or a matrix if there are several columns."""
-    if isinstance(factor, Labels):
-        levels = factor.options.get("levels", factor.values.categories.tolist())
-        return np.asarray(with_levels(factor.values, levels, f"The response {expression.text!r}"))
-    if factor.matrix.shape[1] > 1:
-        return factor.matrix
-    return factor.matrix[:, 0].astype(bool if factor.is_boolean else np.float64)
 
 
 def _tidy_table(parsed: ParsedFormula, table: pd.DataFrame) -> pd.DataFrame:
@@ -135,7 +99,8 @@ class FormulaEncoder:
         self._states: dict[str, TransformState] = {}
         # Of the response and each offset. Those are worked out once, so a refit leaves them alone.
         self._kept_states: list[TransformState] = [{} for _ in range(1 + len(parsed.offsets))]
-        self._levels: dict[str, list[Any]] = {}
+        self._levels: dict[str, list[Any]] = {}  # A boolean that has none here is a number, as in older fits.
+        self._moments: dict[str, list[float]] = {}  # Of a transformed response, and of its columns.
         self.formula: str = parsed.text
         self.response: str = parsed.response.text
         self.intercept: bool = parsed.intercept
@@ -146,6 +111,8 @@ class FormulaEncoder:
         self.offset_variables: tuple[str, ...] = columns_of(parsed.offsets)
         # The predictors that a file must give as text, even if the new rows' labels look like numbers.
         self.text_variables: tuple[str, ...] = tuple(name for name in self.variables if kinds[name].is_text)
+        # Whether a bare array can stand for the variables: the formula and the table had them in the same order.
+        self.by_position: bool = len(self.variables) < 2
         self.names: tuple[str, ...] = ()
         self.terms: dict[str, tuple[int, ...]] = {}
 
@@ -153,27 +120,51 @@ class FormulaEncoder:
     def fit(
         cls, formula: str, table: pd.DataFrame, *,
         trusted: bool, context: Mapping[str, Any] | None = None, offset: str | None = None,
+        weights: np.ndarray | None = None, intercept: bool = True, given_order: Iterable[str] = (),
     ) -> tuple[FormulaEncoder, np.ndarray, np.ndarray]:  # fmt: skip
-        """The encoder, the design without an intercept column, and the response."""
+        """The encoder, the design without an intercept column, and the response.
+
+        `intercept=False` acts as `0 +` does. `given_order` has the columns of the table before it was prepared.
+        """
         table = with_text_names(table)
         parsed = parse_formula(formula, table.columns, trusted=trusted, context=context or (), offset=offset)
+        parsed.intercept &= intercept
         table = _tidy_table(parsed, table)
         if not len(table):
             raise InputError("The table has no rows. Check the data, and any filter applied to it.")
         encoder = cls(parsed, {name: kind_of(table[name]) for name in parsed.columns}, context or {})
-        return encoder, *encoder._learn(table)
+        variables = set(encoder.variables)
+        encoder.by_position |= encoder.variables == tuple(name for name in given_order if name in variables)
+        design, y = encoder._learn(table, np.ones(len(table)) if weights is None else as_counts(weights))
+        encoder._warn_of_dates()
+        return encoder, design, y
 
-    def refit(self, table: pd.DataFrame) -> tuple[FormulaEncoder, np.ndarray]:
-        """The same levels and columns, with means, scales and knots from these rows; and their design."""
-        encoder, columns = copy.copy(self), self._conformed(table, self.variables)
-        encoder._states = {text: {} for text in self._parsed.factors}
-        return encoder, encoder._design(encoder._factors(columns, len(table), False), len(table))[0]
+    def refit(self, table: pd.DataFrame, rows: np.ndarray, weights: np.ndarray) -> tuple[FormulaEncoder, np.ndarray]:
+        """The same levels and columns, with means, scales and knots from these `rows` of the table; and their design.
+
+        A factor keeps what it knew if those rows teach it nothing that serves the whole table, as with scale() of what
+        is constant in them.
+        """
+        encoder, factors, context = copy.copy(self), {}, self._context()
+        encoder._states = dict(self._states)
+        whole = self._conformed(table, self.variables)
+        part = {name: column.iloc[rows].reset_index(drop=True) for name, column in whole.items()}
+        for text, expression in self._parsed.factors.items():
+            factor_in = partial(evaluate, expression, context=context, extrapolate=True)
+            if self._states[text]:
+                with contextlib.suppress(InputError):
+                    state = TransformState()
+                    factor_in(part, len(rows), state, counts=as_counts(weights))
+                    self._coded(text, factor_in(whole, len(table), state))
+                    encoder._states[text] = state
+            factors[text] = self._coded(text, factor_in(part, len(rows), encoder._states[text]))
+        return encoder, encoder._design(factors, len(rows))[0]
 
     def offset_of(self, table: pd.DataFrame) -> np.ndarray:
         """The sum of the offsets in these rows."""
         columns, total = self._conformed(table, self.offset_variables), np.zeros(len(table))
         for offset, state in zip(self._parsed.offsets, self._kept_states[1:], strict=True):
-            total += _offset_values(offset, evaluate(offset, columns, len(table), state, self._context()))
+            total += offset_values(offset, evaluate(offset, columns, len(table), state, self._context()))
         return total
 
     def response_of(self, table: pd.DataFrame) -> np.ndarray:
@@ -184,19 +175,49 @@ class FormulaEncoder:
         if state.keys() != self._kept_states[0].keys():
             raise InputError(f"This fit did not keep what {self.response!r} learnt. Give y on that scale, or refit.")
         require_rowwise(response, factor, columns, state, self._context())
-        return _response_values(response, factor)
+        return Response.of(response, factor).values
+
+    def on_fitted_scale(self, y: np.ndarray, table: pd.DataFrame) -> np.ndarray:
+        """The y of new rows, transformed as the response was if it is one of the table's raw columns.
+
+        Any other y is taken to be transformed already, with a warning if it does not look so.
+        """
+        if self._parsed.response.tree is None or y.ndim > 1:
+            return y
+        present = [name for name in self.response_variables if name in table.columns]
+        require_columns(table, present)
+        if any(are_equal(y, table[name]) for name in present):
+            transformed = self.response_of(table)
+            return transformed if transformed.ndim == 1 else y
+        with contextlib.suppress(InputError):  # The table need not have the raw columns.
+            if are_equal(y, self.response_of(table)):
+                return y
+        for name in self.response_variables:
+            if name in self._moments and looks_raw(y, self._moments[name], self._moments[self.response]):
+                warn(
+                    f"The model's response is {self.response!r}, but the y of these rows looks like {name!r} itself, "
+                    f"and is used as it is. Pass {self.response}, or give the new rows the column {name!r} too.",
+                    DataWarning,
+                )
+                break
+        return y
 
     def encode(self, table: pd.DataFrame, *, extrapolate: bool = False) -> np.ndarray:
         """The design for new rows. `extrapolate` extends splines beyond their range instead of refusing."""
         columns = self._conformed(with_text_names(table), self.variables)
         if not len(table):
             return np.empty((0, len(self.names)))
-        design, names, _ = self._design(self._factors(columns, len(table), extrapolate), len(table))
+        factors, context = {}, self._context()
+        for text, expression in self._parsed.factors.items():
+            factor = evaluate(expression, columns, len(table), self._states[text], context, extrapolate=extrapolate)
+            factors[text] = self._coded(text, factor)
+        design, names, _ = self._design(factors, len(table))
         if names != self.names:
             raise InputError(f"The formula gave the columns {listed(names)}, not {listed(self.names)}. Fit it again.")
         return design
 
     def to_dict(self) -> dict[str, Any]:
+        """All that `from_dict` needs, as JSON values."""
         try:
             values, states, kept_states = pack(self._values), pack(self._states), pack(self._kept_states)
         except TypeError as error:
@@ -214,6 +235,9 @@ class FormulaEncoder:
             "states": states,
             "kept_states": kept_states,
             "offset": self.offset_argument,
+            "intercept": self.intercept,
+            "by_position": self.by_position,
+            "moments": self._moments,
             "levels": pack(self._levels),
             "names": list(self.names),
             "terms": [[name, list(positions)] for name, positions in self.terms.items()],
@@ -221,6 +245,7 @@ class FormulaEncoder:
 
     @classmethod
     def from_dict(cls, state: Mapping[str, Any], *, trusted: bool = False) -> FormulaEncoder:
+        """The encoder that `to_dict` described. Older files lack the parts that have a default here."""
         try:
             if state["modules"] and not trusted:
                 raise InputError(
@@ -235,11 +260,14 @@ class FormulaEncoder:
                 state["formula"], [*dot_columns, *mentioned],
                 trusted=trusted, exclude=exclude, context=context, offset=state.get("offset"),
             )  # fmt: skip
+            parsed.intercept = state.get("intercept", parsed.intercept)
             encoder = cls(parsed, {name: ColumnKind(**state["kinds"][name]) for name in parsed.columns}, context)
             states = unpack(state["states"])
             encoder._states = {text: states[text] for text in parsed.factors}
             encoder._kept_states = unpack(state["kept_states"]) if "kept_states" in state else [{}]
             encoder._levels = unpack(state["levels"])
+            encoder._moments = state.get("moments", {})
+            encoder.by_position = state.get("by_position", encoder.by_position)
             encoder.names = tuple(state["names"])
             encoder.terms = {name: tuple(positions) for name, positions in state["terms"]}
         except InputError:
@@ -257,44 +285,59 @@ class FormulaEncoder:
         require_columns(table, names)
         return {name: conform_column(table[name], self._kinds[name]) for name in names}
 
-    def _factors(self, columns: dict[str, pd.Series], n_rows: int, extrapolate: bool) -> dict[str, Labels | Numbers]:
-        context = self._context()
-        return {
-            text: evaluate(expression, columns, n_rows, self._states[text], context, extrapolate=extrapolate)
-            for text, expression in self._parsed.factors.items()
-        }
-
-    def _learn(self, table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    def _learn(self, table: pd.DataFrame, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Fill in the states, levels and names. Returns the design and the response."""
         parsed, context, n_rows = self._parsed, self._context(), len(table)
         columns = self._conformed(table, parsed.columns)
 
         def learnt(expression: Expression, state: TransformState) -> Labels | Numbers:
-            factor = evaluate(expression, columns, n_rows, state, context)
+            factor = evaluate(expression, columns, n_rows, state, context, counts=counts)
             if expression.tree is not None and expression is not parsed.response:
                 require_rowwise(expression, factor, columns, state, context)
             return factor
 
-        self._states = {text: {} for text in parsed.factors}
-        factors = {text: learnt(expression, self._states[text]) for text, expression in parsed.factors.items()}
-        self._levels = {
-            text: _levels_of(text, factor) for text, factor in factors.items() if isinstance(factor, Labels)
-        }
+        factors = {}
+        for text, expression in parsed.factors.items():
+            factor = learnt(expression, self._states.setdefault(text, {}))
+            if isinstance(factor, Labels) or factor.is_boolean:
+                self._levels[text] = _levels_of(text, factor) if isinstance(factor, Labels) else [False, True]
+            factors[text] = self._coded(text, factor)
         design, self.names, self.terms = self._design(factors, n_rows)
         response, *_ = map(learnt, [parsed.response, *parsed.offsets], self._kept_states)
-        return design, _response_values(parsed.response, response)
+        y = Response.of(parsed.response, response).values
+        if parsed.response.tree is not None and y.ndim == 1 and y.dtype == np.float64:
+            raw = {name: columns[name] for name in self.response_variables if self._kinds[name].name == "number"}
+            self._moments = {name: moments(values, counts) for name, values in (raw | {self.response: y}).items()}
+        return design, y
+
+    def _warn_of_dates(self) -> None:
+        for name, factor in self._parsed.factors.items():
+            if factor.tree is None and self._kinds[name].holds_dates:
+                warn(
+                    f"Column {name!r} holds dates, and each of its {len(self._levels[name]):,} dates became a category "
+                    "of its own. For a trend, turn them into numbers, such as days since a start. If categories are "
+                    f"meant, write C({quoted(name)}).",
+                    DataWarning,
+                )
+
+    def _coded(self, text: str, factor: Labels | Numbers) -> Labels | Numbers:
+        """A categorical or boolean factor with the levels of the fit; any other as it is."""
+        if text not in self._levels:
+            return factor
+        if isinstance(factor, Numbers):
+            factor = Labels(pd.Categorical(factor.matrix[:, 0] != 0), {"contrasts": _BooleanContrasts()})
+        levels = self._levels[text]
+        return Labels(with_levels(factor.values, levels, f"The term {text!r}"), factor.options | {"levels": levels})
 
     def _design(
         self, factors: dict[str, Labels | Numbers], n_rows: int
     ) -> tuple[np.ndarray, tuple[str, ...], dict[str, tuple[int, ...]]]:
-        """Have formulaic code and cross the evaluated factors. Returns the matrix, its names and the terms' columns."""
+        """Have formulaic code and cross the `_coded` factors. Returns the matrix, its names and the terms' columns."""
         self._require_room(factors, n_rows)
         values = {}
         for text, factor in factors.items():
             if isinstance(factor, Labels):
-                levels = self._levels[text]
-                labels = with_levels(factor.values, levels, f"The term {text!r}")
-                values[text] = C(pd.Series(labels), **factor.options | {"levels": levels})
+                values[text] = C(pd.Series(factor.values), **factor.options)
             else:
                 values[text] = factor.values if isinstance(factor.values, dict) else factor.matrix[:, 0]
         # formulaic takes a factor called "1" for the intercept, whatever its kind.

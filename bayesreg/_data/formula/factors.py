@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import copy
-import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,12 +14,10 @@ from formulaic.transforms import TRANSFORMS
 from formulaic.utils.cast import as_columns
 
 from bayesreg._core.errors import InputError
-from bayesreg._core.limits import require_memory
 from bayesreg._data.formula.columns import as_labels
 from bayesreg._data.formula.parsing import Expression
 from bayesreg._data.formula.safety import ALLOWED_FUNCTIONS
-
-_SPLINES = [TRANSFORMS[name] for name in ("bs", "cr", "cs", "cc")]
+from bayesreg._data.formula.transforms import transform
 
 # What each stateful call in a factor has learnt, by the call's position.
 TransformState = dict[int, dict[str, Any]]
@@ -59,16 +56,20 @@ def evaluate(
     state: TransformState,
     context: Mapping[str, Any],
     *,
+    counts: np.ndarray | None = None,
     extrapolate: bool = False,
 ) -> Labels | Numbers:
-    """The factor's values, all present and finite. An empty `state` is filled in; a filled one is used."""
-    text = expression.text
+    """The factor's values, all present and finite.
+
+    A filled `state` is used. An empty one is filled in, as if each row came `counts` times.
+    """
+    text, counts = expression.text, np.ones(n_rows) if counts is None else counts
     try:
         with np.errstate(all="ignore"):
             if expression.tree is None:
                 factor = _classify(columns[text])
             else:
-                factor = _classify(_run(expression, columns, state, context, extrapolate))
+                factor = _classify(_run(expression, columns, state, context, counts, extrapolate))
     except InputError:
         raise
     except Exception as error:  # The expression is the user's code.
@@ -93,6 +94,7 @@ def _refuse_bad_rows(text: str, bad: np.ndarray) -> None:
 
 
 def _classify(value: Any) -> Labels | Numbers:
+    """What an expression gave: text and categories are labels, and all else is numbers."""
     if isinstance(value, Labels):
         return value
     value = as_columns(value)
@@ -106,6 +108,7 @@ def _classify(value: Any) -> Labels | Numbers:
 
 
 def _categorical(data: Any, contrasts: Any = None, *, levels: Any = None, spans_intercept: bool = True) -> Labels:
+    """Stands in for C(), whose coding must wait until the levels are known."""
     options = {"contrasts": contrasts, "spans_intercept": spans_intercept}
     return Labels(as_labels(data), options if levels is None else options | {"levels": list(levels)})
 
@@ -136,8 +139,11 @@ def _run(
     columns: Mapping[str, pd.Series],
     state: TransformState,
     context: Mapping[str, Any],
+    counts: np.ndarray,
     extrapolate: bool,
 ) -> Any:
+    """Run the expression's code, giving each stateful call its own part of `state`."""
+
     def call(position: int, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if function is TRANSFORMS["C"]:
             return _categorical(*args, **kwargs)
@@ -146,13 +152,11 @@ def _run(
             raise TypeError(f"{function.__name__}() takes {function.nin} argument(s)")
         if not getattr(function, "__is_stateful_transform__", False):
             return function(*args, **kwargs)
-        if args and getattr(args[0], "dtype", None) == np.dtype(np.float64):
+        if args and getattr(args[0], "dtype", object) == np.dtype(np.float64):
             # Counted here, because a mean or a knot learnt from such values would spoil every row.
             _refuse_bad_rows(expression.text, ~np.isfinite(np.asarray(args[0])))
         learnt = state.setdefault(position, {})
-        if function is TRANSFORMS["poly"] or function in _SPLINES:
-            return _basis(function, args, kwargs, learnt, expression.text, extrapolate)
-        return function(*args, **kwargs, _state=learnt)
+        return transform(function, args, kwargs, learnt, text=expression.text, counts=counts, extrapolate=extrapolate)
 
     namespace = {"np": np, "contr": TRANSFORMS["contr"]}
     namespace |= {name: context[name] for name in expression.context_names}
@@ -166,32 +170,6 @@ def _run(
 
 def _countable(value: Any) -> Any:
     return value.astype(np.float64) if getattr(value, "dtype", None) == np.dtype(bool) else value
-
-
-def _basis(
-    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], learnt: dict[str, Any], text: str, extrapolate: bool
-) -> Any:
-    """A polynomial or spline basis, with the checks of size and range that formulaic lacks."""
-    options = dict(inspect.signature(function).bind(*args, **kwargs).arguments)
-    x = np.asarray(options.pop("x"), dtype=np.float64)
-    width = (options.get("df") or 0) + options.get("degree", 1)
-    require_memory(3 * max(len(x), width) * width, f"The term {text!r}", "Lower its degree or df.")
-    if function not in _SPLINES:
-        if not learnt and not options.get("raw") and len(np.unique(x)) <= width:
-            raise InputError(f"The term {text!r} needs more than {width} distinct values. Lower its degree.")
-        return function(x, **options, _state=learnt)
-    if options.get("extrapolation", "raise") != "raise":
-        return function(x, **options, _state=learnt)
-    basis = function(x, **options | {"extrapolation": "extend"}, _state=learnt)
-    low, high = learnt["lower_bound"], learnt["upper_bound"]
-    outside = x[(x < low) | (x > high)]
-    if len(outside) and not extrapolate:
-        raise InputError(
-            f"The spline {text!r} covers {low:.10g} to {high:.10g}, but {len(outside)} value(s) lie outside, such as "
-            f"{outside[0]:.10g}. Drop those rows, or fit it with extrapolation='extend' or a wider lower_bound and "
-            "upper_bound."
-        )
-    return basis
 
 
 def require_rowwise(

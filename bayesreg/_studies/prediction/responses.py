@@ -24,7 +24,7 @@ def pairing_index(X: Any, labels: pd.Index) -> pd.Index | None:
 
 def coded_response(design: Design, likelihood: Likelihood, y: Any, X: Any, labels: pd.Index) -> Array:
     """The y of the new rows X, which have these labels, as numbers. Classes keep the codes of the fit."""
-    y = inputs.aligned(y, "y", pairing_index(X, labels), len(labels))
+    y = design.on_fitted_scale(inputs.aligned(y, "y", pairing_index(X, labels), len(labels)), X)
     if design.labels is not None:
         unknown = pd.unique(y[~pd.Series(y).isin(design.labels)])
         if unknown.size:
