@@ -60,6 +60,8 @@ class Dataset:
         cls, X: Any, y: Any, weights: Any, offset: Any, missing: str, *, combine: Combine | None = None, **scaling: bool
     ) -> Dataset:
         """From the arguments of `Model`. `combine` is called only if y has two columns."""
+        if isinstance(offset, str):
+            raise InputError(f"An offset such as {offset!r} needs Model.from_formula. Here, pass its values.")
         indexed = [part for part in (X, y, weights, offset) if isinstance(part, pd.DataFrame | pd.Series)]
         X = inputs.as_features(X)
         named = isinstance(X, pd.DataFrame)

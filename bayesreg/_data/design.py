@@ -234,7 +234,9 @@ class Design:
             table = inputs.as_features(X) if inputs.has_named_fields(X) else inputs.to_pandas(X)
             is_column = isinstance(X, pd.Series) and len(self.features) == 1
         else:
-            table = inputs.as_table(X, self._formula.variables, self._formula.by_position)
+            # Without predictors, the offset's columns tell whether a Series is a row.
+            names = self._formula.variables or (self.offset_variables if isinstance(X, pd.Series) else ())
+            table = inputs.as_table(X, names, self._formula.by_position)
             is_column = isinstance(X, pd.Series) and table.index.equals(X.index)
         return table, X.index if is_column or isinstance(X, pd.DataFrame) else None
 

@@ -40,7 +40,7 @@ def test_every_form_of_new_rows(form, right, columns):
     assert_allclose(mode.predict(FORMS[form](TABLE[columns])), mode.predict(TABLE))
 
 
-@pytest.mark.parametrize("right", ["a + g", "poly(a, 2)", "g", "a + offset(log(b))"])
+@pytest.mark.parametrize("right", ["a + g", "poly(a, 2)", "g", "a + offset(log(b))", "offset(log(b))"])
 def test_one_row(right):
     mode, row = fitted(f"y ~ {right}"), TABLE.iloc[2]
     for form in (row, row.to_dict(), [row.to_dict()]):
@@ -86,6 +86,13 @@ def test_dates_warn_unless_they_are_called_categories(days):
         mode = fitted("y ~ day", table)
     assert len(caught) == 1
     assert_allclose(mode.predict(table), fitted("y ~ C(day)", table).predict(table))
+
+
+def test_dates_inside_a_term():
+    with pytest.warns(br.DataWarning, match="holds dates"):
+        fitted("y ~ I(day)", TABLE.assign(day=DAYS))
+    with pytest.raises(br.InputError, match=r"'day' holds dates.*days since a start"):
+        fitted("y ~ poly(day, 2)", TABLE.assign(day=DAYS))
 
 
 @pytest.mark.filterwarnings("error")

@@ -44,6 +44,16 @@ def test_rows_without_trials_leave_no_level_behind():
     assert_array_equal(dataset.design.encoder.response_of(COUNTS[["n", "k"]][:2]), [[1, 3], [3, 1]])
 
 
+def test_trials_weigh_in_transforms_and_are_saved(tmp_path):
+    model = br.Model._of(combined("cbind(k, n - k) ~ center(x)"), br.priors.Flat(), br.likelihoods.Gaussian())
+    br.save(model, tmp_path / "model.nc")
+    loaded = br.load(tmp_path / "model.nc")._dataset
+    assert_array_equal(loaded.rows.trials, [4, 4, 2, 10])
+    assert_allclose(
+        loaded.design.encoder.encode(COUNTS)[:, 0], COUNTS["x"] - np.average(COUNTS["x"], weights=COUNTS["n"])
+    )
+
+
 def test_missing_values_in_two_columns():
     table = COUNTS.assign(k=[np.nan, 3, 0, 2, 5])
     with pytest.raises(br.InputError, match="1 in 'k'"):
@@ -106,6 +116,11 @@ def test_every_study_of_new_rows_transforms_a_raw_y():
         dots.get_offsets()[:, 1] for dots in ax.collections if dots.get_label().startswith(("observed", "outside"))
     ]
     assert_allclose(np.sort(np.concatenate(drawn)), np.sort(logs))
+
+
+def test_a_raw_y_meets_a_comparison_as_its_classes():
+    model = br.Model.from_formula("I(y > 12) ~ x", TRAIN, likelihood=br.likelihoods.Bernoulli())
+    assert_array_equal(assess(model, TEST, TEST["y"]).predictions["observed"], TEST["y"] > 12)
 
 
 def test_a_response_that_depends_on_other_rows_is_not_worked_out_again():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,11 +39,10 @@ class ColumnKind:
     def is_text(self) -> bool:
         return any(isinstance(level, str) for level in self.levels or ())
 
-    @property
-    def holds_dates(self) -> bool:
-        """Whether most of the levels read as dates."""
-        levels = self.levels or ()
-        return 2 * sum(bool(_DATE.fullmatch(str(level).strip())) for level in levels) > len(levels)
+
+def are_dates(levels: Collection[Any]) -> bool:
+    """Whether most of these labels read as dates."""
+    return 2 * sum(bool(_DATE.fullmatch(str(level).strip())) for level in levels) > len(levels)
 
 
 def with_text_names(table: pd.DataFrame) -> pd.DataFrame:

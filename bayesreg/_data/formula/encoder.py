@@ -23,6 +23,7 @@ from bayesreg._core.errors import DataWarning, InputError, listed, warn
 from bayesreg._core.limits import require_memory
 from bayesreg._data.formula.columns import (
     ColumnKind,
+    are_dates,
     conform_column,
     kind_of,
     quoted,
@@ -311,12 +312,13 @@ class FormulaEncoder:
         return design, y
 
     def _warn_of_dates(self) -> None:
-        for name, factor in self._parsed.factors.items():
-            if factor.tree is None and self._kinds[name].holds_dates:
+        for text, levels in self._levels.items():
+            factor = self._parsed.factors[text]
+            if "C" not in factor.functions.values() and are_dates(levels):
                 warn(
-                    f"Column {name!r} holds dates, and each of its {len(self._levels[name]):,} dates became a category "
-                    "of its own. For a trend, turn them into numbers, such as days since a start. If categories are "
-                    f"meant, write C({quoted(name)}).",
+                    f"The term {text!r} holds dates, and each of its {len(levels):,} dates became a category of its "
+                    "own. For a trend, turn them into numbers, such as days since a start. If categories are meant, "
+                    f"write C({quoted(text) if factor.tree is None else text}).",
                     DataWarning,
                 )
 

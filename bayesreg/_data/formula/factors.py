@@ -14,7 +14,7 @@ from formulaic.transforms import TRANSFORMS
 from formulaic.utils.cast import as_columns
 
 from bayesreg._core.errors import InputError
-from bayesreg._data.formula.columns import as_labels
+from bayesreg._data.formula.columns import are_dates, as_labels
 from bayesreg._data.formula.parsing import Expression
 from bayesreg._data.formula.safety import ALLOWED_FUNCTIONS
 from bayesreg._data.formula.transforms import transform
@@ -75,6 +75,8 @@ def evaluate(
     except Exception as error:  # The expression is the user's code.
         labels = [name for name in expression.columns.values() if columns[name].dtype == "category"]
         hint = f"Note that column {labels[0]!r} holds labels." if labels else "Check its arguments."
+        for name in (name for name in labels if are_dates(columns[name].cat.categories)):
+            hint = f"Column {name!r} holds dates. Turn them into numbers, such as days since a start."
         reason = " ".join(str(error).split()).rstrip(".")
         raise InputError(f"The term {text!r} failed ({type(error).__name__}: {reason}). {hint}") from error
 
