@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +20,10 @@ from bayesreg._core.numerics.weighted import weighted_quantile
 from bayesreg._data import inputs
 from bayesreg._data.design import INTERCEPT, SIGMA, ColumnEncoder, Design, Encoder, column_of
 from bayesreg._data.scaling import sparse_moments, standardise_dense
-from bayesreg.likelihoods import Likelihood
+from bayesreg.likelihoods import Bernoulli, Likelihood
+
+# Turns an n × 2 response and its name into y and each row's number of trials.
+Combine = Callable[[Array, str], tuple[Array, Array]]
 
 
 class Rows(NamedTuple):
@@ -31,10 +34,10 @@ class Rows(NamedTuple):
     offset: Array | None
     labels: pd.Index
     positions: Array  # In the table that the user gave, some of whose rows may have been left out.
+    trials: Array | None = None  # Of a two-column response. `weights` has been multiplied by them.
 
     def take(self, rows: Array) -> Rows:
-        offset = None if self.offset is None else self.offset[rows]
-        return Rows(self.y[rows], self.weights[rows], offset, self.labels[rows], self.positions[rows])
+        return Rows._make(None if part is None else part[rows] for part in self)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,11 +50,18 @@ class Dataset:
     spread: Array  # Each feature's root mean square about its centre; 0 if it is constant.
     n_given: int
     source: Any = None  # A formula's table, or sparse X. Dense X is rebuilt from `matrix`, to keep one copy.
+    # The warnings that are due once, if a likelihood makes them apply. Subsets and loaded copies have none.
+    _unsaid: set[str] = field(default_factory=set, repr=False)
 
     is_distributed = False
 
     @classmethod
-    def from_arrays(cls, X: Any, y: Any, weights: Any, offset: Any, missing: str, **scaling: bool) -> Dataset:
+    def from_arrays(
+        cls, X: Any, y: Any, weights: Any, offset: Any, missing: str, *, combine: Combine | None = None, **scaling: bool
+    ) -> Dataset:
+        """From the arguments of `Model`. `combine` is called only if y has two columns."""
+        if isinstance(offset, str):
+            raise InputError(f"An offset such as {offset!r} needs Model.from_formula. Here, pass its values.")
         indexed = [part for part in (X, y, weights, offset) if isinstance(part, pd.DataFrame | pd.Series)]
         X = inputs.as_features(X)
         named = isinstance(X, pd.DataFrame)
@@ -60,36 +70,57 @@ class Dataset:
             what = f"A copy of X, {X.shape[0]:,} × {X.shape[1]:,},"
             require_memory(X.shape[0] * X.shape[1], what, "Use a sparse matrix or a Dask array.")
         values = inputs.numeric_features(X, encoder.names)
-        response = "y" if getattr(y, "name", None) in (None, "") else str(y.name)
         index, n = indexed[0].index if indexed else None, X.shape[0]
-        given = _align(inputs.aligned(y, "y", index, n), weights, offset, index)
-        used = _usable(given, [(values, encoder.names), (given.y[:, None], [response])], missing)
-        return cls.build(encoder, values, used, given.take(used), response, n, **scaling)._announced()
+        given = _align(inputs.aligned_response(y, index, n), weights, offset, index)
+        y_names = _response_names(y, given.y.ndim)
+        rows = given.take(
+            _usable(given, [(values, encoder.names), (given.y.reshape(n, given.y.ndim), y_names)], missing)
+        )
+        response = y_names[0] if given.y.ndim == 1 else f"cbind({', '.join(y_names)})"
+        if rows.y.ndim > 1:
+            rows = _combined(rows, response, combine)
+        built = cls.build(encoder, values, rows.positions, rows, response, n, **scaling)
+        return built._described(response_levels=inputs.own_levels(y))._announced()
 
     @classmethod
     def from_formula(
         cls, formula: str, data: Any, weights: Any, offset: Any, missing: str, *,
         standardize: bool, intercept: bool, trusted: bool, context: Mapping[str, Any] | None,
+        combine: Combine | None = None,
     ) -> Dataset:  # fmt: skip
+        """From the arguments of `Model.from_formula`. `combine` is called only if the left side has two columns."""
         from bayesreg._data.formula.encoder import FormulaEncoder, prepare_table
+        from bayesreg._data.formula.sides import left_side
 
         index, data = data.index if isinstance(data, pd.DataFrame) else None, inputs.as_features(data)
         if not isinstance(data, pd.DataFrame):
             raise InputError("A formula needs a table with named columns: a pandas or polars DataFrame.")
-        roles = {"weights": weights, "offset": offset}
-        by_name = {
-            role: column_of(data, name, role).to_numpy() for role, name in roles.items() if isinstance(name, str)
-        }
-        reading: dict[str, Any] = {"exclude": [roles[role] for role in by_name], "trusted": trusted, "context": context}
-        table = prepare_table(formula, data, **reading)
-        given = _align(np.zeros(len(table)), index=index, **(roles | by_name))
-        used = _usable(given, [(table[name].to_numpy()[:, None], [name]) for name in table], missing)
-        if used.size < len(table):
-            table = prepare_table(formula, data.iloc[used], **reading)
-        encoder, values, y = FormulaEncoder.fit(formula, table, trusted=trusted, context=context)
-        rows = given.take(used)._replace(y=y.to_numpy())
-        scaling = {"standardize": standardize, "intercept": intercept and encoder.intercept}
-        built = cls.build(encoder, values, np.arange(used.size), rows, encoder.response, len(data), **scaling)
+        exclude = [weights] if isinstance(weights, str) else []
+        weights = column_of(data, weights, "weights").to_numpy() if exclude else weights
+        offset_text, offset = (offset, None) if isinstance(offset, str) else (None, offset)
+        reading: dict[str, Any] = {"trusted": trusted, "context": context, "offset": offset_text}
+        table = prepare_table(formula, data, exclude=exclude, **reading)
+        given = _align(np.zeros(len(table)), weights, offset, index)
+        rows = given.take(_usable(given, [(table[name].to_numpy()[:, None], [name]) for name in table], missing))
+        response = left_side(formula, table.iloc[rows.positions], trusted=trusted, context=context)
+        if response.values.ndim > 1:
+            rows = _combined(rows._replace(y=response.values), response.name, combine)
+        if rows.positions.size < len(table):  # Levels that only the other rows have must go.
+            table = prepare_table(formula, data.iloc[rows.positions], exclude=exclude, **reading)
+        encoder, values, y = FormulaEncoder.fit(
+            formula, table, weights=rows.weights, intercept=intercept, given_order=data.columns, **reading
+        )
+        if rows.trials is None:
+            rows = rows._replace(y=y)
+        if encoder.offset_text is not None:
+            rows = rows._replace(offset=encoder.offset_of(table) + (0 if rows.offset is None else rows.offset))
+        scaling = {"standardize": standardize, "intercept": encoder.intercept}
+        built = cls.build(encoder, values, np.arange(len(table)), rows, response.name, len(data), **scaling)
+        built = built._described(
+            offset_text=encoder.offset_text if offset is None else None,
+            response_levels=response.levels,
+            levels_stated=response.levels_stated,
+        )
         return replace(built, source=table)._announced()
 
     @classmethod
@@ -121,7 +152,12 @@ class Dataset:
             matrix = SparseMatrix(sparse.csc_array(matrix.values @ sparse.diags_array(varies)), matrix.centre * varies)
         return cls(design, matrix, rows, spread, n_given, source)
 
+    def _described(self, **facts: Any) -> Dataset:
+        """With these fields of the design filled in."""
+        return replace(self, design=replace(self.design, **facts))
+
     def _announced(self) -> Dataset:
+        """Refuse, or warn of, what is wrong with the user's columns. Subsets of the rows are spared this."""
         design = self.design
         reserved = {INTERCEPT, SIGMA}.intersection(design.features)
         if reserved:
@@ -137,7 +173,7 @@ class Dataset:
             effect = "its coefficient is fixed at 0" if design.standardize else "only the prior decides its coefficient"
             subject = "The column" if len(constant) == 1 else "Each of the columns"
             warn(f"{subject} {listed(constant)} is constant, so {effect}. Remove it to silence this.", DataWarning)
-        return self
+        return replace(self, _unsaid={"event"})
 
     def features(self, rows: Array) -> Any:
         """These rows of X, in a form that `Design.new_rows` takes."""
@@ -157,24 +193,48 @@ class Dataset:
         encoder: Any = design.encoder
         table = values if isinstance(values, pd.DataFrame) else None
         if table is not None:
-            encoder, values, _ = encoder.refit(table)
+            encoder, values = encoder.refit(self.source, rows, part.weights)
         scaling = {"standardize": design.standardize, "intercept": design.intercept} | scaling
         built = self.build(encoder, values, np.arange(part.y.size), part, design.response, self.n_given, **scaling)
-        return built if table is None else replace(built, source=table)
+        facts = {name: getattr(design, name) for name in ("offset_text", "response_levels", "levels_stated")}
+        return (built if table is None else replace(built, source=table))._described(**facts)
 
     def with_response(self, y: Array) -> Dataset:
-        return replace(self, rows=self.rows._replace(y=y))
+        """With another y, of numbers, to which the order of the old one's labels no longer applies."""
+        return replace(self, rows=self.rows._replace(y=y))._described(response_levels=None, levels_stated=False)
 
     def coded_response(self, likelihood: Likelihood) -> tuple[Array, tuple[Any, ...] | None]:
         """y as numbers that the likelihood accepts, and the labels that they stand for."""
         name, y = self.design.response, self.rows.y
         labels = likelihood.labels(y, name)
+        if isinstance(likelihood, Bernoulli) and getattr(likelihood, "event", None) is None:
+            labels = self._in_order(labels)
         if labels is not None:
             return 1.0 * (y == labels[1]), labels
         y = inputs.as_numbers(y, f"The response {name!r}", "Mend the cell, or for two labels use Bernoulli().")
         inputs.complete_rows([(y[:, None], [name])], drop=False, remedy="Fill them.")
         likelihood.check_support(y, name)
         return y, None
+
+    def _in_order(self, labels: tuple[Any, ...] | None) -> tuple[Any, ...] | None:
+        """The sorted classes (None for 0 and 1), or their reverse if the formula states that order.
+
+        A categorical's own order may be an accident, so it is not followed, but it earns a warning.
+        """
+        other, event = labels or (0, 1)
+        own = [level for level in self.design.response_levels or () if level in (other, event)]
+        if own != [event, other]:
+            return labels
+        if self.design.levels_stated:
+            return tuple(own)
+        if "event" in self._unsaid:
+            self._unsaid.remove("event")
+            warn(
+                f"The event of {self.design.response!r} is {own[0]!r}, which sorts last, though its categories end "
+                f"with {own[1]!r}. Say which you mean, as in Bernoulli(event={own[1]!r}).",
+                DataWarning,
+            )
+        return labels
 
     def bind(self, likelihood: Likelihood) -> tuple[Design, Problem]:
         """The design and the arrays for this likelihood. With a location likelihood the offset moves into y."""
@@ -197,7 +257,31 @@ class Dataset:
         return replace(design, shift=shift, labels=labels), problem
 
 
+def _response_names(y: Any, n_columns: int) -> list[str]:
+    """What messages call each column of y."""
+    y = inputs.to_pandas(y)
+    if n_columns == 2:
+        return [str(name) for name in y.columns] if isinstance(y, pd.DataFrame) else ["y0", "y1"]
+    return ["y" if isinstance(y, pd.DataFrame) or getattr(y, "name", None) in (None, "") else str(y.name)]
+
+
+def _combined(rows: Rows, name: str, combine: Combine | None) -> Rows:
+    """Rows with a two-column y as rows with one, weighted by their trials. Those with no trials are left out."""
+    if rows.y.shape[1] != 2:
+        raise InputError(f"The response {name!r} has {rows.y.shape[1]} columns. Fit one response at a time.")
+    if combine is None:
+        raise InputError(
+            f"The response {name!r} has two columns, but this likelihood takes one column. For successes and failures "
+            "use br.likelihoods.Binomial(); otherwise fit one response at a time."
+        )
+    y, trials = combine(rows.y, name)
+    if not trials.any():
+        raise InputError(f"Every row of {name!r} has 0 trials. Check its two columns.")
+    return rows._replace(y=y, weights=rows.weights * trials, trials=trials).take(np.flatnonzero(trials))
+
+
 def _align(y: Array, weights: Any, offset: Any, index: pd.Index | None) -> Rows:
+    """All the rows as given, with the weights and the offset paired to them."""
     n = len(y)
     weights = (
         np.ones(n) if weights is None else inputs.as_numbers(inputs.aligned(weights, "weights", index, n), "weights")
@@ -211,7 +295,7 @@ def _align(y: Array, weights: Any, offset: Any, index: pd.Index | None) -> Rows:
 def _usable(rows: Rows, parts: list[tuple[Any, Any]], missing: str) -> Array:
     """The positions of the rows that are complete and have weight."""
     require_choice("missing", missing, ["raise", "drop"])
-    if rows.y.size == 0:
+    if not len(rows.y):
         raise InputError("The data have no rows.")
     if np.any(rows.weights < 0):
         raise InputError(f"weights count rows, so they cannot be negative; {np.sum(rows.weights < 0)} of them are.")

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import dataclasses
 import importlib
 import math
 from collections.abc import Iterable, Mapping
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -15,51 +17,64 @@ import pandas as pd
 from formulaic import ModelSpec, SimpleFormula
 from formulaic.parser.types import Factor, Term
 from formulaic.transforms import C
+from formulaic.transforms.contrasts import TreatmentContrasts
 
-from bayesreg._core.errors import InputError, listed
+from bayesreg._core.errors import DataWarning, InputError, listed, warn
 from bayesreg._core.limits import require_memory
 from bayesreg._data.formula.columns import (
     ColumnKind,
+    are_dates,
     conform_column,
     kind_of,
+    quoted,
     require_columns,
     tidy_column,
     with_levels,
     with_text_names,
 )
 from bayesreg._data.formula.factors import Labels, Numbers, TransformState, evaluate, require_rowwise
-from bayesreg._data.formula.parsing import ParsedFormula, parse_formula
+from bayesreg._data.formula.parsing import Expression, ParsedFormula, columns_of, parse_formula
 from bayesreg._data.formula.safety import ALLOWED_FUNCTIONS
+from bayesreg._data.formula.sides import Response, are_equal, looks_raw, moments, offset_values, require_offset_columns
 from bayesreg._data.formula.state import pack, unpack
+from bayesreg._data.formula.transforms import as_counts
 
 __all__ = ["ALLOWED_FUNCTIONS", "FormulaEncoder", "formula_columns", "prepare_table"]
 
 
-def formula_columns(formula: str, names: Iterable[str], *, exclude: Iterable[str] = (), trusted: bool) -> list[str]:
+class _BooleanContrasts(TreatmentContrasts):
+    """A boolean is a category, as in R. Where it makes just the column for True, that has the boolean's own name."""
+
+    FACTOR_FORMAT_REDUCED = "{name}"
+
+
+def formula_columns(
+    formula: str, names: Iterable[str], *, exclude: Iterable[str] = (), trusted: bool, offset: str | None = None
+) -> list[str]:
     """The columns that `prepare_table` needs from a table with these `names`, so that a reader can skip the rest."""
-    parsed = parse_formula(formula, names, trusted=trusted, exclude=set(exclude))
+    parsed = parse_formula(formula, names, trusted=trusted, exclude=set(exclude), offset=offset)
     return list(dict.fromkeys([*parsed.columns, *parsed.mentioned]))
 
 
 def prepare_table(
-    formula: str,
-    table: pd.DataFrame,
-    *,
-    exclude: Iterable[str] = (),
-    trusted: bool,
-    context: Mapping[str, Any] | None = None,
-) -> pd.DataFrame:
+    formula: str, table: pd.DataFrame, *,
+    exclude: Iterable[str] = (), trusted: bool, context: Mapping[str, Any] | None = None, offset: str | None = None,
+) -> pd.DataFrame:  # fmt: skip
     """A copy of the columns that the formula uses, with labels categorical so that row subsets keep every level.
 
-    `.` stands for all columns but the response and `exclude`. Missing values stay; levels that no row has go.
+    `.` stands for all columns but the response's, the offsets' and `exclude`. Missing values stay; levels that no
+    row has go.
     """
     table, exclude = with_text_names(table), set(exclude)
-    parsed = parse_formula(formula, table.columns, trusted=trusted, exclude=exclude, context=context or ())
+    parsed = parse_formula(
+        formula, table.columns, trusted=trusted, exclude=exclude, context=context or (), offset=offset
+    )
+    require_offset_columns(table, parsed.offsets)
     require_columns(table, parsed.mentioned)
     if parsed.dot_columns is not None:
         # The encoder sees only the prepared table, in which `.` would take such a column in.
-        for name in exclude.intersection(parsed.variables).difference(parsed.factors):
-            raise InputError(f"A formula with . cannot also use the weights or offset {name!r}. List the predictors.")
+        for name in exclude.intersection(parsed.variables).difference(parsed.factors, columns_of(parsed.offsets)):
+            raise InputError(f"A formula with . cannot also use the weights {name!r}. List the predictors.")
     prepared = _tidy_table(parsed, table)
     for name in prepared.select_dtypes("category"):
         prepared[name] = prepared[name].cat.remove_unused_categories()
@@ -83,45 +98,129 @@ class FormulaEncoder:
         self._modules = {name: value.__name__ for name, value in used.items() if isinstance(value, ModuleType)}
         self._values = {name: value for name, value in used.items() if name not in self._modules}
         self._states: dict[str, TransformState] = {}
-        self._levels: dict[str, list[Any]] = {}
+        # Of the response and each offset. Those are worked out once, so a refit leaves them alone.
+        self._kept_states: list[TransformState] = [{} for _ in range(1 + len(parsed.offsets))]
+        self._levels: dict[str, list[Any]] = {}  # A boolean that has none here is a number, as in older fits.
+        self._moments: dict[str, list[float]] = {}  # Of a transformed response, and of its columns.
         self.formula: str = parsed.text
         self.response: str = parsed.response.text
         self.intercept: bool = parsed.intercept
         self.variables: tuple[str, ...] = parsed.variables
+        self.response_variables: tuple[str, ...] = columns_of([parsed.response])
+        self.offset_argument: str | None = parsed.offset_argument
+        self.offset_text: str | None = " + ".join(offset.text for offset in parsed.offsets) or None
+        self.offset_variables: tuple[str, ...] = columns_of(parsed.offsets)
         # The predictors that a file must give as text, even if the new rows' labels look like numbers.
         self.text_variables: tuple[str, ...] = tuple(name for name in self.variables if kinds[name].is_text)
+        # Whether a bare array can stand for the variables: the formula and the table had them in the same order.
+        self.by_position: bool = len(self.variables) < 2
         self.names: tuple[str, ...] = ()
         self.terms: dict[str, tuple[int, ...]] = {}
 
     @classmethod
     def fit(
-        cls, formula: str, table: pd.DataFrame, *, trusted: bool, context: Mapping[str, Any] | None = None
-    ) -> tuple[FormulaEncoder, np.ndarray, pd.Series]:
-        """The encoder, the design without an intercept column, and the response."""
-        table = with_text_names(table)
-        parsed = parse_formula(formula, table.columns, trusted=trusted, context=context or ())
-        table = _tidy_table(parsed, table)
-        encoder = cls(parsed, {name: kind_of(table[name]) for name in parsed.columns}, context or {})
-        return encoder, *encoder._learn(table, is_first_fit=True)
+        cls, formula: str, table: pd.DataFrame, *,
+        trusted: bool, context: Mapping[str, Any] | None = None, offset: str | None = None,
+        weights: np.ndarray | None = None, intercept: bool = True, given_order: Iterable[str] = (),
+    ) -> tuple[FormulaEncoder, np.ndarray, np.ndarray]:  # fmt: skip
+        """The encoder, the design without an intercept column, and the response.
 
-    def refit(self, table: pd.DataFrame) -> tuple[FormulaEncoder, np.ndarray, pd.Series]:
-        """Like `fit`, with the same levels and column names, and with means, scales and knots from these rows."""
-        encoder = copy.copy(self)
-        return encoder, *encoder._learn(with_text_names(table), is_first_fit=False)
+        `intercept=False` acts as `0 +` does. `given_order` has the columns of the table before it was prepared.
+        """
+        table = with_text_names(table)
+        parsed = parse_formula(formula, table.columns, trusted=trusted, context=context or (), offset=offset)
+        parsed.intercept &= intercept
+        table = _tidy_table(parsed, table)
+        if not len(table):
+            raise InputError("The table has no rows. Check the data, and any filter applied to it.")
+        encoder = cls(parsed, {name: kind_of(table[name]) for name in parsed.columns}, context or {})
+        variables = set(encoder.variables)
+        encoder.by_position |= encoder.variables == tuple(name for name in given_order if name in variables)
+        design, y = encoder._learn(table, np.ones(len(table)) if weights is None else as_counts(weights))
+        encoder._warn_of_dates()
+        return encoder, design, y
+
+    def refit(self, table: pd.DataFrame, rows: np.ndarray, weights: np.ndarray) -> tuple[FormulaEncoder, np.ndarray]:
+        """The same levels and columns, with means, scales and knots from these `rows` of the table; and their design.
+
+        A factor keeps what it knew if those rows teach it nothing that serves the whole table, as with scale() of what
+        is constant in them.
+        """
+        encoder, factors, context = copy.copy(self), {}, self._context()
+        encoder._states = dict(self._states)
+        whole = self._conformed(table, self.variables)
+        part = {name: column.iloc[rows].reset_index(drop=True) for name, column in whole.items()}
+        for text, expression in self._parsed.factors.items():
+            factor_in = partial(evaluate, expression, context=context, extrapolate=True)
+            if self._states[text]:
+                with contextlib.suppress(InputError):
+                    state = TransformState()
+                    factor_in(part, len(rows), state, counts=as_counts(weights))
+                    self._coded(text, factor_in(whole, len(table), state))
+                    encoder._states[text] = state
+            factors[text] = self._coded(text, factor_in(part, len(rows), encoder._states[text]))
+        return encoder, encoder._design(factors, len(rows))[0]
+
+    def offset_of(self, table: pd.DataFrame) -> np.ndarray:
+        """The sum of the offsets in these rows."""
+        columns, total = self._conformed(table, self.offset_variables), np.zeros(len(table))
+        for offset, state in zip(self._parsed.offsets, self._kept_states[1:], strict=True):
+            total += offset_values(offset, evaluate(offset, columns, len(table), state, self._context()))
+        return total
+
+    def response_of(self, table: pd.DataFrame) -> np.ndarray:
+        """The left side in new rows, which need the `response_variables`. `cbind(a, b)` gives two columns."""
+        response, state = self._parsed.response, dict(self._kept_states[0])
+        columns = self._conformed(table, self.response_variables)
+        factor = evaluate(response, columns, len(table), state, self._context())
+        if state.keys() != self._kept_states[0].keys():
+            raise InputError(f"This fit did not keep what {self.response!r} learnt. Give y on that scale, or refit.")
+        require_rowwise(response, factor, columns, state, self._context())
+        return Response.of(response, factor).values
+
+    def on_fitted_scale(self, y: np.ndarray, table: pd.DataFrame) -> np.ndarray:
+        """The y of new rows, transformed as the response was if it is one of the table's raw columns.
+
+        Any other y is taken to be transformed already, with a warning if it does not look so.
+        """
+        if self._parsed.response.tree is None or y.ndim > 1:
+            return y
+        present = [name for name in self.response_variables if name in table.columns]
+        require_columns(table, present)
+        if any(are_equal(y, table[name]) for name in present):
+            transformed = self.response_of(table)
+            return transformed if transformed.ndim == 1 else y
+        with contextlib.suppress(InputError):  # The table need not have the raw columns.
+            if are_equal(y, self.response_of(table)):
+                return y
+        for name in self.response_variables:
+            if name in self._moments and looks_raw(y, self._moments[name], self._moments[self.response]):
+                warn(
+                    f"The model's response is {self.response!r}, but the y of these rows looks like {name!r} itself, "
+                    f"and is used as it is. Pass {self.response}, or give the new rows the column {name!r} too.",
+                    DataWarning,
+                )
+                break
+        return y
 
     def encode(self, table: pd.DataFrame, *, extrapolate: bool = False) -> np.ndarray:
         """The design for new rows. `extrapolate` extends splines beyond their range instead of refusing."""
         columns = self._conformed(with_text_names(table), self.variables)
         if not len(table):
             return np.empty((0, len(self.names)))
-        design, names, _ = self._design(self._factors(columns, len(table), extrapolate), len(table))
+        factors, context = {}, self._context()
+        for text, expression in self._parsed.factors.items():
+            factor = evaluate(expression, columns, len(table), self._states[text], context, extrapolate=extrapolate)
+            factors[text] = self._coded(text, factor)
+        design, names, _ = self._design(factors, len(table))
         if names != self.names:
             raise InputError(f"The formula gave the columns {listed(names)}, not {listed(self.names)}. Fit it again.")
         return design
 
     def to_dict(self) -> dict[str, Any]:
+        """All that `from_dict` needs, as JSON values."""
         try:
-            values, states = pack(self._values), pack(self._states)
+            values, states, kept_states = pack(self._values), pack(self._states), pack(self._kept_states)
         except TypeError as error:
             raise InputError(
                 f"The formula {self.formula!r} uses a {error} of your own, which a file cannot hold. "
@@ -135,6 +234,11 @@ class FormulaEncoder:
             "modules": self._modules,
             "values": values,
             "states": states,
+            "kept_states": kept_states,
+            "offset": self.offset_argument,
+            "intercept": self.intercept,
+            "by_position": self.by_position,
+            "moments": self._moments,
             "levels": pack(self._levels),
             "names": list(self.names),
             "terms": [[name, list(positions)] for name, positions in self.terms.items()],
@@ -142,6 +246,7 @@ class FormulaEncoder:
 
     @classmethod
     def from_dict(cls, state: Mapping[str, Any], *, trusted: bool = False) -> FormulaEncoder:
+        """The encoder that `to_dict` described. Older files lack the parts that have a default here."""
         try:
             if state["modules"] and not trusted:
                 raise InputError(
@@ -153,12 +258,17 @@ class FormulaEncoder:
             dot_columns, mentioned = state["dot_columns"] or [], state["mentioned"]
             exclude = set(mentioned).difference(dot_columns)
             parsed = parse_formula(
-                state["formula"], [*dot_columns, *mentioned], trusted=trusted, exclude=exclude, context=context
-            )
+                state["formula"], [*dot_columns, *mentioned],
+                trusted=trusted, exclude=exclude, context=context, offset=state.get("offset"),
+            )  # fmt: skip
+            parsed.intercept = state.get("intercept", parsed.intercept)
             encoder = cls(parsed, {name: ColumnKind(**state["kinds"][name]) for name in parsed.columns}, context)
             states = unpack(state["states"])
             encoder._states = {text: states[text] for text in parsed.factors}
+            encoder._kept_states = unpack(state["kept_states"]) if "kept_states" in state else [{}]
             encoder._levels = unpack(state["levels"])
+            encoder._moments = state.get("moments", {})
+            encoder.by_position = state.get("by_position", encoder.by_position)
             encoder.names = tuple(state["names"])
             encoder.terms = {name: tuple(positions) for name, positions in state["terms"]}
         except InputError:
@@ -176,53 +286,60 @@ class FormulaEncoder:
         require_columns(table, names)
         return {name: conform_column(table[name], self._kinds[name]) for name in names}
 
-    def _factors(self, columns: dict[str, pd.Series], n_rows: int, extrapolate: bool) -> dict[str, Labels | Numbers]:
-        context = self._context()
-        return {
-            text: evaluate(expression, columns, n_rows, self._states[text], context, extrapolate=extrapolate)
-            for text, expression in self._parsed.factors.items()
-        }
+    def _learn(self, table: pd.DataFrame, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Fill in the states, levels and names. Returns the design and the response."""
+        parsed, context, n_rows = self._parsed, self._context(), len(table)
+        columns = self._conformed(table, parsed.columns)
 
-    def _learn(self, table: pd.DataFrame, *, is_first_fit: bool) -> tuple[np.ndarray, pd.Series]:
-        if not len(table):
-            raise InputError("The table has no rows. Check the data, and any filter applied to it.")
-        columns = self._conformed(table, self._parsed.columns)
-        self._states = {text: {} for text in self._parsed.factors}
-        factors = self._factors(columns, len(table), extrapolate=False)
-        if is_first_fit:
-            for text, factor in factors.items():
-                expression = self._parsed.factors[text]
-                if expression.tree is not None:
-                    require_rowwise(expression, factor, columns, self._states[text], self._context())
-                if isinstance(factor, Labels):
-                    self._levels[text] = _levels_of(text, factor)
-        design, self.names, self.terms = self._design(factors, len(table))
-        return design, self._response(columns, table.index)
+        def learnt(expression: Expression, state: TransformState) -> Labels | Numbers:
+            factor = evaluate(expression, columns, n_rows, state, context, counts=counts)
+            if expression.tree is not None and expression is not parsed.response:
+                require_rowwise(expression, factor, columns, state, context)
+            return factor
 
-    def _response(self, columns: dict[str, pd.Series], index: pd.Index) -> pd.Series:
-        response = evaluate(self._parsed.response, columns, len(index), {}, self._context())
-        if isinstance(response, Labels):
-            values = response.values
-            if "levels" in response.options:
-                values = with_levels(values, response.options["levels"], f"The response {self.response!r}")
-        elif response.matrix.shape[1] != 1:
-            raise InputError(f"The response {self.response!r} has several columns. Fit one response at a time.")
-        else:
-            is_boolean = getattr(response.values, "dtype", None) == np.dtype(bool)
-            values = response.matrix[:, 0].astype(bool if is_boolean else np.float64)
-        return pd.Series(values, index=index, name=self.response)
+        factors = {}
+        for text, expression in parsed.factors.items():
+            factor = learnt(expression, self._states.setdefault(text, {}))
+            if isinstance(factor, Labels) or factor.is_boolean:
+                self._levels[text] = _levels_of(text, factor) if isinstance(factor, Labels) else [False, True]
+            factors[text] = self._coded(text, factor)
+        design, self.names, self.terms = self._design(factors, n_rows)
+        response, *_ = map(learnt, [parsed.response, *parsed.offsets], self._kept_states)
+        y = Response.of(parsed.response, response).values
+        if parsed.response.tree is not None and y.ndim == 1 and y.dtype == np.float64:
+            raw = {name: columns[name] for name in self.response_variables if self._kinds[name].name == "number"}
+            self._moments = {name: moments(values, counts) for name, values in (raw | {self.response: y}).items()}
+        return design, y
+
+    def _warn_of_dates(self) -> None:
+        for text, levels in self._levels.items():
+            factor = self._parsed.factors[text]
+            if "C" not in factor.functions.values() and are_dates(levels):
+                warn(
+                    f"The term {text!r} holds dates, and each of its {len(levels):,} dates became a category of its "
+                    "own. For a trend, turn them into numbers, such as days since a start. If categories are meant, "
+                    f"write C({quoted(text) if factor.tree is None else text}).",
+                    DataWarning,
+                )
+
+    def _coded(self, text: str, factor: Labels | Numbers) -> Labels | Numbers:
+        """A categorical or boolean factor with the levels of the fit; any other as it is."""
+        if text not in self._levels:
+            return factor
+        if isinstance(factor, Numbers):
+            factor = Labels(pd.Categorical(factor.matrix[:, 0] != 0), {"contrasts": _BooleanContrasts()})
+        levels = self._levels[text]
+        return Labels(with_levels(factor.values, levels, f"The term {text!r}"), factor.options | {"levels": levels})
 
     def _design(
         self, factors: dict[str, Labels | Numbers], n_rows: int
     ) -> tuple[np.ndarray, tuple[str, ...], dict[str, tuple[int, ...]]]:
-        """Have formulaic code and cross the evaluated factors. Returns the matrix, its names and the terms' columns."""
+        """Have formulaic code and cross the `_coded` factors. Returns the matrix, its names and the terms' columns."""
         self._require_room(factors, n_rows)
         values = {}
         for text, factor in factors.items():
             if isinstance(factor, Labels):
-                levels = self._levels[text]
-                labels = with_levels(factor.values, levels, f"The term {text!r}")
-                values[text] = C(pd.Series(labels), **factor.options | {"levels": levels})
+                values[text] = C(pd.Series(factor.values), **factor.options)
             else:
                 values[text] = factor.values if isinstance(factor.values, dict) else factor.matrix[:, 0]
         # formulaic takes a factor called "1" for the intercept, whatever its kind.
