@@ -88,7 +88,7 @@ def _add_flags(commands: Mapping[str, argparse.ArgumentParser]) -> None:
     report.add_argument("--out", metavar="FILE.html", help="the page (default: SOURCE's name, ending in -report.html)")
 
     predict.add_argument("fit", metavar="FIT.nc", help="a saved fit")
-    predict.add_argument("table", metavar="TABLE", help="the new rows, as CSV, xlsx or Parquet")
+    predict.add_argument("table", metavar="TABLE", help="the new rows, as a CSV, xlsx, Parquet, Stata or SAS file")
     predict.add_argument("--out", metavar="FILE.csv", help="write the predictions here, not to standard output")
     predict.add_argument("--keep", nargs="+", action="extend", metavar="COLUMN", help="copy these columns, such as IDs")
     predict.add_argument("--offset", metavar="COLUMN", help="the new rows' offset: a column, or a number for all")
@@ -110,7 +110,9 @@ def _add_flags(commands: Mapping[str, argparse.ArgumentParser]) -> None:
         command.add_argument("--trust", action="store_true", help="let a formula from a file run any Python code")
     for command in (fit, crosscheck, sensitivity, report):
         command.usage = "%(prog)s SOURCE [options]"
-        command.add_argument("source", metavar="SOURCE", help="a .toml model file, or a CSV, xlsx or Parquet table")
+        command.add_argument(
+            "source", metavar="SOURCE", help="a .toml model file, or a table: CSV, xlsx, Parquet, Stata, SAS"
+        )
         _add_options(command.add_argument_group("data"), DESIGN | READING | SOURCE)
         for kind in PARTS:
             _add_part(command, kind)

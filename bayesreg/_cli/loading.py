@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import ast
 from functools import partial
 from typing import Any
 
 import pandas as pd
 
 from bayesreg._api.model import Model
+from bayesreg._cli.options import READING
 from bayesreg._cli.recipe import Recipe
 from bayesreg._core.errors import DataWarning, InputError, listed, warn
 from bayesreg._data.tables.datasets import read_dataset
-from bayesreg._data.tables.reading import match_column, read_table
+from bayesreg._data.tables.reading import match_column, read_table, without_row_labels
 
 _DATE_OR_TIME = r"\d{1,4}[-/. ](?:\d{1,2}|[A-Za-z]{3,9}\.?)[-/. ]\d{1,4}(?:[ T].*)?|[A-Za-z]{3,9}\.? \d{1,2}, \d{4}.*"
 _DATE_OR_TIME += r"|\d{1,2}:\d\d(?::\d\d.*)?"
@@ -24,7 +26,7 @@ def load_model(recipe: Recipe) -> Model:
     if "dataset" in recipe.options:
         table = read_dataset(recipe.options["dataset"], text_columns=text, columns=columns)
     else:
-        reading = recipe.given("decimal", "sheet")
+        reading = recipe.given(*READING) | ({} if formula is None else {"category_columns": partial(_in_c, recipe)})
         table = read_table(recipe.options["data"], text_columns=text, columns=columns, **reading)
     roles: dict[str, Any] = {
         role: match_column(name, table) for role, name in recipe.given("weights", "offset").items()
@@ -56,7 +58,7 @@ def _response_columns(recipe: Recipe, names: list[str]) -> list[str]:
     chosen = [match_column(name, names) for name in recipe.options.get("predictors", ())]
     for name in set(chosen).intersection(roles):
         raise InputError(f"{name!r} is the response, the weights or the offset. Take it out of the predictors.")
-    predictors = chosen if "predictors" in recipe.options else names
+    predictors = chosen if "predictors" in recipe.options else without_row_labels(names)
     return list(dict.fromkeys([*roles, *(name for name in predictors if name not in dropped)]))
 
 
@@ -64,10 +66,24 @@ def _formula_columns(recipe: Recipe, names: list[str]) -> list[str]:
     from bayesreg._data.formula.encoder import formula_columns
 
     roles = [match_column(name, names) for name in recipe.given("weights", "offset").values()]
-    wanted = formula_columns(recipe.options["formula"], names, exclude=roles, trusted=recipe.trusted)
+    outside_dot = {*roles, *set(names).difference(without_row_labels(names))}
+    wanted = formula_columns(recipe.options["formula"], names, exclude=outside_dot, trusted=recipe.trusted)
     # In `Y ~ .` the file's column y is read as Y, and must not come in again under its own name.
     respelled = {match_column(name, names) for name in wanted if name not in names}
     return list(dict.fromkeys(name for name in [*wanted, *roles] if name not in respelled))
+
+
+def _in_c(recipe: Recipe, names: list[str]) -> set[str]:
+    """The columns that the formula uses only as categories, and whose levels it does not name by numbers."""
+    from bayesreg._data.formula.parsing import parse_formula
+
+    parsed = parse_formula(recipe.options["formula"], names, trusted=recipe.trusted)
+    categories = set(parsed.columns)
+    for expression in parsed.expressions:
+        nodes = ast.walk(expression.tree) if expression.tree else ()
+        has_number = any(isinstance(node, ast.Constant) and type(node.value) in (int, float) for node in nodes)
+        categories -= set(expression.columns.values()) if has_number else expression.outside_c
+    return categories - set(recipe.given("weights", "offset").values())
 
 
 def _has_one_label(column: pd.Series) -> bool:

@@ -56,6 +56,11 @@ def _option(key: str, value: Any) -> Any:
                 raise InputError(f"{key!r} is a setting of the {kind}. Put it below a line [{kind}].")
         raise InputError(f"There is no key {key!r}. {suggestion(key, ['format', *PARTS, *OPTIONS])}")
     wanted = OPTIONS[key].kind
+    if key == "na":
+        marks = value if isinstance(value, list) else [value]
+        if not all(type(mark) in (str, int, float) for mark in marks):
+            raise InputError(f'na must be a list of marks, as in [-99, "unknown"], not {value!r}.')
+        return list(map(str, marks))
     if wanted is list and isinstance(value, str):
         return [value]
     if key == "sheet" and type(value) is int:

@@ -11,7 +11,7 @@ PARTS: dict[str, type[Prior] | type[Likelihood]] = {"prior": Prior, "likelihood"
 
 
 class Option(NamedTuple):
-    kind: type  # A list holds column names.
+    kind: type  # A list holds column names, or marks.
     metavar: str
     help: str
 
@@ -23,6 +23,7 @@ SOURCE = {
 READING = {
     "decimal": Option(str, "MARK", "the decimal mark: . or ,"),
     "sheet": Option(str, "NAME", "the worksheet, by name or by number from 1"),
+    "na": Option(list, "MARK", "further cells that mean a missing value, as in: --na -99 unknown"),
 }
 DESIGN = {
     "response": Option(str, "COLUMN", "the column to predict, from all the others"),

@@ -11,6 +11,7 @@ import bayesreg as br
 from bayesreg._cli.parts import read_value
 from bayesreg._core.errors import DataWarning, InputError, listed, require_choice, warn
 from bayesreg._data.inputs import complete_rows
+from bayesreg._data.tables.cells import MISSING_CODE, MISSING_MARKS, without_marks
 from bayesreg._data.tables.reading import read_table
 
 
@@ -24,7 +25,13 @@ def predictions(arguments: argparse.Namespace, intervals: dict[str, Any]) -> pd.
     encoder: Any = fit._design.encoder
     needed = [*getattr(encoder, "variables", encoder.names), *([offset] if isinstance(offset, str) else [])]
     reading = {"decimal": arguments.decimal, "sheet": arguments.sheet}
-    rows = read_table(arguments.table, columns=needed, text_columns=getattr(encoder, "text_variables", ()), **reading)
+    labels = getattr(encoder, "text_variables", ())
+    rows = read_table(arguments.table, columns=needed, text_columns=labels, na=arguments.na or (), **reading)
+    kinds = encoder.to_dict()["kinds"] if labels else {}
+    for name in labels:
+        # A mark such as NA is a label only if the fit has it as a level.
+        marks = {*MISSING_MARKS, *filter(MISSING_CODE.fullmatch, rows[name].cat.categories)}
+        rows[name] = without_marks(rows[name], marks.difference(kinds[name]["levels"]))
     rows = _complete(rows, drop=arguments.missing == "drop")
     if isinstance(fit, br.Mode):
         table = pd.DataFrame({"prediction": fit.predict(rows, offset)}, index=rows.index)

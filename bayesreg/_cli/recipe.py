@@ -17,7 +17,7 @@ from bayesreg.priors import Prior
 # The stored options that a flag makes meaningless.
 _WITHDRAWS = {
     "data": ("dataset",),
-    "dataset": ("data", "sheet", "decimal"),
+    "dataset": ("data", "sheet", "decimal", "na"),
     "formula": ("response", "predictors", "drop"),
     "response": ("formula",),
     "predictors": ("drop",),
@@ -64,7 +64,7 @@ def _require_complete(options: dict[str, Any], source: Path) -> None:
         raise InputError(f'{source.name} names no data. Add a line such as data = "table.csv", or pass --data.')
     if "response" not in options and "formula" not in options:
         raise InputError("Say what to predict, with --response COLUMN or --formula 'y ~ a + b'.")
-    for first, second in (("data", "dataset"), ("dataset", "sheet"), ("response", "formula")):
+    for first, second in (("data", "dataset"), ("dataset", "sheet"), ("dataset", "na"), ("response", "formula")):
         if first in options and second in options:
             raise InputError(f"{first} and {second} exclude each other. Give only one of them.")
     if "formula" in options and ("predictors" in options or "drop" in options):

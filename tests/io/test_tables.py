@@ -1,9 +1,12 @@
+import csv
 import decimal
 
 import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 from bayesreg._core.errors import DataWarning, InputError
 from bayesreg._data.tables.reading import match_column, read_table
@@ -111,8 +114,8 @@ def test_short_files_with_symbols_keep_their_letters(read, encoding):
     assert read("y,g\n1,café\n2,€\n3,ÉÈ\n".encode(encoding))["g"].tolist() == ["café", "€", "ÉÈ"]
 
 
-def test_floats_survive_exactly_over_several_batches(read, monkeypatch):
-    monkeypatch.setattr("bayesreg._data.tables.layout._ROWS_PER_BATCH", 100)
+def test_floats_survive_exactly_over_several_blocks(read, monkeypatch):
+    monkeypatch.setattr("bayesreg._data.tables.delimited._LARGEST_BLOCK", 1000)
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(500, 2)) * [1e-9, 1e12], columns=["a", "b"])
     pd.testing.assert_frame_equal(read(table.to_csv(index=False)), table, check_exact=True)
 
@@ -198,3 +201,75 @@ def test_a_parquet_category_keeps_only_an_order_that_was_chosen(tmp_path):
     assert list(read_table(path)["g"].cat.categories) == list("abc")
     pd.DataFrame({"g": pd.Categorical(list("bca"), list("cba"))}).to_parquet(path)
     assert list(read_table(path)["g"].cat.categories) == list("cba")
+
+
+def test_other_programs_missing_marks(read):
+    table = read("s,x,kind,flag\nno,1,.c,TRUE\n.,.,.h,.\nyes,.a,.c,FALSE\nno,.Z,py,TRUE\nno,.5,py,TRUE\n")
+    assert table["s"].isna().tolist() == table["flag"].isna().tolist() == [False, True, False, False, False]
+    np.testing.assert_array_equal(table["x"], [1, np.nan, np.nan, np.nan, 0.5])
+    assert table["kind"].tolist() == [".c", ".h", ".c", "py", "py"]
+    assert read("s,x\n.,1\n", text_columns=["s"])["s"].tolist() == ["."]
+
+
+def test_named_missing_marks(read):
+    table = read("x;g;id\n-99,0;?;-99\n?;a;7\n1,5;b;8\n", na=["-99", "?"], text_columns=["id"])
+    assert table.isna().to_numpy().tolist() == [[True, True, True], [True, False, False], [False, False, False]]
+
+
+@pytest.mark.parametrize("separator", ["\t", " ", ",", ";"])
+@pytest.mark.parametrize("labels", [["1", "2", "5"], ["Mazda RX4", "Fiat, 128", "Volvo"]])
+@pytest.mark.parametrize("corner", [[], ['""'], [""], ['"Unnamed: 0"']])
+def test_row_labels_are_left_out(read, separator, labels, corner):
+    rows = [["3.15", "-1.5", '"north"'], ["1234.5", "NA", '"café"'], ["0.1", "2", '"north"']]
+    rows = [[*corner, '"y"', '"dose"', '"group"'], *([f'"{a}"', *row] for a, row in zip(labels, rows, strict=True))]
+    assert_clean(read("".join(separator.join(row) + "\n" for row in rows)))
+
+
+@pytest.mark.parametrize("content", ["x\n1\t5\n2\t7\n", "x\n1 5.0\n2 7.0\n", '"x"\n"1" 5\n"2" 7\n', "x y\n5 1\n7 2\n"])
+def test_narrow_tables_from_r(read, content):
+    assert read(content)["x"].tolist() == [5, 7]
+
+
+def test_a_short_header_is_not_always_row_labels(read):
+    with pytest.warns(DataWarning, match="row labels"):
+        read("x,y\n7,1,2\n3,4,5\n")
+    for content in ("x,y\n1.5,1,2\n2.5,4,5\n", "x,y\na,1,2\na,4,5\n"):
+        with pytest.raises(InputError, match=r"line 2: '2' is in column 3"):
+            read(content)
+
+
+def test_spaces_inside_a_single_column_separate_nothing(read):
+    assert read("body mass\n1 234\n2 345\n")["body mass"].tolist() == [1234, 2345]
+    assert read("full name\nAnn Lee\nBo Wu\n")["full name"].tolist() == ["Ann Lee", "Bo Wu"]
+
+
+@pytest.mark.parametrize("note", ["a, b, c\nd", "a, b\nc, d", 'say, "hi"\r\n\r\nbye', "n" * 3_000_000], ids=len)
+def test_valid_csv_is_read(read, note):
+    table = pd.DataFrame({"PAR1": [1, 2], "note": [note, "e"], "y": [2.1, 3.9]})
+    pd.testing.assert_frame_equal(read(table.to_csv(index=False)), table)
+
+
+def test_a_space_may_precede_a_quote(read):
+    assert read('y, "g"\n1, "a, b"\n2,  ""\n3, "c"\n')["g"].fillna("-").tolist() == ["a, b", "-", "c"]
+
+
+def test_quotes_that_may_have_swallowed_rows(read):
+    with pytest.warns(DataWarning, match="line 3.*look like rows"):
+        read('y,g,x\n1,a,2\n3,"b,4\n5,c",6\n')
+    for content in ('y,g\n1,"a\n2,"b\n', 'y,g\n1,"a', 'y,g,x\n1,"a,2\n' + "3,b,4\n" * 500):
+        with pytest.raises(InputError, match=r"line 2.*stray quote"):
+            read(content)
+
+
+@settings(max_examples=60, derandomize=True, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    notes=st.lists(st.text('ab,;\t"\n é', max_size=8), min_size=3, max_size=6),
+    separator=st.sampled_from(",;\t"),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    with_index=st.booleans(),
+)
+def test_what_pandas_writes_is_read_back(read, notes, separator, quoting, with_index):
+    notes = [f"<{note}>" for note in notes]
+    table = pd.DataFrame({"x": np.arange(len(notes)) / 4, "note": notes, "y": 1})
+    found = read(table.to_csv(sep=separator, quoting=quoting, index=with_index), text_columns=["note"])
+    assert found.to_dict("list") == table.to_dict("list")

@@ -1,1 +1,1 @@
-"""Files: tables, model files and saved results."""
+"""Reading the tables that the command line is given."""

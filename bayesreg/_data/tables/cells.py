@@ -14,7 +14,9 @@ import pyarrow.compute as pc
 from bayesreg._core.errors import DataWarning, InputError, listed, warn
 from bayesreg._data.tables.number_text import is_mostly_numbers
 
-MISSING_MARKS = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "NULL", "null", "<NA>")
+MISSING_MARKS = ("", ".", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "NULL", "null", "<NA>")
+MISSING_CODE = re.compile(r"\.[A-Za-z_]")  # Stata's .a to .z, and SAS's .A to .Z and ._
+_TRUTH = "(?i:true|false)"
 _OTHER_MARK = {".": ",", ",": "."}
 _SPACING = " '’\u00a0\u202f\u2009"
 _FIRST_CELLS = 1000
@@ -39,6 +41,17 @@ _NUMBER = re.compile(f"{_number_pattern('.')}|{_number_pattern(',')}")
 
 def is_number(cell: str) -> bool:
     return _NUMBER.fullmatch(cell) is not None
+
+
+def without_marks(values: pd.Series, na: Collection[str]) -> pd.Series:
+    """The values, missing where they equal a mark. The mark -99 also stands for -99.0."""
+    marks: list[object] = list(na)
+    if values.dtype.kind in "iuf":
+        numbers = pd.to_numeric(pd.Series([mark.replace(",", ".") for mark in na], dtype=object), errors="coerce")
+        marks = list(numbers.dropna().astype(values.dtype if values.dtype.kind == "f" else float))
+    elif not isinstance(values.dtype, pd.CategoricalDtype):
+        return values
+    return values.mask(values.isin(marks)) if marks else values
 
 
 def _matches(cells: pa.ChunkedArray, pattern: str) -> pa.ChunkedArray:
@@ -67,22 +80,26 @@ def convert_columns(
     locate: Locate,
     *,
     text_columns: Collection[str],
+    category_columns: Collection[str],
+    na: Collection[str],
     decimal: str | None,
     point_is_usual: bool,
 ) -> dict[str, pd.Series]:
-    """Convert each column. `point_is_usual` says that in this kind of file 1.234 needs no other evidence."""
+    """Convert each column, as `read_table` says. `point_is_usual`: in this kind of file 1.234 needs no evidence."""
     converted: dict[str, pd.Series] = {}
     numeric: list[tuple[_Column, str | None]] = []
     marks_in_file: set[str] = set()
     for name, cells in columns.items():
-        column = _Column(name, _blank_to_null(cells, ("",) if name in text_columns else MISSING_MARKS), locate)
+        column = _Column(name, _with_nulls(cells, na, is_text=name in text_columns), locate)
         if name in text_columns:
             # A categorical column tells a formula that labels such as "01" are meant as labels.
             converted[name] = _labels(column).astype("category")
+        elif name in category_columns and _holds_codes(column):
+            converted[name] = _checked_labels(column)
         elif plain := _plain_numbers(column, decimal):
             converted[name], mark = plain
             marks_in_file |= {mark} if mark else set()
-        elif _holds_numbers(column):
+        elif _holds_numbers(column.cells):
             numeric.append((column, decimal or _evident_decimal_mark(column)))
         else:
             converted[name] = _truth_values_or_labels(column)
@@ -98,16 +115,31 @@ def convert_columns(
     return {name: converted[name] for name in columns}
 
 
-def _blank_to_null(cells: pa.ChunkedArray, marks: tuple[str, ...]) -> pa.ChunkedArray:
+def _with_nulls(cells: pa.ChunkedArray, na: Collection[str], *, is_text: bool) -> pa.ChunkedArray:
+    """The cells without the spaces round them, and null where they are missing."""
     cells = pc.utf8_trim(cells, " \t\r\n\0\u00a0\u202f\u3000\u200b\ufeff")
-    return pc.if_else(pc.is_in(cells, value_set=pa.array(marks, cells.type)), None, cells)
+    marks = pa.array([*na, *([""] if is_text else MISSING_MARKS)], cells.type)
+    cells = pc.if_else(pc.is_in(cells, value_set=marks), None, cells)
+    if not is_text and _count(pc.starts_with(cells, ".")):
+        # Among labels, .c could be a label too.
+        without_codes = pc.if_else(_matches(cells, MISSING_CODE.pattern), None, cells)
+        if without_codes.null_count > cells.null_count and _holds_numbers(without_codes):
+            return without_codes
+    return cells
+
+
+def _holds_codes(column: _Column) -> bool:
+    """Whether categories must stay text: one has a leading zero, or they are not all numbers or all truth values."""
+    distinct = pc.unique(column.cells).drop_null()
+    is_of_one_kind = any(_count(_matches(distinct, kind)) == len(distinct) for kind in (_NUMBER.pattern, _TRUTH))
+    return not is_of_one_kind or _count(_matches(distinct, r"0\d+")) > 0
 
 
 def _plain_numbers(column: _Column, decimal: str | None) -> tuple[pd.Series, str | None] | None:
     """The values and the decimal mark of a column that raises no question, many times faster than by patterns."""
     cells = column.cells
     first = _Column(column.name, cells[:_FIRST_CELLS], column.locate)
-    if not _holds_numbers(first):
+    if not _holds_numbers(first.cells):
         return None
     mark = decimal or _evident_decimal_mark(first)
     try:
@@ -120,11 +152,11 @@ def _plain_numbers(column: _Column, decimal: str | None) -> tuple[pd.Series, str
         return None
 
 
-def _holds_numbers(column: _Column) -> bool:
-    readable = _count(_matches(column.cells, _NUMBER.pattern))
-    if 2 * readable >= len(column.cells) - column.cells.null_count:
+def _holds_numbers(cells: pa.ChunkedArray) -> bool:
+    readable = _count(_matches(cells, _NUMBER.pattern))
+    if 2 * readable >= len(cells) - cells.null_count:
         return True
-    return is_mostly_numbers(column.cells.to_pandas().value_counts())
+    return is_mostly_numbers(cells.to_pandas().value_counts())
 
 
 def _evident_decimal_mark(column: _Column) -> str | None:
@@ -150,7 +182,7 @@ def _numbers(column: _Column, decimal: str) -> pd.Series:
     column.refuse_first(
         pc.invert(_matches(cells, _number_pattern(decimal))),
         f"is not a plain number such as -12{decimal}5, in a column of numbers. Correct or empty the cell, "
-        f"or pass --text {column.name!r} if the column holds labels.",
+        f"name it with --na if it means missing, or pass --text {column.name!r} if the column holds labels.",
     )
     cells = pc.replace_substring_regex(cells, f"^[+]|[{_OTHER_MARK[decimal]}{_SPACING}]", "")
     cells = pc.replace_substring(pc.replace_substring(cells, "−", "-"), decimal, ".")
@@ -169,7 +201,7 @@ def _labels(column: _Column) -> pd.Series:
 
 
 def _truth_values_or_labels(column: _Column) -> pd.Series:
-    is_truth = _matches(column.cells, "(?i:true|false)")
+    is_truth = _matches(column.cells, _TRUTH)
     if 2 * _count(is_truth) > len(column.cells) - column.cells.null_count:
         column.refuse_first(
             pc.invert(is_truth),
@@ -177,6 +209,11 @@ def _truth_values_or_labels(column: _Column) -> pd.Series:
             f"or pass --text {column.name!r} if the column holds labels.",
         )
         return pc.equal(pc.utf8_lower(column.cells), "true").to_pandas()
+    return _checked_labels(column)
+
+
+def _checked_labels(column: _Column) -> pd.Series:
+    """The labels, with a warning if two differ only in letter case or a final full stop."""
     labels = _labels(column)
     spellings: dict[str, str] = {}
     for label in labels.dropna().unique():

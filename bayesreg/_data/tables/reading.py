@@ -1,8 +1,9 @@
-"""Read a CSV, xlsx or Parquet file for the command line: the clean table, or an error that names the cause."""
+"""Read a file for the command line: the clean table, or an error that names the cause."""
 
 from __future__ import annotations
 
 import os
+import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -11,22 +12,29 @@ import pandas as pd
 import pyarrow as pa
 
 from bayesreg._core.errors import InputError, listed, require_choice, suggestion
-from bayesreg._core.limits import require_memory
-from bayesreg._data.inputs import with_sorted_levels
-from bayesreg._data.tables.cells import convert_columns
-from bayesreg._data.tables.label_text import label_text
-from bayesreg._data.tables.layout import Layout
-from bayesreg._data.tables.rows import csv_rows, sheet_rows
+from bayesreg._data.tables.cells import convert_columns, without_marks
+from bayesreg._data.tables.delimited import csv_grid
+from bayesreg._data.tables.layout import TextFile
+from bayesreg._data.tables.typed import open_typed
+from bayesreg._data.tables.workbook import sheet_grid
 
-Columns = Iterable[str] | Callable[[list[str]], Iterable[str]] | None
+Columns = Iterable[str] | Callable[[list[str]], Iterable[str]]
 
-_PARQUET_START, _XLSX_START = b"PAR1", b"PK\x03\x04"
+_START_BYTES = 2**20  # Enough to hold the first line of a CSV file.
+_XLSX_START = b"PK\x03\x04"
 _OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "an xls or password-protected workbook",
     b"\x1f\x8b": "a gzip archive",
     b"\x89HDF": "an HDF5 or netCDF file",
-    b"%PDF": "a PDF document",
+    b"%PDF-": "a PDF document",
+    b"HEADER RECORD*******LIBV8": "a SAS transport file of version 8, and only version 5 is read",
+    b"**COMPRESSED**": "a SAS CPORT file",
 }
+
+
+def without_row_labels(names: list[str]) -> list[str]:
+    """The names but those that pandas and readr give to row labels when they read them back."""
+    return [name for name in names if not re.fullmatch(r"Unnamed: 0(\.\d+)*|\.\.\.1", name)]
 
 
 def read_table(
@@ -34,44 +42,58 @@ def read_table(
     *,
     decimal: str | None = None,
     sheet: str | int | None = None,
+    na: Sequence[str] = (),
     text_columns: Iterable[str] = (),
-    columns: Columns = None,
+    category_columns: Columns = (),
+    columns: Columns = without_row_labels,
 ) -> pd.DataFrame:
     """Read a table, with NaN for its missing cells.
 
-    `decimal` is "." or ","; `sheet` is a worksheet's name, or its number from 1. `text_columns` come back
-    categorical whatever they hold. With `columns`, only those are checked and returned, spelled as they are asked for.
-    It may be a function of the file's column names, for a formula whose columns depend on them.
+    `decimal` is "." or ","; `sheet` is a worksheet's name, or its number from 1; `na` holds further missing marks.
+    `text_columns` come back categorical whatever they hold. `category_columns` come back as text if they have leading
+    zeros or mix numbers and text. Only `columns` are checked and returned, spelled as they are asked for. The last two
+    may be functions of the file's column names, for a formula whose columns depend on them.
     """
-    path = Path(path)
+    path, na = Path(path), [mark.strip() for mark in na]
     if decimal is not None:
         require_choice("--decimal", decimal, [".", ","])
+    start = _start_of(path)
+    if sheet is not None and not start.startswith(_XLSX_START):
+        raise InputError(f"{path.name} is not an xlsx workbook, so it has no sheets. Leave out --sheet.")
+    file = open_typed(path, start, na) or TextFile(
+        sheet_grid(path, sheet, decimal or ".") if start.startswith(_XLSX_START) else csv_grid(path)
+    )
+    names = file.names
+    named = list(dict.fromkeys(filter(None, names)))
+    forced = {match_column(name, named) for name in text_columns}
+    positions = _positions(names, columns(named) if callable(columns) else columns)
+    as_text = {name for name, position in positions.items() if names[position] in forced}
+    read = file.read(positions, as_text)
+    read |= convert_columns(
+        {name: cells for name, cells in read.items() if isinstance(cells, pa.ChunkedArray)},
+        lambda row, name: f"{file.place(row)}, column {name!r}",
+        text_columns=as_text,
+        category_columns=set(category_columns(named) if callable(category_columns) else category_columns),
+        na=na,
+        decimal=decimal,
+        point_is_usual=file.point_is_usual,
+    )
+    return pd.DataFrame({name: without_marks(read[name], na) for name in positions}, index=pd.RangeIndex(file.n_rows))
+
+
+def _start_of(path: Path) -> bytes:
+    """The first bytes of the file, which tell its format."""
+    if os.path.exists(path) and not path.is_file() and not path.is_dir():
+        raise InputError(f"{str(path)!r} is a pipe or a device. Save the table to a file first.")
     try:
         with path.open("rb") as file:
-            start = file.read(4)
+            start = file.read(_START_BYTES)
     except OSError as error:
         raise InputError(f"Cannot read {str(path)!r}: {error.strerror}. Check the path.") from None
-    if not path.is_file():
-        raise InputError(f"{str(path)!r} is a pipe or a device. Save the table to a file first.")
     for signature, description in _OTHER_FORMATS.items():
         if start.startswith(signature):
             raise InputError(f"{path.name} is {description}. Save the table as plain CSV, xlsx or Parquet.")
-    if sheet is not None and start != _XLSX_START:
-        raise InputError(f"{path.name} is not an xlsx workbook, so it has no sheets. Leave out --sheet.")
-
-    if start == _PARQUET_START:
-        return _read_parquet(path, decimal, text_columns, columns)
-    if start == _XLSX_START:
-        layout, point_is_usual = Layout(sheet_rows(path, sheet, decimal or "."), path.name, "row"), True
-    else:
-        rows, separator = csv_rows(path)
-        layout, point_is_usual = Layout(rows, path.name, "line"), separator == ","
-    positions, as_text = _select(layout.names, columns, text_columns)
-    cells = dict(zip(positions, layout.read_columns(list(positions.values())), strict=True))
-    return pd.DataFrame(
-        convert_columns(cells, layout.locate, text_columns=as_text, decimal=decimal, point_is_usual=point_is_usual),
-        index=pd.RangeIndex(layout.n_rows),
-    )
+    return start
 
 
 def match_column(name: str, columns: Iterable[str]) -> str:
@@ -91,52 +113,16 @@ def _folded(name: str) -> str:
     return unicodedata.normalize("NFC", " ".join(str(name).split())).casefold()
 
 
-def _select(names: Sequence[str], columns: Columns, text_columns: Iterable[str]) -> tuple[dict[str, int], set[str]]:
-    """The position in the file of each column of the result, and which of them are to be read as text."""
+def _positions(names: Sequence[str], wanted: Iterable[str]) -> dict[str, int]:
+    """The position in the file of each wanted column."""
     places: dict[str, list[int]] = {}
     for position, name in enumerate(names):
         if name:
             places.setdefault(name, []).append(position)
-    forced = {match_column(name, places) for name in text_columns}
-    if callable(columns):
-        columns = columns(list(places))
     positions = {}
-    for name in places if columns is None else columns:
+    for name in wanted:
         first, *repeats = places[name if name in places else match_column(name, places)]
         if repeats:
             raise InputError(f"Columns {first + 1} and {repeats[0] + 1} are both called {name!r}. Rename one.")
         positions[name] = first
-    return positions, {name for name, position in positions.items() if names[position] in forced}
-
-
-def _read_parquet(path: Path, decimal: str | None, text_columns: Iterable[str], columns: Columns) -> pd.DataFrame:
-    import pyarrow.parquet
-
-    try:
-        with pyarrow.parquet.ParquetFile(path) as file:
-            stored, n_rows = file.schema_arrow.names, file.metadata.num_rows
-            names = ["" if name.startswith("__index_level_") else name.strip() for name in stored]
-            if not n_rows or not any(names):
-                raise InputError(f"{path.name} has no rows of data. Export the table again.")
-            positions, as_text = _select(names, columns, text_columns)
-            require_memory(3 * n_rows * len(positions), f"Reading {path.name}", "Use fewer rows or columns.")
-            table = file.read([stored[position] for position in positions.values()])
-        typed, cells = {}, {}
-        for name, position in positions.items():
-            column = table[stored[position]]
-            if name in as_text and pa.types.is_temporal(column.type):
-                typed[name] = pd.Series(pd.Categorical(column.to_pandas().map(label_text, na_action="ignore")))
-            elif name in as_text or column.type in (pa.string(), pa.large_string(), pa.string_view()):
-                cells[name] = column.cast(pa.large_string())
-            else:
-                values = (column.cast(pa.float64()) if pa.types.is_decimal(column.type) else column).to_pandas()
-                typed[name] = values if table.schema.pandas_metadata else with_sorted_levels(values)
-    except (pa.ArrowException, OSError) as error:
-        reason = str(error).splitlines()[0]
-        raise InputError(f"{path.name} is not a readable Parquet file ({reason}). Export it again.") from None
-
-    def locate(row: int, name: str) -> str:
-        return f"{path.name}, row {row + 1}, column {name!r}"
-
-    typed |= convert_columns(cells, locate, text_columns=as_text, decimal=decimal, point_is_usual=True)
-    return pd.DataFrame({name: typed[name] for name in positions}, index=pd.RangeIndex(n_rows))
+    return positions
