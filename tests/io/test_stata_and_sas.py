@@ -53,6 +53,13 @@ def test_transport_files_that_would_be_misread_are_refused(tmp_path):
             read_table(path)
 
 
+def test_a_sas_file_whose_names_are_lost_is_refused(tmp_path):
+    content = (SAS / "trial.sas7bdat").read_bytes()
+    (tmp_path / "odd").write_bytes(content.replace(b"DOSE", b"Y   "))
+    with pytest.raises(InputError, match=r"names are lost|both called"):
+        read_table(tmp_path / "odd")
+
+
 def test_stata_value_labels(tmp_path):
     path = tmp_path / "survey.dta"
     labels = {"level": {1: "low", 2: "high", 9: "refused"}, "age": {99: "unknown"}}

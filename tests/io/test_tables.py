@@ -230,6 +230,11 @@ def test_narrow_tables_from_r(read, content):
     assert read(content)["x"].tolist() == [5, 7]
 
 
+def test_row_numbers_are_neither_thousands_nor_a_header(read):
+    assert read("x\n1 101\n2 102\n3 103\n")["x"].tolist() == [101, 102, 103]
+    assert read("g\n1\ta\n2\tb\n")["g"].tolist() == ["a", "b"]
+
+
 def test_a_short_header_is_not_always_row_labels(read):
     with pytest.warns(DataWarning, match="row labels"):
         read("x,y\n7,1,2\n3,4,5\n")

@@ -35,7 +35,7 @@ def as_utf8(content: bytes, source: str) -> bytes:
     ).best()
     if decoded is None:
         raise InputError(f"{source} is not text in UTF-8, UTF-16 or Windows-1252. Save it as 'CSV UTF-8'.")
-    return str(decoded).encode().removeprefix(codecs.BOM_UTF8)
+    return (content if decoded.encoding == "utf_8" else str(decoded).encode()).removeprefix(codecs.BOM_UTF8)
 
 
 def csv_grid(path: Path) -> Grid:
@@ -115,8 +115,10 @@ def _usual_width(head: bytes, separator: str) -> tuple[int, int]:
 def _separator(head: bytes) -> str:
     """Spaces, if they make a regular table with a column of numbers; or else what splits the most rows evenly."""
     lines = [line for line in head.decode().splitlines() if line.strip()]
-    # A space in a line that is one number, such as 1 234, separates thousands.
-    if not all(map(is_number, lines[1:])) and not set(_SEPARATORS) & set(re.sub('"[^"]*"', "", lines[0])):
+    # A space in a line that is one number, such as 1 234, separates thousands, unless it follows the row's number.
+    is_numbered = len(lines) > 3 and all(line.startswith(f"{row} ") for row, line in enumerate(lines[1:], start=1))
+    is_one_column = all(map(is_number, lines[1:])) and not is_numbered
+    if not is_one_column and not set(_SEPARATORS) & set(re.sub('"[^"]*"', "", lines[0])):
         body, others = _parse("\n".join([*lines[1:], ""]).encode(), " ", width := _usual_width(head, " ")[0])
         values = [set(cells.to_pylist()).difference(MISSING_MARKS) for cells in body.columns]
         is_regular = not others and width > 1 and _usual_width(lines[0].encode() + b"\n", " ")[0] in (width, width - 1)

@@ -70,7 +70,8 @@ def _find_table(grid: Grid) -> tuple[list[str], np.ndarray]:
     sample = [[cell.strip() for cell in cells] for cells in grid.rows(rows[:SAMPLE_ROWS])]
     position = _header_position(sample)
     # One name above row labels and a column is too short to pass for a header. With commas, 1,5 may be one number.
-    if position == 1 and len(sample[0]) == 1 and _numbers_as_names(sample[1]) and grid.separator != ",":
+    is_below_one_name = position > 0 and len(sample[0]) == 1 and len(sample[1]) == 2 and grid.separator != ","
+    if is_below_one_name and (sample[1][0] == "1" or _numbers_as_names(sample[1])):
         position = 0
     names = [unicodedata.normalize("NFC", " ".join(name.split())) for name in sample[position]]
     if numbers := _numbers_as_names(names):

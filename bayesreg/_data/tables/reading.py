@@ -78,7 +78,8 @@ def read_table(
         decimal=decimal,
         point_is_usual=file.point_is_usual,
     )
-    return pd.DataFrame({name: without_marks(read[name], na) for name in positions}, index=pd.RangeIndex(file.n_rows))
+    table = {name: without_marks(read[name], na) for name in positions}
+    return pd.DataFrame(table, index=pd.RangeIndex(file.n_rows))
 
 
 def _start_of(path: Path) -> bytes:

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pandas.io.sas.sas7bdat import SAS7BDATReader
 
 from bayesreg._core.errors import DataWarning, InputError, listed, warn
 from bayesreg._core.limits import require_memory
@@ -115,7 +114,7 @@ class TypedFile:
         except (InputError, Warning):
             raise
         except Exception as error:
-            reason = str(error).strip().partition("\n")[0][:150] or type(error).__name__
+            reason = re.split(r"\. |\n", str(error).strip())[0][:150] or type(error).__name__
             raise InputError(
                 f"{self._path.name} is not a readable {self._kind} file ({reason}). Export it again."
             ) from None
@@ -127,19 +126,14 @@ def _stata(path: Path) -> pd.DataFrame:
     return frame.drop(columns="index") if np.array_equal(frame.get("index", ()), frame.index) else frame
 
 
-class _SasReader(SAS7BDATReader):
-    """pandas drops the end of the block of names. SAS pads it, but R's haven does not, and would lose names."""
-
-    def _process_columntext_subheader(self, offset: int, length: int) -> None:
-        super()._process_columntext_subheader(offset, length)
-        self.column_names_raw[-1] = self._read_bytes(offset + self._int_length, length - self._int_length)
-
-
 def _sas(path: Path) -> pd.DataFrame:
-    with _SasReader(path, encoding="infer", compression=None) as reader:
+    with pd.read_sas(path, format="sas7bdat", encoding="infer", compression=None, iterator=True) as reader:
         frame = reader.read()
         if len(frame) != reader.row_count:
             raise ValueError("it is cut short")
+    # pandas can lose the last names in a file from R's haven, and then gives one column in the place of another.
+    if "" in frame or not frame.columns.is_unique:
+        raise ValueError("some column names are lost")
     return frame
 
 
