@@ -91,7 +91,9 @@ def _add_flags(commands: Mapping[str, argparse.ArgumentParser]) -> None:
     predict.add_argument("table", metavar="TABLE", help="the new rows, as a CSV, xlsx, Parquet, Stata or SAS file")
     predict.add_argument("--out", metavar="FILE.csv", help="write the predictions here, not to standard output")
     predict.add_argument("--keep", nargs="+", action="extend", metavar="COLUMN", help="copy these columns, such as IDs")
-    predict.add_argument("--offset", metavar="COLUMN", help="the new rows' offset: a column, or a number for all")
+    predict.add_argument(
+        "--offset", metavar="COLUMN", help="in place of the fit's: a column, an expression or a number"
+    )
     _add_options(predict, {"missing": DESIGN["missing"], **READING})
 
     for command in (sensitivity, report):

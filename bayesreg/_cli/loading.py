@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from bayesreg._api.model import Model
+from bayesreg._cli.offsets import resolve_offset
 from bayesreg._cli.options import READING
 from bayesreg._cli.recipe import Recipe
 from bayesreg._core.errors import DataWarning, InputError, listed, warn
@@ -26,64 +27,88 @@ def load_model(recipe: Recipe) -> Model:
     if "dataset" in recipe.options:
         table = read_dataset(recipe.options["dataset"], text_columns=text, columns=columns)
     else:
-        reading = recipe.given(*READING) | ({} if formula is None else {"category_columns": partial(_in_c, recipe)})
+        reading = recipe.given(*READING)
+        reading["category_columns"] = () if formula is None else partial(_category_columns, recipe)
         table = read_table(recipe.options["data"], text_columns=text, columns=columns, **reading)
-    roles: dict[str, Any] = {
-        role: match_column(name, table) for role, name in recipe.given("weights", "offset").items()
-    }
+    weights = [match_column(name, table) for name in recipe.given("weights").values()]
+    offset, in_offset = _offset(recipe, list(table))
     shared: dict[str, Any] = {"prior": recipe.prior, "likelihood": recipe.likelihood}
     shared |= recipe.given("standardize", "intercept", "missing")
     if formula is not None:
-        return Model.from_formula(formula, table, trusted=recipe.trusted, **roles, **shared)
+        shared["weights"] = weights[0] if weights else None
+        return Model.from_formula(formula, table, trusted=recipe.trusted, offset=offset, **shared)
 
     response = match_column(recipe.options["response"], table)
-    X = table.drop(columns=[response, *roles.values()])
+    shared["weights"] = table[weights[0]] if weights else None
+    X = _predictors(table.drop(columns=[response, *weights, *in_offset]))
+    # Only a formula remembers its offset, but it cannot have a predictor called 1.
+    if "1" in X and offset in table:
+        shared["offset"], offset, in_offset = table[offset], None, []
+    if offset is None and all(dtype.kind in "iuf" for dtype in X.dtypes):
+        return Model(X, table[response], **shared)  # Then formulaic, which is slow to import, is not needed.
+    chosen = {match_column(name, table) for name in recipe.options.get("predictors", ())}
+    terms = ["." if recipe.options.get("intercept", True) else "0 + .", *(_quoted(n) for n in in_offset if n in chosen)]
+    data = X.join(table[[*in_offset, response]])
+    formula = f"{_quoted(response)} ~ {' + '.join(terms)}"
+    return Model.from_formula(formula, data, trusted=recipe.offset_trusted, offset=offset, **shared)
+
+
+def _offset(recipe: Recipe, names: list[str]) -> tuple[str | None, list[str]]:
+    return resolve_offset(recipe.options.get("offset"), names, trusted=recipe.offset_trusted)
+
+
+def _quoted(name: str) -> str:
+    return f"Q({name!r})" if "`" in name or "\\" in name else f"`{name}`"
+
+
+def _predictors(X: pd.DataFrame) -> pd.DataFrame:
     constant = [name for name in X.select_dtypes(exclude=["number", "bool"]) if _has_one_label(X[name])]
     if constant:
         warn(f"Left out {listed(constant)}, in which there is only one label. Use --drop to silence this.", DataWarning)
-    X = pd.DataFrame({name: _as_predictor(X[name]) for name in X if name not in constant}, index=X.index)
-    values = {role: table[name] for role, name in roles.items()}
-    if all(dtype.kind in "iuf" for dtype in X.dtypes):  # Then formulaic, which is slow to import, is not needed.
-        return Model(X, table[response], **values, **shared)
-    left = f"Q({response!r})" if "`" in response or "\\" in response else f"`{response}`"
-    right = "." if recipe.options.get("intercept", True) else "0 + ."
-    return Model.from_formula(f"{left} ~ {right}", X.join(table[response]), trusted=False, **values, **shared)
+    return pd.DataFrame({name: _as_predictor(X[name]) for name in X if name not in constant}, index=X.index)
 
 
 def _response_columns(recipe: Recipe, names: list[str]) -> list[str]:
-    roles = [match_column(name, names) for name in recipe.given("response", "weights", "offset").values()]
-    if len(set(roles)) < len(roles):
+    """The columns that --response needs from a table with these `names`."""
+    offset, in_offset = _offset(recipe, names)
+    sources = [match_column(name, names) for name in in_offset]
+    roles = [match_column(name, names) for name in recipe.given("response", "weights").values()]
+    roles += sources if offset in names else []
+    if len(set(roles)) < len(roles) or roles[0] in sources:
         raise InputError("The response, the weights and the offset must be different columns.")
     dropped = {match_column(name, names) for name in recipe.options.get("drop", ())}
     chosen = [match_column(name, names) for name in recipe.options.get("predictors", ())]
     for name in set(chosen).intersection(roles):
         raise InputError(f"{name!r} is the response, the weights or the offset. Take it out of the predictors.")
     predictors = chosen if "predictors" in recipe.options else without_row_labels(names)
-    return list(dict.fromkeys([*roles, *(name for name in predictors if name not in dropped)]))
+    dropped.update(sources)
+    return list(dict.fromkeys([*roles, *in_offset, *(name for name in predictors if name not in dropped)]))
 
 
 def _formula_columns(recipe: Recipe, names: list[str]) -> list[str]:
+    """The columns that --formula needs from a table with these `names`."""
     from bayesreg._data.formula.encoder import formula_columns
 
-    roles = [match_column(name, names) for name in recipe.given("weights", "offset").values()]
-    outside_dot = {*roles, *set(names).difference(without_row_labels(names))}
-    wanted = formula_columns(recipe.options["formula"], names, exclude=outside_dot, trusted=recipe.trusted)
+    weights = [match_column(name, names) for name in recipe.given("weights").values()]
+    outside_dot = {*weights, *set(names).difference(without_row_labels(names))}
+    reading: dict[str, Any] = {"exclude": outside_dot, "trusted": recipe.trusted, "offset": _offset(recipe, names)[0]}
+    wanted = formula_columns(recipe.options["formula"], names, **reading)
     # In `Y ~ .` the file's column y is read as Y, and must not come in again under its own name.
     respelled = {match_column(name, names) for name in wanted if name not in names}
-    return list(dict.fromkeys(name for name in [*wanted, *roles] if name not in respelled))
+    return list(dict.fromkeys(name for name in [*wanted, *weights] if name not in respelled))
 
 
-def _in_c(recipe: Recipe, names: list[str]) -> set[str]:
+def _category_columns(recipe: Recipe, names: list[str]) -> set[str]:
     """The columns that the formula uses only as categories, and whose levels it does not name by numbers."""
     from bayesreg._data.formula.parsing import parse_formula
 
-    parsed = parse_formula(recipe.options["formula"], names, trusted=recipe.trusted)
+    parsed = parse_formula(recipe.options["formula"], names, trusted=recipe.trusted, offset=_offset(recipe, names)[0])
     categories = set(parsed.columns)
     for expression in parsed.expressions:
         nodes = ast.walk(expression.tree) if expression.tree else ()
         has_number = any(isinstance(node, ast.Constant) and type(node.value) in (int, float) for node in nodes)
         categories -= set(expression.columns.values()) if has_number else expression.outside_c
-    return categories - set(recipe.given("weights", "offset").values())
+    return categories - set(recipe.given("weights").values())
 
 
 def _has_one_label(column: pd.Series) -> bool:

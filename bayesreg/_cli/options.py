@@ -32,7 +32,7 @@ DESIGN = {
     "formula": Option(str, "FORMULA", "in place of --response, as in 'y ~ a + log(b) + C(c)'"),
     "text": Option(list, "COLUMN", "read these columns as labels, whatever they hold"),
     "weights": Option(str, "COLUMN", "frequency weights: weight 2 is the row twice"),
-    "offset": Option(str, "COLUMN", "a known part of the linear predictor"),
+    "offset": Option(str, "COLUMN", "a known part of the linear predictor: a column, or as in 'log(t)'"),
     "missing": Option(str, "HOW", "raise (the default) refuses missing values; drop leaves their rows out"),
     "standardize": Option(bool, "", "whether the prior acts on standardised columns (it does by default)"),
     "intercept": Option(bool, "", "whether to fit an intercept (there is one by default)"),

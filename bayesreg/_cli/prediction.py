@@ -8,11 +8,13 @@ from typing import Any
 import pandas as pd
 
 import bayesreg as br
+from bayesreg._cli.offsets import resolve_offset
 from bayesreg._cli.parts import read_value
 from bayesreg._core.errors import DataWarning, InputError, listed, require_choice, warn
+from bayesreg._data.design import Design
 from bayesreg._data.inputs import complete_rows
 from bayesreg._data.tables.cells import MISSING_CODE, MISSING_MARKS, without_marks
-from bayesreg._data.tables.reading import read_table
+from bayesreg._data.tables.reading import has_column, read_table
 
 
 def predictions(arguments: argparse.Namespace, intervals: dict[str, Any]) -> pd.DataFrame:
@@ -22,16 +24,8 @@ def predictions(arguments: argparse.Namespace, intervals: dict[str, Any]) -> pd.
     if intervals and isinstance(fit, br.Mode):
         raise InputError(f"{arguments.fit} holds a mode, which has no intervals. Save one with fit --posterior --out.")
     offset = _offset(arguments.offset, fit)
-    encoder: Any = fit._design.encoder
-    needed = [*getattr(encoder, "variables", encoder.names), *([offset] if isinstance(offset, str) else [])]
     reading = {"decimal": arguments.decimal, "sheet": arguments.sheet}
-    labels = getattr(encoder, "text_variables", ())
-    rows = read_table(arguments.table, columns=needed, text_columns=labels, na=arguments.na or (), **reading)
-    kinds = encoder.to_dict()["kinds"] if labels else {}
-    for name in labels:
-        # A mark such as NA is a label only if the fit has it as a level.
-        marks = {*MISSING_MARKS, *filter(MISSING_CODE.fullmatch, rows[name].cat.categories)}
-        rows[name] = without_marks(rows[name], marks.difference(kinds[name]["levels"]))
+    rows = _new_rows(arguments.table, fit._design, offset, na=arguments.na or (), **reading)
     rows = _complete(rows, drop=arguments.missing == "drop")
     if isinstance(fit, br.Mode):
         table = pd.DataFrame({"prediction": fit.predict(rows, offset)}, index=rows.index)
@@ -45,6 +39,29 @@ def predictions(arguments: argparse.Namespace, intervals: dict[str, Any]) -> pd.
         table = kept.loc[table.index].join(table)
     table.insert(0, "row", table.index + 1)
     return table
+
+
+def _new_rows(path: str, design: Design, offset: str | float | None, **reading: Any) -> pd.DataFrame:
+    """The columns that the fit and the offset need, with labels read as they were for the fit."""
+    encoder: Any = design.encoder
+
+    def needed(names: list[str]) -> list[str]:
+        if offset is None:  # If the fit's own columns are absent, `predict` names the remedies.
+            in_offset = [name for name in design.offset_variables if has_column(name, names)]
+        elif isinstance(offset, str):
+            in_offset = [offset] if has_column(offset, names) else resolve_offset(offset, names, trusted=False)[1]
+        else:
+            in_offset = []
+        return [*getattr(encoder, "variables", encoder.names), *in_offset]
+
+    labels = getattr(encoder, "text_variables", ())
+    rows = read_table(path, columns=needed, text_columns=labels, **reading)
+    kinds = encoder.to_dict()["kinds"] if labels else {}
+    for name in labels:
+        # A mark such as NA is a label only if the fit has it as a level.
+        marks = {*MISSING_MARKS, *filter(MISSING_CODE.fullmatch, rows[name].cat.categories)}
+        rows[name] = without_marks(rows[name], marks.difference(kinds[name]["levels"]))
+    return rows
 
 
 def _load_fit(path: str, trusted: bool) -> br.Mode | br.Posterior:

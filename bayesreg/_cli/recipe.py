@@ -29,7 +29,8 @@ class Recipe:
     options: dict[str, Any]  # Only those that were given, so that the defaults are the library's.
     prior: Prior
     likelihood: Likelihood
-    trusted: bool
+    trusted: bool  # Whether the formula may run any code.
+    offset_trusted: bool  # A typed formula does not vouch for a file's offset, so that needs --trust.
     inputs: tuple[Path, ...]
 
     @classmethod
@@ -49,7 +50,9 @@ class Recipe:
         _require_complete(options, source)
         tables = [Path(given["data"]) for given in (stored, flags) if "data" in given]
         # A formula that was typed on the command line is the user's own code.
-        return cls(options, prior, likelihood, arguments.trust or "formula" in flags, (source, *tables))
+        return cls(
+            options, prior, likelihood, arguments.trust or "formula" in flags, arguments.trust, (source, *tables)
+        )
 
     def given(self, *names: str) -> dict[str, Any]:
         return {name: self.options[name] for name in names if name in self.options}

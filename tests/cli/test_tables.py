@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -69,3 +70,46 @@ def test_a_stata_file_fits_and_predicts_as_its_csv_does(run, table, flags):
     expected = run(f"fit data.csv {flags} {FLAT}").json["coef"]
     assert run(f"fit data.dta {flags} --out fit.nc {FLAT}").json["coef"] == pytest.approx(expected)
     assert run("predict fit.nc data.dta") == run("predict fit.nc data.csv")
+
+
+COUNTS = "x,t,k\n1,1,1\n2,2,3\n3,1,2\n4,4,9\n5,2,6\n6,8,25\n7,3,11\n8,5,20\n"
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "counts.csv --formula 'k ~ x + offset(log(t))'",
+        "counts.csv --formula 'k ~ .' --offset 'log(t)'",
+        "counts.csv --response k --offset 'log(T)'",
+        "model.toml",
+    ],
+)
+def test_an_offset_is_an_expression_that_the_fit_remembers(run, flags):
+    Path("counts.csv").write_text(COUNTS)
+    Path("model.toml").write_text('data = "counts.csv"\nresponse = "k"\noffset = "log(t)"')
+    found = run(f"fit {flags} --likelihood poisson --out fit.nc {FLAT}").json
+    assert [found["intercept"], *found["coef"].values()] == pytest.approx([0.171153, 0.158065], abs=1e-6)  # R's glm.
+    rate = np.exp(0.171153 + 2 * 0.158065)
+    assert predicted(run, "x,t\n2,10\n") == pytest.approx([10 * rate], rel=1e-5)
+    assert predicted(run, "x,u\n2,10\n", "--offset 'log(2 * u)'") == pytest.approx([20 * rate], rel=1e-5)
+    assert predicted(run, "x\n2\n", "--offset 0") == pytest.approx([rate], rel=1e-5)
+    assert "offset" in run("predict fit.nc new.csv").error
+
+
+@pytest.mark.parametrize("name", ["x", "1"])
+def test_a_column_is_an_offset_too(run, name):
+    Path("data.csv").write_text(f"{name},T,y\n0,1,2\n1,5,8\n2,2,7\n")
+    assert run(f"fit data.csv --response y --offset t --out fit.nc {FLAT}").json["coef"] == pytest.approx({name: 2})
+    assert predicted(run, f"{name},t\n3,10\n", "--offset T" if name == "1" else "") == pytest.approx([17])
+
+
+def test_an_offsets_column_is_a_predictor_on_request(run):
+    Path("data.csv").write_text("x,t,y\n0,1,6\n1,2,13\n2,1,10\n0,3,16\n")
+    found = run(f"fit data.csv --response y --predictors x t --offset '2 * t' {FLAT}").json
+    assert found["coef"] == pytest.approx({"x": 2, "t": 3})
+
+
+def test_a_typed_formula_does_not_vouch_for_a_files_offset(run):
+    Path("counts.csv").write_text(COUNTS)
+    Path("model.toml").write_text('data = "counts.csv"\nresponse = "k"\noffset = "t * len(dir())"')
+    assert "--trust" in run("fit model.toml --formula 'k ~ x'").error

@@ -28,6 +28,7 @@ Locate = Callable[[int, str], str]
 
 
 def _grouped_pattern(decimal: str) -> str:
+    """A number with thousands marks, such as 1,234.5."""
     return rf"{_SIGN}[1-9]\d{{0,2}}(?:[{_OTHER_MARK[decimal]}{_SPACING}]\d{{3}})+(?:[{decimal}]\d*)?"
 
 
@@ -166,6 +167,7 @@ def _evident_decimal_mark(column: _Column) -> str | None:
 
 
 def _refuse_ambiguous(column: _Column, decimal: str | None) -> None:
+    """Refuse a cell such as 1,234, unless `decimal` and the rest of the column settle what it means."""
     doubtful = _matches(column.cells, _AMBIGUOUS)
     if decimal is not None:
         # A thousands mark is believed only where the same column shows one beyond doubt, as in 1,234.5.

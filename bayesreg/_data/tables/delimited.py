@@ -1,4 +1,4 @@
-"""Split a CSV file into cells. Arrow parses; this module names the separator, and the line of a stray quote."""
+"""Split a CSV file into cells. Arrow parses; this module finds the separator, and the line of a stray quote."""
 
 from __future__ import annotations
 
@@ -39,6 +39,7 @@ def as_utf8(content: bytes, source: str) -> bytes:
 
 
 def csv_grid(path: Path) -> Grid:
+    """Every row of the file, as text."""
     # At its peak, reading holds the text, the cells and the numbers: at most a float's worth for each byte.
     require_memory(path.stat().st_size, f"Reading {path.name}", TOO_LARGE_REMEDY)
     # The added empty line shows a quote that is still open at the end.
@@ -51,7 +52,8 @@ def csv_grid(path: Path) -> Grid:
     table, widths = _split(text, separator, _usual_width(_head(text), separator)[0])
     breaks = np.zeros(len(table), dtype=int)
     if b'"' in text and text.count(b"\n") + len(re.findall(rb"\r(?!\n)", text)) > len(table):
-        breaks = sum(pc.count_substring_regex(cells, _LINE_BREAK).fill_null(0).to_numpy() for cells in table.columns)
+        for cells in table.columns:
+            breaks += pc.count_substring_regex(cells, _LINE_BREAK).fill_null(0).to_numpy()
     lines = np.cumsum(breaks + 1) - breaks
     grid = Grid(table, widths, lines, path.name, separator)
     if breaks.any():
@@ -95,6 +97,7 @@ def _split(text: bytes, separator: str, usual_width: int) -> tuple[pa.Table, np.
 
 
 def _head(text: bytes) -> bytes:
+    """The first lines, from which the separator is judged."""
     return re.match(rb"(?:[^\r\n]*(?:\r\n?|\n)){0,%d}" % SAMPLE_ROWS, text)[0]  # type: ignore[index]
 
 
@@ -131,7 +134,7 @@ def _separator(head: bytes) -> str:
 def _check_quotes(grid: Grid, lines: list[bytes], breaks: np.ndarray) -> None:
     """A stray quote swallows the rows below it into one cell, so each row that spans lines is examined."""
     rows, separator, doubtful = np.flatnonzero(breaks), grid.separator, []
-    for row, cells in zip(rows, grid.rows(rows), strict=True):
+    for row, cells in zip(rows.tolist(), grid.rows(rows), strict=True):
         written = b"".join(lines[grid.lines[row] - 1 : grid.lines[row] + breaks[row]]).decode()
         spanning = [cell for cell in cells if "\n" in cell or "\r" in cell]
         unquoted = separator.join(cell if cell in spanning else cell.replace(separator, "") for cell in cells)

@@ -114,7 +114,7 @@ def _check_rows(grid: Grid, names: list[str], body: np.ndarray) -> None:
     """Refuse rows of the wrong width, cells that have no name above them, and a last row of totals."""
     # A separator may end every row but the header, or the header alone.
     named_width = max(index for index, name in enumerate(names) if name) + 1
-    widths = [len(names), max(np.bincount(grid.widths[body]).argmax(), named_width)]
+    widths = [len(names), max(int(np.bincount(grid.widths[body]).argmax()), named_width)]
     advice = "put quotes round cells that hold the separator"
     for row in body[~np.isin(grid.widths[body], widths)][:1]:
         raise InputError(

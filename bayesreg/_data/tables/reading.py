@@ -110,6 +110,11 @@ def match_column(name: str, columns: Iterable[str]) -> str:
     return alike[0]
 
 
+def has_column(name: str, columns: Iterable[str]) -> bool:
+    """Whether some column differs from `name` at most in letter case or spacing."""
+    return _folded(name) in map(_folded, columns)
+
+
 def _folded(name: str) -> str:
     return unicodedata.normalize("NFC", " ".join(str(name).split())).casefold()
 

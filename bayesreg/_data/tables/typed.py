@@ -138,6 +138,7 @@ def _sas(path: Path) -> pd.DataFrame:
 
 
 def _transport(path: Path) -> pd.DataFrame:
+    """The data set in a SAS transport (xpt) file."""
     content = path.read_bytes()
     if content.count(b"HEADER RECORD*******MEMBER") > 1:
         raise ValueError("it holds several data sets, and must hold one")
