@@ -14,7 +14,7 @@ from bayesreg._cli.options import READING
 from bayesreg._cli.recipe import Recipe
 from bayesreg._core.errors import DataWarning, InputError, listed, warn
 from bayesreg._data.tables.datasets import read_dataset
-from bayesreg._data.tables.reading import match_column, read_table, without_row_labels
+from bayesreg._data.tables.reading import has_column, match_column, read_table, without_row_labels
 
 _DATE_OR_TIME = r"\d{1,4}[-/. ](?:\d{1,2}|[A-Za-z]{3,9}\.?)[-/. ]\d{1,4}(?:[ T].*)?|[A-Za-z]{3,9}\.? \d{1,2}, \d{4}.*"
 _DATE_OR_TIME += r"|\d{1,2}:\d\d(?::\d\d.*)?"
@@ -46,8 +46,9 @@ def load_model(recipe: Recipe) -> Model:
         shared["offset"], offset, in_offset = table[offset], None, []
     if offset is None and all(dtype.kind in "iuf" for dtype in X.dtypes):
         return Model(X, table[response], **shared)  # Then formulaic, which is slow to import, is not needed.
-    chosen = {match_column(name, table) for name in recipe.options.get("predictors", ())}
-    terms = ["." if recipe.options.get("intercept", True) else "0 + .", *(_quoted(n) for n in in_offset if n in chosen)]
+    chosen, dropped = (recipe.options.get(key, ()) for key in ("predictors", "drop"))
+    terms = ["." if recipe.options.get("intercept", True) else "0 + ."]
+    terms += [_quoted(name) for name in in_offset if has_column(name, chosen) and not has_column(name, dropped)]
     data = X.join(table[[*in_offset, response]])
     formula = f"{_quoted(response)} ~ {' + '.join(terms)}"
     return Model.from_formula(formula, data, trusted=recipe.offset_trusted, offset=offset, **shared)

@@ -185,11 +185,13 @@ def test_every_coefficient_is_printed(run):
     assert all(f"\nx{column} " in out for column in range(40))
 
 
-def test_predict_matches_by_name_and_needs_the_offset(run, table):
+def test_predict_matches_by_name_and_remembers_the_offset(run, table):
     run("fit data.csv --formula 'y ~ a + log(`body mass`) + g' --offset w --alpha 2 --out fit.nc --without-rows")
     mode = br.Model.from_formula("y ~ a + log(`body mass`) + g", table, br.priors.Gaussian(alpha=2), offset="w").map()
     table.iloc[:5, -2::-1].rename(columns=str.upper).to_csv("new.csv", index=False, sep=";", decimal=",")
-    assert "--offset" in run("predict fit.nc new.csv").error
+    assert run("predict fit.nc new.csv") == run("predict fit.nc new.csv --offset w")
+    table.drop(columns="w").to_csv("bare.csv", index=False)
+    assert "--offset" in run("predict fit.nc bare.csv").error
     for offset in ("w", 0):
         found = pd.read_csv(io.StringIO(run("predict fit.nc new.csv --offset", offset).out))
         assert found["prediction"].tolist() == pytest.approx(mode.predict(table[:5], offset))

@@ -47,7 +47,7 @@ def is_number(cell: str) -> bool:
 def without_marks(values: pd.Series, na: Collection[str]) -> pd.Series:
     """The values, missing where they equal a mark. The mark -99 also stands for -99.0."""
     marks: list[object] = list(na)
-    if values.dtype.kind in "iuf":
+    if na and values.dtype.kind in "iuf":
         numbers = pd.to_numeric(pd.Series([mark.replace(",", ".") for mark in na], dtype=object), errors="coerce")
         marks = list(numbers.dropna().astype(values.dtype if values.dtype.kind == "f" else float))
     elif not isinstance(values.dtype, pd.CategoricalDtype):

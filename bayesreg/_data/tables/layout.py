@@ -64,7 +64,7 @@ def _find_table(grid: Grid) -> tuple[list[str], np.ndarray]:
     """The columns' names, and the positions of the rows of data."""
     rows = empty = np.arange(len(grid.cells))
     for column in range(grid.cells.num_columns):
-        empty = empty[~grid.filled(empty, column)]
+        empty = empty[~grid.filled(empty, column)] if len(empty) else empty
     if not len(rows := np.delete(rows, empty)):
         raise InputError(f"{grid.source} is empty. Export the table again.")
     sample = [[cell.strip() for cell in cells] for cells in grid.rows(rows[:SAMPLE_ROWS])]
