@@ -17,7 +17,7 @@ from bayesreg.priors import Prior
 # The stored options that a flag makes meaningless.
 _WITHDRAWS = {
     "data": ("dataset",),
-    "dataset": ("data", "sheet", "decimal"),
+    "dataset": ("data", "sheet", "decimal", "na"),
     "formula": ("response", "predictors", "drop"),
     "response": ("formula",),
     "predictors": ("drop",),
@@ -29,7 +29,8 @@ class Recipe:
     options: dict[str, Any]  # Only those that were given, so that the defaults are the library's.
     prior: Prior
     likelihood: Likelihood
-    trusted: bool
+    trusted: bool  # Whether the formula may run any code.
+    offset_trusted: bool  # A typed formula does not vouch for a file's offset, so that needs --trust.
     inputs: tuple[Path, ...]
 
     @classmethod
@@ -49,7 +50,9 @@ class Recipe:
         _require_complete(options, source)
         tables = [Path(given["data"]) for given in (stored, flags) if "data" in given]
         # A formula that was typed on the command line is the user's own code.
-        return cls(options, prior, likelihood, arguments.trust or "formula" in flags, (source, *tables))
+        return cls(
+            options, prior, likelihood, arguments.trust or "formula" in flags, arguments.trust, (source, *tables)
+        )
 
     def given(self, *names: str) -> dict[str, Any]:
         return {name: self.options[name] for name in names if name in self.options}
@@ -64,7 +67,7 @@ def _require_complete(options: dict[str, Any], source: Path) -> None:
         raise InputError(f'{source.name} names no data. Add a line such as data = "table.csv", or pass --data.')
     if "response" not in options and "formula" not in options:
         raise InputError("Say what to predict, with --response COLUMN or --formula 'y ~ a + b'.")
-    for first, second in (("data", "dataset"), ("dataset", "sheet"), ("response", "formula")):
+    for first, second in (("data", "dataset"), ("dataset", "sheet"), ("dataset", "na"), ("response", "formula")):
         if first in options and second in options:
             raise InputError(f"{first} and {second} exclude each other. Give only one of them.")
     if "formula" in options and ("predictors" in options or "drop" in options):
