@@ -8,17 +8,15 @@ from bayesreg._version import __version__
 
 if _typing.TYPE_CHECKING:
     from bayesreg import convert, diagnostics, estimators, likelihoods, priors
+    from bayesreg._api.comparison import compare
     from bayesreg._api.crosscheck import crosscheck
-    from bayesreg._api.loo import compare
-    from bayesreg._api.mode import Mode
-    from bayesreg._api.model import Model
+    from bayesreg._api.model import Mode, Model, Posterior
     from bayesreg._api.path import path
-    from bayesreg._api.posterior import Posterior
-    from bayesreg._api.predictive import prior_predictive
+    from bayesreg._api.prior_predictive import prior_predictive
+    from bayesreg._api.sensitivity import sensitivity
     from bayesreg._api.tuning import tune
     from bayesreg._report import report
     from bayesreg._storage import load, save
-    from bayesreg._studies.sensitivity.study import sensitivity
 
 __all__ = [
     "BayesregWarning",
@@ -49,17 +47,17 @@ __all__ = [
 # These load on first use, so that a program pays only for the imports that it needs.
 _LAZY_MODULES = ("convert", "diagnostics", "estimators", "likelihoods", "priors")
 _LAZY_NAMES = {
-    "Mode": "_api.mode",
+    "Mode": "_api.model",
     "Model": "_api.model",
-    "Posterior": "_api.posterior",
-    "compare": "_api.loo",
+    "Posterior": "_api.model",
+    "compare": "_api.comparison",
     "crosscheck": "_api.crosscheck",
     "load": "_storage",
     "path": "_api.path",
-    "prior_predictive": "_api.predictive",
+    "prior_predictive": "_api.prior_predictive",
     "report": "_report",
     "save": "_storage",
-    "sensitivity": "_studies.sensitivity.study",
+    "sensitivity": "_api.sensitivity",
     "tune": "_api.tuning",
 }
 

@@ -29,14 +29,16 @@ def _solver_name(target: Target) -> str:
         steps.append("reweighting from several starts")
     elif not likelihood.is_quadratic:
         steps.append("Newton" if likelihood.kink is None else "the method of multipliers")
-    return " within ".join(steps + ["EM"] * (not target.prior.is_convex))
+    return " within ".join(steps + ["EM"] * (not target.has_convex_penalty))
 
 
 def rows() -> Iterator[str]:
     for _, noise in sorted(likelihoods.Likelihood.registry.items()):
         for _, belief in sorted(priors.Prior.registry.items()):
-            prior = belief(**{field.name: 1.0 for field in dataclasses.fields(belief) if field.name == "alpha"})
-            target = Model([[0, 1], [1, 3], [2, 2]], [0, 1, 1], prior, noise())._target
+            if belief is priors.ByTerm:
+                continue
+            prior = belief(**{field.name: 1.0 for field in dataclasses.fields(belief) if field.name in ("alpha", "sd")})
+            target = Model([[0, 1], [1, 3], [2, 2]], [0, 1, 1], prior, noise())._regression.target
             kind = "global" if is_global(target) else "local"
             methods = f"{_solver_name(target)} | {kind} | {method_name(target)}"
             yield f"| `{noise.__name__}` | `{belief.__name__}` | {methods} |"

@@ -21,16 +21,14 @@ from dataclasses import replace
 from functools import cache
 from typing import Any, overload
 
-import numpy as np
-
-from bayesreg._api.model import Model, require_model
+from bayesreg._api.model import Model, regression_of
 from bayesreg._core.errors import InputError, require_choice, require_number
 from bayesreg._engine.optimise.existence import require_mode
 from bayesreg._engine.optimise.modes import constant_fit, find_modes
-from bayesreg._engine.optimise.path import at_alpha, largest_alpha, require_penalised
+from bayesreg._engine.optimise.path import gives_zeros, largest_alpha, require_penalised
 from bayesreg._engine.target import Target
 from bayesreg.priors._base import ScalePrior
-from bayesreg.priors._layout import Columns, factor_by_column
+from bayesreg.priors._layout import factor_by_member
 
 __all__ = ["from_alpha", "to_alpha"]
 
@@ -72,7 +70,7 @@ def to_alpha(
     if convention == "radius":
         alpha = _alpha_at_radius(target, value)
     elif convention == "scale":
-        alpha = target.prior.alpha_of(target.layout, value, _sigma(target, sigma))
+        alpha = target.focused.prior.alpha_of(target.focused.layout, value, _sigma(target, sigma))
     else:
         stretch, l1_ratio = _remixed(target, convention, l1_ratio, -1)
         alpha = (
@@ -97,7 +95,7 @@ def from_alpha(
         value = _radius(target, alpha)
     elif convention == "scale":
         sigma = _sigma(target, sigma)
-        value = at_alpha(target, alpha).law.scale(sigma) if alpha else math.inf
+        value = target.at_alpha(alpha).focused.law.scale(sigma) if alpha else math.inf
     else:
         stretch, l1_ratio = _remixed(target, convention, l1_ratio, 1)
         value = alpha * stretch / _alpha_per_unit(target, convention)
@@ -108,10 +106,14 @@ def from_alpha(
 
 def _checked(model: Model, convention: Any, l1_ratio: float | None, sigma: float | None) -> tuple[Target, str]:
     """The model at α = 1, and the convention's name."""
-    require_model(model)
+    regression = regression_of(model)
+    if len(regression.blocks) > 1:
+        raise InputError(
+            "Other conventions have one penalty. Convert with a model that has only the prior in question."
+        )
     convention = "sklearn" if convention == "scikit-learn" else convention
     require_choice("convention", convention, _CONVENTIONS)
-    prior: Any = model.prior.at_alpha(1.0)
+    prior: Any = regression.blocks[0].prior.at_alpha(1.0)
     if l1_ratio is not None:
         if not hasattr(prior, "l1_ratio"):
             raise InputError(f"l1_ratio needs a model with the ElasticNet prior, not {model.prior!r}.")
@@ -129,7 +131,7 @@ def _checked(model: Model, convention: Any, l1_ratio: float | None, sigma: float
         raise InputError(f"{model.prior!r} has two terms in different units, and so no one scale. Use its alpha.")
     if convention == "radius" and not model.likelihood.is_convex:
         raise InputError(f"The loss of {model.likelihood!r} is not convex, so no constraint is equivalent to an alpha.")
-    target = replace(model._untuned, prior=prior)
+    target = regression.replace(prior=prior).target
     require_penalised(target)
     return target, convention
 
@@ -152,7 +154,11 @@ def _sigma(target: Target, sigma: float | None) -> float:
 
 def _alpha_per_unit(target: Target, convention: str) -> float:
     """α for a strength of 1, from the weight that each convention puts on the prior's shape beside Σwℓ."""
-    n, is_ridge, is_quadratic = target.design.total_weight, target.prior.is_gaussian, target.likelihood.is_quadratic
+    n, is_ridge, is_quadratic = (
+        target.design.total_weight,
+        target.focused.prior.is_quadratic,
+        target.likelihood.is_quadratic,
+    )
     if convention in _TEXTBOOK:  # Their squares, of residuals and of coefficients, are not halved.
         weight = {"summed": 1, "mean": n, "half-mean": 2 * n}[convention] * (1 + is_ridge) / (1 + is_quadratic)
     elif convention == "sklearn" and (_is_inverse(target, convention) or (is_ridge and is_quadratic)):
@@ -166,7 +172,7 @@ def _alpha_per_unit(target: Target, convention: str) -> float:
 
 def _remixed(target: Target, convention: str, l1_ratio: float | None, power: int) -> tuple[float, float | None]:
     """The factor on an elastic net's strength, and its new mix, when glmnet's sd(y) ** power multiplies its ridge."""
-    if convention != "glmnet" or not (target.likelihood.is_quadratic and hasattr(target.prior, "l1_ratio")):
+    if convention != "glmnet" or not (target.likelihood.is_quadratic and hasattr(target.focused.prior, "l1_ratio")):
         return 1.0, l1_ratio
     if l1_ratio is None:
         raise InputError(
@@ -191,17 +197,15 @@ def _glmnet_response_scale(target: Target) -> float:
 
 def _mean_factor(target: Target) -> float:
     """glmnet rescales its penalty factors to a mean of 1, counting those that are 0."""
-    design, prior = target.design, target.prior
-    columns = Columns(design.features, design.encoder.terms, design.kept, design.intercept, design.total_weight, 0)
-    return float(factor_by_column(getattr(prior, "penalty_factor", None), columns).mean())
+    return float(factor_by_member(getattr(target.focused.prior, "penalty_factor", None), target.focused.columns).mean())
 
 
 def _radius(unit: Target, alpha: float) -> float:
-    target = at_alpha(unit, alpha)
+    target = unit.at_alpha(alpha)
     require_mode(target)
     theta = find_modes(target)[0].theta
     size = unit.penalty(1.0, theta).value(theta)
-    return math.sqrt(2 * size) if unit.prior.is_gaussian else size / unit.design.total_weight
+    return math.sqrt(2 * size) if unit.focused.prior.is_quadratic else size / unit.design.total_weight
 
 
 def _alpha_at_radius(unit: Target, radius: float) -> float:
@@ -209,7 +213,7 @@ def _alpha_at_radius(unit: Target, radius: float) -> float:
     from scipy.optimize import brentq
 
     top = largest_alpha(unit)
-    if radius == 0 and unit.penalty(1.0, np.zeros(unit.layout.size)).l1.any():
+    if radius == 0 and gives_zeros(unit):
         return top
     require_number("A ridge's radius", radius)
 

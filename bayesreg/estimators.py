@@ -13,14 +13,14 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from bayesreg import likelihoods, priors
-from bayesreg._api.mode import Mode
-from bayesreg._api.model import Model
-from bayesreg._api.posterior import Posterior, eta_blocks
+from bayesreg._api.model import Mode, Model, Posterior
 from bayesreg._core.errors import InputError, require_choice
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.specification import Specification, overridden, setting_names
 from bayesreg._data.inputs import is_distributed
-from bayesreg._studies.prediction.sd import predictive_sd
+from bayesreg._engine.answers import Estimate
+from bayesreg._engine.target import eta_batches
+from bayesreg._studies.prediction.new_rows import predictive_sd
 from bayesreg.likelihoods import Likelihood
 from bayesreg.priors import Prior
 
@@ -113,11 +113,11 @@ class _Estimator(BaseEstimator):
 
     def _by_row(self, X: Any, summarise: Callable[[Array], Array]) -> Array:
         """`summarise` takes η (rows × draws) to one number for each row. A mode is a single draw."""
-        result = self.result_
-        matrix, constant, _ = result._design.new_rows(X, None)
-        if isinstance(result, Mode):
-            return summarise((matrix.dot(result._theta) + constant)[:, None])
-        return np.concatenate([summarise(eta) for _, eta in eta_blocks(matrix, constant, result._draws)])
+        result = self.result_._answer
+        matrix, constant, _ = result.design.new_rows(X, None)
+        if isinstance(result, Estimate):
+            return summarise((matrix.dot(result.theta) + constant)[:, None])
+        return np.concatenate([summarise(eta) for _, eta in eta_batches(matrix, constant, result.draws)])
 
 
 class BayesRegressor(RegressorMixin, _Estimator):
@@ -163,7 +163,7 @@ class BayesRegressor(RegressorMixin, _Estimator):
             return mean
         if not self._posteriors:
             self._posteriors.append(self.model_.sample(**self._sampling))
-        return mean, predictive_sd(self._posteriors[0], X)
+        return mean, predictive_sd(self._posteriors[0]._sample, X)
 
 
 class BayesClassifier(ClassifierMixin, _Estimator):
@@ -234,10 +234,14 @@ class BayesClassifier(ClassifierMixin, _Estimator):
 def _estimates(result: Mode | Posterior) -> tuple[Any, Any, float | None, float | None]:
     if isinstance(result, Mode):
         return result.coef.to_numpy(copy=True), result.intercept, result.sigma, result.alpha
-    intercept, coef = result._design.to_user(result._draws.theta.mean(axis=0))
-    sigma = float(result._draws.sigma.mean()) if result.likelihood.has_sigma else None
-    learned = result._learned.get("alpha")
-    return coef, float(intercept), sigma, result.prior.fixed_alpha if learned is None else float(np.median(learned))
+    sample = result._sample
+    intercept, coef = sample.design.to_user(sample.draws.theta.mean(axis=0))
+    return (
+        coef,
+        float(intercept),
+        float(sample.draws.sigma.mean()) if result.likelihood.has_sigma else None,
+        sample.alpha,
+    )
 
 
 def _refuse_dask(*parts: Any) -> None:

@@ -85,7 +85,7 @@ def compile_peer(case: Case) -> Any:
         eta = pm.Flat("intercept") + pm.math.dot(case.X, coef)
         if isinstance(likelihood, likelihoods.Huber):
             likelihood = likelihood.for_posterior(case.model().map().sigma)
-        distribution, arguments, keywords = likelihood.pymc(eta, sigma, likelihood.fixed_nu)
+        distribution, arguments, keywords = likelihood.pymc(eta, sigma)
         distribution("y", *arguments, **keywords, observed=case.y)
     return nutpie.compile_pymc_model(model)
 
@@ -121,7 +121,7 @@ def _row(case: Case, repeats: int) -> dict[str, Any]:
         our_ess, their_ess = bulk_ess(ours), bulk_ess(theirs)
         error = np.sqrt(ours.var(axis=(0, 1)) / our_ess + theirs.var(axis=(0, 1)) / their_ess)
         largest_z = max(largest_z, np.abs((ours.mean(axis=(0, 1)) - theirs.mean(axis=(0, 1))) / error).max())
-        converged &= posterior._convergence.complaint() is None
+        converged &= posterior._sample.convergence.complaint() is None
         results.append((our_ess.min(), our_seconds, their_ess.min(), their_seconds))
     our_ess, our_seconds, their_ess, their_seconds = np.transpose(results)
     note = f"ESS {np.median(our_ess):,.0f} against {np.median(their_ess):,.0f}; means within z = {largest_z:.1f}"

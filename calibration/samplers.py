@@ -19,7 +19,8 @@ from scipy import special, stats
 import bayesreg as br
 from bayesreg import likelihoods, priors
 from bayesreg._core.numerics.jit import kernel
-from bayesreg._engine.target import NU_RATE, Draws, Target
+from bayesreg._engine.draws import Draws
+from bayesreg._engine.target import Target
 from bayesreg.priors._laplace import draw_variance
 
 REPLICATIONS = 300
@@ -42,14 +43,14 @@ class BrokenLaplace(priors.Laplace):
 
 
 def _draw_truth(rng: np.random.Generator, target: Target) -> Draws:
-    sigma = np.array([target.likelihood.fixed_sigma or math.exp(rng.normal(0, _LOG_SIGMA_SD))])
-    hyper = np.array([abs(rng.standard_cauchy()) * target.law.hyper_scale if target.learns_scale else 1.0])
-    nu = target.likelihood.fixed_nu or stats.gamma(2, scale=1 / NU_RATE).isf(
-        rng.random() * (1 + NU_RATE) / math.exp(NU_RATE)
-    )
-    theta, scale = rng.standard_normal((1, target.layout.size)), target.law.scale(sigma, hyper)
-    theta[:, target.layout.penalised] = target.prior.draw(rng, target.layout, scale[:, None], sigma[:, None])
-    return Draws(theta, sigma, hyper, np.array([nu]))
+    sigma = target.likelihood.fixed_sigma or math.exp(rng.normal(0, _LOG_SIGMA_SD))
+    truth = Draws.at(rng.standard_normal(target.size), sigma)
+    for parameter in target.parameters:
+        if parameter.prior is not None:
+            truth = truth.changed(parameter.name, parameter.prior.quantile(rng.random(1)))
+    for block in target.active:
+        truth.theta[:, block.entries] = block.draw(rng, truth)
+    return truth
 
 
 def _replicate(rng: np.random.Generator, X: np.ndarray, prior: priors.Prior, likelihood: Any) -> dict[str, float]:
@@ -58,20 +59,29 @@ def _replicate(rng: np.random.Generator, X: np.ndarray, prior: priors.Prior, lik
     Data that are refused, or whose weights fall on few draws, are drawn again. That choice never sees the true
     values, so their ranks stay uniform.
     """
-    template = br.Model(X, np.arange(len(X)) % 2, prior, likelihood)._target
+    template = br.Model(X, np.arange(len(X)) % 2, prior, likelihood)._regression.target
     while True:
         truth = _draw_truth(rng, template)
-        y = likelihood.draw(rng, template.problem.eta(truth.theta[0]), truth.sigma, truth.nu)
+        eta = (
+            template.problem.matrix.dot(truth.theta[0])
+            + template.prior_fit
+            + template.design.shift * (not template.has_flat_intercept)
+        )
+        y = likelihood.given(truth.values).draw(rng, eta, truth.sigma)
         if np.abs(y).max() > 1e4:
             continue
         try:
             posterior = br.Model(X, y, prior, likelihood).sample(250, 2, int(rng.integers(2**32)), thin=2, threads=1)
         except br.InputError:
             continue
-        target, draws = posterior._target, posterior._draws
-        shift = np.eye(target.layout.size)[0] * target.design.shift
-        log_weight = -np.sum((draws.theta + shift)[:, target.layout.flat] ** 2, axis=1) / 2
-        weights = special.softmax(log_weight - (np.log(draws.sigma) / _LOG_SIGMA_SD) ** 2 / 2)
+        if posterior.prior != prior:  # Separated classes were given another prior than the one drawn from.
+            continue
+        target, draws = posterior._sample.target, posterior._sample.draws
+        shift = np.eye(target.size)[0] * target.design.shift * target.has_flat_intercept
+        log_weight = -np.sum((draws.theta + shift)[:, target.flat] ** 2, axis=1) / 2
+        if likelihood.sigma_prior is None:
+            log_weight -= (np.log(draws.sigma) / _LOG_SIGMA_SD) ** 2 / 2
+        weights = special.softmax(log_weight)
         if weights @ weights < 1 / _LEAST_WEIGHTED_DRAWS:
             break
 

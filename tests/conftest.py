@@ -1,4 +1,4 @@
-"""What all tests share: one thread, a numba cache that cannot go stale, and the folder of reference data."""
+"""What all tests share: one thread, a cache of their own for compiled code, and the folder of reference data."""
 
 import hashlib
 import json
@@ -11,15 +11,13 @@ ROOT = Path(__file__).parent.parent
 
 
 def _kernel_digest():
-    """Numba checks only a kernel's own file, so the cache is keyed on the files whose kernels others call."""
-    files = sorted(
-        path for name in ("_core/numerics", "_engine/sample", "priors") for path in ROOT.glob(f"bayesreg/{name}/*.py")
-    )
-    sources = [source for source in map(Path.read_bytes, files) if b"kernel\ndef " in source or b"numba.njit" in source]
-    return hashlib.sha256(b"".join(sources)).hexdigest()[:16]
+    """Of the files that hold kernels, so that an edit elsewhere does not make the tests compile everything again."""
+    sources = map(Path.read_bytes, sorted(ROOT.glob("bayesreg/**/*.py")))
+    return hashlib.sha256(b"".join(s for s in sources if b"kernel\ndef " in s or b"import numba" in s)).hexdigest()
 
 
-os.environ["NUMBA_CACHE_DIR"] = str(ROOT / ".numba-cache" / _kernel_digest())
+os.environ.setdefault("NUMBA_CACHE_DIR", str(ROOT / ".numba-cache"))
+os.environ["BAYESREG_CACHE_KEY"] = _kernel_digest()
 os.environ["MPLBACKEND"] = "Agg"
 for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(variable, "1")

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate, optimize, sparse, stats
 
 import bayesreg as br
+from bayesreg._api.model import quiet_mode
 from bayesreg._engine.optimise.certificate import certify
 from tests.oracles import convex
 from tests.oracles.catalogue import LIKELIHOODS, PAIRS, PRIORS, make_prior, simulate
@@ -44,13 +45,16 @@ def cases(pairs):
     return [(*pair, setting) for pair in pairs for setting in SETTINGS if (pair[0], setting) != ("flat", "wide")]
 
 
-@pytest.mark.filterwarnings("ignore:The counts are overdispersed")
+@pytest.mark.filterwarnings("ignore:The counts")
 @pytest.mark.parametrize(("prior", "likelihood", "setting"), cases(CONVEX))
 def test_convex_mode_is_cvxpys(prior, likelihood, setting):
     prior, data = arguments(prior, likelihood, setting)
     mode = br.Model(prior=prior, likelihood=LIKELIHOODS[likelihood], **data).map()
     beta, least, attained = convex.solve(mode, **data)
-    assert (mode.certificate.kind, mode.certificate.converged) == ("global", True)
+    assert (mode.certificate.kind, mode.certificate.converged) == (
+        "local" if LIKELIHOODS[likelihood].learned else "global",
+        True,
+    )
     assert attained <= least + 1e-7 * (1 + abs(least))
     if likelihood != "quantile":  # Whose minimum may be flat.
         assert_allclose(mode.coef_std, beta, atol=2e-3)
@@ -122,7 +126,7 @@ def test_horseshoe_mode_is_stationary_and_keeps_the_signals(likelihood):
     mode, (X, y) = plain("horseshoe", likelihood).map(), simulate(likelihood, 120, 5, seed=1)
     sigma, beta, Z = mode.sigma or 1.0, mode.coef_std.to_numpy(), convex.standardised(X, None)
     slab = np.inf if mode.sigma else 2.5
-    pull = [horseshoe_slope(value, sigma * mode._hyper, slab) for value in beta[beta != 0]]
+    pull = [horseshoe_slope(value, sigma * mode._estimate.blocks[0].s, slab) for value in beta[beta != 0]]
     eta = mode.intercept + X @ mode.coef.to_numpy()
 
     def log_likelihood(shift):
@@ -151,14 +155,14 @@ def test_weights_are_repeated_rows(prior, likelihood):
     parts = PRIORS[prior], LIKELIHOODS[likelihood]
     weighted = br.Model(X, y, *parts, weights=weights)
     repeated = br.Model(np.repeat(X, weights, 0), np.repeat(y, weights), *parts)
-    first, second = (model._fit.sample() for model in (weighted, repeated))
+    first, second = (model._regression.fit.sample() for model in (weighted, repeated))
     ess = min(first.convergence.least_ess, second.convergence.least_ess)
     for name in ("theta", "sigma"):
         one, other = getattr(first.draws, name), getattr(second.draws, name)
         assert np.all(np.abs(one.mean(axis=0) - other.mean(axis=0)) <= 4.5 * np.sqrt(2 / ess) * one.std(axis=0))
         assert_allclose(one.std(axis=0), other.std(axis=0), rtol=4.5 * np.sqrt(2 / ess))
     if parts[0].is_convex:  # The horseshoe's mode rests on draws of τ.
-        one, other = (br.Mode._of(model) for model in (weighted, repeated))
+        one, other = (quiet_mode(model) for model in (weighted, repeated))
         assert_allclose([one.objective, one.sigma or 1], [other.objective, other.sigma or 1])
         assert_allclose(one.coef, other.coef, atol=1e-7)
 
@@ -179,22 +183,22 @@ def test_sparse_columns_give_the_dense_mode(prior, likelihood, setting):
 
 @pytest.mark.parametrize(("prior", "likelihood"), PAIRS)
 def test_certificate_rejects_points_near_the_mode(prior, likelihood):
-    mode = br.Mode._of(plain(prior, likelihood))
-    assert certify(mode._target, mode._theta).converged
-    for step in 1e-3 * np.eye(mode._theta.size):
-        assert not certify(mode._target, mode._theta + step, mode._dual).converged
-    assert not certify(mode._target, mode._theta * np.nan).converged
+    mode = quiet_mode(plain(prior, likelihood))
+    assert certify(mode._answer.target, mode._answer.theta).converged
+    for step in 1e-3 * np.eye(mode._answer.theta.size):
+        assert not certify(mode._answer.target, mode._answer.theta + step, mode._answer.dual).converged
+    assert not certify(mode._answer.target, mode._answer.theta * np.nan).converged
 
 
 @pytest.mark.parametrize(("prior", "likelihood"), CONVEX)
 def test_gap_bounds_the_distance_to_the_least_objective(prior, likelihood):
     fixed = {"delta": 0.8} if likelihood == "huber" else {}
     mode = plain(prior, likelihood).replace(likelihood=replace(LIKELIHOODS[likelihood], **fixed)).map()
-    target, rng = mode._target, np.random.default_rng(7)
+    target, rng = mode._answer.target, np.random.default_rng(7)
     baseline = br.Model(np.arange(120), target.problem.y, br.priors.Laplace(alpha=1e6), target.likelihood)
     for size in (1e-3, 1e-2):
-        theta = mode._theta * (1 + size * rng.standard_normal(mode._theta.size))
-        excess = (target.objective(theta, 1.0) - mode.objective) / br.Mode._of(baseline).objective
+        theta = mode._answer.theta * (1 + size * rng.standard_normal(mode._answer.theta.size))
+        excess = (target.objective(theta, 1.0) - mode.objective) / quiet_mode(baseline).objective
         assert certify(target, theta).gap >= 0.9 * excess > 0
 
 
@@ -207,6 +211,6 @@ def test_one_huge_response_neither_breaks_the_mode_nor_blinds_its_certificate(pr
         br.Model(X, np.append(outlier, y[1:]), PRIORS[prior], LIKELIHOODS[likelihood]).map() for outlier in (1e9, 1e12)
     )
     assert far.certificate.converged
-    assert not certify(far._target, far._theta * 1.01, far._dual).converged
+    assert not certify(far._answer.target, far._answer.theta * 1.01, far._answer.dual).converged
     if far.likelihood.is_robust:
         assert_allclose(far.coef, near.coef, atol=1e-7)

@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, sparse
 
 import bayesreg as br
+from bayesreg._api.model import quiet_mode
 from bayesreg.likelihoods import Bernoulli, Gaussian, Huber, Poisson, Quantile, StudentT
 from bayesreg.priors import ElasticNet, Flat, Horseshoe, Laplace
 from bayesreg.priors import Gaussian as Ridge
@@ -195,7 +196,7 @@ def test_separation_is_found_exactly_where_a_linear_program_finds_it(likelihood)
             with pytest.raises(br.InputError, match="eparation"):
                 model.map()
         else:
-            assert br.Mode._of(model).certificate.converged
+            assert quiet_mode(model).certificate.converged
     assert 5 < sum(verdicts) < 35
 
 

@@ -1,7 +1,5 @@
 """Changes to the data that must change the mode only as they should, across the catalogue."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,6 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import bayesreg as br
+from bayesreg._engine.answers import Estimate
 from bayesreg._engine.optimise.modes import find_modes
 from tests.oracles.catalogue import LIKELIHOODS, PAIRS, PRIORS, simulate
 
@@ -35,8 +34,10 @@ def mode_of(X, y, prior, likelihood, **options):
     model = br.Model(X, y, PRIORS.get(prior, prior), LIKELIHOODS[likelihood], **options)
     if model.prior.is_convex:
         return model.map()
-    target = replace(model._target, hyper=0.3)
-    return br.Mode._at(model, target, find_modes(target, find_modes(replace(target, prior=br.priors.Flat())))[0])
+    target = model._regression.replace(held_scales={"(default)": 0.3}).target
+    return br.Mode(
+        Estimate.at(model._regression, target, find_modes(target, find_modes(target.unpenalised()))[0]), model
+    )
 
 
 def assert_same(first, second, order=slice(None), unit=1.0):

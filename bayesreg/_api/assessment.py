@@ -9,19 +9,21 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesreg._api.model import Model
 from bayesreg._core.display import Printable, Section
 from bayesreg._core.errors import InputError
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.parallel import run_jobs
 from bayesreg._data import inputs
+from bayesreg._engine.answers import Estimate
 from bayesreg._engine.optimise.modes import constant_fit
+from bayesreg._engine.regression import Regression
 from bayesreg._engine.target import Target
 from bayesreg._studies.prediction.responses import coded_response, pairing_index
 from bayesreg._studies.tuning.criteria import Search, best_of
 from bayesreg._studies.tuning.folds import Fold
 from bayesreg._studies.tuning.held_out import HeldOut, modes_along
 from bayesreg.likelihoods import Likelihood
+from bayesreg.priors import Flat
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -74,36 +76,37 @@ class _Outcome(NamedTuple):
     constant: Array  # The baseline's η.
 
 
-def nested(model: Model, search: Search, folds: list[Fold], n_jobs: int, progress: bool | None) -> Assessment:
+def nested(model: Regression, search: Search, folds: list[Fold], n_jobs: int, progress: bool | None) -> Assessment:
     """Repeat the whole search, grid included, on the training rows of each outer fold."""
     outcomes = run_jobs(partial(_outer_fold, model, search), enumerate(folds), n_jobs, "Outer folds", progress)
     return _assessed("nested cross-validation", model.likelihood, HeldOut.of(model, folds), outcomes)
 
 
-def _outer_fold(model: Model, search: Search, job: tuple[int, Fold]) -> _Outcome:
+def _outer_fold(model: Regression, search: Search, job: tuple[int, Fold]) -> _Outcome:
     number, fold = job
     try:
         inner = fold.training_model(model)
         best = best_of([best_of(curve) for curve in search.curves(search.scorer(inner, is_subset=True))])
-        target = inner.replace(prior=best.prior)._untuned
+        target = inner.with_focused(best.prior).target
         theta = modes_along(target, np.array([best.alpha]))[0].theta
         matrix, constant = fold.test_rows(model, target.design)
     except InputError as error:
         raise InputError(f"In outer fold {number}: {error}") from error
-    return _Outcome(best.alpha, matrix.dot(theta) + constant, _baseline(target) + constant)
+    return _Outcome(
+        best.alpha, matrix.dot(theta) + constant, _baseline(inner, fold.test_rows(model, inner.arrays[0])[1])
+    )
 
 
-def _baseline(target: Target) -> float:
-    """The intercept of the best fit that has no other coefficient."""
-    problem = target.problem
+def _baseline(model: Regression, known: Array) -> Array:
+    """η under the best fit that has only an intercept, for rows whose offset and shift are `known`."""
+    design, problem = model.arrays
     if problem.has_rows:
-        return target.likelihood.constant_fit(problem.y, problem.weights, problem.offset)
-    return float(constant_fit(target).theta[0])
+        return model.likelihood.constant_fit(problem.y, problem.weights, problem.offset) + known
+    return constant_fit(Target.of(design, problem, Flat(), model.likelihood)).theta[0] + known
 
 
-def on_test_set(model: Model, X: Any, y: Any, weights: Any, offset: Any) -> Assessment:
-    mode = model.map()
-    design, likelihood = mode._design, mode.likelihood
+def on_test_set(mode: Estimate, alpha: float, X: Any, y: Any, weights: Any, offset: Any) -> Assessment:
+    design, likelihood, model = mode.design, mode.likelihood, mode.regression
     matrix, constant, labels = design.new_rows(X, offset)
     y, n = coded_response(design, likelihood, y, X, labels), len(labels)
     weights = np.ones(n) if weights is None else inputs.aligned(weights, "weights", pairing_index(X, labels), n)
@@ -111,23 +114,25 @@ def on_test_set(model: Model, X: Any, y: Any, weights: Any, offset: Any) -> Asse
     inputs.complete_rows([(weights[:, None], ["weights"])], drop=False, remedy="Fill them, or leave those rows out.")
     if np.any(weights < 0) or not weights.any():
         raise InputError("The test set needs rows, with weights that are not negative and not all 0.")
-    held_out = HeldOut(y, weights, np.zeros(n, dtype=int), labels, np.arange(n), model._untuned.problem.sigma_floor)
-    outcome = _Outcome(mode.alpha or 0.0, matrix.dot(mode._theta) + constant, _baseline(model._untuned) + constant)
+    held_out = HeldOut(y, weights, np.zeros(n, dtype=int), labels, np.arange(n), model.target.problem.sigma_floor)
+    outcome = _Outcome(
+        alpha, matrix.dot(mode.theta) + constant, _baseline(model, model.arrays[0].new_rows(X, offset)[1])
+    )
     return _assessed("a test set", likelihood, held_out, [outcome])
 
 
 def _assessed(method: str, likelihood: Likelihood, held_out: HeldOut, outcomes: list[_Outcome]) -> Assessment:
     alphas, etas, constants = zip(*outcomes, strict=True)
     eta = np.concatenate(etas)
-    sigma, predicted = held_out.scoring_sigma(likelihood, eta[None]), likelihood.inverse_link(eta)
-    loss, se, by_fold = held_out.loss(likelihood, eta, sigma)
+    yardstick, predicted = held_out.yardstick(likelihood, eta[None]), likelihood.inverse_link(eta)
+    loss, se, by_fold = held_out.loss(yardstick, eta)
     scale = held_out.root_mean_square(held_out.y - predicted)
     spread = held_out.root_mean_square(held_out.y - np.average(held_out.y, weights=held_out.weights))
     return Assessment(
         method=method,
         loss=loss,
         se=se,
-        baseline_loss=held_out.loss(likelihood, np.concatenate(constants), sigma)[0],
+        baseline_loss=held_out.loss(yardstick, np.concatenate(constants))[0],
         r2=1 - (scale / spread) ** 2 if spread else np.nan,
         residual_scale=scale,
         folds=pd.DataFrame({"alpha": alphas, "loss": by_fold}).rename_axis("fold"),

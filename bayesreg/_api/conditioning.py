@@ -12,15 +12,14 @@ import pandas as pd
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from bayesreg._api.mode import Mode
-from bayesreg._api.model import Model, require_model
+from bayesreg._api.model import Mode, Model, quiet_mode, regression_of
 from bayesreg._core.display import Printable, Section
 from bayesreg._core.errors import InputError, listed, require_count, require_number
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.linalg import Rank, Spectrum, Split, find_rank
-from bayesreg._core.numerics.matrix import blocks
+from bayesreg._core.numerics.matrix import batches
 from bayesreg._studies.arguments import as_grid
-from bayesreg._studies.diagnostics import tradeoff as _tradeoff
+from bayesreg._studies.diagnostics import tradeoff
 from bayesreg._studies.diagnostics.expansion import Expansion
 from bayesreg._studies.diagnostics.refits import bootstrap_weights, spawn
 
@@ -66,7 +65,9 @@ class Conditioning(Printable):
         """Draw the `"spectrum"`, the `"shrinkage"` of each direction, or ridge's `"bias_variance"` against α."""
         from bayesreg._plots.diagnostics import plot_conditioning
 
-        return plot_conditioning(self, ax, kind)
+        return plot_conditioning(
+            self.table, (self.condition_before, self.condition_after), self.bias_variance, self.bootstrap, ax, kind
+        )
 
     def _sections(self) -> list[Section]:
         table, title = self.table.rename_axis(None), f"Conditioning: {len(self.table):,} directions"
@@ -97,11 +98,12 @@ def conditioning(
         seed: The seed for the bootstrap.
         n_jobs: How many bootstrap fits run at once. It changes no result.
     """
-    require_model(model)
+    regression_of(model)
     require_number("correlation", correlation, 0, 1)
     require_count("resamples", resamples, 0)
     seeds, alphas = spawn(seed, resamples), None if alphas is None else np.sort(as_grid("alphas", alphas))
-    local = Expansion(Mode._of(model))
+    mode = quiet_mode(model)
+    local = Expansion(mode._estimate)
     problem, design = local.problem, local.target.design
     others = np.arange(int(design.intercept), problem.size)
     if not problem.column_norms[others].any():
@@ -112,10 +114,10 @@ def conditioning(
     directions = directions * np.sign(directions[np.abs(directions).argmax(axis=0), np.arange(values.size)])
     condition = np.inf if rank.collinear.size else float(values[0] / values[-1])
     table = _by_direction(local, values, directions, names)
-    analytic, bootstrap = _tradeoff.analytic(local, alphas), None
+    analytic, bootstrap = tradeoff.analytic(local, alphas), None
     if resamples and problem.has_rows:
         weights = [partial(bootstrap_weights, one, local.target.problem.weights) for one in seeds]
-        bootstrap = _tradeoff.bootstrap(local, analytic.index.to_numpy(), weights, test, n_jobs)
+        bootstrap = tradeoff.bootstrap(local, analytic.index.to_numpy(), weights, test, n_jobs)
     vif = np.sum(split.tail**2, axis=0) * np.sum((directions / values) ** 2, axis=1)
     vif[rank.collinear] = np.inf
     found = Conditioning(
@@ -129,7 +131,7 @@ def conditioning(
         bias_variance=analytic,
         bootstrap=bootstrap,
         findings=(),
-        mode=local.mode,
+        mode=mode,
     )
     sentences = *_on_columns(found, rank, correlation), *_on_penalty(found, local), *_on_ridge(found)
     return replace(found, findings=sentences)
@@ -156,7 +158,7 @@ def _correlated(columns: Array, threshold: float) -> list[Array]:
     unit = columns / np.maximum(np.linalg.norm(columns, axis=0), 1e-300)
     size = unit.shape[1]
     labels = np.arange(size)
-    for part in blocks(size, size):
+    for part in batches(size, size):
         first, second = np.nonzero(np.abs(unit[:, part].T @ unit) >= threshold)
         links = sparse.coo_array((np.ones(first.size), (labels[first + part.start], labels[second])), (size, size))
         labels = connected_components(links, directed=False)[1][labels]
@@ -173,7 +175,11 @@ def _on_columns(found: Conditioning, rank: Rank, correlation: float) -> Iterator
         )
     else:
         verdict = "mild" if condition < 10 else "moderate" if condition < 30 else "severe"
-        cause = "Collinearity" if found.mode._design.standardize else "Ill conditioning, from collinearity or units,"
+        cause = (
+            "Collinearity"
+            if found.mode._estimate.design.standardize
+            else "Ill conditioning, from collinearity or units,"
+        )
         yield f"{cause} is {verdict}: the condition number of Z is {condition:.3g}, and of ZᵀZ {condition**2:.4g}."
     inflated = vif[np.isfinite(vif) & (vif > _LARGE_VIF)].sort_values(ascending=False)
     if inflated.size:
@@ -189,7 +195,7 @@ def _on_columns(found: Conditioning, rank: Rank, correlation: float) -> Iterator
 
 def _on_penalty(found: Conditioning, local: Expansion) -> Iterator[str]:
     kept, zeroed = found.table["kept"], local.problem.size - local.used.size
-    if not local.target.layout.penalised.size:
+    if not local.target.penalised.size:
         yield "There is no penalty, so every direction is fitted in full."
     elif np.isnan(found.condition_after):
         yield "The penalty sets every coefficient to zero."

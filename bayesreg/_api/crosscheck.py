@@ -2,43 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from bayesreg._api.mode import Mode
-from bayesreg._api.model import Model, require_model
-from bayesreg._api.posterior import WORKING_LIKELIHOOD, Posterior
+from bayesreg._api.model import Mode, Model, Posterior, regression_of
+from bayesreg._api.printing import WORKING_LIKELIHOOD
 from bayesreg._core.display import Printable, Section
 from bayesreg._core.errors import InputError, listed
 from bayesreg._data.design import INTERCEPT, SIGMA
-from bayesreg._engine import trees as _trees
-from bayesreg._engine.optimise.certificate import GAP_LIMIT, RESIDUAL_LIMIT
+from bayesreg._engine import trees
+from bayesreg._engine.answers import Estimate, Sample
 from bayesreg._engine.optimise.modes import Solution
-from bayesreg._engine.sample import pymc_engine
-from bayesreg._engine.sample.convergence import ESS_LIMIT, R_HAT_LIMIT, Convergence
-from bayesreg._engine.sample.native import Plan, Run
-from bayesreg._engine.target import Draws, Target
-from bayesreg._studies.crosscheck import identities
+from bayesreg._engine.sample.native import Run
+from bayesreg._studies.crosscheck.checks import draw_checks, mixing_checks, mode_checks, reference_checks
+from bayesreg._studies.tuning.choice import tuned
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# For each row of z-scores. There are at most five, which leaves a margin below one false alarm in 100.
-_FALSE_ALARMS = 0.001
 _CONFIRMING_DRAWS = 4000
 _SURE = 0.95
-
-
-class _Check(NamedTuple):
-    check: str
-    value: float
-    limit: float
-    status: str
-    worst: str = ""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -61,9 +48,9 @@ class CrossCheck(Printable):
 
     def plot(self, ax: Axes | None = None, kind: str = "coefficients", **options: Any) -> Axes:
         """Draw each coefficient's posterior with the mode marked, or for two of them the `"contours"`."""
-        from bayesreg._plots.fits import plot_crosscheck
+        from bayesreg._plots.fits import plot_fit
 
-        return plot_crosscheck(self, ax, kind, **options)
+        return plot_fit(self.mode._estimate, self.posterior._sample, ax, kind, options)
 
     def _findings(self) -> list[str]:
         """How the two answers differ, in words."""
@@ -101,7 +88,7 @@ class CrossCheck(Printable):
             f"Cross-check: prior {self.posterior.prior!r}, likelihood {self.posterior.likelihood!r}",
             table if (table["note"] != "").any() else table.drop(columns="note"),
             " ".join(self._findings()),
-            *self.mode._remarks,
+            *self.mode._estimate.remarks,
             self.checks.rename_axis(None),
             WORKING_LIKELIHOOD if self.posterior.likelihood.is_working else None,
             *(f"Warning: {text}" for text in dict.fromkeys(self.mode.warnings + self.posterior.warnings)),
@@ -121,20 +108,20 @@ def crosscheck(
         seed: The seed for any sampling.
         reference: Whether to compare the means and sds with PyMC's too.
     """
-    require_model(model)
-    is_given = posterior is not None
+    regression, is_given = tuned(regression_of(model)), posterior is not None
     posterior = _adopted_posterior(model, posterior) if is_given else model.sample(seed=seed)
     mode = model.map() if mode is None else _adopted_mode(model, mode)
-    target = model._fit.density
-    on_draws = _draw_checks(target, mode, posterior)
+    target, estimate = regression.fit.density, mode._estimate
+    on_draws = draw_checks(target, estimate, posterior._sample)
     if not is_given and any(check.status == "fail" for check in on_draws):
         # Where rare visits to a steep edge carry an identity, a short run understates its error. A real fault
         # only grows in a longer one.
         posterior = model.sample(draws=_CONFIRMING_DRAWS, seed=None if seed is None else seed + 1)
-        on_draws = _draw_checks(target, mode, posterior)
+        on_draws = draw_checks(target, estimate, posterior._sample)
+    sample = posterior._sample
     if reference:
-        on_draws += _reference_checks(target, posterior, seed)
-    every = [*_mode_checks(mode, posterior._draws), *on_draws, *_mixing_checks(posterior._convergence)]
+        on_draws += reference_checks(target, sample, seed)
+    every = [*mode_checks(estimate, sample.draws), *on_draws, *mixing_checks(sample.convergence)]
     checks = pd.DataFrame(every).set_index("check")
     verdict = next(status for status in ("fail", "inconclusive", "pass") if status in set(checks["status"]))
     return CrossCheck(table=_table(mode, posterior), checks=checks, verdict=verdict, mode=mode, posterior=posterior)
@@ -142,10 +129,14 @@ def crosscheck(
 
 def _adopted_mode(model: Model, given: Any) -> Mode:
     """The given point as a mode of this model, with its certificate recomputed."""
-    target = model._fit.modes[0]
+    regression = tuned(model._regression)
+    target = regression.fit.modes[0]
     design, dual = target.design, None
-    if isinstance(given, Mode) and given._design.matches(design):
-        theta, dual = given._theta, given._dual if given._design.n_rows == design.n_rows else None
+    if isinstance(given, Mode) and given._estimate.design.matches(design):
+        theta, dual = (
+            given._estimate.theta,
+            given._estimate.dual if given._estimate.design.n_rows == design.n_rows else None,
+        )
     else:
         pair = (given.intercept, given.coef) if isinstance(given, Mode) else given
         if not isinstance(pair, tuple | list) or len(pair) != 2:
@@ -155,74 +146,24 @@ def _adopted_mode(model: Model, given: Any) -> Mode:
         if intercept.size != 1 or not np.isfinite([*intercept, *coef]).all() or (intercept[0] and not design.intercept):
             raise InputError("The mode needs finite coefficients and one intercept, which is 0 if the model has none.")
         theta = design.from_user(intercept[0], coef.to_numpy()[design.order_of(coef.index, "The mode's coefficients")])
-    return Mode._at(model, target, Solution(theta, target.mode_sigma(theta), dual))
+    return Mode(Estimate.at(regression, target, Solution(theta, target.mode_sigma(theta), dual)), model)
 
 
 def _adopted_posterior(model: Model, given: Any) -> Posterior:
     """The given draws as a posterior of this model, with their diagnostics recomputed."""
     if isinstance(given, Posterior) and given._model is model:
         return given
-    target, is_ours = model._fit.density, isinstance(given, Posterior)
-    draws = _trees.from_tree(given.idata if is_ours else given, target)
-    return Posterior._of(
-        model, Run.of(target, draws, given.method if is_ours else "given"), given.seed if is_ours else None
+    regression, is_ours = tuned(model._regression), isinstance(given, Posterior)
+    target = regression.fit.density
+    run = Run.of(
+        target, trees.from_tree(given.idata if is_ours else given, target), given.method if is_ours else "given"
     )
-
-
-def _bounded(name: str, value: float, limit: float) -> _Check:
-    return _Check(name, value, limit, "pass" if value <= limit else "fail")
-
-
-def _mode_checks(mode: Mode, draws: Draws) -> Iterator[_Check]:
-    yield _bounded("mode's certificate: gap", mode.certificate.gap, GAP_LIMIT)
-    yield _bounded("mode's certificate: residual", mode.certificate.residual, RESIDUAL_LIMIT)
-    target, sigma = mode._target, 1.0 if mode.sigma is None else mode.sigma
-    if target.prior.is_convex and sigma > 0:
-        # Where σ does not minimise F, holding it at the mode's makes F a multiple of J.
-        at_draws = target.criterion(draws.theta, draws.sigma if target.likelihood.sigma_minimises_criterion else sigma)
-        at_mode = float(target.criterion(mode._theta, sigma)[0])
-        limit = 1e-8 * (abs(at_mode) + target.design.total_weight)
-        yield _bounded("mode's F less the best draw's", at_mode - float(at_draws.min()), limit)
-
-
-def _mixing_checks(found: Convergence) -> Iterator[_Check]:
-    for name, values, limit, sign in (
-        ("R-hat", found.r_hat, R_HAT_LIMIT, 1),
-        ("bulk ESS", found.ess_bulk, ESS_LIMIT, -1),
-        ("tail ESS", found.ess_tail, ESS_LIMIT, -1),
-    ):
-        worst = int(np.argmax(sign * values))
-        status = "pass" if sign * values[worst] <= sign * limit else "inconclusive"
-        yield _Check(name, float(values[worst]), limit, status, found.names[worst])
-    yield _Check("divergences", found.divergences, 0, "inconclusive" if found.divergences else "pass")
-
-
-def _z_check(name: str, scores: pd.Series, has_mixed: bool) -> _Check:
-    """A large z says nothing of the model if the chains have not mixed."""
-    worst, limit = int(np.argmax(scores.to_numpy())), identities.z_limit(scores.size, _FALSE_ALARMS)
-    status = "pass" if scores.iloc[worst] <= limit else ("fail" if has_mixed else "inconclusive")
-    return _Check(name, float(scores.iloc[worst]), limit, status, scores.index[worst])
-
-
-def _draw_checks(target: Target, mode: Mode, posterior: Posterior) -> list[_Check]:
-    centre, spread = identities.stein(target, posterior._draws)
-    scores = {"Stein identity, centre (z)": centre, "Stein identity, spread (z)": spread}
-    if identities.has_closed_form(target):
-        scores["closed-form quantiles (z)"] = identities.closed_form(target, mode._theta, posterior._draws)
-    return [_z_check(name, z, posterior._convergence.complaint() is None) for name, z in scores.items()]
-
-
-def _reference_checks(target: Target, posterior: Posterior, seed: int | None) -> list[_Check]:
-    # Another seed, or draws that PyMC made would be compared with themselves.
-    run = pymc_engine.sample(target, Plan(seed=None if seed is None else seed + 1))
-    is_sound = posterior._convergence.complaint() is None and run.convergence.complaint() is None
-    means, sds = identities.same_moments(target, posterior._draws, run.draws)
-    return [_z_check("means against PyMC (z)", means, is_sound), _z_check("sds against PyMC (z)", sds, is_sound)]
+    return Posterior(Sample.of(regression, run, given.seed if is_ours else None), model)
 
 
 def _table(mode: Mode, posterior: Posterior) -> pd.DataFrame:
     table = posterior.summary()[["mean", "sd", "lower", "upper", "p_positive"]].copy()
-    table.insert(0, "map", mode._by_name())
+    table.insert(0, "map", mode._estimate.by_name)
     table.insert(5, "shift", ((table["mean"] - table["map"]) / table["sd"]).where(table["sd"] != 0, 0.0))
     positive = table["p_positive"]
     is_missed = (table["map"] == 0) & (table["sd"] != 0) & (np.maximum(positive, 1 - positive) >= _SURE)

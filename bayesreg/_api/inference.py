@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -12,18 +12,18 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayesreg._api.mode import Mode
-from bayesreg._api.posterior import tails_of
 from bayesreg._core.display import Printable, Section
 from bayesreg._core.errors import InputError, require_choice, require_number, suggestion
 from bayesreg._core.numerics.jit import Array
-from bayesreg._core.numerics.matrix import blocks
+from bayesreg._core.numerics.matrix import batches
 from bayesreg._core.numerics.penalty import Penalty
 from bayesreg._data.design import INTERCEPT
+from bayesreg._engine.answers import Estimate
 from bayesreg._engine.optimise.existence import collinearity
 from bayesreg._engine.optimise.modes import constant_fit
 from bayesreg._engine.optimise.newton import newton
 from bayesreg._engine.target import Target
+from bayesreg._studies.arguments import tails_of
 from bayesreg._studies.inference.covariance import COVARIANCES, covariance_root
 
 if TYPE_CHECKING:
@@ -60,13 +60,17 @@ class Inference(Printable):
     loss: float
     baseline: float
     baseline_loss: float
-    mode: Mode
+    mode: Any  # A `Mode`, whose module imports this one.
     _root: Array  # cov(θ) = root · rootᵀ.
+
+    @property
+    def _estimate(self) -> Estimate:
+        return self.mode._estimate
 
     @property
     def covariance(self) -> pd.DataFrame:
         """The covariance of the intercept and the coefficients, in the user's units."""
-        root = _in_user_units(self.mode, self._root)
+        root = _in_user_units(self._estimate, self._root)
         return pd.DataFrame(root @ root.T, index=self.table.index, columns=self.table.index)
 
     def test(
@@ -83,7 +87,7 @@ class Inference(Printable):
             raise InputError(f"value must be one number, or one for each of the {count} restrictions.")
         for number in values:
             require_number("value", number, -math.inf)
-        root = contrasts @ _in_user_units(self.mode, self._root)
+        root = contrasts @ _in_user_units(self._estimate, self._root)
         scale = np.maximum(np.linalg.norm(root, axis=1), 1e-300)
         miss = (contrasts @ self.table["coef"].to_numpy() - values.astype(float)) / scale
         whitened, _, rank, _ = np.linalg.lstsq(root / scale[:, None], miss, rcond=1e-13)
@@ -94,7 +98,7 @@ class Inference(Printable):
         return pd.Series({"F": f, "df_num": count, "df_den": self.df, "p_value": p_value}, dtype=float)
 
     def _contrasts(self, restrictions: Any) -> Array:
-        design, names = self.mode._design, self.table.index
+        design, names = self._estimate.design, self.table.index
         first, terms, identity = int(design.intercept), design.encoder.terms, np.eye(len(names))
         if restrictions is None:
             return identity[first + np.flatnonzero(design.kept)]
@@ -123,11 +127,11 @@ class Inference(Printable):
         A Gaussian likelihood adds the prediction interval, `lower` to `upper`, which takes σ to be the same in
         every row whatever `cov` is.
         """
-        matrix, constant, index = self.mode._design.new_rows(X_new, offset)
-        eta, se = matrix.dot(self.mode._theta) + constant, np.empty(len(index))
-        for rows in blocks(*matrix.shape):
+        matrix, constant, index = self._estimate.design.new_rows(X_new, offset)
+        eta, se = matrix.dot(self._estimate.theta) + constant, np.empty(len(index))
+        for rows in batches(*matrix.shape):
             se[rows] = np.linalg.norm(matrix.dense_rows(rows) @ self._root, axis=1)
-        critical, link = _critical(self.df, self.prob if prob is None else prob), self.mode.likelihood.inverse_link
+        critical, link = _critical(self.df, self.prob if prob is None else prob), self._estimate.likelihood.inverse_link
         columns = {"mean": link(eta), "mean_lower": link(eta - critical * se), "mean_upper": link(eta + critical * se)}
         if self.sigma is not None:
             margin = critical * np.hypot(se, self.sigma)
@@ -138,7 +142,9 @@ class Inference(Printable):
         """Draw each coefficient's confidence interval, on the scale of the standardised columns."""
         from bayesreg._plots.classical import plot_intervals
 
-        return plot_intervals(self, ax)
+        return plot_intervals(
+            self.table, self._estimate.design, f"{100 * self.prob:g}% confidence intervals ({self.cov})", ax
+        )
 
     def _sections(self) -> list[Section]:
         is_z = math.isinf(self.df)
@@ -154,30 +160,32 @@ class Inference(Printable):
             statistic = f"χ²({count:g}) = {f * count:.4g}" if is_z else f"F({count:g},{self.df:g}) = {f:.4g}"
             facts.append(f"That every coefficient is 0: {statistic}, p = {p_value:.3g}.")
         return [
-            f"Inference with {self.cov} standard errors: likelihood {self.mode.likelihood!r}",
+            f"Inference with {self.cov} standard errors: likelihood {self._estimate.likelihood!r}",
             self.table.rename(columns={"statistic": "z" if is_z else "t"}),
             " ".join(facts),
             *(f"Warning: {text}" for text in self.mode.warnings),
         ]
 
 
-def infer(mode: Mode, cov: str, prob: float) -> Inference:
+def infer(fit: Any, cov: str, prob: float) -> Inference:
+    """For the `Mode` that is `fit`."""
+    mode: Estimate = fit._estimate
     cov = cov.upper() if isinstance(cov, str) and cov.upper() in COVARIANCES else cov
     require_choice("cov", cov, COVARIANCES)
-    target = mode._target
+    target = mode.target
     _require_estimable(mode, target)
     design, likelihood, n = target.design, target.likelihood, target.design.total_weight
-    freedom = n - target.layout.size
+    freedom = n - target.size
     df = freedom if likelihood.is_quadratic and target.learns_sigma else math.inf
     critical, root = _critical(df, prob), covariance_root(mode, cov)
-    coef = design.by_name(mode._theta) + 0.0
+    coef = design.by_name(mode.theta) + 0.0
     se = np.where(design.in_theta, np.linalg.norm(_in_user_units(mode, root), axis=1), np.nan)
     statistic = coef / np.where(se > 0, se, np.nan)
     tail = special.ndtr(-np.abs(statistic)) if math.isinf(df) else special.stdtr(df, -np.abs(statistic))
     columns = {"coef": coef, "se": se, "statistic": statistic, "p_value": 2 * tail}
     columns |= {"lower": coef - critical * se, "upper": coef + critical * se}
     null = _constant_theta(target, mode.sigma or 1.0)
-    loss, baseline_loss = (target.objective(theta, mode.sigma or 1.0) / n for theta in (mode._theta, null))
+    loss, baseline_loss = (target.objective(theta, mode.sigma or 1.0) / n for theta in (mode.theta, null))
     unexplained = loss / baseline_loss if baseline_loss else math.nan
     return Inference(
         table=pd.DataFrame(columns, index=design.row_names),
@@ -190,18 +198,18 @@ def infer(mode: Mode, cov: str, prob: float) -> Inference:
         loss=loss,
         baseline=float(design.to_user(null)[0]),
         baseline_loss=baseline_loss,
-        mode=mode,
+        mode=fit,
         _root=root,
     )
 
 
-def _require_estimable(mode: Mode, target: Target) -> None:
-    if target.layout.penalised.size:
+def _require_estimable(mode: Estimate, target: Target) -> None:
+    if target.penalised.size:
         raise InputError(
             f"Classical standard errors ignore the bias from a penalty, and this mode has the prior {mode.prior!r}. "
             "Use model.replace(prior=br.priors.Flat()).map(), or take intervals from model.sample()."
         )
-    cause, n, d = collinearity(target), target.design.total_weight, target.layout.size
+    cause, n, d = collinearity(target), target.design.total_weight, target.size
     if cause:
         raise InputError(f"The coefficients have no standard errors, because {cause}. Drop some columns.")
     if n <= d:
@@ -221,9 +229,9 @@ def _constant_theta(target: Target, sigma: float) -> Array:
     return theta
 
 
-def _in_user_units(mode: Mode, root: Array) -> Array:
+def _in_user_units(mode: Estimate, root: Array) -> Array:
     """A row of the covariance's root for each name. Only the design's linear part applies, not its shift."""
-    return replace(mode._design, shift=0.0).by_name(root.T).T
+    return mode.design.by_name_matrix()[0] @ root
 
 
 def _critical(df: float, prob: float) -> float:

@@ -1,46 +1,64 @@
-"""The model: data, a prior and a likelihood."""
+"""The model and its two answers. They share a file because each leads to the others.
+
+Each wraps one value of the engine, which is all that the studies see: a `Regression`, an `Estimate` or a `Sample`.
+"""
 
 from __future__ import annotations
 
 import numbers
 import sys
-import warnings
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from types import FrameType, ModuleType
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 import pandas as pd
 
 from bayesreg import likelihoods, priors
-from bayesreg._api.mode import Mode
-from bayesreg._api.posterior import Posterior
+from bayesreg._api import printing
 from bayesreg._core.display import Printable, Section
-from bayesreg._core.errors import BayesregWarning, InputError, PriorWarning, listed, require_choice, require_count
+from bayesreg._core.errors import InputError, announce, listed, require_choice, require_count
 from bayesreg._core.numerics.jit import Array
 from bayesreg._data.dataset import Dataset
 from bayesreg._data.inputs import is_distributed
-from bayesreg._engine.doubts import Doubt
-from bayesreg._engine.fit import Fit
+from bayesreg._engine import trees
+from bayesreg._engine.answers import Answer, Estimate, Sample
+from bayesreg._engine.optimise.certificate import Certificate
 from bayesreg._engine.optimise.existence import PROPER_PRIOR
+from bayesreg._engine.regression import Regression
 from bayesreg._engine.sample import pymc_engine
 from bayesreg._engine.sample.native import Plan
-from bayesreg._engine.target import Target, layout_of
+from bayesreg._studies.arguments import tails_of
+from bayesreg._studies.prediction.new_rows import fitted_means, intervals
+from bayesreg._studies.summaries.blocks import blocks_at_mode, blocks_of_draws
+from bayesreg._studies.summaries.coefficients import mean_row_weights, summary_of
+from bayesreg._studies.tuning.choice import tuned
 from bayesreg.likelihoods import Likelihood
 from bayesreg.priors import Prior
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from xarray import DataTree
+
+    from bayesreg._api.inference import Inference
+    from bayesreg._api.loo import Loo
+    from bayesreg._api.predictive import PredictiveCheck
+    from bayesreg._api.selection import Selection
+
+PriorLike = Prior | Mapping[Any, Prior] | None
+
 
 class Model(Printable):
-    """A regression with one prior and one likelihood, which has a mode (`map`) and a posterior (`sample`).
+    """A regression with a prior and a likelihood, which has a mode (`map`) and a posterior (`sample`).
 
     A model is immutable, and keeps its own copy of the data.
 
     Args:
         X: The predictors: an array, a pandas or polars table, a SciPy sparse matrix, or a Dask array or table.
         y: The response. A pandas Series is matched to a DataFrame by index, as are `weights` and `offset`.
-        prior: From `bayesreg.priors`. The default is `Gaussian()`, whose scale is learned.
+        prior: From `bayesreg.priors`, or a dict of them by term. The default is `Gaussian()`, whose scale is learned.
         likelihood: From `bayesreg.likelihoods`. The default is `Gaussian()`.
         weights: Frequency weights: weight 2 is the row twice.
         offset: A known part of the linear predictor.
@@ -50,15 +68,13 @@ class Model(Printable):
         missing: `"raise"` refuses missing values; `"drop"` leaves their rows out, and says how many.
     """
 
-    _dataset: Dataset
-    _prior: Prior
-    _likelihood: Likelihood
+    _regression: Regression
 
     def __init__(
         self,
         X: Any,
         y: Any,
-        prior: Prior | None = None,
+        prior: PriorLike = None,
         likelihood: Likelihood | None = None,
         weights: Any = None,
         offset: Any = None,
@@ -73,14 +89,14 @@ class Model(Printable):
             from bayesreg._data.dask.dataset import DistributedDataset
 
             source = DistributedDataset
-        self._assemble(source.from_arrays(X, y, weights, offset, missing, **scaling), *parts)
+        self._wrap(Regression(source.from_arrays(X, y, weights, offset, missing, **scaling), *parts))
 
     @classmethod
     def from_formula(
         cls,
         formula: str,
         data: Any,
-        prior: Prior | None = None,
+        prior: PriorLike = None,
         likelihood: Likelihood | None = None,
         weights: Any = None,
         offset: Any = None,
@@ -102,85 +118,50 @@ class Model(Printable):
         dataset = Dataset.from_formula(
             formula, data, weights, offset, missing, **scaling, trusted=trusted, context=context
         )
-        return cls._of(dataset, *parts)
+        return cls._of(Regression(dataset, *parts))
 
     @classmethod
-    def _of(cls, dataset: Dataset, prior: Prior, likelihood: Likelihood) -> Model:
+    def _of(cls, regression: Regression) -> Model:
         model = cls.__new__(cls)
-        model._assemble(dataset, prior, likelihood)
+        model._wrap(regression)
         return model
 
-    def _assemble(self, dataset: Dataset, prior: Prior, likelihood: Likelihood, like: Target | None = None) -> None:
-        """`like` lends its arrays, and with them their factorisations."""
-        vars(self).update(_dataset=dataset, _prior=prior, _likelihood=likelihood)
-        layout_of(prior, likelihood, dataset.design)  # A factor or group that names no column is an error now.
-        if like is not None:
-            vars(self)["_untuned"] = Target(like.design, like.problem, prior, likelihood)
-        elif not dataset.is_distributed:
-            self._untuned  # noqa: B018 - as is a response that the likelihood cannot take.
+    def _wrap(self, regression: Regression) -> None:
+        vars(self)["_regression"] = regression
+        # A prior that names no column is an error now, as is a response that the likelihood cannot take.
+        regression.blocks if regression.dataset.is_distributed else regression.target  # noqa: B018
 
     def __setattr__(self, name: str, value: Any) -> NoReturn:
         raise AttributeError(f"A model is immutable. Use model.replace({name}=...) for a changed copy.")
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_fit"}
-
     @property
     def prior(self) -> Prior:
-        return self._prior
+        return self._regression.prior
 
     @property
     def likelihood(self) -> Likelihood:
-        return self._likelihood
+        return self._regression.likelihood
 
     @property
     def features(self) -> tuple[str, ...]:
         """The names of the coefficients."""
-        return self._dataset.design.features
+        return self._regression.dataset.design.features
 
-    @cached_property
-    def _untuned(self) -> Target:
-        return Target(*self._dataset.bind(self.likelihood), self.prior, self.likelihood)
-
-    @cached_property
-    def _tuned(self) -> tuple[Prior, tuple[Doubt, ...]]:
-        """The prior with a number for an α that is to be chosen from the data, and the doubts about that choice."""
-        if self.prior.tuning_criterion is None:
-            return self.prior, ()
-        from bayesreg._api.tuning import tune
-
-        with warnings.catch_warnings(action="ignore", category=BayesregWarning):  # Each fit raises them itself.
-            tuning = tune(self, criterion=self.prior.tuning_criterion)
-        return tuning.model.prior, tuple(Doubt(PriorWarning, message) for message in tuning.warnings)
-
-    @cached_property
-    def _target(self) -> Target:
-        return self._untuned if self.prior.tuning_criterion is None else replace(self._untuned, prior=self._tuned[0])
-
-    @cached_property
-    def _fit(self) -> Fit:
-        return Fit(self._target)
-
-    def replace(self, *, prior: Prior | None = None, likelihood: Likelihood | None = None) -> Model:
+    def replace(self, *, prior: PriorLike = None, likelihood: Likelihood | None = None) -> Model:
         """A model of the same data with another prior, another likelihood, or both."""
-        prior, likelihood = _checked_parts(prior or self.prior, likelihood or self.likelihood)
-        model = Model.__new__(Model)
-        same_rows = type(likelihood) is type(self.likelihood)
-        model._assemble(self._dataset, prior, likelihood, vars(self).get("_untuned") if same_rows else None)
-        return model
-
-    def _subset(self, rows: Array, weights: Array | None = None) -> Model:
-        """The model of these rows alone, with scaling and formula state refitted. Classes keep their codes."""
-        coded = self._dataset.with_response(self._dataset.coded_response(self.likelihood)[0])
-        return Model._of(coded.subset(rows, weights), self.prior, self.likelihood)
+        prior, likelihood = _checked_parts(self.prior if prior is None else prior, likelihood or self.likelihood)
+        return Model._of(self._regression.replace(prior=prior, likelihood=likelihood))
 
     def map(self) -> Mode:
         """The mode: the penalised estimate, with exact zeros and a certificate."""
-        if self._dataset.is_distributed and not self.likelihood.is_quadratic:
-            from bayesreg._engine.optimise.on_dask import distributed_mode
+        if self._regression.dataset.is_distributed and not self.likelihood.is_quadratic:
+            from bayesreg._engine.on_dask import distributed_mode
 
-            return distributed_mode(self)._announced()
-        return Mode._of(self)._announced()
+            estimate = distributed_mode(self._regression)
+        else:
+            estimate = Estimate.of(tuned(self._regression))
+        announce(estimate.doubts)
+        return Mode(estimate, self)
 
     def sample(
         self,
@@ -211,61 +192,276 @@ class Model(Printable):
             require_count("threads", threads)
         plan = Plan(draws, chains, seed, warmup, thin)
         self._refuse_flat_constants()
+        regression = tuned(self._regression)
         if engine == "pymc":
-            run = pymc_engine.sample(self._fit.density, plan, threads, progress)
+            run = pymc_engine.sample(regression.fit.density, plan, threads, progress)
         else:
-            run = self._fit.sample(plan, threads, progress)
-        return Posterior._of(self, run, plan.seed)._announced()
+            run = regression.fit.sample(plan, threads, progress)
+        sample = Sample.of(regression, run, plan.seed)
+        announce(sample.doubts)
+        return Posterior(sample, self)
 
     def to_pymc(self) -> Any:
         """The same posterior as a `pymc.Model` to extend. It has the variables `coef`, `intercept` and `sigma`."""
         self._refuse_flat_constants()
-        return pymc_engine.build(self._fit.density)
+        return pymc_engine.build(tuned(self._regression).fit.density)
 
     def _refuse_flat_constants(self) -> None:
         """Standardising sets a constant column aside, which hides it from the check on the rank."""
-        constant = np.array(self.features, dtype=object)[~self._dataset.design.kept]
-        if constant.size and self.prior.fixed_alpha == 0:
+        flat = [block.columns for block in self._regression.blocks if block.prior.fixed_alpha == 0]
+        constant = [columns.names[j] for columns in flat for j in columns.members[columns.entries < 0]]
+        if constant:
             cause = f"with a flat prior, nothing determines the coefficient of the constant column {listed(constant)}"
             raise InputError(f"The posterior is improper: {cause}. Drop it, or use {PROPER_PRIOR}.")
 
     def _sections(self) -> list[Section]:
-        design = self._dataset.design
-        layout = layout_of(self.prior, self.likelihood, design)
-        loss, noise = self.likelihood.describe()
-        penalty, belief = (self.prior if layout.penalised.size else priors.Flat()).describe(
-            layout, self.likelihood.fixed_sigma
-        )
-        sides = {"data": (loss, noise), "coefficients": (penalty, belief)}
-        if design.intercept:
-            sides["intercept"] = ("0", "b₀ flat")
-        if self.likelihood.fixed_sigma is None:
-            sides["noise"] = ("", "log σ flat")
-        table = pd.DataFrame.from_dict(sides, orient="index", columns=["the mode minimises", "the posterior assumes"])
-        weight = f" (N = {design.total_weight:g})" if design.total_weight != design.n_rows else ""
-        eta = " + ".join(["b₀"] * design.intercept + ["Zβ"] + ["offset"] * design.has_offset)
-        facts = [f"η = {eta} and r = y − η, where Z holds the {'standardised ' * design.standardize}columns."]
-        if np.any(layout.factor != 1) or 0 < layout.penalised.size < layout.size - design.intercept:
-            flat = design.names[layout.flat[int(design.intercept) :]]
-            facts.append(
-                "Each term is multiplied by its penalty factor" + (f"; {listed(flat)} stay flat." if flat.size else ".")
-            )
-        labels = None if self._dataset.is_distributed else self._untuned.design.labels
-        if labels is not None:
-            facts.append(f"y is 1 for {labels[1]!r} and 0 for {labels[0]!r}.")
-        title = f"Model of {design.response!r}: {design.n_rows:,} rows{weight}, {len(design.features):,} columns"
-        return [f"{title}; prior {self.prior!r}, likelihood {self.likelihood!r}", table, " ".join(facts)]
+        return printing.model_sections(self._regression)
 
 
-def require_model(model: Any) -> None:
+class _Fitted(Printable):
+    """What a mode and a posterior share."""
+
+    _model: Model | None  # None in a fit that was saved without its rows.
+
+    @property
+    def _answer(self) -> Answer:
+        raise NotImplementedError
+
+    @property
+    def model(self) -> Model:
+        """The model that was fitted."""
+        return self._model or Model._of(self._answer.regression)
+
+    @property
+    def prior(self) -> Prior:
+        """The prior as it was used: with the number for a tuned α and, at the mode, for a learned one."""
+        return self._answer.prior
+
+    @property
+    def likelihood(self) -> Likelihood:
+        """The likelihood as it was used: at the mode with a number for ν or θ, and in the posterior with Huber's δ."""
+        return self._answer.likelihood
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """The reasons to doubt this fit, each of which was also raised as a warning."""
+        return tuple(doubt.message for doubt in self._answer.doubts)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Mode(_Fitted):
+    """The penalised estimate, from `Model.map`."""
+
+    _estimate: Estimate
+    _model: Model | None
+
+    @property
+    def _answer(self) -> Estimate:
+        return self._estimate
+
+    @property
+    def coef(self) -> pd.Series:
+        """The coefficients, in the units of the columns."""
+        return self._estimate.coef
+
+    @property
+    def coef_std(self) -> pd.Series:
+        """The coefficients of the standardised columns: the scale that a penalty acts on."""
+        design = self._estimate.design
+        return pd.Series(design.standardised(self._estimate.theta) + 0.0, list(design.features), name="coef_std")
+
+    @property
+    def intercept(self) -> float:
+        return float(self._estimate.design.to_user(self._estimate.theta)[0])
+
+    @property
+    def sigma(self) -> float | None:
+        """The noise scale at the mode: 0 if it collapsed, and None for a likelihood without one."""
+        return self._estimate.sigma
+
+    @property
+    def theta(self) -> float | None:
+        """The negative binomial's θ; None for other likelihoods."""
+        return getattr(self.likelihood, "theta", None)
+
+    @property
+    def alpha(self) -> float | None:
+        """The default block's penalty, however its strength was given. None for a prior that has no α."""
+        return self._estimate.alpha
+
+    @property
+    def objective(self) -> float:
+        """J, the loss plus the penalty."""
+        return self._estimate.objective
+
+    @property
+    def residual_scale(self) -> float:
+        """√(Σwr²/N), where r is y less its fitted mean."""
+        return self._estimate.residual_scale
+
+    @property
+    def certificate(self) -> Certificate:
+        """The evidence that this is the mode."""
+        return self._estimate.certificate
+
+    @property
+    def blocks(self) -> pd.DataFrame:
+        """By block: its `prior`, `size`, `alpha`, `scale` and `effective_parameters`, which need the training rows."""
+        return blocks_at_mode(self._estimate)
+
+    @property
+    def row_weights(self) -> pd.Series:
+        """How much each training row counts, against 1 for a row on the line. Only robust likelihoods give less."""
+        return self._estimate.row_weights
+
+    def predict(self, X_new: Any, offset: Any = None) -> Array:
+        """The fitted mean of each new row: η, or its inverse link. A model with an offset needs one here."""
+        if is_distributed(X_new):
+            from bayesreg._studies.prediction.on_dask import lazy_means
+
+            return lazy_means(self._estimate, X_new, offset)
+        return fitted_means(self._estimate, self._estimate.theta, X_new, offset)
+
+    def inference(self, cov: str = "classical", prob: float = 0.95) -> Inference:
+        """Classical standard errors, tests and intervals, for a flat prior. `cov` may also be `"HC0"` to `"HC3"`."""
+        from bayesreg._api.inference import infer
+
+        return infer(self, cov, prob)
+
+    def plot(self, ax: Axes | None = None, kind: str = "coefficients", **options: Any) -> Axes:
+        """Draw the `"coefficients"`, observed against `"fitted"`, `"residuals"`, `"qq"` or `"leverage"`."""
+        from bayesreg._plots.fits import plot_fit
+
+        return plot_fit(self._estimate, None, ax, kind, options)
+
+    def _sections(self) -> list[Section]:
+        return printing.mode_sections(self._estimate)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Posterior(_Fitted):
+    """Draws from the posterior, from `Model.sample`."""
+
+    _sample: Sample
+    _model: Model | None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "idata"}
+
+    @property
+    def _answer(self) -> Sample:
+        return self._sample
+
+    @property
+    def method(self) -> str:
+        """The sampler that made the draws."""
+        return self._sample.method
+
+    @property
+    def seed(self) -> int | None:
+        return self._sample.seed
+
+    @cached_property
+    def idata(self) -> DataTree:
+        """The draws as an `xarray.DataTree`: `coef`, `intercept`, `sigma`, and whatever is learned."""
+        sample = self._sample
+        tree = trees.to_tree(sample.design, sample.blocks, sample.likelihood, sample.draws)
+        kind = "working" if self.likelihood.is_working else "assumed"
+        tree["posterior"].attrs.update(method=self.method, likelihood=kind)
+        return tree
+
+    def to_arviz(self) -> Any:
+        """The object that the installed ArviZ takes, with `log_likelihood` (draws × rows) and `log_prior`."""
+        sample = self._sample
+        return trees.for_arviz(self.idata, sample.target, sample.draws, sample.regression.dataset.rows)
+
+    def summary(self, prob: float = 0.95, *, adjust: str | None = None) -> pd.DataFrame:
+        """Moments, an equal-tailed interval and diagnostics, by name.
+
+        Args:
+            prob: The interval's probability.
+            adjust: `"sandwich"` rescales the draws to the estimate's sampling covariance, so that the intervals
+                hold even if the likelihood has the errors' shape or spread wrong.
+        """
+        tails = tails_of(prob)
+        return summary_of(self._adjusted(adjust), tails)
+
+    def _adjusted(self, adjust: str | None) -> Sample:
+        if adjust is None:
+            return self._sample
+        require_choice("adjust", adjust, ["sandwich"])
+        from bayesreg._studies.inference.sandwich import adjusted_draws
+
+        return replace(self._sample, draws=adjusted_draws(self._sample))
+
+    def predict(self, X_new: Any, offset: Any = None, prob: float = 0.95, *, adjust: str | None = None) -> pd.DataFrame:
+        """For each new row, the fitted `mean` within `mean_lower` to `mean_upper`, and a new y's `lower` to `upper`.
+
+        A model with an offset needs one here. `adjust` is as in `summary`.
+        """
+        tails, sample = tails_of(prob), self._adjusted(adjust)
+        if is_distributed(X_new):
+            from bayesreg._studies.prediction.on_dask import lazy_intervals
+
+            return lazy_intervals(sample, X_new, offset, tails)
+        return intervals(sample, tails, X_new, offset)
+
+    @property
+    def blocks(self) -> pd.DataFrame:
+        """As `Mode.blocks`, with the posterior medians of `alpha` and `scale`."""
+        return blocks_of_draws(self._sample)
+
+    @property
+    def row_weights(self) -> pd.Series:
+        """Each training row's weight, as in `Mode.row_weights`, averaged over the draws."""
+        return mean_row_weights(self._sample)
+
+    def loo(self, **options: Any) -> Loo:
+        """Leave-one-out predictive accuracy, with exact refits for rows that reweighting cannot reach."""
+        from bayesreg._api.loo import loo
+
+        return loo(self._sample, **options)
+
+    def select(self, **options: Any) -> Selection:
+        """A few variables that predict nearly as well as all, by projecting the posterior on them."""
+        from bayesreg._api.selection import select
+
+        return select(self, **options)
+
+    def predictive(self, X_new: Any = None, offset: Any = None, **options: Any) -> PredictiveCheck:
+        """Simulated responses for new rows, or for the training rows with a comparison to the observed ones."""
+        from bayesreg._api.predictive import posterior_predictive
+
+        return posterior_predictive(self._sample, X_new, offset, **options)
+
+    def plot(self, ax: Axes | None = None, kind: str = "coefficients", **options: Any) -> Axes:
+        """Draw the `"coefficients"`, observed against `"fitted"`, `"residuals"`, `"qq"` or predictive `"bands"`."""
+        from bayesreg._plots.fits import plot_fit
+
+        return plot_fit(None, self._sample, ax, kind, options)
+
+    def _sections(self) -> list[Section]:
+        return printing.posterior_sections(self._sample)
+
+
+def regression_of(model: Any) -> Regression:
+    """What a user's model wraps, with any α still to be chosen. Anything but a model is refused."""
     if not isinstance(model, Model):
-        remedy = "Pass its .model." if isinstance(model, Mode | Posterior) else "Make one with br.Model(X, y)."
+        remedy = "Pass its .model." if isinstance(model, _Fitted) else "Make one with br.Model(X, y)."
         raise InputError(f"This needs a Model, not a {type(model).__name__}. {remedy}")
+    return model._regression
+
+
+def quiet_mode(model: Model) -> Mode:
+    """`model.map()` for a model in memory, without raising the mode's warnings."""
+    return Mode(Estimate.of(tuned(model._regression)), model)
 
 
 def _checked_parts(prior: Any, likelihood: Any) -> tuple[Prior, Likelihood]:
-    prior = priors.Gaussian() if prior is None else prior
+    prior = priors.Gaussian() if prior is None else priors.ByTerm(prior) if isinstance(prior, Mapping) else prior
     likelihood = likelihoods.Gaussian() if likelihood is None else likelihood
+    if isinstance(prior, priors.HalfT):
+        raise InputError("HalfT is a prior on a scale, not on columns. Use it as in Gaussian(scale=HalfT(nu=4)).")
     if not isinstance(prior, Prior):
         raise InputError(f"prior must be made from br.priors, as in br.priors.Laplace(alpha=1.0); {_found(prior)}.")
     if not isinstance(likelihood, Likelihood):

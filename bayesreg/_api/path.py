@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bayesreg._api.model import Model, require_model
+from bayesreg._api.model import Model, regression_of
 from bayesreg._core.display import Printable, Section
 from bayesreg._core.errors import ConvergenceWarning, DataWarning, InputError, listed, warn
 from bayesreg._core.limits import require_memory
 from bayesreg._core.numerics.jit import Array
 from bayesreg._engine.optimise.certificate import certify
 from bayesreg._engine.optimise.existence import collinearity
-from bayesreg._engine.optimise.modes import Solution
-from bayesreg._engine.optimise.path import at_alpha, default_alphas, require_penalised, ridge_spectrum, trace_path
-from bayesreg._engine.optimise.path_df import degrees_of_freedom, ridge_degrees_of_freedom
+from bayesreg._engine.optimise.freedom import degrees_of_freedom, ridge_degrees_of_freedom
+from bayesreg._engine.optimise.modes import Solution, is_global
+from bayesreg._engine.optimise.path import default_alphas, require_penalised, ridge_spectrum, trace_path
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -49,13 +49,14 @@ class Path(Printable):
     gaps: Array
     converged: Array
     warnings: tuple[str, ...]
+    _varied: Model  # The model, with the varied block in focus and the others' scales held.
     _theta: Array
     _df: Array | None  # Ridge has them as a by-product.
 
     @property
     def coef_std(self) -> pd.DataFrame:
         """The coefficients on the scale that the prior acts on."""
-        values = self.model._untuned.design.standardised(self._theta) + 0.0
+        values = self._varied._regression.target.design.standardised(self._theta) + 0.0
         return pd.DataFrame(values, self.coef.index, self.coef.columns)
 
     @cached_property
@@ -65,55 +66,62 @@ class Path(Printable):
             return self._df
         sigma = np.ones(self.alphas.size) if self.sigma is None else self.sigma
         modes = zip(self.alphas, map(Solution, self._theta, sigma), strict=True)
-        return np.array([degrees_of_freedom(at_alpha(self.model._untuned, alpha), mode) for alpha, mode in modes])
+        return np.array(
+            [degrees_of_freedom(self._varied._regression.target.at_alpha(alpha), mode) for alpha, mode in modes]
+        )
 
     def predict(self, X_new: Any, offset: Any = None) -> Array:
         """The fitted mean of each new row (columns) at each α (rows). A model with an offset needs one here."""
-        matrix, constant, _ = self.model._untuned.design.new_rows(X_new, offset)
+        matrix, constant, _ = self._varied._regression.target.design.new_rows(X_new, offset)
         return self.model.likelihood.inverse_link(matrix.dot(self._theta.T).T + constant)
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw `coef_std` against α, and name the coefficients that grow largest."""
         from bayesreg._plots.path import plot_path
 
-        return plot_path(self, ax)
+        return plot_path(self.coef_std, self.converged, self._varied._regression.target.design.standardize, ax)
 
     def _sections(self) -> list[Section]:
         size, is_used = self.alphas.size, self.coef.to_numpy() != 0
         columns = {"nonzero": is_used.sum(axis=1), "df": self._df, "sigma": self.sigma, "gap": self.gaps}
         table = pd.DataFrame({name: values for name, values in columns.items() if values is not None}, self.coef.index)
         table = table.iloc[np.linspace(0, size - 1, min(size, _ROWS_SHOWN)).round().astype(int)]
-        kind = "global" if self.model.likelihood.is_convex else "local"
+        unit = self._varied._regression.target.at_alpha(1.0)
+        kind = "global" if is_global(unit) else "local"
         facts = [f"Certificates: {kind}, met at {self.converged.sum()} of {size} α."]
         if is_used.any() and not is_used[0].any():
             entering = np.flatnonzero(is_used.any(axis=0))
             first = is_used.argmax(axis=0)[entering]
             order = entering[np.lexsort((-np.abs(self.coef_std.to_numpy()[first, entering]), first))]
             facts.append(f"In order of entry: {listed(self.coef.columns[order])}.")
-        title = f"Path over {size} α: prior {type(self.model.prior).__name__}, likelihood {self.model.likelihood!r}"
+        family = type(unit.focused.prior).__name__ + f" on {unit.focus}" * (len(unit.blocks) > 1)
+        title = f"Path over {size} α: prior {family}, likelihood {self.model.likelihood!r}"
         shown = table.rename(index="{:.4g}".format)
         return [title, shown, " ".join(facts), *(f"Warning: {text}" for text in self.warnings)]
 
 
-def path(model: Model, alphas: Any = None) -> Path:
+def path(model: Model, alphas: Any = None, *, term: Any = None) -> Path:
     """The mode at each α of a grid, each started from the last and each certified.
 
     Args:
         model: Its prior gives the family, the penalty factors and the groups. Its own strength is ignored.
         alphas: Positive numbers, in any order. By default there are 100 on a logarithmic scale, from the α at
             which no coefficient is left to one at which the penalty hardly matters.
+        term: With a prior for each term, a name from the block to vary; by default, the default block. Any other
+            block's learned scale is held where the model's mode has it.
     """
-    require_model(model)
-    target = model._untuned
-    unit = at_alpha(target, 1.0)
+    regression = regression_of(model)
+    varied = regression.varying(regression.block_of(term))
+    target = varied.target
+    unit = target.at_alpha(1.0)
     require_penalised(unit)
     grid = default_alphas(target) if alphas is None else _checked_grid(alphas)
-    what = f"A path of {grid.size:,} α and {unit.layout.size:,} coefficients"
-    require_memory(3 * grid.size * unit.layout.size, what, "Pass fewer alphas.")
+    what = f"A path of {grid.size:,} α and {unit.size:,} coefficients"
+    require_memory(3 * grid.size * unit.size, what, "Pass fewer alphas.")
     spectrum = ridge_spectrum(unit)
     modes, proofs = zip(*trace_path(unit, grid, spectrum), strict=True)
     certificates = [
-        proof or certify(at_alpha(target, alpha), mode.theta, mode.dual)
+        proof or certify(target.at_alpha(alpha), mode.theta, mode.dual)
         for alpha, mode, proof in zip(grid, modes, proofs, strict=True)
     ]
     theta, sigma = np.array([mode.theta for mode in modes]), np.array([mode.sigma for mode in modes])
@@ -132,6 +140,7 @@ def path(model: Model, alphas: Any = None) -> Path:
         gaps=np.array([certificate.gap for certificate in certificates]),
         converged=converged,
         warnings=tuple(message for message, _ in doubts),
+        _varied=model if varied is regression else Model._of(varied),
         _theta=theta,
         _df=None if spectrum is None else ridge_degrees_of_freedom(spectrum, grid),
     )

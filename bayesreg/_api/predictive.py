@@ -9,18 +9,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesreg._api.model import Model, require_model
-from bayesreg._api.posterior import Posterior, tails_of
 from bayesreg._core.display import Printable, Section
 from bayesreg._core.errors import InputError, require_count
 from bayesreg._core.limits import require_memory
 from bayesreg._core.numerics.jit import Array
-from bayesreg._core.numerics.matrix import Matrix, blocks
-from bayesreg._engine.target import Draws
-from bayesreg._studies.arguments import require_seed
+from bayesreg._core.numerics.matrix import Matrix, batches
+from bayesreg._engine.answers import Sample
+from bayesreg._engine.draws import Draws
+from bayesreg._engine.regression import Regression
+from bayesreg._studies.arguments import require_seed, tails_of
 from bayesreg._studies.prediction.discrepancies import MEANINGS, Statistics
-from bayesreg._studies.prediction.prior_draws import prior_draws
-from bayesreg._studies.prediction.responses import coded_response, noise_spread, thinned
+from bayesreg._studies.prediction.responses import coded_response
 from bayesreg.likelihoods import Likelihood
 
 if TYPE_CHECKING:
@@ -61,14 +60,14 @@ class PredictiveCheck(Printable):
         """Draw the `"distribution"` of y (a posterior's default), `"r2"` (a prior's), or a statistic by its name."""
         from bayesreg._plots.predictive import plot_predictive
 
-        return plot_predictive(self, ax, kind)
+        return plot_predictive(self, self._weights, ax, kind)
 
     def _sections(self) -> list[Section]:
         title = "{} predictive: {:,} draws of {:,} rows".format(self.source.capitalize(), *self.draws.shape)
         return [title, self.table.dropna(axis=1, how="all").round({"p_value": 3}), *self.findings]
 
 
-class _Rows(NamedTuple):
+class _Simulated(NamedTuple):
     """η = matrix · θ + constant, in the units of y."""
 
     matrix: Matrix
@@ -79,7 +78,7 @@ class _Rows(NamedTuple):
 
 
 def posterior_predictive(
-    posterior: Posterior,
+    posterior: Sample,
     X_new: Any = None,
     offset: Any = None,
     *,
@@ -102,18 +101,18 @@ def posterior_predictive(
         seed: The seed for the noise.
     """
     require_count("draws", draws)
-    rng = _generator(seed)
+    rng = generator(seed)
     if X_new is not None:
-        matrix, constant, labels = posterior._design.new_rows(X_new, offset)
+        matrix, constant, labels = posterior.design.new_rows(X_new, offset)
         if not len(labels):
             raise InputError("X_new has no rows. Give at least one.")
-        y = None if y is None else coded_response(posterior._design, posterior.likelihood, y, X_new, labels)
-        rows = _Rows(matrix, constant, labels, np.ones(len(labels)), y)
+        y = None if y is None else coded_response(posterior.design, posterior.likelihood, y, X_new, labels)
+        rows = _Simulated(matrix, constant, labels, np.ones(len(labels)), y)
     elif offset is None and y is None:
-        rows = _training_rows(posterior.model)
+        rows = training_rows(posterior.regression)
     else:
         raise InputError("offset and y describe new rows, so they need X_new. The training rows have their own.")
-    found = _simulate("posterior", posterior.likelihood, thinned(posterior._draws, draws), rows, statistics, prob, rng)
+    found = simulate("posterior", posterior.likelihood, posterior.draws.thinned(draws), rows, statistics, prob, rng)
     remarks = []
     if X_new is None:
         remarks.append("These rows also fitted the model, so the check is lenient: passing it proves little.")
@@ -122,52 +121,22 @@ def posterior_predictive(
     return replace(found, findings=(*found.findings, *remarks))
 
 
-def prior_predictive(
-    model: Model,
-    *,
-    draws: int = 1000,
-    intercept: float | None = None,
-    sigma: float | None = None,
-    statistics: Mapping[str, Callable[[Array], float]] | None = None,
-    prob: float = 0.95,
-    seed: int | None = 0,
-) -> PredictiveCheck:
-    """Simulate responses for the model's rows from its prior, and find the prior on R² that this implies.
-
-    What has a flat prior cannot be drawn, and is held at the mode's value: the intercept, σ, and any coefficient
-    with a penalty factor of 0. A learned scale or ν is drawn from its own prior.
-
-    Args:
-        model: The model.
-        draws: The number of draws.
-        intercept: The value at which to hold η, without the offset, when every column is at its mean.
-        sigma: The value at which to hold σ.
-        statistics: More statistics, by name: each takes an array of responses and returns a number.
-        prob: The probability of the intervals.
-        seed: The seed for the draws.
-    """
-    require_model(model)
-    require_count("draws", draws)
-    rng, rows = _generator(seed), _training_rows(model)
-    parameters, held, remark = prior_draws(model, rng, draws, intercept, sigma)
-    found = _simulate("prior", model.likelihood, parameters, rows, statistics, prob, rng)
-    return replace(found, held=held, findings=(*found.findings, remark))
-
-
-def _generator(seed: int | None) -> np.random.Generator:
+def generator(seed: int | None) -> np.random.Generator:
     require_seed(seed)
     return np.random.default_rng(seed)
 
 
-def _training_rows(model: Model) -> _Rows:
-    rows, target = model._dataset.rows, model._untuned
-    constant = np.full(rows.y.size, target.design.shift) + (0 if rows.offset is None else rows.offset)
-    y = model._dataset.coded_response(model.likelihood)[0]
-    return _Rows(target.problem.matrix, constant, rows.labels, rows.weights, y)
+def training_rows(model: Regression) -> _Simulated:
+    rows, target = model.dataset.rows, model.target
+    constant = (
+        np.full(rows.y.size, target.design.shift) + (0 if rows.offset is None else rows.offset) + target.prior_fit
+    )
+    y = model.y
+    return _Simulated(target.problem.matrix, constant, rows.labels, rows.weights, y)
 
 
-def _simulate(
-    source: str, likelihood: Likelihood, draws: Draws, rows: _Rows, own: Any, prob: float, rng: np.random.Generator
+def simulate(
+    source: str, likelihood: Likelihood, draws: Draws, rows: _Simulated, own: Any, prob: float, rng: np.random.Generator
 ) -> PredictiveCheck:
     tails, count, n = tails_of(prob), len(draws.theta), len(rows.labels)
     require_memory(count * n, f"{count:,} simulated responses for each of {n:,} rows", "Ask for fewer draws.")
@@ -177,14 +146,16 @@ def _simulate(
     statistics = Statistics(likelihood, {} if own is None else own, on_residuals, copies.max() == 1)
     y = None if rows.y is None else np.repeat(rows.y, copies)[None]
     responses, r2, simulated, observed = np.empty((count, n)), np.empty(count), [], []
-    for part in blocks(count, 4 * copies.sum()):
+    for part in batches(count, 4 * copies.sum()):
         eta = np.repeat(rows.matrix.dot(draws.theta[part].T).T + rows.constant, copies, axis=1)
-        eta = eta if likelihood.has_sigma else np.minimum(eta, _LARGEST_ETA)
-        new = likelihood.draw(rng, eta, draws.sigma[part, None], draws.nu[part, None])
-        responses[part], r2[part] = new[:, np.cumsum(copies) - 1], _r2(likelihood, eta, draws.take(part))
-        simulated.append(pd.DataFrame(statistics.of_residuals(new, eta) | statistics.of_responses(new)))
+        eta = eta if likelihood.is_additive else np.minimum(eta, _LARGEST_ETA)
+        some = draws.take(part).as_columns()
+        given = likelihood.given(some.values)
+        new = given.draw(rng, eta, some.sigma)
+        responses[part], r2[part] = new[:, np.cumsum(copies) - 1], _r2(given, eta, some.sigma)
+        simulated.append(pd.DataFrame(statistics.of_residuals(given, new, eta) | statistics.of_responses(new)))
         if y is not None:
-            observed.append(pd.DataFrame(statistics.of_residuals(y, eta), range(len(eta))))
+            observed.append(pd.DataFrame(statistics.of_residuals(given, y, eta), range(len(eta))))
     by_draw = pd.concat(simulated, ignore_index=True)
     actual = pd.DataFrame(np.nan, by_draw.index, by_draw.columns)
     if y is not None:
@@ -207,13 +178,10 @@ def _simulate(
     )
 
 
-def _r2(likelihood: Likelihood, eta: Array, draws: Draws) -> Array:
+def _r2(likelihood: Likelihood, eta: Array, sigma: Array) -> Array:
     """Bayesian R² (Gelman, Goodrich, Gabry and Vehtari 2019). A heavy tail's variance is that of its Gaussian match."""
     signal = likelihood.inverse_link(eta).var(axis=1)
-    if likelihood.has_sigma:
-        noise = noise_spread(likelihood, draws.sigma, draws.nu) ** 2
-    else:
-        noise = likelihood.derivatives(0.0, eta, 1.0).curvature.mean(axis=1)
+    noise = np.mean(np.square(likelihood.spread(eta, sigma)), axis=1)
     return signal / np.maximum(signal + noise, np.finfo(float).tiny)
 
 

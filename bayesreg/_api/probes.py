@@ -12,13 +12,12 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayesreg._api.mode import Mode
-from bayesreg._api.model import Model, require_model
-from bayesreg._api.posterior import spread_of
+from bayesreg._api.model import Mode, Model, regression_of
 from bayesreg._core.display import Printable, Section
 from bayesreg._core.errors import BayesregWarning, listed, require_count, require_number, warn
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.parallel import require_n_jobs, run_jobs
+from bayesreg._engine.answers import Estimate
 from bayesreg._studies.diagnostics.changes import Variables, first_copies, row_order, share_of
 from bayesreg._studies.diagnostics.expansion import Expansion
 from bayesreg._studies.diagnostics.refits import (
@@ -30,6 +29,7 @@ from bayesreg._studies.diagnostics.refits import (
     spawn,
     stacked,
 )
+from bayesreg._studies.summaries.coefficients import spread_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -68,9 +68,9 @@ class Probes(Printable):
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw each coefficient's shift under each probe."""
-        from bayesreg._plots.diagnostics import plot_probes
+        from bayesreg._plots.diagnostics import MOST_COEFFICIENTS, plot_probes
 
-        return plot_probes(self, ax)
+        return plot_probes(self._leading(MOST_COEFFICIENTS), len(self.table), ax)
 
     def _leading(self, count: int) -> pd.DataFrame:
         """The rows that come nearest to the limits, in the model's order."""
@@ -109,23 +109,24 @@ def probes(
         seed: The seed for the noise, the resamples and the posterior.
         n_jobs: How many refits run at once. It changes no result.
     """
-    require_model(model)
+    dataset = regression_of(model).dataset
     require_number("drop", drop, 0, 1)
     require_number("rare", rare, closed=True)
     require_number("noise", noise, closed=True)
     require_count("resamples", resamples, 0)
     require_n_jobs(n_jobs)
-    seeds, in_time = spawn(seed, _NOISY_REFITS + resamples), row_order(model._dataset, order)
+    seeds, in_time = spawn(seed, _NOISY_REFITS + resamples), row_order(dataset, order)
     mode = model.map()
-    names, full = mode._design.row_names, mode._design.by_name(mode._theta)
+    estimate = mode._estimate
+    names, full = estimate.design.row_names, estimate.design.by_name(estimate.theta)
     posterior = model.sample(seed=seed).summary().loc[names]
     plan = {
-        **_on_rows(mode, drop, in_time),
-        **_on_variables(Variables(model._dataset), rare, noise, seeds[:_NOISY_REFITS]),
+        **_on_rows(estimate, drop, in_time),
+        **_on_variables(Variables(dataset), rare, noise, seeds[:_NOISY_REFITS]),
         "bootstrap": _bootstrap(seeds[_NOISY_REFITS:]),
     }
     changes = [change for probe in plan.values() for change in probe.changes]
-    outcomes = iter(run_jobs(Refitter.of(mode).fit, changes, n_jobs, "Probing"))
+    outcomes = iter(run_jobs(Refitter.of(estimate).fit, changes, n_jobs, "Probing"))
     is_sure = (posterior["p_positive"] - 0.5).abs() >= _SURE - 0.5
     spread = spread_of(posterior)
     shifts, summary, findings = {}, {}, []
@@ -143,15 +144,15 @@ def probes(
     return Probes(table=pd.DataFrame(shifts), summary=by_probe, findings=tuple(findings), mode=mode)
 
 
-def _on_rows(mode: Mode, drop: float, in_time: Array) -> dict[str, _Probe]:
-    weights = mode.model._dataset.rows.weights
+def _on_rows(mode: Estimate, drop: float, in_time: Array) -> dict[str, _Probe]:
+    weights = mode.regression.dataset.rows.weights
     # A row of leverage 1 has no distance and comes last: dropping it would only lose the column that fits it.
     by_influence = np.argsort(-Expansion(mode).cooks_distance(np.minimum(weights, 1)), kind="stable")
     dropped = first_copies(weights, by_influence, share_of(weights, drop))
     early = first_copies(weights, in_time, share_of(weights, 0.5))
-    labels = listed(mode.model._dataset.rows.labels[by_influence[: np.count_nonzero(dropped)]], 5)
+    labels = listed(mode.regression.dataset.rows.labels[by_influence[: np.count_nonzero(dropped)]], 5)
     # By chance a half's estimate lies about one sd from the whole's. One study in 100 passes this limit.
-    by_chance = float(-special.ndtri(0.005 / mode._theta.size))
+    by_chance = float(-special.ndtri(0.005 / mode.theta.size))
     drift = "The relation may drift along the rows, or that half may cover other values of the predictors."
 
     def keeping(kept: Array) -> list[Change]:

@@ -11,19 +11,19 @@ import pandas as pd
 
 from bayesreg import priors
 from bayesreg._api.loo import standard_error
-from bayesreg._api.mode import Mode
-from bayesreg._api.posterior import Posterior, tails_of
 from bayesreg._core.display import Printable, Section
 from bayesreg._core.errors import BayesregWarning, InputError, listed, require_count, suggestion, warn
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.threads import single_threaded_blas
 from bayesreg._core.parallel import require_n_jobs
+from bayesreg._engine.answers import Estimate, Sample
 from bayesreg._engine.target import Target
-from bayesreg._studies.arguments import require_seed
+from bayesreg._studies.arguments import require_seed, tails_of
 from bayesreg._studies.loo.tabulated import TABULATED, is_tabulated
-from bayesreg._studies.prediction.responses import thinned
+from bayesreg._studies.prediction.new_rows import fitted_means
 from bayesreg._studies.selection.projection import Projector, Term
-from bayesreg._studies.selection.scores import Search, Validation, by_folds, by_left_out_rows
+from bayesreg._studies.selection.scores import Candidates, Validation, by_folds, by_left_out_rows
+from bayesreg._studies.tuning.choice import tuned
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -66,19 +66,26 @@ class Selection(Printable):
     pareto_k: pd.Series | None
     findings: tuple[str, ...]
     warnings: tuple[str, ...]
-    posterior: Posterior
+    posterior: Any  # A `Posterior`, whose module imports this one.
     _theta: Array  # The projection of the posterior's mean prediction.
 
     def predict(self, X_new: Any, offset: Any = None) -> Array:
         """The submodel's fitted mean for each new row. The columns that it leaves out must be there, with any value."""
-        matrix, constant, _ = self.posterior._design.new_rows(X_new, offset)
-        return self.posterior.likelihood.inverse_link(matrix.dot(self._theta) + constant)
+        return fitted_means(self.posterior._sample, self._theta, X_new, offset)
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw the predictive loss against the number of terms."""
         from bayesreg._plots.selection import plot_selection
 
-        return plot_selection(self, ax)
+        return plot_selection(
+            self.table,
+            self.full_loss,
+            self.suggested_size,
+            self.lasso,
+            self.method,
+            self.posterior._sample.design.total_weight,
+            ax,
+        )
 
     def _sections(self) -> list[Section]:
         table = self.table.round({"elpd_diff": 1, "se_diff": 1, "agreement": 2}).astype(object).fillna("")
@@ -92,7 +99,7 @@ class Selection(Printable):
 
 
 def select(
-    posterior: Posterior,
+    fit: Any,
     *,
     max_size: int | None = None,
     size: int | None = None,
@@ -107,7 +114,7 @@ def select(
     """Add terms one at a time, each time the one whose projection comes nearest to the posterior's predictions.
 
     Args:
-        posterior: The draws to project.
+        fit: The `Posterior` to project.
         max_size: The most terms to add. By default 20, or `size` if that is more.
         size: The size of the submodel to return, in place of the suggested one.
         keep: Terms that every submodel has. By default, those with a penalty factor of 0.
@@ -119,20 +126,26 @@ def select(
         seed: The seed for the folds and their posteriors.
         n_jobs: How many folds run at once. It changes no result.
     """
+    posterior: Sample = fit._sample
     for name, value, least in (("max_size", max_size, 0), ("size", size, 0), ("cv", cv, 2)):
         if value is not None:
             require_count(name, value, least)
-    draws = int(np.clip(5e6 / posterior._design.n_rows, 400, 2000)) if draws is None else draws
+    draws = int(np.clip(5e6 / posterior.design.n_rows, 400, 2000)) if draws is None else draws
     require_count("draws", draws)
     require_seed(seed)
     require_n_jobs(n_jobs)
-    tails, target = tails_of(prob), posterior._target
+    tails, target = tails_of(prob), posterior.target
     target.problem.require_rows("Selection")
+    if not (target.likelihood.is_additive or target.likelihood.is_canonical):
+        raise InputError(
+            f"A projection needs additive noise or a canonical link, and {target.likelihood!r} has neither. "
+            "Select with the Laplace or Horseshoe prior, and rank the submodels with br.compare."
+        )
     search, kept = _search(target, keep, max(_MOST_TERMS, size or 0) if max_size is None else max_size)
     if size is not None and size > search.most:
         raise InputError(f"size is {size}, but the search adds only {search.most} terms. Ask for fewer.")
     with single_threaded_blas():
-        projector = Projector(target, thinned(posterior._draws, draws), search.base, search.terms)
+        projector = Projector(target, posterior.draws.thinned(draws), search.base, search.terms)
         *_, (path, _) = projector.search(projector.moments.mean(axis=0, keepdims=True), search.most)
         if cv is None:
             scores = by_left_out_rows(posterior, projector, search.most)
@@ -149,7 +162,7 @@ def select(
     lasso_terms, on_lasso = _lasso(posterior, search.terms) if lasso else (None, "")
     if lasso_terms is not None:
         table["lasso"] = table["term"].isin(lasso_terms)
-    labels = posterior.model._dataset.rows.labels
+    labels = posterior.regression.dataset.rows.labels
     found = Selection(
         table=table,
         suggested_size=suggested,
@@ -162,7 +175,7 @@ def select(
         pareto_k=None if cv else pd.Series(scores.pareto_k, labels, name="pareto_k"),
         findings=(),
         warnings=tuple(_doubts(posterior, scores, suggested is None and size is None)),
-        posterior=posterior,
+        posterior=fit,
         _theta=centre,
     )
     for message in found.warnings:
@@ -170,16 +183,21 @@ def select(
     return replace(found, findings=tuple(_findings(found, scores, chosen, on_lasso)))
 
 
-def _search(target: Target, keep: Any, most: int) -> tuple[Search, tuple[str, ...]]:
+def _search(target: Target, keep: Any, most: int) -> tuple[Candidates, tuple[str, ...]]:
     """What to search over, and the names of the terms that are always kept."""
-    design, layout = target.design, target.layout
+    design = target.design
     named = design.encoder.terms or {name: (j,) for j, name in enumerate(design.features)}
     place = np.where(design.kept, np.cumsum(design.kept) - 1 + design.intercept, -1)
     columns = {name: place[list(members)][design.kept[list(members)]] for name, members in named.items()}
     if keep is None:
-        is_penalised = layout.spread(np.ones(layout.penalised.size, bool)) | (layout.penalised.size == 0)
+        is_penalised = np.isin(np.arange(target.size), target.penalised) | (target.penalised.size == 0)
         keep = [name for name, own in columns.items() if own.size and not is_penalised[own].any()]
     kept = tuple(dict.fromkeys(map(str, [keep] if isinstance(keep, str) or not np.iterable(keep) else keep)))
+    # Leaving out a term whose prior has a mean would put it at that mean, not at 0.
+    known = [block.entries for block in target.active if block.prior.frame(block.columns) is not None]
+    kept += tuple(
+        name for name, own in columns.items() if name not in kept and any(np.isin(own, e).any() for e in known)
+    )
     for name in kept:
         if name not in columns:
             raise InputError(f"keep names {name!r}, which is not a term of the model. {suggestion(name, columns)}")
@@ -189,7 +207,7 @@ def _search(target: Target, keep: Any, most: int) -> tuple[Search, tuple[str, ..
     needs = [frozenset(index for index, other in enumerate(factors) if other < own) for own in factors]
     terms = [Term(name, columns[name], needs[j] if needs else frozenset()) for j, name in enumerate(free)]
     base = np.concatenate([np.arange(int(design.intercept)), *(columns[name] for name in kept)])
-    return Search(base, terms, min(most, len(terms))), kept
+    return Candidates(base, terms, min(most, len(terms))), kept
 
 
 def _table(scores: Validation, path: tuple[int, ...], terms: list[Term], weights: Array) -> pd.DataFrame:
@@ -205,24 +223,25 @@ def _table(scores: Validation, path: tuple[int, ...], terms: list[Term], weights
     return pd.DataFrame(columns).rename_axis("size")
 
 
-def _lasso(posterior: Posterior, terms: list[Term]) -> tuple[tuple[str, ...] | None, str]:
+def _lasso(posterior: Sample, terms: list[Term]) -> tuple[tuple[str, ...] | None, str]:
     """The terms that the model's own mode keeps if its penalty has an ℓ₁ part, or else a cross-validated lasso's."""
-    model, target = posterior.model, posterior._target
-    is_own = target.penalty(1.0, np.ones(target.layout.size)).l1.any()
-    factors = getattr(model.prior, "penalty_factor", None)
+    model, target = posterior.regression, posterior.target
+    is_own = target.penalty(1.0, np.ones(target.size)).l1.any()
+    default = model.blocks[-1]
+    lasso = priors.Laplace(alpha="cv", penalty_factor=getattr(default.prior, "penalty_factor", None))
     try:
         if not is_own:
-            model = model.replace(prior=priors.Laplace(alpha="cv", penalty_factor=factors))
-        mode = Mode._of(model)
+            model = tuned(model.replace(prior=model.prior.with_blocks({default.name: lasso})))
+        mode = Estimate.of(model)
     except InputError as error:
         return None, f"The lasso could not be fitted: {error}"
-    kept = tuple(term.name for term in terms if mode._theta[term.columns].any())
+    kept = tuple(term.name for term in terms if mode.theta[term.columns].any())
     source = "The model's own mode" if is_own else "The cross-validated lasso"
-    return kept, f"{source}, at α = {mode.alpha:.3g},"
+    return kept, source + ("" if mode.alpha is None else f", at α = {mode.alpha:.3g},")
 
 
-def _doubts(posterior: Posterior, scores: Validation, is_short: bool) -> Iterator[str]:
-    if is_tabulated(posterior._target.problem):
+def _doubts(posterior: Sample, scores: Validation, is_short: bool) -> Iterator[str]:
+    if is_tabulated(posterior.target.problem):
         yield f"The losses and the size are unreliable: {TABULATED}"
     elif scores.unreliable.mean() > _MOST_UNRELIABLE:
         yield (
@@ -230,7 +249,7 @@ def _doubts(posterior: Posterior, scores: Validation, is_short: bool) -> Iterato
             "sampling, so the losses are optimistic and the size is in doubt. Use select(cv=10)."
         )
     yield from scores.doubts
-    if posterior._convergence.complaint():
+    if posterior.convergence.complaint():
         yield "The draws that were projected missed their diagnostics. Ask for more draws."
     if is_short:
         yield (
@@ -263,5 +282,5 @@ def _findings(found: Selection, scores: Validation, chosen: tuple[int, ...], on_
     yield f"The loss is −log predictive density per row, from {found.method}, with the search repeated each time."
     if 0 < scores.unreliable.mean() <= _MOST_UNRELIABLE:
         yield f"It is unreliable for {scores.unreliable.sum():,} row(s) with a high Pareto k; cv=10 avoids that."
-    if found.posterior.model.prior.tuning_criterion:
+    if found.posterior._sample.regression.tuned_by:
         yield "It is a little optimistic, as alpha was chosen from all the rows."

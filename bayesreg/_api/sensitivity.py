@@ -1,16 +1,30 @@
-"""The result of a sensitivity study."""
+"""How much the answers depend on the prior and the likelihood."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
-from bayesreg._api.loo import TIE_RULE
+from bayesreg._api.model import Model, regression_of
 from bayesreg._core.display import Printable, Section
-from bayesreg._core.errors import listed
+from bayesreg._core.errors import announce, listed, require_count
+from bayesreg._core.numerics.threads import single_threaded_blas
+from bayesreg._core.parallel import require_n_jobs
+from bayesreg._engine.sample.native import Plan
+from bayesreg._studies.arguments import tails_of
+from bayesreg._studies.loo.ranking import TIE_RULE
+from bayesreg._studies.sensitivity.fits import Options
+from bayesreg._studies.sensitivity.quantities import Quantities
+from bayesreg._studies.sensitivity.ranges import ranges_of
+from bayesreg._studies.sensitivity.settings import own_strength, settings_of
+from bayesreg._studies.sensitivity.study import run_study
+from bayesreg._studies.tuning.choice import tuned
+from bayesreg.likelihoods import Likelihood
+from bayesreg.priors import Prior
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -57,9 +71,14 @@ class Sensitivity(Printable):
                 there is a grid.
             features: The quantities to draw. By default, the coefficients that move most.
         """
-        from bayesreg._plots.sensitivity import plot_sensitivity
+        from bayesreg._plots.sensitivity import Study, plot_sensitivity
 
-        return plot_sensitivity(self, ax, kind, features)
+        return plot_sensitivity(
+            Study(self.table, self.settings, self.ranges, self.tipping_points, self.prob, self._own, self._units),
+            ax,
+            kind,
+            features,
+        )
 
     def _sections(self) -> list[Section]:
         methods = ", ".join(f"{count} {method}" for method, count in self.settings["method"].value_counts().items())
@@ -101,3 +120,66 @@ class Sensitivity(Printable):
         found = [f"{name} for {listed(rows.index)}" for name, rows in table.groupby("diagnosis") if name]
         text = "; ".join(found) or "nothing, though it sees only small changes of the prior"
         return f"Power scaling of the model itself suggests {text}." if len(table) else None
+
+
+def sensitivity(
+    model: Model,
+    alphas: Sequence[float] | np.ndarray | None = None,
+    scales: Sequence[float] | np.ndarray | None = None,
+    priors: Sequence[Prior | type[Prior] | str] | None = None,
+    likelihoods: Sequence[Likelihood | type[Likelihood] | str] | None = None,
+    seed: int | None = 0,
+    n_jobs: int = 1,
+    *,
+    contrasts: Mapping[str, Any] | pd.DataFrame | None = None,
+    X_new: Any = None,
+    offset: Any = None,
+    prob: float = 0.95,
+    draws: int = 1000,
+    max_refits: int = 5,
+    progress: bool | None = None,
+) -> Sensitivity:
+    """The mode, the posterior and the leave-one-out score under many priors and likelihoods.
+
+    The study visits each of `alphas`, `scales` and `priors`, under each of `likelihoods`. Given none of the four, it
+    visits three decades around the model's strength, and the Gaussian, Laplace and horseshoe with learned scales.
+
+    Args:
+        model: The model whose prior and likelihood are varied.
+        alphas: Penalties for the model's family of prior, or for ridge if its prior is `Flat`.
+        scales: Prior scales for that family; for the horseshoe, values of `global_scale`.
+        priors: Other priors. A class or a name, such as `"laplace"`, is that family with its scale learned and the
+            model's penalty factors.
+        likelihoods: Likelihoods with the model's link, in place of its own.
+        seed: The same seed gives the same study.
+        n_jobs: How many fits run at once. It changes no result.
+        contrasts: Linear combinations of the coefficients to follow too, as in `{"a - b": {"a": 1, "b": -1}}`.
+        X_new: Rows whose fitted mean is followed too.
+        offset: Their offset, if the model has one.
+        prob: The probability of the equal-tailed intervals.
+        draws: The draws from each of a refit's four chains.
+        max_refits: A setting's rows of high Pareto k are refitted if there are at most this many.
+        progress: Whether to show a bar. By default one appears on a terminal once a stage proves long.
+    """
+    regression = regression_of(model)
+    require_n_jobs(n_jobs)
+    require_count("draws", draws, 10)
+    require_count("max_refits", max_refits, 0)
+    plan = Plan(draws, seed=int(np.random.SeedSequence().generate_state(1)[0]) if seed is None else seed)
+    quantities = Quantities.of(regression, contrasts, X_new, offset)
+    options = Options(quantities, np.insert(tails_of(prob), 1, 0.5), plan, max_refits, n_jobs, progress)
+    with single_threaded_blas():
+        regression = regression.replace(focus=regression.block_of(None)) if len(regression.blocks) > 1 else regression
+        study = run_study(regression, settings_of(regression, alphas, scales, priors, likelihoods), options)
+    announce(study.doubts)
+    return Sensitivity(
+        table=study.table,
+        settings=study.settings,
+        ranges=ranges_of(study.table),
+        tipping_points=study.tipping_points,
+        power_scaling=study.power_scaling,
+        prob=float(prob),
+        warnings=tuple(doubt.message for doubt in study.doubts),
+        _own=own_strength(tuned(regression)),
+        _units=pd.Series(regression.target.design.scale, list(model.features)),
+    )

@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from bayesreg._api.mode import Mode
-from bayesreg._api.model import Model, require_model
+from bayesreg._api.model import Mode, Model, regression_of
 from bayesreg._core.display import Printable, Section
 from bayesreg._core.errors import BayesregWarning, InputError, listed, require_choice, require_count, warn
 from bayesreg._core.parallel import require_n_jobs, run_jobs
@@ -49,9 +48,9 @@ class Stability(Printable):
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw how often each coefficient was positive or negative, with the posterior's probability of its sign."""
-        from bayesreg._plots.diagnostics import plot_stability
+        from bayesreg._plots.diagnostics import MOST_COEFFICIENTS, plot_stability
 
-        return plot_stability(self, ax)
+        return plot_stability(self._leading(MOST_COEFFICIENTS), len(self.table), self.method, ax)
 
     def _leading(self, count: int) -> pd.DataFrame:
         """The coefficients that most often have one sign, in the model's order."""
@@ -79,15 +78,15 @@ def stability(
         seed: The seed for the resamples and the posterior.
         n_jobs: How many refits run at once. It changes no result.
     """
-    require_model(model)
+    dataset = regression_of(model).dataset
     require_count("resamples", resamples)
     require_choice("method", method, _SCHEMES)
     require_n_jobs(n_jobs)
     changes = [partial(resampled, _SCHEMES[method], one) for one in spawn(seed, resamples)]
-    model._dataset.rows  # noqa: B018 - a model on Dask has none, and says so before anything is fitted.
+    dataset.rows  # noqa: B018 - a model on Dask has none, and says so before anything is fitted.
     mode = model.map()
-    names, remarks = mode._design.row_names, []
-    estimates, failures = stacked(run_jobs(Refitter.of(mode).fit, changes, n_jobs, "Refitting"), len(names))
+    names, remarks = mode._estimate.design.row_names, []
+    estimates, failures = stacked(run_jobs(Refitter.of(mode._estimate).fit, changes, n_jobs, "Refitting"), len(names))
     if not len(estimates):
         raise InputError(f"No resample could be fitted. {failures}")
     if failures:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,22 +11,19 @@ import pandas as pd
 
 from bayesreg._api import assessment
 from bayesreg._api.assessment import Assessment
-from bayesreg._api.model import Model, require_model
+from bayesreg._api.model import Model, regression_of
 from bayesreg._core.display import Printable, Section
-from bayesreg._core.errors import InputError, require_choice, warn
+from bayesreg._core.errors import InputError, announce, require_choice
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.parallel import require_n_jobs
-from bayesreg._engine.optimise.path import at_alpha, require_penalised
-from bayesreg._studies.arguments import as_grid, require_seed
-from bayesreg._studies.tuning.criteria import Point, Scorer, Search, best_of
+from bayesreg._studies.arguments import require_seed
+from bayesreg._studies.tuning.choice import choose, require_rows
+from bayesreg._studies.tuning.criteria import Scorer, Trial
 from bayesreg._studies.tuning.folds import Splitting
-from bayesreg.priors import Prior
-from bayesreg.priors._base import TUNING_CRITERIA
+from bayesreg.priors._base import DEFAULT_BLOCK, TUNING_CRITERIA
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-_NU = 4.0  # In the folds, for a ν that is learned: finding its median would take a posterior for every fit.
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -61,15 +58,19 @@ class Tuning(Printable):
     criterion: str
     method: str
     warnings: tuple[str, ...]
+    _block: str = DEFAULT_BLOCK
 
     @property
     def model_1se(self) -> Model:
         """The model at `alpha_1se`."""
-        return self.model.replace(prior=self.model.prior.at_alpha(self.alpha_1se))
+        prior = self.model.prior
+        return self.model.replace(
+            prior=prior.with_blocks({self._block: prior.by_block[self._block].at_alpha(self.alpha_1se)})
+        )
 
     def assess(self, X_test: Any, y_test: Any, weights: Any = None, offset: Any = None) -> Assessment:
         """Score the tuned model's mode on rows that it has never seen. For a formula, `y_test` is its left side."""
-        return assessment.on_test_set(self.model, X_test, y_test, weights, offset)
+        return assessment.on_test_set(self.model.map()._estimate, self.alpha, X_test, y_test, weights, offset)
 
     def plot(self, ax: Axes | None = None, kind: str = "curve") -> Axes:
         """Draw the validation `"curve"`, or the held-out responses against their `"predictions"`."""
@@ -78,7 +79,9 @@ class Tuning(Printable):
 
         if self.predictions is not None and kind == "predictions":
             return plot_predictions(self.predictions, f"Held-out predictions at α = {self.alpha:.3g}", ax)
-        return plot_curve(self, ax)
+        return plot_curve(
+            self.scores, self.l1_ratio, (self.alpha, self.alpha_1se), self.method, self.criterion == "evidence", ax
+        )
 
     @property
     def _curve(self) -> pd.DataFrame:
@@ -114,6 +117,7 @@ def tune(
     seed: int | None = 0,
     n_jobs: int = 1,
     *,
+    term: Any = None,
     groups: Any = None,
     l1_ratios: Sequence[float] | None = None,
     outer_cv: Any = None,
@@ -130,76 +134,50 @@ def tune(
         alphas: The values to try. The default grid is logarithmic, follows the data, and extends itself.
         seed: For the shuffle, when `cv` or `outer_cv` is a number.
         n_jobs: How many folds are fitted at once. It changes no result.
+        term: With a prior for each term, a name from the block to tune; by default, the default block. Any other
+            block's learned scale is held where the model's mode has it.
         groups: A label for each row. A number of folds keeps each group together; a splitter is handed them.
         l1_ratios: For the elastic net, values of ρ to try, each with its own default grid.
         outer_cv: Folds, given as for `cv`, in each of which the whole search is repeated and then scored.
         progress: Whether to show a bar. By default one appears on a terminal once a run proves long.
     """
-    require_model(model)
+    regression = regression_of(model)
     require_choice("criterion", criterion, TUNING_CRITERIA)
     require_n_jobs(n_jobs)
     require_seed(seed)
-    families = _families(model, l1_ratios)
-    if criterion != "evidence" or outer_cv is not None:
-        _require_rows(model)
     if criterion != "cv" and (groups is not None or not isinstance(cv, int | np.integer)):
         raise InputError(f"{criterion!r} treats the rows as independent. For groups or a splitter use criterion='cv'.")
-    splitting = Splitting.of(model, "cv", cv, groups, seed) if criterion == "cv" else None
-    outer = None if outer_cv is None else Splitting.of(model, "outer_cv", outer_cv, groups, seed).folds(model)
-    grid = None if alphas is None else np.sort(as_grid("alphas", alphas))[::-1]
-    search = Search(criterion, splitting, families, grid)
-    fitted = model.replace(likelihood=model.likelihood.at_nu(_NU)) if model.likelihood.fixed_nu is None else model
-    scorer = search.scorer(fitted, n_jobs, progress)
-    curves = search.curves(scorer)
-    best = best_of([best_of(curve) for curve in curves])
-    if not np.isfinite(best.loss):
-        raise InputError("The loss is infinite at every alpha. Try larger alphas, or look for an extreme row.")
-    chosen = next(curve for curve in curves if best_of(curve) is best)
-    doubts = list(search.doubts(fitted, chosen))
-    for doubt in doubts:
-        warn(doubt.message, doubt.category)
-    scores, fold_scores = _tables(curves)
+    outer, block = None, regression.block_of(term)
+    if outer_cv is not None:
+        require_rows(regression)
+        outer = Splitting.of(regression, "outer_cv", outer_cv, groups, seed).folds(regression)
+    choice = choose(regression, block, criterion, cv, alphas, seed, groups, l1_ratios, n_jobs, progress)
+    best, scorer, doubts = choice.best, choice.scorer, choice.doubts
+    announce(doubts)
+    scores, fold_scores = _tables(choice.curves)
     if criterion == "evidence":  # It is known only up to a constant.
         scores["loss"] -= best.loss
     predicted = None if best.eta is None else model.likelihood.inverse_link(best.eta)
     return Tuning(
         alpha=best.alpha,
-        alpha_1se=next(point.alpha for point in chosen if point is best or point.loss <= best.loss + best.se),
+        alpha_1se=next(
+            point.alpha for point in choice.best_curve if point is best or point.loss <= best.loss + best.se
+        ),
         l1_ratio=getattr(best.prior, "l1_ratio", None),
-        model=model.replace(prior=best.prior),
+        model=model.replace(prior=model.prior.with_blocks({block: best.prior})),
         scores=scores,
         fold_scores=fold_scores,
         predictions=None if predicted is None else scorer.held_out.table(predicted),
         residual_scale=None if predicted is None else scorer.held_out.root_mean_square(scorer.held_out.y - predicted),
-        nested=None if outer is None else assessment.nested(fitted, search, outer, n_jobs, progress),
+        nested=None if outer is None else assessment.nested(scorer.model, choice.search, outer, n_jobs, progress),
         criterion=criterion,
+        _block=block,
         method=_method(scorer),
         warnings=tuple(doubt.message for doubt in doubts),
     )
 
 
-def _require_rows(model: Model) -> None:
-    if model._dataset.is_distributed:
-        raise InputError(
-            "Holding rows out needs them in memory, which a model on Dask never collects. "
-            "For ridge use 'evidence'; otherwise tune on a sample of the rows."
-        )
-    if model._dataset.design.n_rows < 2:
-        raise InputError("Holding rows out needs at least 2 of them. Give the prior a number for alpha.")
-
-
-def _families(model: Model, l1_ratios: Any) -> list[Prior]:
-    target = at_alpha(model._untuned, 1.0)
-    require_penalised(target)
-    family: Any = target.prior
-    if l1_ratios is None:
-        return [family]
-    if not hasattr(family, "l1_ratio"):
-        raise InputError(f"l1_ratios needs the ElasticNet prior, not {model.prior!r}.")
-    return [replace(family, l1_ratio=ratio) for ratio in sorted(as_grid("l1_ratios", l1_ratios, 1), reverse=True)]
-
-
-def _tables(curves: list[list[Point]]) -> tuple[pd.DataFrame, pd.DataFrame | None]:
+def _tables(curves: list[list[Trial]]) -> tuple[pd.DataFrame, pd.DataFrame | None]:
     points: list[Any] = [point for curve in curves for point in curve]
     index = pd.Index([point.alpha for point in points], name="alpha")
     if len(curves) > 1:

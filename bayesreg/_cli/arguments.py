@@ -116,7 +116,7 @@ def _add_flags(commands: Mapping[str, argparse.ArgumentParser]) -> None:
             "source", metavar="SOURCE", help="a .toml model file, or a table: CSV, xlsx, Parquet, Stata, SAS"
         )
         _add_options(command.add_argument_group("data"), DESIGN | READING | SOURCE)
-        for kind in PARTS:
+        for kind in ("likelihood", "prior"):  # Where both have a setting, as with nu, the plain flag is the first's.
             _add_part(command, kind)
         sampling = SAMPLING if command in (fit, crosscheck) else {"draws": SAMPLING["draws"]}
         _add_options(command.add_argument_group("sampling"), SEED | sampling)

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 import bayesreg as br
-from bayesreg._api.posterior import tails_of
 from bayesreg._cli import output, parts
 from bayesreg._cli.loading import load_model
 from bayesreg._cli.options import PARTS, SAMPLING
@@ -20,6 +19,7 @@ from bayesreg._cli.recipe import Recipe
 from bayesreg._core.display import Section
 from bayesreg._core.errors import InputError, require_choice
 from bayesreg._data.design import INTERCEPT, SIGMA
+from bayesreg._studies.arguments import tails_of
 
 
 class Outcome(NamedTuple):
@@ -61,7 +61,7 @@ def _fit(arguments: argparse.Namespace, recipe: Recipe) -> _Answer:
         if getattr(arguments, name) is not None:
             raise InputError(f"--{name} applies to the posterior, and fit finds the mode. Add --posterior.")
     mode = load_model(recipe).map()
-    table = pd.DataFrame({"coef": mode._by_name()}).assign(coef_std=mode.coef_std)
+    table = pd.DataFrame({"coef": mode._estimate.by_name}).assign(coef_std=mode.coef_std)
     sections = [*mode.model._sections(), *mode._sections()]
     return _Answer(mode, sections, _mode_content(mode), _named(table), mode.certificate.converged)
 
@@ -81,18 +81,18 @@ def _fit_posterior(arguments: argparse.Namespace, recipe: Recipe) -> _Answer:
         facts = f"Method: {posterior.method}. Intervals are {100 * intervals.get('prob', 0.95):g}% and {kind}."
         shown = summary.drop(columns=["median", "mcse"]).round({"p_positive": 3, "ess_bulk": 0, "ess_tail": 0})
         sections = [sections[0], shown, facts, *([] if arguments.adjust else sections[3:])]
-    means, learned = summary["mean"], posterior._learned.get("alpha")
+    means = summary["mean"]
     content = {
         "coef": means[list(posterior.model.features)],
         "intercept": means.get(INTERCEPT, 0.0),
         "sigma": means.get(SIGMA),
-        "alpha": posterior.prior.fixed_alpha if learned is None else pd.Series(learned).median(),
+        "alpha": posterior._sample.alpha,
         "summary": summary,
         "method": posterior.method,
         "seed": posterior.seed,
     }
     sections = [*posterior.model._sections(), *sections]
-    has_mixed = posterior._convergence.complaint() is None
+    has_mixed = posterior._sample.convergence.complaint() is None
     return _Answer(posterior, sections, content | _context(posterior), _named(summary), has_mixed)
 
 
@@ -160,7 +160,7 @@ def _intervals(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def _context(fit: br.Mode | br.Posterior) -> dict[str, Any]:
-    design = fit._design
+    design = fit._answer.design
     content = {"prior": fit.prior, "likelihood": fit.likelihood, "response": design.response, "labels": design.labels}
     return content | {"rows": design.n_rows}
 

@@ -25,7 +25,7 @@ def predictions(arguments: argparse.Namespace, intervals: dict[str, Any]) -> pd.
         raise InputError(f"{arguments.fit} holds a mode, which has no intervals. Save one with fit --posterior --out.")
     offset = _offset(arguments.offset, fit)
     reading = {"decimal": arguments.decimal, "sheet": arguments.sheet}
-    rows = _new_rows(arguments.table, fit._design, offset, na=arguments.na or (), **reading)
+    rows = _new_rows(arguments.table, fit._answer.design, offset, na=arguments.na or (), **reading)
     rows = _complete(rows, drop=arguments.missing == "drop")
     if isinstance(fit, br.Mode):
         table = pd.DataFrame({"prediction": fit.predict(rows, offset)}, index=rows.index)
@@ -75,7 +75,7 @@ def _load_fit(path: str, trusted: bool) -> br.Mode | br.Posterior:
 def _offset(text: str | None, fit: br.Mode | br.Posterior) -> str | float | None:
     if text is None:
         return None
-    if not fit._design.has_offset:
+    if not fit._answer.design.has_offset:
         raise InputError("The model was fitted without an offset. Leave out --offset.")
     value = read_value(text)
     return value if isinstance(value, int | float) else text

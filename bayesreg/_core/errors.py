@@ -9,7 +9,7 @@ import os
 import sys
 import warnings
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 
 class InputError(ValueError):
@@ -72,9 +72,21 @@ def require_number(name: str, value: Any, low: float = 0, high: float = math.inf
         bounds = f"from {low:g} to {high:g}" if closed else f"strictly between {low:g} and {high:g}"
     else:
         bounds = f"of {low:g} or more" if closed else f"above {low:g}"
-    raise InputError(f"{name} must be a finite number {bounds}, not {value!r}.")
+    raise InputError(f"{name} must be a finite number{f' {bounds}' * math.isfinite(low)}, not {value!r}.")
 
 
 def require_count(name: str, value: Any, least: int = 1) -> None:
     if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < least:
         raise InputError(f"{name} must be a whole number of {least} or more, not {value!r}.")
+
+
+class Doubt(NamedTuple):
+    """A warning that a result keeps, so that it can be raised when the user asks for that result."""
+
+    category: type[BayesregWarning]
+    message: str
+
+
+def announce(doubts: Iterable[Doubt]) -> None:
+    for doubt in doubts:
+        warn(doubt.message, doubt.category)

@@ -11,8 +11,14 @@ from typing import Any, ClassVar, Self
 
 from bayesreg._core.errors import InputError, suggestion
 
-# Each pair is two ways to say one thing, so that giving one of them withdraws the other.
-_RIVALS = ({"alpha", "scale"}, {"expected_nonzero", "global_scale"}, {"k", "delta"})
+# Each set holds ways to say one thing, so that giving one of them withdraws the others.
+_RIVALS = (
+    {"alpha", "scale"},
+    {"expected_nonzero", "global_scale"},
+    {"k", "delta"},
+    {"sd", "cov", "interval"},
+    {"mean", "interval"},
+)
 
 
 def setting_names(family: Any) -> list[str]:
@@ -20,9 +26,15 @@ def setting_names(family: Any) -> list[str]:
 
 
 def overridden(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """These settings with the changes laid over them, less any that a change is a rival of."""
     given = {name for name, value in changes.items() if value is not None}
     withdrawn = {name for pair in _RIVALS if pair & given for name in pair}
     return {name: value for name, value in settings.items() if name not in withdrawn} | dict(changes)
+
+
+def brief(value: Any) -> str:
+    """An argument as it is printed."""
+    return f"{value:g}" if isinstance(value, float) else repr(value)
 
 
 def letters_of(name: Any) -> str:
@@ -32,6 +44,8 @@ def letters_of(name: Any) -> str:
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
 class Specification:
+    """The base of priors, likelihoods and the priors on their parameters."""
+
     registry: ClassVar[dict[str, type[Any]]]
     kind: ClassVar[str]
     name: ClassVar[str]  # In model files and on the command line. A subclass that sets it is registered.
@@ -46,10 +60,8 @@ class Specification:
         return {field.name: value for field, value in given if value != field.default}
 
     def __repr__(self) -> str:
-        shown = {
-            key: f"{value:g}" if isinstance(value, float) else repr(value) for key, value in self.arguments().items()
-        }
-        return f"{type(self).__name__}({', '.join(f'{key}={text}' for key, text in shown.items())})"
+        shown = ", ".join(f"{key}={brief(value)}" for key, value in self.arguments().items())
+        return f"{type(self).__name__}({shown})"
 
     @classmethod
     def named(cls, name: Any, arguments: Mapping[str, Any]) -> Self:

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from bayesreg._core.errors import InputError, listed
 from bayesreg._core.numerics.jit import Array
-from bayesreg._core.numerics.matrix import blocks
+from bayesreg._core.numerics.matrix import batches
 
 
 def comes_from(value: Any, library: str) -> bool:
@@ -217,7 +217,7 @@ def unusable_cells(values: Any, names: Sequence[str]) -> tuple[dict[str, int], A
         missing[infinite] = False
         counts += np.bincount(cells.col[~np.isfinite(cells.data)], minlength=len(names))
     elif values.dtype != np.float64 or not _has_finite_sum(values):
-        for rows in blocks(n, len(names)):
+        for rows in batches(n, len(names)):
             block = values[rows]
             if block.dtype.kind != "f":
                 missing[rows] = pd.isna(block).any(axis=1)

@@ -5,30 +5,26 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
-from bayesreg import priors
-from bayesreg._core.errors import BayesregWarning, ConvergenceWarning, DataWarning, PriorWarning
+from bayesreg._core.errors import ConvergenceWarning, DataWarning, Doubt, PriorWarning, listed
 from bayesreg._core.numerics.jit import Array
+from bayesreg._engine.draws import Draws
 from bayesreg._engine.fit import Fit
 from bayesreg._engine.optimise.certificate import Certificate
 from bayesreg._engine.optimise.existence import PROPER_PRIOR, collinearity, separating_columns
-from bayesreg._engine.optimise.modes import ROUGH, Solution, find_modes, height, interpolates
+from bayesreg._engine.optimise.modes import ROUGH, Solution, find_modes, height
+from bayesreg._engine.regression import Regression
 from bayesreg._engine.sample.native import Run
 from bayesreg._engine.tails import Tails, runaway_columns
-from bayesreg._engine.target import Draws, Target
+from bayesreg._engine.target import Target
 
 
-class Doubt(NamedTuple):
-    category: type[BayesregWarning]
-    message: str
-
-
-def mode_doubts(fit: Fit, certificate: Certificate) -> Iterator[Doubt]:
-    target, (best, *others) = fit.modes
+def mode_doubts(target: Target, modes: list[Solution], certificate: Certificate) -> Iterator[Doubt]:
+    """About the first of these local modes."""
+    best, *others = modes
     cause = collinearity(target)
     if cause:
         remedy = f"This is the one of minimum norm. Drop some columns, or use {PROPER_PRIOR}."
@@ -36,7 +32,7 @@ def mode_doubts(fit: Fit, certificate: Certificate) -> Iterator[Doubt]:
     if best.sigma == 0:
         message = "The residual scale collapsed to zero: the fit passes exactly through all or most of the rows."
         yield Doubt(DataWarning, f"{message} It says nothing of the noise; fix the likelihood's sigma if y is rounded.")
-    elif target.learns_sigma and target.prior.ignores_sigma and interpolates(target):
+    elif target.scale_fights_sigma and _can_fit_in_own_units(target):
         message = "The columns can fit y exactly, so with a numeric scale F falls without limit as sigma goes to 0."
         yield Doubt(DataWarning, f"{message} This mode is only local. Give the prior an alpha, or fix sigma.")
     if not certificate.converged:
@@ -46,25 +42,46 @@ def mode_doubts(fit: Fit, certificate: Certificate) -> Iterator[Doubt]:
     if _has_rival(target, best, others):
         message = "The objective has another local mode that is nearly as good, so no one fit sums the data up."
         yield Doubt(DataWarning, f"{message} Look at the posterior, and at each row's weight.")
-    if fit.learns and target.design.weights_doubt:
-        yield Doubt(DataWarning, target.design.weights_doubt)
-    if fit.runaway:
-        yield Doubt(PriorWarning, f"{fit.runaway} This mode is taken at a scale of 1, its prior median.")
+    yield from _misfit(target, best.theta)
+
+
+def _can_fit_in_own_units(target: Target) -> bool:
+    free = target.flat.size + sum(block.entries.size for block in target.active if block.has_own_units)
+    return free >= target.design.n_rows
+
+
+def fit_doubts(fit: Fit) -> Iterator[Doubt]:
+    """About the posterior medians at which a mode is taken."""
+    if fit.learns and fit.target.design.weights_doubt:
+        yield Doubt(DataWarning, fit.target.design.weights_doubt)
+    if fit.learns and fit.has_medians:
+        yield from _lighter_tails(fit)
     complaint = fit.hyper_run and fit.hyper_run.convergence.complaint()
     if complaint:
         message = f"The mode is taken at medians of draws that did not converge: {complaint}."
         yield Doubt(ConvergenceWarning, f"{message} Give the prior an alpha, and the likelihood a number for nu.")
-    yield from _misfit(target, best.theta)
+
+
+def _lighter_tails(fit: Fit) -> Iterator[Doubt]:
+    changed = [new.prior for old, new in zip(fit.target.blocks, fit.proper.blocks, strict=True) if new is not old]
+    if changed:
+        yield Doubt(
+            PriorWarning,
+            f"Separation: the columns predict {fit.target.design.response!r} perfectly, as they can whenever they "
+            "outnumber the rows, and the default half-Cauchy would let the prior's scale grow without limit. The "
+            f"prior is {' and '.join(map(repr, changed))} instead. The size of the coefficients comes largely from "
+            "it, so try other scales too.",
+        )
 
 
 def _has_rival(target: Target, best: Solution, others: list[Solution]) -> bool:
-    if target.likelihood.is_convex or not target.prior.is_convex or not others or best.sigma == 0:
+    if (target.likelihood.is_convex and target.has_convex_penalty) or target.has_pole or not others or best.sigma == 0:
         return False
     return height(target, others[0]) < height(target, best) + 1
 
 
 def _misfit(target: Target, theta: Array) -> Iterator[Doubt]:
-    if not target.likelihood.has_sigma:
+    if target.problem.has_rows and not target.likelihood.is_additive:
         problem = target.problem
         n_fitted = min(float(np.count_nonzero(theta)), problem.total_weight / 2)
         message = target.likelihood.doubt(problem.y, problem.eta(theta), problem.weights, n_fitted)
@@ -72,8 +89,8 @@ def _misfit(target: Target, theta: Array) -> Iterator[Doubt]:
             yield Doubt(DataWarning, message)
 
 
-def posterior_doubts(target: Target, run: Run, tails: Tails, tuning_criterion: str | None) -> Iterator[Doubt]:
-    complaint = run.convergence.complaint()
+def posterior_doubts(regression: Regression, run: Run, tails: Tails) -> Iterator[Doubt]:
+    target, complaint = regression.fit.density, run.convergence.complaint()
     if complaint:
         yield Doubt(ConvergenceWarning, f"The draws may not represent the posterior: {complaint}. Ask for more draws.")
     if run.may_be_trapped:
@@ -81,18 +98,20 @@ def posterior_doubts(target: Target, run: Run, tails: Tails, tuning_criterion: s
         yield Doubt(ConvergenceWarning, f"{message} The native engine passes between them.")
     if target.design.weights_doubt:
         yield Doubt(DataWarning, target.design.weights_doubt)
-    if tuning_criterion:
-        message = f"alpha was chosen from these data by {tuning_criterion!r}, and the posterior ignores its uncertainty"
+    yield from _lighter_tails(regression.fit)
+    if regression.tuned_by:
+        criteria = listed(dict.fromkeys(regression.tuned_by.values()))
+        message = f"alpha was chosen from these data by {criteria}, and the posterior ignores its uncertainty"
         yield Doubt(PriorWarning, f"{message}, so intervals may be far too narrow. A learned scale averages over it.")
     if tails.least <= 2:
         message = (
             f"The posterior has tails like a t with {tails.least:.3g} degree(s) of freedom, because {tails.cause}."
         )
         yield Doubt(DataWarning, f"{message} A moment that does not exist is NaN. Use the quantiles.")
-    if target.prior.has_heavy_tails(target.layout) and _separates(target, run.draws):
+    if _separates(target, run.draws):
         message = "Separation: the columns predict some outcomes perfectly, so the size of the coefficients comes from"
         yield Doubt(
-            PriorWarning, f"{message} the prior's Cauchy tail, and their means are unstable. Give a scale or alpha."
+            PriorWarning, f"{message} the prior's heavy tail, and their means are unstable. Give a scale or alpha."
         )
     pull = sigma_pull(target, run.draws)
     if pull:
@@ -101,7 +120,10 @@ def posterior_doubts(target: Target, run: Run, tails: Tails, tuning_criterion: s
 
 
 def _separates(target: Target, draws: Draws) -> bool:
-    return bool(runaway_columns(target, draws).size and separating_columns(target, np.arange(target.layout.size)).size)
+    """Whether the outcomes separate along the columns of a block whose tail has no variance."""
+    heavy = [block for block in target.active if any(tail.order <= 2 for tail in block.tails)]
+    suspects = [np.union1d(target.flat, b.entries) for b in heavy if runaway_columns(target, b, draws).size]
+    return any(separating_columns(target, columns).size for columns in suspects)
 
 
 def sigma_pull(target: Target, draws: Draws) -> str | None:
@@ -109,14 +131,16 @@ def sigma_pull(target: Target, draws: Draws) -> str | None:
 
     The limits differ because narrow intervals mislead, while wide ones only lose power.
     """
-    if not (target.learns_sigma and target.prior.fixed_alpha and target.layout.penalised.size):
+    alphas = [f"{block.prior.fixed_alpha:g}" for block in target.active if block.prior.fixed_alpha]
+    if not (target.learns_sigma and alphas):
         return None
     some = draws.take(slice(None, None, max(1, len(draws.theta) // (100 if target.design.n_rows < 500 else 20))))
+    # The likelihood is level between σ and σ · e^step when its peak lies half way, at 0.8σ or at 1.1σ.
     lower, here, higher = (
-        target.log_likelihood(replace(some, sigma=some.sigma * math.exp(step))).mean() for step in (-0.42, 0, 0.2)
+        target.log_likelihood(some.changed("sigma", some.sigma * math.exp(step))).mean() for step in (-0.42, 0, 0.2)
     )
     remedy = "Give the prior a scale= instead, let it learn one, or fix the likelihood's sigma."
-    alpha = f"alpha = {target.prior.fixed_alpha:g}"
+    alpha = f"alpha = {' or '.join(alphas)}"
     if higher > here:
         return f"{alpha} is so weak that the prior pulls sigma down, which makes the intervals too narrow. {remedy}"
     if lower > here or _underfits(target, some.theta.mean(axis=0)):
@@ -126,7 +150,7 @@ def sigma_pull(target: Target, draws: Draws) -> str | None:
 
 def _underfits(target: Target, theta: Array) -> bool:
     """Whether the residuals are a quarter larger than a flat prior's could plausibly be."""
-    problem, d = target.working, target.layout.size
+    problem, d = target.working, target.size
     freedom = problem.total_weight - d
     if target.design.n_rows - d < 5 or freedom < 5 or (problem.matrix.is_sparse and d > 1000):
         return False
@@ -134,5 +158,5 @@ def _underfits(target: Target, theta: Array) -> bool:
     residual = problem.y - problem.eta(theta)
     if problem.weights @ residual**2 < (margin * problem.compressed[-1, -1]) ** 2:  # Least squares is a quick screen.
         return False
-    flat = replace(target, prior=priors.Flat(), likelihood=target.likelihood.at_nu(target.likelihood.fixed_nu or 4.0))
+    flat = replace(target.unpenalised(), likelihood=target.likelihood.starting())
     return flat.mode_sigma(theta) > margin * find_modes(flat, tolerance=ROUGH)[0].sigma

@@ -10,14 +10,14 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesreg import priors
-from bayesreg._engine.optimise.existence import CollapsedScaleError, RunawayScaleError, require_mode, require_posterior
+from bayesreg._engine.optimise.existence import CollapsedScaleError, require_mode, with_proper_posterior
 from bayesreg._engine.optimise.modes import ROUGH, Solution, find_modes, starting_sigma
 from bayesreg._engine.sample import native
 from bayesreg._engine.sample.conjugate import Conjugate
 from bayesreg._engine.sample.native import Plan, Run
 from bayesreg._engine.sample.pilot import pilot_target
 from bayesreg._engine.target import Target
+from bayesreg.priors import Flat
 
 DEFAULT_PLAN = Plan()
 
@@ -28,26 +28,31 @@ class Fit:
     def __init__(self, target: Target) -> None:
         self.target = target
         self.hyper_run: Run | None = None  # The draws that gave the mode its α, τ or ν.
-        self.runaway: str | None = None  # Why α has no posterior, if its prior median took that place.
         self.has_medians = True  # False if the mode does without them, because the posterior is improper.
         self._default_run: Run | None = None
 
     @property
     def learns(self) -> bool:
-        return self.target.learns_scale or self.target.learns_nu
+        """Whether the mode needs the posterior's medians."""
+        target = self.target
+        return bool(target.learned_blocks) or not all(shape.is_maximised for shape in target.likelihood.learned)
+
+    @cached_property
+    def proper(self) -> Target:
+        """The target, with a lighter tail on any default scale that needs one."""
+        return with_proper_posterior(self.target)
 
     @cached_property
     def density(self) -> Target:
-        """The target whose posterior is sampled, once it is known to be proper."""
-        require_posterior(self.target)
-        if not self.target.likelihood.posterior_needs_mode:
-            return self.target
+        """The target whose posterior is sampled."""
+        if not self.proper.likelihood.posterior_needs_mode:
+            return self.proper
         return self._with_threshold(self.target.likelihood.fixed_sigma or self.modes[1][0].sigma)
 
     def _with_threshold(self, sigma: float) -> Target:
         if sigma == 0:
             raise CollapsedScaleError.because("half of the rows are fitted exactly", "Give Huber a delta, or fix sigma")
-        return replace(self.target, likelihood=self.target.likelihood.for_posterior(sigma))
+        return replace(self.proper, likelihood=self.target.likelihood.for_posterior(sigma))
 
     def sample(self, plan: Plan = DEFAULT_PLAN, threads: int | None = None, progress: bool | None = False) -> Run:
         native.require_room(self.target, plan)
@@ -59,7 +64,7 @@ class Fit:
 
     @cached_property
     def modes(self) -> tuple[Target, list[Solution]]:
-        """The target with numbers for all that is learned, and its local modes, best first."""
+        """The target with numbers for all that is taken at its median, and its local modes, best first."""
         target = self.target
         if not self.learns:
             require_mode(target)
@@ -68,33 +73,28 @@ class Fit:
             return self._modes_at_medians()
         except CollapsedScaleError as error:
             # The posterior piles up at σ = 0, and there α = 0: the mode is the exact fit.
-            flat = replace(pilot_target(target), prior=priors.Flat() if target.learns_scale else target.prior)
+            flat = target.with_blocks(block.under(Flat()) for block in target.learned_blocks)
+            flat = replace(flat, likelihood=target.likelihood.starting())
             modes = find_modes(flat)
             if modes[0].sigma > 0:
                 remedy = "The mode needs that posterior's medians, unless you give numbers for alpha and nu."
                 raise CollapsedScaleError(f"{error} {remedy}") from None
             self.has_medians = False
             return flat, modes
-        except RunawayScaleError as error:
-            if not target.prior.is_convex:
-                raise
-            self.runaway, self.has_medians = str(error), False
-            fixed = replace(target, prior=target.prior.at_alpha(float(target.alpha(1.0))))
-            return fixed, find_modes(fixed)
 
     def _modes_at_medians(self) -> tuple[Target, list[Solution]]:
         target = self.target
         if target.is_conjugate:
-            fixed = replace(target, prior=target.prior.at_alpha(Conjugate(self.density).median_alpha()))
+            (block,) = target.learned_blocks
+            fixed = target.with_blocks([block.under(block.prior.at_alpha(Conjugate(self.density).median_alpha()))])
             return fixed, find_modes(fixed)
         if not (target.likelihood.posterior_needs_mode and target.learns_sigma):
             self.hyper_run = self.sample(progress=None)
             return self._modes_given(self.hyper_run)
         # δ needs the mode, which needs α's median, which needs δ. α depends on δ so weakly that a δ within 5%
         # gives it to within Monte Carlo error.
-        require_posterior(target)
         native.require_room(target, DEFAULT_PLAN)
-        sigma = find_modes(pilot_target(target), tolerance=ROUGH)[0].sigma
+        sigma = find_modes(pilot_target(self.proper), tolerance=ROUGH)[0].sigma
         for _ in range(2):
             density = self._with_threshold(sigma)
             run = native.sample(density, Plan(draws=250, thin=1), progress=None)
@@ -107,24 +107,23 @@ class Fit:
         return fixed, solutions
 
     def _modes_given(self, run: Run) -> tuple[Target, list[Solution]]:
-        target, draws = self.target, run.draws
-        fixed = replace(target, likelihood=target.likelihood.at_nu(float(np.median(draws.nu))))
-        if not target.learns_scale:
+        fixed, draws = self.target, run.draws
+        medians = {name: float(np.median(values)) for name, values in draws.values.items()}
+        if not any(shape.is_maximised for shape in fixed.likelihood.learned):
+            fixed = replace(fixed, likelihood=fixed.likelihood.given(medians))
+        for block in self.target.learned_blocks:
+            alpha = block.alpha(draws.sigma, draws.values[block.scale_key])
+            if alpha is None:
+                fixed = fixed.with_blocks([replace(block, s=medians[block.scale_key])])
+            else:
+                fixed = fixed.with_blocks([block.under(block.prior.at_alpha(float(np.median(alpha))))])
+        if not fixed.has_pole:
             return fixed, find_modes(fixed)
-        if target.prior.is_convex:
-            fixed = replace(
-                fixed, prior=target.prior.at_alpha(float(np.median(target.alpha(draws.sigma, draws.hyper))))
-            )
-            return fixed, find_modes(fixed)
-        # A zero is a local mode of the horseshoe, so EM must start from points that have none.
-        fixed = replace(fixed, hyper=float(np.median(draws.hyper)))
+        # Every zero is a local mode at a pole, so EM must start from points that have none.
         points = [
             np.median(draws.theta, axis=0),
             draws.theta.mean(axis=0),
-            find_modes(pilot_target(target), tolerance=ROUGH)[0].theta,
+            find_modes(pilot_target(self.target), tolerance=ROUGH)[0].theta,
         ]
-        sigma = float(np.median(draws.sigma))
-        starts = [
-            Solution(theta, sigma if fixed.likelihood.is_convex else starting_sigma(fixed, theta)) for theta in points
-        ]
-        return fixed, find_modes(fixed, starts)
+        sigmas = [medians["sigma"] if fixed.likelihood.is_convex else starting_sigma(fixed, theta) for theta in points]
+        return fixed, find_modes(fixed, list(map(Solution, points, sigmas)))

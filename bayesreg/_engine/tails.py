@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.linalg import Rank
-from bayesreg._engine.optimise.existence import held_by_rows, loose_directions
-from bayesreg._engine.target import Draws, Target
+from bayesreg._engine.blocks import Block
+from bayesreg._engine.draws import Draws
+from bayesreg._engine.optimise.existence import heavy_tails, held_rank, loose_directions
+from bayesreg._engine.target import Target
+from bayesreg.priors._base import HeavyTail
 
 # The highest moment that any table reports. Larger indices need not be found.
 _VARIANCE = 2
@@ -36,10 +38,10 @@ class Tails(NamedTuple):
         inherited, sigma = _from_sigma(target)
         sources = {
             "there are too few rows for the coefficients that have a flat prior": _spread(target, inherited),
-            "a coefficient with a flat prior rests on so few rows that Student-t can call them all outliers": (
+            "a coefficient with a flat prior rests on so few rows that the likelihood can call them all outliers": (
                 _from_outliers(target, draws)
             ),
-            "the data leave a direction open, in which the prior's Cauchy tail decides": _from_prior(target, draws),
+            "the data leave a direction open, in which the prior's heavy tail decides": _from_prior(target, draws),
         }
         cause = min(sources, key=lambda name: sources[name][1].min(initial=np.inf))
         directions, indices = (np.concatenate(parts) for parts in zip(*sources.values(), strict=True))
@@ -62,85 +64,87 @@ def indices_of(combinations: Any, directions: Array, indices: Any) -> Array:
 
 def _any_direction(target: Target) -> Array:
     """It changes every combination that some direction does, and so stands for a whole space of them."""
-    return np.random.default_rng(0).uniform(1, 2, target.layout.size) / target.problem.column_units
+    return np.random.default_rng(0).uniform(1, 2, target.size) / target.problem.column_units
 
 
 def _spread(target: Target, by_entry: Array) -> _Found:
+    """From an index for each entry of θ, one direction for each distinct index that matters."""
     indices = np.unique(by_entry[by_entry <= _VARIANCE])
     return (by_entry == indices[:, None]) * (_any_direction(target) if indices.size else 1.0), indices
 
 
 def _from_sigma(target: Target) -> tuple[Array, float]:
     """σ has the index N − flat coefficients, as in a t distribution, and passes it to whatever scales with it."""
-    layout = target.layout
     if not target.learns_sigma:
-        return np.full(layout.size, np.inf), np.inf
-    index = target.design.total_weight - layout.flat.size
-    # For large σ a quadratic term takes a penalty over, and Huber's fixed δ makes its noise widen as σ².
-    is_linear = target.prior.is_convex and not target.penalty(1.0, np.zeros(layout.size)).l2.any()
-    power = (
-        target.law.power
-        if is_linear
-        else min(target.law.power, layout.phi_power / 2 if target.prior.fixed_alpha else 1)
-    )
-    outgrows_noise = power > 1 and target.likelihood.sigma_minimises_criterion
-    seen = target.design.n_rows - layout.flat.size
-    if outgrows_noise:  # A prior that widens faster than the noise thins the tail,
-        index += min(layout.penalised.size, seen) * (power - 1)
-    indices = np.full(layout.size, index)
-    if power < 1 or (outgrows_noise and layout.penalised.size > seen):  # but sets its own where the data are blind.
-        indices[layout.penalised] = index / power if power else np.inf
-    return indices, index
+        return np.full(target.size, np.inf), np.inf
+    sigma_prior, unclaimed = target.likelihood.sigma_prior, target.design.n_rows - target.flat.size
+    index = target.design.total_weight - target.flat.size + (sigma_prior.nu if sigma_prior else 0)
+    growth = np.ones(target.size)  # The power of σ by which each coefficient spreads.
+    for block in target.active:
+        power, size = _power_of_sigma(block), block.entries.size
+        # Huber's fixed δ makes its noise widen as σ², which no prior outgrows.
+        outgrows_noise = power > 1 and target.likelihood.sigma_minimises_criterion
+        if power < 1 or (outgrows_noise and size > unclaimed):  # Where the data are blind, the prior decides.
+            growth[block.entries] = power
+        if outgrows_noise:  # Where they see, a prior that widens faster than the noise thins the tail.
+            index, unclaimed = index + min(size, unclaimed) * (power - 1), max(unclaimed - size, 0)
+    return np.divide(index, growth, out=np.full(target.size, np.inf), where=growth > 0), index
+
+
+def _power_of_sigma(block: Block) -> float:
+    """That by which the prior widens for large σ, where any quadratic term takes a penalty over."""
+    if block.prior.is_convex and not block.penalty(1.0, np.zeros(block.layout.size)).l2.any():
+        return block.law.power
+    return min(block.law.power, block.layout.phi_power / 2 if block.prior.fixed_alpha else 1)
 
 
 def _from_outliers(target: Target, draws: Draws | None) -> _Found:
-    """A direction that moves only rows of weight m has the index (ν+1)m − 1. A learned ν counts as its least draw."""
-    if target.likelihood.is_convex or draws is None:
-        return np.zeros((0, target.layout.size)), np.zeros(0)
-    power = float(draws.nu.min()) + 1
+    """If a row's density falls as |r|⁻ᵏ, a direction that moves only rows of weight m has the index km − 1.
+
+    A learned k counts as its least draw.
+    """
+    power = np.inf if draws is None else target.likelihood.given(draws.values).outlier_power
+    if power == np.inf:
+        return np.zeros((0, target.size)), np.zeros(0)
     directions, weights = loose_directions(target, (_VARIANCE + 1) / power)
     return directions, power * weights - 1
 
 
 def _from_prior(target: Target, draws: Draws | None) -> _Found:
-    """A Cauchy scale has the index 1, plus 1 for each direction that it covers and the rows hold in place."""
-    layout, directions, indices = target.layout, [], []
-    for columns, held in _held_under_each_scale(target, draws):
-        index = 1 + held.independent.size - layout.flat.size
+    """A heavy-tailed scale has its own index, plus 1 for each direction that it covers and the rows hold in place."""
+    directions, indices = [], []
+    for tail, columns, held in _held_under_each_scale(target, draws):
+        index = tail.order + held.independent.size - target.flat.size
         if held.collinear.size and index <= _VARIANCE:
-            direction, trial = np.zeros(layout.size), _any_direction(target)[columns]
+            direction, trial = np.zeros(target.size), _any_direction(target)[columns]
             direction[columns] = trial - held.minimum_norm(trial)
             directions.append(direction)
-            indices.append(max(index, 1.0))
-    return np.reshape(directions, (-1, layout.size)), np.array(indices, dtype=float)
+            indices.append(max(index, min(tail.order, 1.0)))
+    return np.reshape(directions, (-1, target.size)), np.array(indices, dtype=float)
 
 
-def _held_under_each_scale(target: Target, draws: Draws | None) -> Iterator[tuple[Array, Rank]]:
-    """For each Cauchy scale that may leave a direction open: its columns with the flat ones, and their held rank."""
-    layout = target.layout
-    if not (layout.penalised.size and target.prior.has_heavy_tails(layout)):
-        return
-    suspects = np.arange(0) if draws is None else runaway_columns(target, draws)
-    if not suspects.size:  # Two independent columns settle it, and the first few nearly always have them.
-        first_few = target.working.rank(np.union1d(layout.flat, layout.penalised[:4]))
-        if first_few.independent.size >= layout.flat.size + _VARIANCE:
-            return
-    for covered in [layout.penalised, *suspects[:, None]] if target.prior.has_local_scales else [layout.penalised]:
-        columns = np.union1d(layout.flat, covered)
-        yield columns, _held(target, columns, may_separate=suspects.size > 0)
+def _held_under_each_scale(target: Target, draws: Draws | None) -> Iterator[tuple[HeavyTail, Array, Rank]]:
+    """Each heavy-tailed scale that may leave a direction open, its columns with the flat ones, and their held rank."""
+    for block in (block for block in target.active if block.tails):
+        suspects = np.arange(0) if draws is None else runaway_columns(target, block, draws)
+        local = [HeavyTail(entry, tail.order) for tail in block.tails if tail.is_local for entry in suspects[:, None]]
+        for tail in heavy_tails(block) + local:
+            columns = np.union1d(target.flat, tail.entries)
+            if suspects.size:
+                yield tail, columns, held_rank(target, columns)
+                continue
+            # Two independent columns settle it, and the first few nearly always have them.
+            first_few = target.working.rank(np.union1d(target.flat, tail.entries[:4]))
+            if first_few.independent.size < target.flat.size + _VARIANCE:
+                yield tail, columns, target.working.rank(columns)
 
 
-def _held(target: Target, columns: Array, may_separate: bool) -> Rank:
-    if not may_separate:
-        return target.working.rank(columns)
-    part = replace(target.problem.take(columns), weights=np.ones(target.problem.y.size), offset=0.0)
-    return held_by_rows(part, target.likelihood)[1]
-
-
-def runaway_columns(target: Target, draws: Draws) -> Array:
-    """Those whose prior scale has grown as it does under separation, which is otherwise not worth testing for."""
-    penalised = target.layout.penalised
-    if target.likelihood.has_sigma:
-        return penalised[:0]
-    scales = draws.hyper[:, None] * (1.0 if draws.local is None else draws.local)
-    return penalised[np.broadcast_to(np.quantile(scales, 0.99, axis=0) >= 3, penalised.shape)]
+def runaway_columns(target: Target, block: Block, draws: Draws) -> Array:
+    """The block's columns whose scale has grown as it does under separation, which is otherwise not worth a test."""
+    if target.likelihood.escape_directions(target.problem.y) is None:
+        return block.entries[:0]
+    if block.parameter is None:
+        scales = np.abs(draws.theta[:, block.entries]) / 2
+    else:
+        scales = block.scale_of(draws)[:, None] * draws.values.get(block.local_key, 1.0)
+    return block.entries[np.broadcast_to(np.quantile(scales, 0.99, axis=0) >= 3, block.entries.shape)]

@@ -2,99 +2,161 @@
 
 from __future__ import annotations
 
-import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.linalg import Rank
-from bayesreg._core.numerics.matrix import blocks
+from bayesreg._core.numerics.matrix import Matrix, batches
 from bayesreg._core.numerics.penalty import Penalty
 from bayesreg._core.numerics.problem import Problem
-from bayesreg._data.design import Design
+from bayesreg._core.parameters import Parameter
+from bayesreg._data.design import SIGMA, Design
+from bayesreg._engine.blocks import Block, blocks_of, frame_of
+from bayesreg._engine.draws import Draws
 from bayesreg.likelihoods import Likelihood
-from bayesreg.priors import Prior
-from bayesreg.priors._base import ScaleLaw
-from bayesreg.priors._layout import Columns, Layout
-
-NU_RATE = 0.1  # A learned ν is Gamma(2, NU_RATE), cut to ν ≥ 1.
+from bayesreg.priors import Flat
+from bayesreg.priors._base import DEFAULT_BLOCK, Prior, ScaleLaw
 
 
-@dataclass(frozen=True, eq=False)
-class Draws:
-    """Every array has a row for each draw, chain after chain. What is not learned is constant."""
+class Ridge(NamedTuple):
+    """All of a model's priors as one: βⱼ ~ N(0, scale²/factorⱼ)."""
 
-    theta: Array
-    sigma: Array
-    hyper: Array  # s: the prior's scale over σ, or the horseshoe's τ.
-    nu: Array
-    local: Array | None = None  # The horseshoe's λ.
-    chains: int = 1
-    diverging: Array | None = None
-
-    @classmethod
-    def at(cls, theta: Array, sigma: Array | float, hyper: float = 1.0, nu: float = np.inf) -> Draws:
-        theta = np.atleast_2d(theta)
-        ones = np.ones(len(theta))
-        return cls(theta, sigma * ones, hyper * ones, nu * ones)
-
-    @property
-    def divergences(self) -> int:
-        return 0 if self.diverging is None else int(self.diverging.sum())
-
-    def take(self, rows: slice | Array) -> Draws:
-        """These draws, as one chain."""
-        return Draws(
-            self.theta[rows],
-            self.sigma[rows],
-            self.hyper[rows],
-            self.nu[rows],
-            None if self.local is None else self.local[rows],
-        )
-
-    def by_chain(self, values: Array) -> Array:
-        return values.reshape(self.chains, len(values) // self.chains, *values.shape[1:])
-
-
-def layout_of(prior: Prior, likelihood: Likelihood, design: Design) -> Layout:
-    terms, power = design.encoder.terms, likelihood.phi_power
-    return prior.layout(Columns(design.features, terms, design.kept, design.intercept, design.total_weight, power))
+    factor: Array
+    law: ScaleLaw
 
 
 @dataclass(frozen=True, eq=False)
 class Target:
+    """J = Σ wℓ + Σ P over the blocks, and the posterior of θ and of each named parameter."""
+
     design: Design
     problem: Problem
-    prior: Prior
+    blocks: tuple[Block, ...]
     likelihood: Likelihood
-    hyper: float = 1.0  # The s at which a mode is sought, for a prior that has no α to fix it.
+    focus: str = DEFAULT_BLOCK  # The block whose α a path or a tuning varies.
+
+    @classmethod
+    def of(
+        cls, design: Design, problem: Problem, prior: Prior, likelihood: Likelihood, like: Target | None = None
+    ) -> Target:
+        """From a design and its arrays, in the coordinates of the standardised columns.
+
+        `like` is a target of the same arrays. If it has the same frame, its factorisations are shared.
+        """
+        blocks = blocks_of(prior, design, likelihood)
+        frame = frame_of(blocks)
+        if frame is not None and like is not None and frame.equals(like.design.frame):
+            design, problem = like.design, like.problem
+        elif frame is not None:
+            design, problem = replace(design, frame=frame), problem.in_frame(frame, likelihood.is_additive)
+        return cls(design, problem, blocks, likelihood)
+
+    # Blocks
 
     @cached_property
-    def layout(self) -> Layout:
-        return layout_of(self.prior, self.likelihood, self.design)
-
-    @cached_property
-    def law(self) -> ScaleLaw:
-        return self.prior.scale_law(self.layout) if self.layout.penalised.size else ScaleLaw(1.0, 1.0)
+    def active(self) -> tuple[Block, ...]:
+        """The blocks that put a prior on some coefficient."""
+        return tuple(block for block in self.blocks if block.entries.size)
 
     @property
-    def learns_scale(self) -> bool:
-        return self.law.hyper_scale is not None
+    def focused(self) -> Block:
+        return next(block for block in self.blocks if block.name == self.focus)
+
+    def with_blocks(self, changed: Iterable[Block]) -> Target:
+        """These blocks in place of those of the same names."""
+        by_name = {block.name: block for block in changed}
+        return replace(self, blocks=tuple(by_name.get(block.name, block) for block in self.blocks))
+
+    def at_alpha(self, alpha: float) -> Target:
+        """With this α for the block in focus."""
+        return self.with_blocks([self.focused.under(self.focused.prior.at_alpha(float(alpha)))])
+
+    def unpenalised(self) -> Target:
+        return self.with_blocks(block.under(Flat()) for block in self.blocks)
+
+    @property
+    def size(self) -> int:
+        """That of θ."""
+        return self.blocks[0].columns.size
+
+    @cached_property
+    def penalised(self) -> Array:
+        """The entries of θ that have a prior, block after block."""
+        return np.concatenate([block.entries for block in self.blocks])
+
+    @cached_property
+    def flat(self) -> Array:
+        return np.delete(np.arange(self.size), self.penalised)
+
+    @property
+    def has_flat_intercept(self) -> bool:
+        return self.design.intercept and 0 in self.flat[:1]
+
+    @cached_property
+    def flat_rank(self) -> Rank:
+        """The rank of the columns that have no prior, in positions among those columns."""
+        if self.flat.size <= self.has_flat_intercept:
+            return Rank(np.arange(self.flat.size), np.arange(0), np.zeros((self.flat.size, 0)))
+        return self.working.rank(self.flat)
+
+    @property
+    def has_convex_penalty(self) -> bool:
+        return all(block.prior.is_convex for block in self.active)
+
+    @property
+    def has_pole(self) -> bool:
+        return any(block.prior.has_pole for block in self.active)
+
+    @property
+    def scale_fights_sigma(self) -> bool:
+        """Whether a prior in its own units meets a free σ, so that either β or σ may be what is large."""
+        return self.learns_sigma and any(block.has_own_units for block in self.active)
+
+    # Parameters
 
     @property
     def learns_sigma(self) -> bool:
         return self.likelihood.fixed_sigma is None
 
     @property
-    def learns_nu(self) -> bool:
-        return self.likelihood.fixed_nu is None
+    def learned_blocks(self) -> tuple[Block, ...]:
+        """Those whose scale is learned."""
+        return tuple(block for block in self.active if block.parameter)
+
+    @cached_property
+    def parameters(self) -> tuple[Parameter, ...]:
+        """All that is learned beside θ and the local scales."""
+        sigma = [Parameter("sigma", SIGMA, self.likelihood.sigma_prior)] * self.learns_sigma
+        return *sigma, *self.likelihood.learned, *(block.parameter for block in self.active if block.parameter)
+
+    def maximised(self, theta: Array) -> Target:
+        """With a number for each of the likelihood's shape parameters, as `Likelihood.maximised` finds it at θ."""
+        if not self.likelihood.learned:
+            return self
+        problem = self.problem
+        return replace(self, likelihood=self.likelihood.maximised(problem.y, problem.eta(theta), problem.weights))
+
+    def monitored(self, draws: Draws) -> dict[str, Array]:
+        """The draws of everything whose convergence matters, by label."""
+        design = self.design
+        coefficients = draws.theta if design.frame is None else design.frame.outward(draws.theta)
+        columns = dict(zip(design.names, coefficients.T, strict=True))
+        if design.intercept:
+            columns[design.names[0]] = design.to_user(draws.theta)[0]
+        return columns | {parameter.label: draws.values[parameter.name] for parameter in self.parameters}
 
     @property
-    def is_conjugate(self) -> bool:
-        return self.likelihood.is_quadratic and (self.prior.is_gaussian or not self.layout.penalised.size)
+    def prior_fit(self) -> Array | float:
+        """The part of each row's η that the priors' means give."""
+        frame = self.design.frame
+        return 0.0 if frame is None else -self.problem.matrix.dot(frame.inward(np.zeros(self.size)))
+
+    # Least squares
 
     @property
     def working(self) -> Problem:
@@ -102,111 +164,108 @@ class Target:
         return self.problem.least_squares if self.likelihood.is_quadratic else self.problem
 
     @cached_property
-    def flat_rank(self) -> Rank:
-        """The rank of the columns that have no prior, in positions among those columns."""
-        flat = self.layout.flat
-        if flat.size <= self.design.intercept:
-            return Rank(np.arange(flat.size), np.arange(0), np.zeros((flat.size, 0)))
-        return self.working.rank(flat)
+    def ridge(self) -> Ridge | None:
+        """None unless every prior is Gaussian, and their scales keep in proportion whatever is learned."""
+        if not all(block.prior.is_quadratic for block in self.active):
+            return None
+        if len(self.active) <= 1:
+            return next((Ridge(b.layout.factor, b.law) for b in self.active), Ridge(np.zeros(0), ScaleLaw(1.0, 1.0)))
+        powers = {block.law.power * self.learns_sigma for block in self.active}
+        if self.learned_blocks or len(powers) > 1:
+            return None
+        sigma = self.likelihood.fixed_sigma or 1.0
+        factor = np.concatenate([block.layout.factor / block.law.scale(sigma) ** 2 for block in self.active])
+        return Ridge(factor, ScaleLaw(1.0, powers.pop()))
+
+    @property
+    def is_conjugate(self) -> bool:
+        """Whether θ and σ are normal-inverse-gamma, given at most one number."""
+        return self.likelihood.is_quadratic and self.likelihood.sigma_prior is None and self.ridge is not None
+
+    # The objective
 
     def penalty(self, sigma: float, theta: Array) -> Penalty:
-        if not self.layout.penalised.size:
-            return Penalty.none(self.layout.size)
-        return self.prior.penalty(self.layout, self.law.scale(sigma, self.hyper), sigma, theta)
-
-    def alpha(self, sigma: Any, hyper: Any = 1.0) -> Any:
-        """α at this σ and s; None for a prior that has none."""
-        if self.prior.fixed_alpha is not None:
-            return self.prior.fixed_alpha
-        return self.prior.alpha_of(self.layout, self.law.scale(sigma, hyper), sigma)
+        return Penalty.sum([block.penalty(sigma, theta) for block in self.active] or [Penalty.none(self.size)])
 
     def objective(self, theta: Array, sigma: float) -> float:
-        """J. The horseshoe has no P."""
+        """J."""
         problem = self.working
         loss = float(problem.weights @ self.likelihood.loss(problem.y, problem.eta(theta), sigma))
-        return loss + (self.penalty(sigma, theta).value(theta) if self.prior.is_convex else 0.0)
+        return loss + sum(block.penalty_value(sigma, theta) for block in self.active)
+
+    def penalty_over_phi(self, theta: Array) -> float:
+        """The part of P that F divides by φ, and that therefore bears on the mode's σ."""
+        return sum(block.penalty_value(1.0, theta) for block in self.active if not block.has_own_units)
 
     def mode_sigma(self, theta: Array) -> float:
         """σ as the mode defines it, given θ."""
         if self.likelihood.fixed_sigma is not None:
             return self.likelihood.fixed_sigma
-        follows_phi = self.prior.is_convex and not self.prior.ignores_sigma
-        penalty = self.penalty(1.0, theta).value(theta) if follows_phi else 0.0
         problem = self.working
-        return self.likelihood.mode_sigma(
-            problem.y - problem.eta(theta), problem.weights, problem.total_weight, penalty
-        )
+        residual = problem.y - problem.eta(theta)
+        return self.likelihood.mode_sigma(residual, problem.weights, problem.total_weight, self.penalty_over_phi(theta))
 
     def criterion(self, theta: Array, sigma: Array | float) -> Array:
-        """F = −log likelihood + P/φ for each row of θ, under a convex prior."""
+        """F = −log likelihood + P/φ for each row of θ. It leaves out any prior that has a pole."""
         draws = Draws.at(theta, sigma)
-        at_zero = replace(draws, theta=np.zeros_like(draws.theta))
-        return self.coefficient_log_prior(at_zero) - self.coefficient_log_prior(draws) - self.log_likelihood(draws)
+        return sum(block.energy(draws) for block in self.active if not block.prior.has_pole) - self.log_likelihood(
+            draws
+        )
+
+    # The density
 
     def row_log_likelihood(self, draws: Draws, rows: slice | Array = slice(None)) -> Array:
         """log p(yᵢ | draw) for one copy of each of these rows: draws × rows."""
-        problem = self.problem
+        problem, columns = self.problem, draws.as_columns()
         problem.require_rows("The log likelihood of each row")
-        offset = np.broadcast_to(problem.offset, problem.y.shape)[rows]
-        eta = draws.theta @ problem.matrix.dense_rows(rows).T + offset
-        return self.likelihood.log_density(problem.y[rows], eta, draws.sigma[:, None], draws.nu[:, None])
+        eta = draws.theta @ problem.matrix.dense_rows(rows).T + problem.offsets[rows]
+        return self.likelihood.given(columns.values).log_density(problem.y[rows], eta, columns.sigma)
+
+    def _in_batches(self, draws: Draws) -> Iterator[tuple[slice, Likelihood, Array, Array]]:
+        """A few draws at a time: the likelihood at their values, their η (draws × rows) and their σ as a column."""
+        for part in batches(len(draws), 4 * self.working.y.size):
+            some = draws.take(part).as_columns()
+            yield part, self.likelihood.given(some.values), self.working.eta(some.theta), some.sigma
 
     def log_likelihood(self, draws: Draws) -> Array:
-        problem, likelihood, total = self.working, self.likelihood, np.empty(len(draws.theta))
-        for part in blocks(total.size, 4 * problem.y.size):
-            eta, sigma = problem.eta(draws.theta[part]), draws.sigma[part]
+        problem, total = self.working, np.empty(len(draws))
+        for part, likelihood, eta, sigma in self._in_batches(draws):
             if likelihood.is_quadratic:  # The rows may be compressed, so the normaliser is counted apart.
-                loss = likelihood.loss(problem.y, eta, 1.0) @ problem.weights
+                loss, sigma = likelihood.loss(problem.y, eta, 1.0) @ problem.weights, sigma[:, 0]
                 total[part] = -loss / sigma**2 - problem.total_weight * likelihood.log_normaliser(sigma)
             else:
-                total[part] = (
-                    likelihood.log_density(problem.y, eta, sigma[:, None], draws.nu[part, None]) @ problem.weights
-                )
+                total[part] = likelihood.log_density(problem.y, eta, sigma) @ problem.weights
         return total
 
-    def _prior_arguments(self, draws: Draws) -> tuple[Any, ...]:
-        scale = self.law.scale(draws.sigma, draws.hyper)
-        return self.layout, draws.theta[:, self.layout.penalised], scale[:, None], draws.sigma[:, None], draws.local
-
     def coefficient_log_prior(self, draws: Draws) -> Array:
-        """log p(β | σ, s), or log p(β, λ | σ, τ) for the horseshoe."""
-        if not self.layout.penalised.size:
-            return np.zeros(len(draws.theta))
-        return self.prior.log_density(*self._prior_arguments(draws))
+        """log p(β | σ, scales), over all blocks."""
+        return sum((block.log_density(draws) for block in self.active), np.zeros(len(draws)))
 
-    def log_priors(self, draws: Draws) -> dict[str, Array]:
-        """The log density of each proper prior, by the field of `Draws` that it is on."""
-        terms = {"theta": self.coefficient_log_prior(draws)}
-        if self.law.hyper_scale is not None:
-            width = self.law.hyper_scale
-            terms["hyper"] = math.log(2 / (math.pi * width)) - np.log1p((draws.hyper / width) ** 2)
-        if self.learns_nu:
-            terms["nu"] = np.log(NU_RATE**2 / (1 + NU_RATE) * draws.nu) - NU_RATE * (draws.nu - 1)
-        return terms
+    def hyperprior_terms(self, draws: Draws) -> dict[str, Array]:
+        """The log density of each parameter that has a proper prior, by name."""
+        return {p.name: p.prior.log_density(draws.values[p.name]) for p in self.parameters if p.prior is not None}
 
-    def log_density(self, draws: Draws) -> Array:
-        """log p(θ, log σ, s, ν, λ | y), up to a constant."""
-        return self.log_likelihood(draws) + sum(self.log_priors(draws).values())
+    def log_prior(self, draws: Draws) -> Array:
+        """Of all that has a proper prior. A flat one is on θ's other entries and, by default, on log σ."""
+        return sum(self.hyperprior_terms(draws).values(), self.coefficient_log_prior(draws))
 
-    def log_density_slope(self, draws: Draws) -> Array:
-        """∂ log p / ∂θ for each draw."""
+    def log_likelihood_slope(self, draws: Draws) -> Array:
+        """Its derivative in θ, for each draw."""
         problem, slope = self.working, np.empty_like(draws.theta)
-        for part in blocks(len(slope), 4 * problem.y.size):
-            eta = problem.eta(draws.theta[part])
-            by_row = self.likelihood.log_density_slope(problem.y, eta, draws.sigma[part, None], draws.nu[part, None])
+        for part, likelihood, eta, sigma in self._in_batches(draws):
+            by_row = likelihood.log_density_slope(problem.y, eta, sigma)
             slope[part] = problem.matrix.transpose_dot((by_row * problem.weights).T).T
-        if self.layout.penalised.size:
-            slope[:, self.layout.penalised] += self.prior.log_density_slope(*self._prior_arguments(draws))
         return slope
 
-    def monitored(self, draws: Draws) -> dict[str, Array]:
-        """The draws of everything whose convergence matters, by name."""
-        names = self.design.names
-        columns = dict(zip(names, draws.theta.T, strict=True))
-        if self.design.intercept:
-            columns[names[0]] = self.design.to_user(draws.theta)[0]
-        learned = {"(sigma)": self.learns_sigma, "(prior scale)": self.learns_scale, "(nu)": self.learns_nu}
-        values = (draws.sigma, draws.hyper, draws.nu)
-        return columns | {
-            name: value for (name, is_free), value in zip(learned.items(), values, strict=True) if is_free
-        }
+    def log_density_slope(self, draws: Draws) -> Array:
+        """That of the log posterior."""
+        slope = self.log_likelihood_slope(draws)
+        for block in self.active:
+            slope[:, block.entries] += block.log_density_slope(draws)
+        return slope
+
+
+def eta_batches(matrix: Matrix, constant: Array, draws: Draws) -> Iterator[tuple[slice, Array]]:
+    """η (rows × draws), a few rows at a time."""
+    for rows in batches(matrix.shape[0], max(draws.theta.shape)):
+        yield rows, matrix.dense_rows(rows) @ draws.theta.T + constant[rows, None]

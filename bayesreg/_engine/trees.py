@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,59 +11,84 @@ import numpy as np
 from bayesreg._core.errors import InputError, listed
 from bayesreg._core.limits import require_memory
 from bayesreg._core.numerics.jit import Array
-from bayesreg._core.numerics.matrix import blocks
+from bayesreg._core.numerics.matrix import batches
 from bayesreg._data.dataset import Rows
 from bayesreg._data.design import Design
-from bayesreg._engine.target import Draws, Target
+from bayesreg._engine.blocks import Block
+from bayesreg._engine.draws import Draws
+from bayesreg._engine.target import Target
+from bayesreg.likelihoods import Likelihood
 
 if TYPE_CHECKING:
     import xarray
 
 
-def _hyper_name(target: Target) -> str:
-    return "global_scale" if target.prior.has_local_scales else "alpha"
+def _learned(blocks: Sequence[Block]) -> list[Block]:
+    return [block for block in blocks if block.parameter]
 
 
-def learned_variables(target: Target, draws: Draws) -> dict[str, Array]:
-    learned = {}
-    if target.learns_scale:
-        name = _hyper_name(target)
-        learned[name] = target.alpha(draws.sigma, draws.hyper) if name == "alpha" else draws.hyper
-    if draws.local is not None:
+def _scale_name(block: Block) -> str:
+    """The variable that holds the default block's strength."""
+    return "global_scale" if block.prior.has_pole else "alpha"
+
+
+def _features_of(block: Block) -> Array:
+    """Where the block's coefficients stand among the features."""
+    return np.flatnonzero(block.columns.kept)[block.entries - block.columns.intercept]
+
+
+def learned_variables(blocks: Sequence[Block], likelihood: Likelihood, draws: Draws) -> dict[str, Array]:
+    """What is learned beside θ and σ, by its name in a tree."""
+    learned, default = {}, blocks[-1]
+    if default.parameter:
+        s = draws.values[default.scale_key]
+        learned[_scale_name(default)] = s if default.prior.has_pole else default.alpha(draws.sigma, s)
+    if _learned(blocks[:-1]):
+        learned["block_scale"] = np.column_stack([draws.values[block.scale_key] for block in _learned(blocks)])
+    for block in (block for block in blocks if block.local_key in draws.values):
         # A flat coefficient is the limit of an infinite λ, but ArviZ needs finite draws.
-        learned["local_scale"] = np.ones((len(draws.theta), len(target.design.features)))
-        learned["local_scale"][:, _penalised_features(target)] = draws.local
-    if target.learns_nu:
-        learned["nu"] = draws.nu
-    return learned
+        local = learned.setdefault("local_scale", np.ones((len(draws), block.columns.kept.size)))
+        local[:, _features_of(block)] = draws.values[block.local_key]
+    return learned | {shape.name: draws.values[shape.name] for shape in likelihood.learned}
 
 
-def _penalised_features(target: Target) -> Array:
-    return np.flatnonzero(target.design.kept)[target.layout.penalised - target.design.intercept]
-
-
-def _group(draws: Draws, variables: dict[str, Array], last: str = "", labels: Any = None) -> xarray.Dataset:
+def _group(draws: Draws, variables: dict[str, Array], labels: dict[str, Any] | None = None) -> xarray.Dataset:
+    """`labels` gives the coordinates of each last dimension. A variable lies along the first, unless it is by block."""
     import xarray
 
-    coords = {"chain": np.arange(draws.chains), "draw": np.arange(len(draws.theta) // draws.chains)}
+    coords = {"chain": np.arange(draws.chains), "draw": np.arange(len(draws) // draws.chains)}
+    last = {name: "block" if name == "block_scale" else next(iter(labels or [""])) for name in variables}
     named = {
-        name: (("chain", "draw", last)[: values.ndim + 1], draws.by_chain(values)) for name, values in variables.items()
+        name: (("chain", "draw", last[name])[: values.ndim + 1], draws.by_chain(values))
+        for name, values in variables.items()
     }
-    return xarray.Dataset(named, coords if labels is None else coords | {last: labels})
+    return xarray.Dataset(named, coords | (labels or {}))
 
 
-def to_tree(design: Design, draws: Draws, learned: dict[str, Array], has_sigma: bool) -> xarray.DataTree:
+def to_tree(design: Design, blocks: Sequence[Block], likelihood: Likelihood, draws: Draws) -> xarray.DataTree:
     import xarray
 
     intercept, coef = design.to_user(draws.theta)
     variables = {"coef": coef} | ({"intercept": intercept} if design.intercept else {})
+    named = ({"sigma": draws.sigma} if likelihood.has_sigma else {}) | learned_variables(blocks, likelihood, draws)
     # Copies, so that a user who edits the tree cannot reach the draws that the model remembers.
-    variables |= {
-        name: values.copy() for name, values in (({"sigma": draws.sigma} if has_sigma else {}) | learned).items()
-    }
+    variables |= {name: values.copy() for name, values in named.items()}
+    labels = {"feature": np.array(design.features, dtype=object)}
+    if "block_scale" in variables:
+        labels["block"] = np.array([block.name for block in _learned(blocks)], dtype=object)
     diverging = np.zeros(len(coef), bool) if draws.diverging is None else draws.diverging.copy()
-    posterior = _group(draws, variables, "feature", np.array(design.features, dtype=object))
-    return xarray.DataTree.from_dict({"posterior": posterior, "sample_stats": _group(draws, {"diverging": diverging})})
+    groups = {"posterior": _group(draws, variables, labels), "sample_stats": _group(draws, {"diverging": diverging})}
+    return xarray.DataTree.from_dict(groups)
+
+
+def _log_priors(target: Target, draws: Draws) -> dict[str, Array]:
+    """The log density of each proper prior, by the variable that it is on."""
+    names = {block.scale_key: "named_blocks_scale" for block in target.learned_blocks}
+    names[target.blocks[-1].scale_key] = _scale_name(target.blocks[-1])
+    terms = {"coef": target.coefficient_log_prior(draws)}
+    for key, values in target.hyperprior_terms(draws).items():
+        terms[names.get(key, key)] = terms.get(names.get(key, key), 0.0) + values
+    return terms
 
 
 def for_arviz(tree: xarray.DataTree, target: Target, draws: Draws, rows: Rows) -> Any:
@@ -75,13 +101,12 @@ def for_arviz(tree: xarray.DataTree, target: Target, draws: Draws, rows: Rows) -
         total * n, f"The log likelihood of {total:,} draws × {n:,} rows", "Use idata or loo(), which do not build it."
     )
     by_row = np.empty((total, n))
-    for part in blocks(n, total):
+    for part in batches(n, total):
         by_row[:, part] = target.row_log_likelihood(draws, part) * rows.weights[part]
     labels = rows.labels.to_numpy() if rows.labels.is_unique and rows.labels.nlevels == 1 else rows.positions
-    names = {"theta": "coef", "hyper": _hyper_name(target), "nu": "nu"}
     groups = {name: node.to_dataset() for name, node in tree.children.items()} | {
-        "log_likelihood": _group(draws, {"y": by_row}, "row", labels),
-        "log_prior": _group(draws, {names[field]: values for field, values in target.log_priors(draws).items()}),
+        "log_likelihood": _group(draws, {"y": by_row}, {"row": labels}),
+        "log_prior": _group(draws, _log_priors(target, draws)),
         "observed_data": xarray.Dataset(
             {"y": ("row", target.problem.y if target.design.labels else rows.y.astype(float))}, {"row": labels}
         ),
@@ -98,32 +123,39 @@ def from_tree(tree: Any, target: Target) -> Draws:
             f"posterior must be a Posterior, or a DataTree with a 'posterior' group, not a {type(tree).__name__}."
         )
 
-    def variable(name: str, by_feature: bool = False) -> Array:
+    def variable(name: str, last: str = "", floor: float = 0.0) -> Array:
         if name not in posterior:
             raise InputError(f"The draws lack {name!r}, which this model has. They hold {listed(posterior.data_vars)}.")
         found = posterior[name]
-        if found.ndim != 2 + by_feature or not {"chain", "draw"} <= set(found.dims):
-            raise InputError(f"The draws of {name!r} must have the dimensions (chain, draw{', feature' * by_feature}).")
+        if found.ndim != 2 + bool(last) or not {"chain", "draw"} <= set(found.dims):
+            raise InputError(f"The draws of {name!r} must have the dimensions (chain, draw{last and ', ' + last}).")
         found = found.transpose("chain", "draw", ...)
         values = found.to_numpy().astype(np.float64).reshape(-1, *found.shape[2:])
-        if not np.isfinite(values).all() or (name not in ("coef", "intercept") and np.any(values <= 0)):
+        if not np.all(np.isfinite(values) & (values > floor)):
             raise InputError(f"Some draws of {name!r} are NaN, infinite, or outside its range.")
-        return (
-            values[:, design.order_of(found[found.dims[2]].to_numpy(), f"The draws of {name!r}")]
-            if by_feature
-            else values
-        )
+        if last == "feature":
+            return values[:, design.order_of(found[found.dims[2]].to_numpy(), f"The draws of {name!r}")]
+        return values
 
-    coef = variable("coef", by_feature=True)
-    ones = np.ones(len(coef))
-    theta = design.from_user(variable("intercept") if design.intercept else 0.0, coef)
-    sigma = variable("sigma") if likelihood.fixed_sigma is None else likelihood.fixed_sigma * ones
-    nu = variable("nu") if likelihood.fixed_nu is None else likelihood.fixed_nu * ones
-    hyper, local = variable(_hyper_name(target)) if target.learns_scale else ones, None
-    if target.learns_scale and target.prior.has_local_scales:
-        local = variable("local_scale", by_feature=True)[:, _penalised_features(target)]
-    elif target.learns_scale:  # α is a power of s.
-        hyper = (target.alpha(sigma) / hyper) ** (1 / math.log(target.alpha(1.0) / target.alpha(1.0, math.e)))
+    def scale_of(block: Block, sigma: Array) -> Array:
+        if block is not target.blocks[-1]:
+            by_block, names = variable("block_scale", "block"), list(map(str, posterior["block"].to_numpy()))
+            if block.name not in names:
+                raise InputError(f"The draws of 'block_scale' lack the block {block.name!r}, whose scale is learned.")
+            return by_block[:, names.index(block.name)]
+        if block.prior.has_pole:
+            return variable("global_scale")
+        power = math.log(block.alpha(1.0) / block.alpha(1.0, math.e))  # α goes as s to minus this power.
+        return (block.alpha(sigma) / variable("alpha")) ** (1 / power)
+
+    coef = variable("coef", "feature", -np.inf)
+    theta = design.from_user(variable("intercept", floor=-np.inf) if design.intercept else 0.0, coef)
+    values = {"sigma": variable("sigma") if target.learns_sigma else np.full(len(coef), likelihood.fixed_sigma, float)}
+    values |= {shape.name: variable(shape.name) for shape in likelihood.learned}
+    for block in target.learned_blocks:
+        values[block.scale_key] = scale_of(block, values["sigma"])
+        if block.prior.has_pole:
+            values[block.local_key] = variable("local_scale", "feature")[:, _features_of(block)]
     stats = getattr(tree, "sample_stats", {})
     diverging = stats["diverging"].to_numpy().ravel() if "diverging" in stats else None
-    return Draws(theta, sigma, hyper, nu, local, posterior.sizes["chain"], diverging)
+    return Draws(theta, values, posterior.sizes["chain"], diverging)

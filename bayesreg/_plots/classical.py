@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 
+from bayesreg._data.design import Design
 from bayesreg._plots.style import GREY, MODE, distinct, styled_axes
-
-if TYPE_CHECKING:
-    from bayesreg._api.inference import Inference
 
 _MOST_ROWS = 30
 
 
-def plot_intervals(inference: Inference, ax: Axes | None) -> Axes:
-    design = inference.mode._design
-    table = inference.table.iloc[int(design.intercept) :] if design.features else inference.table
+def plot_intervals(table: pd.DataFrame, design: Design, title: str, ax: Axes | None) -> Axes:
+    """From `Inference.table`."""
+    table = table.iloc[int(design.intercept) :] if design.features else table
     limits = table[["coef", "lower", "upper"]].mul(design.scale if design.features else 1.0, axis=0)
-    title = f"{100 * inference.prob:g}% confidence intervals ({inference.cov})"
     if len(table) > _MOST_ROWS:
         limits = limits.iloc[np.sort(np.argsort(-table["statistic"].abs().to_numpy())[:_MOST_ROWS])]
         title += f": the clearest {_MOST_ROWS} of {len(table)}"

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg._api.result import Result
 from bayesreg._core.errors import InputError, suggestion
 from bayesreg._core.numerics.jit import Array
+from bayesreg._engine.answers import Answer
 
 MOST_ROWS = 30  # More names than this do not fit down the side of a picture.
 
@@ -25,12 +25,12 @@ def positions_of(names: Any, features: Sequence[str]) -> Array:
     return np.array([places[name] for name in names], dtype=int)
 
 
-def column_units(fit: Result, standardized: bool = True) -> tuple[Array, str]:
+def column_units(fit: Answer, standardized: bool = True) -> tuple[Array, str]:
     """What to multiply each coefficient by so that all share one axis, and that axis's label."""
-    design = fit._design
-    if not standardized or (fit._model is None and not design.standardize):
+    design = fit.design
+    if not standardized or (fit.source is None and not design.standardize):
         return np.ones(len(design.features)), "coefficient"
-    spread = design.scale if design.standardize else fit.model._dataset.spread
+    spread = design.scale if design.standardize else fit.regression.dataset.spread
     return spread, f"coefficient × {'sd' if design.intercept else 'root mean square'} of its column"
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,22 +13,19 @@ from bayesreg._core.errors import require_choice
 from bayesreg._core.numerics.jit import Array
 from bayesreg._plots.style import GREY, MODE, PALETTE, POSTERIOR, distinct, legend_below, plain, styled_axes
 
-if TYPE_CHECKING:
-    from bayesreg._api.conditioning import Conditioning
-    from bayesreg._api.influence import Influence
-    from bayesreg._api.probes import Probes
-    from bayesreg._api.stability import Stability
-
 _MOST_NAMED_ROWS = 5
-_MOST_COEFFICIENTS = 25
+_PROBES = ("influential", "early", "late", "merged", "noise", "bootstrap")  # Each keeps its colour in every plot.
+MOST_COEFFICIENTS = 25
 
 
-def plot_influence(found: Influence, ax: Axes | None) -> Axes:
-    ax, table, is_high = styled_axes(ax), found.table, found.high_leverage.to_numpy()
-    leverage, residual = table["leverage"].to_numpy(), found.standardized_residual.fillna(0).to_numpy()
+def plot_influence(
+    table: pd.DataFrame, standardized: pd.Series, high_leverage: pd.Series, is_weighted: bool, ax: Axes | None
+) -> Axes:
+    ax, is_high = styled_axes(ax), high_leverage.to_numpy()
+    leverage, residual = table["leverage"].to_numpy(), standardized.fillna(0).to_numpy()
     cook = table["cooks_distance"].fillna(0).to_numpy()
     area = 10 + 150 * cook / (cook.max() or 1)
-    high = "over twice the mean leverage" + " for each copy" * found._is_weighted
+    high = "over twice the mean leverage" + " for each copy" * is_weighted
     for chosen, colour, label in ((~is_high, POSTERIOR, "other rows"), (is_high, MODE, high)):
         if chosen.any():
             style: dict[str, Any] = {"color": colour, "alpha": 0.6, "linewidths": 0, "rasterized": len(table) > 5000}
@@ -43,18 +40,25 @@ def plot_influence(found: Influence, ax: Axes | None) -> Axes:
             named.append(row)
             place = leverage[row], residual[row]
             ax.annotate(plain(table.index[row], 16), place, (8, 0), textcoords="offset points", size=8, va="center")
-    ax.set_xlabel("leverage" + " of all of a row's copies" * found._is_weighted)
+    ax.set_xlabel("leverage" + " of all of a row's copies" * is_weighted)
     ax.set(ylabel="standardised residual", title="Influence (area grows with Cook's distance)")
     for handle in ax.legend(fontsize=8).legend_handles:
         handle.set_sizes([25])  # type: ignore[union-attr]
     return ax
 
 
-def plot_conditioning(found: Conditioning, ax: Axes | None, kind: str) -> Axes:
+def plot_conditioning(
+    table: pd.DataFrame,
+    conditions: tuple[float, float],
+    formula: pd.DataFrame,
+    bootstrap: pd.DataFrame | None,
+    ax: Axes | None,
+    kind: str,
+) -> Axes:
     require_choice("kind", kind, ["spectrum", "shrinkage", "bias_variance"])
-    ax, table = styled_axes(ax), found.table
+    ax = styled_axes(ax)
     if kind == "bias_variance":
-        return _bias_variance(found, ax)
+        return _bias_variance(formula, bootstrap, ax)
     style: dict[str, Any] = {"marker": "o", "markersize": 5 if len(table) < 40 else 2}
     if kind == "shrinkage":
         ax.plot(table.index, table["kept"], color=MODE, **style)
@@ -66,17 +70,17 @@ def plot_conditioning(found: Conditioning, ax: Axes | None, kind: str) -> Axes:
             stiffness = table["eigenvalue"] / table["kept"].where(table["kept"] > 1e-12)
             ax.semilogy(table.index, stiffness, color=MODE, label="with the penalty", **style)
             ax.legend(fontsize=8)
-        numbers = f"{found.condition_before:.4g} before the penalty, {found.condition_after:.4g} after"
+        numbers = f"{conditions[0]:.4g} before the penalty, {conditions[1]:.4g} after"
         ax.set(ylabel="eigenvalue of ZᵀZ", title=f"Condition number: {numbers}")
     ax.set_xlabel("direction, from the best determined to the worst")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     return ax
 
 
-def _bias_variance(found: Conditioning, ax: Axes) -> Axes:
+def _bias_variance(formula: pd.DataFrame, bootstrap: pd.DataFrame | None, ax: Axes) -> Axes:
     """The noise, which no α changes, would flatten the curves, so each method's own floor is taken off."""
     top = 0.0
-    for table, method, line in ((found.bias_variance, "formula", "-"), (found.bootstrap, "bootstrap", ".--")):
+    for table, method, line in ((formula, "formula", "-"), (bootstrap, "bootstrap", ".--")):
         if table is not None:
             variance, bias = table["variance"], table["mse"] - table["variance"]
             bias -= bias.min()
@@ -98,24 +102,24 @@ def _named_axes(ax: Axes | None, names: pd.Index, total: int) -> tuple[Axes, Arr
     return ax, places
 
 
-def plot_stability(found: Stability, ax: Axes | None) -> Axes:
-    table = found._leading(_MOST_COEFFICIENTS)
-    ax, places = _named_axes(ax, table.index, len(found.table))
+def plot_stability(table: pd.DataFrame, total: int, method: str, ax: Axes | None) -> Axes:
+    """For the leading rows of a table that has `total` of them."""
+    ax, places = _named_axes(ax, table.index, total)
     ax.barh(places, table["positive"], 0.6, color=MODE, alpha=0.75, label="refits: positive")
     ax.barh(places, -table["negative"], 0.6, color=GREY, alpha=0.75, label="refits: negative")
     sure = table["p_sign"].where(table["p_positive"] >= 0.5, -table["p_sign"])
     ax.plot(sure, places, "o", color=POSTERIOR, markeredgecolor="white", label="posterior: the likelier sign")
     ax.xaxis.set_major_formatter(lambda share, _: f"{abs(share):.0%}")
-    ax.set(xlim=(-1.05, 1.05), xlabel="share of refits, or probability", title=f"Stability over {found.method} samples")
+    ax.set(xlim=(-1.05, 1.05), xlabel="share of refits, or probability", title=f"Stability over {method} samples")
     legend_below(ax)
     return ax
 
 
-def plot_probes(found: Probes, ax: Axes | None) -> Axes:
-    table = found._leading(_MOST_COEFFICIENTS)
-    ax, places = _named_axes(ax, table.index, len(found.table))
+def plot_probes(table: pd.DataFrame, total: int, ax: Axes | None) -> Axes:
+    """For the leading rows of a table that has `total` of them."""
+    ax, places = _named_axes(ax, table.index, total)
     ax.axvspan(-1, 1, color=GREY, alpha=0.12, linewidth=0)
-    for probe, colour, marker in zip(found.table, PALETTE, "o<>sD|", strict=False):
+    for probe, colour, marker in zip(_PROBES, PALETTE, "o<>sD|", strict=False):
         if probe == "bootstrap" and probe in table:
             ax.hlines(places, -table[probe], table[probe], colour, linewidth=2, zorder=1, label="bootstrap (±rms)")
         elif probe in table:

@@ -11,20 +11,22 @@ import pandas as pd
 from matplotlib.axes import Axes
 from scipy import sparse
 
-from bayesreg._api.posterior import Posterior
 from bayesreg._core.errors import InputError
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.weighted import weighted_quantile
 from bayesreg._data import inputs
+from bayesreg._engine.answers import Sample
 from bayesreg._plots.columns import positions_of
 from bayesreg._plots.style import INK, MODE, POSTERIOR, distinct, dots, legend_below, plain, styled_axes
+from bayesreg._studies.arguments import tails_of
+from bayesreg._studies.prediction.new_rows import intervals
 
 _MOST_INTERVALS = 500
 _MOST_TYPICAL_ROWS = 5000
 
 
 def bands(
-    posterior: Posterior,
+    posterior: Sample,
     ax: Axes | None,
     *,
     feature: str | None = None,
@@ -36,18 +38,18 @@ def bands(
     if X_new is not None:
         if feature is not None:
             raise InputError("feature varies one column and X_new gives whole rows. Pass only one of them.")
-        table = posterior.predict(X_new, offset, prob)
+        table = intervals(posterior, tails_of(prob), X_new, offset)
         return _by_row(ax, posterior, table, None if y_new is None else _coded(posterior, y_new, X_new, table), prob)
     if y_new is not None or offset is not None:
         raise InputError("y_new and offset belong to new rows. Pass X_new with them.")
-    dataset = posterior.model._dataset
+    dataset = posterior.regression.dataset
     y, known = dataset.coded_response(posterior.likelihood)[0], dataset.rows.offset
     if feature is None and known is None and len(_variables(posterior)) == 1:
         feature = _variables(posterior)[0]
     if feature is not None:
         return _along(ax, posterior, feature, y, prob)
     rows = _spaced(y.size, _MOST_INTERVALS)
-    table = posterior.predict(dataset.features(rows), None if known is None else known[rows], prob)
+    table = intervals(posterior, tails_of(prob), dataset.features(rows), None if known is None else known[rows])
     return _by_row(ax, posterior, table, y[rows], prob)
 
 
@@ -55,16 +57,16 @@ def _spaced(count: int, most: int) -> Array:
     return np.linspace(0, count - 1, min(count, most)).round().astype(int)
 
 
-def _variables(posterior: Posterior) -> list[str]:
+def _variables(posterior: Sample) -> list[str]:
     """The columns that a prediction needs: for a formula, those of its table."""
-    design = posterior._design
+    design = posterior.design
     return list(getattr(design.encoder, "variables", design.features))
 
 
-def _coded(posterior: Posterior, y_new: Any, X_new: Any, table: pd.DataFrame) -> Array:
+def _coded(posterior: Sample, y_new: Any, X_new: Any, table: pd.DataFrame) -> Array:
     index = table.index if isinstance(X_new, pd.DataFrame) else None
-    y, labels = inputs.aligned(y_new, "y_new", index, len(table)), posterior._design.labels
-    y = posterior._design.on_fitted_scale(y, X_new)
+    y, labels = inputs.aligned(y_new, "y_new", index, len(table)), posterior.design.labels
+    y = posterior.design.on_fitted_scale(y, X_new)
     if labels is None:
         return inputs.as_numbers(y, "y_new")
     if not all(value in labels for value in y):
@@ -72,12 +74,12 @@ def _coded(posterior: Posterior, y_new: Any, X_new: Any, table: pd.DataFrame) ->
     return 1.0 * (y == labels[1])
 
 
-def _is_binary(posterior: Posterior, table: pd.DataFrame) -> bool:
+def _is_binary(posterior: Sample, table: pd.DataFrame) -> bool:
     """The interval of a yes-or-no outcome is nearly always both, and not worth drawing."""
-    return not posterior.likelihood.has_sigma and table["upper"].max() <= 1
+    return not posterior.likelihood.is_additive and table["upper"].max() <= 1
 
 
-def _intervals(draw: Callable[..., Any], posterior: Posterior, table: pd.DataFrame, prob: float) -> None:
+def _intervals(draw: Callable[..., Any], posterior: Sample, table: pd.DataFrame, prob: float) -> None:
     share = f"{100 * prob:.4g}%"
     if not _is_binary(posterior, table):
         draw(table["lower"], table["upper"], color=POSTERIOR, alpha=0.16, label=f"a new row, {share}")
@@ -88,9 +90,9 @@ def _is_numeric(column: pd.Series) -> bool:
     return pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column)
 
 
-def _along(ax: Axes | None, posterior: Posterior, feature: str, y: Array, prob: float) -> Axes:
+def _along(ax: Axes | None, posterior: Sample, feature: str, y: Array, prob: float) -> Axes:
     """One variable runs over its range; the others stay at their median, or their commonest value."""
-    dataset, variables = posterior.model._dataset, _variables(posterior)
+    dataset, variables = posterior.regression.dataset, _variables(posterior)
     positions_of(feature, variables)
     rows = _spaced(y.size, _MOST_TYPICAL_ROWS)
     given, weights, known = dataset.features(rows), dataset.rows.weights[rows], dataset.rows.offset
@@ -102,7 +104,9 @@ def _along(ax: Axes | None, posterior: Posterior, feature: str, y: Array, prob: 
         grid = np.linspace(grid[0], grid[-1], 100)  # A few values in a formula may be the only ones that it takes.
     held = {name: _typical(given[name], weights) for name in variables}
     offset = None if known is None else weighted_quantile(known[rows], weights)
-    table = posterior.predict(pd.DataFrame(held | {feature: grid if values is None else list(values)}), offset, prob)
+    table = intervals(
+        posterior, tails_of(prob), pd.DataFrame(held | {feature: grid if values is None else list(values)}), offset
+    )
     ax = styled_axes(ax)
     if values is None:
         _intervals(partial(ax.fill_between, grid, linewidth=0), posterior, table, prob)
@@ -118,7 +122,7 @@ def _along(ax: Axes | None, posterior: Posterior, feature: str, y: Array, prob: 
     elif is_numeric:  # The rows differ in other columns too, so only their x belongs in this picture.
         ax.plot(x, np.full(x.size, 0.015), "|", color=INK, alpha=0.3, transform=ax.get_xaxis_transform())
     note = "" if is_alone else " (the rest held at typical values)"
-    ax.set(xlabel=plain(feature) + note, ylabel=plain(posterior._design.response))
+    ax.set(xlabel=plain(feature) + note, ylabel=plain(posterior.design.response))
     legend_below(ax)
     return ax
 
@@ -131,7 +135,7 @@ def _typical(column: pd.Series, weights: Array) -> Any:
     return pd.Series(weights).groupby(column.to_numpy()).sum().idxmax()
 
 
-def _by_row(ax: Axes | None, posterior: Posterior, table: pd.DataFrame, y: Array | None, prob: float) -> Axes:
+def _by_row(ax: Axes | None, posterior: Sample, table: pd.DataFrame, y: Array | None, prob: float) -> Axes:
     order = np.argsort(table["mean"].to_numpy(), kind="stable")
     table, places = table.iloc[order], np.arange(1, order.size + 1)
     ax, width = styled_axes(ax, width=8), float(np.clip(350 / max(order.size, 1), 0.7, 7))
@@ -144,7 +148,7 @@ def _by_row(ax: Axes | None, posterior: Posterior, table: pd.DataFrame, y: Array
         if is_outside.any():
             style |= {"s": 2 * style["s"], "label": f"outside: {is_outside.sum()} of {y.size}"}
             ax.scatter(places[is_outside], y[is_outside], color=MODE, marker="^", **style)
-    ax.set(xlabel="rows, in order of their prediction", ylabel=plain(posterior._design.response))
+    ax.set(xlabel="rows, in order of their prediction", ylabel=plain(posterior.design.response))
     ax.locator_params(axis="x", integer=True)
     legend_below(ax)
     return ax

@@ -8,17 +8,17 @@ import numpy as np
 from matplotlib.axes import Axes
 from scipy import ndimage
 
-from bayesreg._api.mode import Mode
-from bayesreg._api.posterior import Posterior, tails_of
 from bayesreg._core.errors import InputError
 from bayesreg._core.numerics.jit import Array
+from bayesreg._engine.answers import Estimate, Sample
 from bayesreg._plots.columns import MOST_ROWS, column_units, largest, numbering, positions_of
 from bayesreg._plots.style import GREY, INK, MODE, POSTERIOR, distinct, legend_below, plain, styled_axes
+from bayesreg._studies.arguments import tails_of
 
 
 def coefficients(
-    mode: Mode | None,
-    posterior: Posterior | None,
+    mode: Estimate | None,
+    posterior: Sample | None,
     ax: Axes | None,
     *,
     features: Any = None,
@@ -28,13 +28,13 @@ def coefficients(
 ) -> Axes:
     fit = mode or posterior
     assert fit is not None
-    tails, design = tails_of(prob), fit._design
+    tails, design = tails_of(prob), fit.design
     shown = np.arange(len(design.features)) if features is None else positions_of(features, design.features)
     if not shown.size:
         raise InputError("There is no coefficient to draw: only an intercept, or an empty list of features.")
     names, (units, label) = [design.features[j] for j in shown], column_units(fit, standardized)
     point = None if mode is None else (mode.coef.to_numpy() * units)[shown]
-    draws = None if posterior is None else (design.to_user(posterior._draws.theta)[1] * units)[:, shown]
+    draws = None if posterior is None else (design.to_user(posterior.draws.theta)[1] * units)[:, shown]
     is_crowded = features is None and shown.size > MOST_ROWS
     axis = _given_axis(along, len(names)) if along is not None else numbering(names) if is_crowded else None
     if axis is not None:

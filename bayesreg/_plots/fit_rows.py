@@ -9,9 +9,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from scipy import special
 
-from bayesreg._api.mode import Mode
-from bayesreg._api.posterior import Posterior, eta_blocks
 from bayesreg._core.numerics.jit import Array
+from bayesreg._core.numerics.weighted import MEDIAN_OF_NORMAL_SIZE
+from bayesreg._engine.answers import Estimate, Sample
+from bayesreg._engine.target import eta_batches
 from bayesreg._plots.style import GREY, INK, MODE, POSTERIOR, distinct, dots, legend_below, plain, styled_axes
 from bayesreg.likelihoods._base import Likelihood, LocationLikelihood
 
@@ -19,7 +20,7 @@ _ENVELOPE = np.array([0.025, 0.5, 0.975])
 _SIMULATIONS = 200
 
 
-class _Rows(NamedTuple):
+class _Residuals(NamedTuple):
     observed: Array
     fitted: Array
     residual: Array  # y − fitted; Pearson's for a likelihood without σ.
@@ -27,86 +28,86 @@ class _Rows(NamedTuple):
     weights: Array
     labels: pd.Index
     sigma: float
-    nu: float
+    likelihood: Likelihood  # With a number for each shape.
 
     @classmethod
-    def of(cls, fit: Mode | Posterior) -> _Rows:
-        """At the mode, or at the posterior's mean fit and median σ and ν."""
-        rows, problem, likelihood = fit.model._dataset.rows, fit._target.problem, fit.likelihood
-        if isinstance(fit, Mode):
-            theta, sigma, nu = fit._theta, fit.sigma or problem.sigma_floor, np.inf
+    def of(cls, fit: Estimate | Sample) -> _Residuals:
+        """At the mode, or at the posterior's mean fit and the medians of σ and the shapes."""
+        rows, problem, likelihood = fit.regression.dataset.rows, fit.target.problem, fit.likelihood
+        if isinstance(fit, Estimate):
+            theta, sigma = fit.theta, fit.positive_sigma
         else:
-            draws = fit._draws
-            theta, sigma, nu = draws.theta.mean(axis=0), float(np.median(draws.sigma)), float(np.median(draws.nu))
+            medians = {name: float(np.median(values)) for name, values in fit.draws.values.items()}
+            theta, sigma, likelihood = fit.draws.theta.mean(axis=0), medians["sigma"], likelihood.given(medians)
         eta, y = problem.eta(theta), problem.y
-        if likelihood.has_sigma:  # The problem's y has had the offset and a shift taken off.
-            known = fit._design.shift + (0.0 if rows.offset is None else rows.offset)
-            return cls(y + known, eta + known, y - eta, eta, rows.weights, rows.labels, sigma, nu)
+        if likelihood.is_additive:  # The problem's y has had all that is known of η taken off.
+            observed = fit.regression.y
+            return cls(observed, observed - (y - eta), y - eta, eta, rows.weights, rows.labels, sigma, likelihood)
         mean = likelihood.inverse_link(eta)
-        if isinstance(fit, Posterior):
-            for part, etas in eta_blocks(problem.matrix, np.broadcast_to(problem.offset, y.shape), fit._draws):
+        if isinstance(fit, Sample):
+            for part, etas in eta_batches(problem.matrix, problem.offsets, fit.draws):
                 mean[part] = likelihood.inverse_link(etas).mean(axis=1)
-        return cls(y, mean, _pearson(likelihood, y, eta), eta, rows.weights, rows.labels, 1.0, nu)
+        return cls(y, mean, _pearson(likelihood, y, eta), eta, rows.weights, rows.labels, sigma, likelihood)
 
 
 def _pearson(likelihood: Likelihood, y: Array, eta: Array) -> Array:
-    score, curvature, _ = likelihood.derivatives(y, eta, 1.0)
-    return -score / np.sqrt(np.maximum(curvature, 1e-300))
+    return (y - likelihood.inverse_link(eta)) / np.maximum(likelihood.spread(eta, 1.0), 1e-150)
 
 
-def fitted(fit: Mode | Posterior, ax: Axes | None) -> Axes:
-    rows, response = _Rows.of(fit), plain(fit._design.response)
+def fitted(fit: Estimate | Sample, ax: Axes | None) -> Axes:
+    rows, response = _Residuals.of(fit), plain(fit.design.response)
     ax = styled_axes(ax, width=5.2)
     _scatter(ax, fit, rows, rows.observed)
     ends = [rows.fitted.min(), rows.fitted.max()]
     ax.plot(ends, ends, color=GREY, linewidth=1, zorder=1)
     ax.set(xlabel=f"fitted {response}", ylabel=f"observed {response}")
-    if fit._design.labels is not None:
-        ax.set_yticks([0, 1], distinct(fit._design.labels, 12))
+    if fit.design.labels is not None:
+        ax.set_yticks([0, 1], distinct(fit.design.labels, 12))
     return ax
 
 
-def residuals(fit: Mode | Posterior, ax: Axes | None) -> Axes:
-    rows = _Rows.of(fit)
+def residuals(fit: Estimate | Sample, ax: Axes | None) -> Axes:
+    rows = _Residuals.of(fit)
     ax = styled_axes(ax, width=5.2)
     _scatter(ax, fit, rows, rows.residual)
     ax.axhline(0, color=GREY, linewidth=1, zorder=1)
     for row in np.argsort(-np.abs(rows.residual))[:3]:
-        if abs(rows.residual[row]) > 3 * np.median(np.abs(rows.residual)) / 0.6745:
+        if abs(rows.residual[row]) > 3 * np.median(np.abs(rows.residual)) / MEDIAN_OF_NORMAL_SIZE:
             place = (rows.fitted[row], rows.residual[row])
             ax.annotate(plain(rows.labels[row], 16), place, (4, 2), textcoords="offset points", fontsize=8, color=INK)
-    ax.set(xlabel=f"fitted {plain(fit._design.response)}", ylabel=_residual_name(fit.likelihood))
+    ax.set(xlabel=f"fitted {plain(fit.design.response)}", ylabel=_residual_name(fit.likelihood))
     return ax
 
 
 def _residual_name(likelihood: Likelihood) -> str:
-    return "residual" if likelihood.has_sigma else "Pearson residual"
+    return "residual" if likelihood.is_additive else "Pearson residual"
 
 
-def _scatter(ax: Axes, fit: Mode | Posterior, rows: _Rows, values: Array) -> None:
+def _scatter(ax: Axes, fit: Estimate | Sample, rows: _Residuals, values: Array) -> None:
     """The rows against their fitted values. Discrete outcomes say little one by one, so they get averages too."""
-    likelihood, style = fit.likelihood, dots(values.size)
+    likelihood, style = rows.likelihood, dots(values.size)
     # A loss with a kink weighs every row by its residual, so it singles none out.
-    is_discounted = (likelihood.row_weights(rows.residual, rows.sigma, rows.nu) < 0.5) & (likelihood.kink is None)
+    is_discounted = (likelihood.row_weights(rows.residual, rows.sigma) < 0.5) & (likelihood.kink is None)
     ax.scatter(rows.fitted[~is_discounted], values[~is_discounted], color=POSTERIOR, **style)
     if is_discounted.any():
         style |= {"s": 2 * style["s"], "alpha": 0.9, "marker": "^", "label": "given under half weight"}
         ax.scatter(rows.fitted[is_discounted], values[is_discounted], color=MODE, **style)
-    if not likelihood.has_sigma and values.size >= 40:
+    if not likelihood.is_additive and values.size >= 40:
         groups = np.array_split(np.argsort(rows.fitted, kind="stable"), min(10, values.size // 20))
         means = [[np.average(v[group], weights=rows.weights[group]) for group in groups] for v in (rows.fitted, values)]
         ax.plot(*means, "D-", color=MODE, markersize=4, linewidth=1.2, label=f"averages of {len(groups)} groups")
     legend_below(ax)
 
 
-def qq(fit: Mode | Posterior, ax: Axes | None) -> Axes:
+def qq(fit: Estimate | Sample, ax: Axes | None) -> Axes:
     """The sorted residuals against those that the fitted likelihood expects, with a pointwise 95% band."""
-    rows, likelihood = _Rows.of(fit), fit.likelihood
+    rows = _Residuals.of(fit)
+    likelihood = rows.likelihood
     copies = _copies(rows.weights)
     ranks = _thinned_ranks(copies.size)
     if isinstance(likelihood, LocationLikelihood):  # The k-th of n uniform values is Beta(k, n + 1 − k).
         levels = special.betaincinv(ranks + 1, copies.size - ranks, _ENVELOPE[:, None])
-        lower, expected, upper = likelihood.noise_quantile(levels, rows.sigma, rows.nu)
+        lower, expected, upper = likelihood.noise_quantile(levels, rows.sigma)
     else:
         rng, eta = np.random.default_rng(0), rows.eta[copies]
         outcomes = (likelihood.draw(rng, eta, 1.0) for _ in range(_SIMULATIONS))

@@ -5,35 +5,21 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from matplotlib.axes import Axes
 
-from bayesreg._api.mode import Mode
-from bayesreg._api.posterior import Posterior
 from bayesreg._core.errors import InputError, require_choice, suggestion
+from bayesreg._engine.answers import Estimate, Sample
+from bayesreg._plots.diagnostics import plot_influence
 from bayesreg._plots.fit_bands import bands
 from bayesreg._plots.fit_coefficients import coefficients
 from bayesreg._plots.fit_contours import contours
 from bayesreg._plots.fit_rows import fitted, qq, residuals
-
-if TYPE_CHECKING:
-    from bayesreg._api.crosscheck import CrossCheck
+from bayesreg._studies.diagnostics.rows import row_influence
 
 
-def plot_mode(mode: Mode, ax: Axes | None, kind: str, **options: Any) -> Axes:
-    return _draw(_kinds(mode, None), ax, kind, options)
-
-
-def plot_posterior(posterior: Posterior, ax: Axes | None, kind: str, **options: Any) -> Axes:
-    return _draw(_kinds(None, posterior), ax, kind, options)
-
-
-def plot_crosscheck(check: CrossCheck, ax: Axes | None, kind: str, **options: Any) -> Axes:
-    return _draw(_kinds(check.mode, check.posterior), ax, kind, options)
-
-
-def _kinds(mode: Mode | None, posterior: Posterior | None) -> dict[str, Callable[..., Axes]]:
+def _kinds(mode: Estimate | None, posterior: Sample | None) -> dict[str, Callable[..., Axes]]:
     """What can be drawn from these answers, each as a function of the axes and its options."""
     fit = mode or posterior
     assert fit is not None
@@ -48,13 +34,16 @@ def _kinds(mode: Mode | None, posterior: Posterior | None) -> dict[str, Callable
     return kinds if posterior is None else kinds | {"bands": partial(bands, posterior)}
 
 
-def _leverage(fit: Mode | Posterior, ax: Axes | None) -> Axes:
-    from bayesreg.diagnostics import influence
+def _leverage(fit: Estimate | Sample, ax: Axes | None) -> Axes:
+    mode = fit if isinstance(fit, Estimate) else Estimate.of(fit.regression)
+    return plot_influence(*row_influence(mode)[:3], mode.design.total_weight != mode.design.n_rows, ax)
 
-    return influence(fit if isinstance(fit, Mode) else Mode._of(fit.model)).plot(ax)
 
-
-def _draw(kinds: dict[str, Callable[..., Axes]], ax: Axes | None, kind: str, options: dict[str, Any]) -> Axes:
+def plot_fit(
+    mode: Estimate | None, posterior: Sample | None, ax: Axes | None, kind: str, options: dict[str, Any]
+) -> Axes:
+    """Draw one kind of plot, from a mode, a posterior or both."""
+    kinds = _kinds(mode, posterior)
     if ax is not None and not isinstance(ax, Axes):
         remedy = f"Write plot(kind={ax!r})." if isinstance(ax, str) else "Pass one axes, or None for a new figure."
         raise InputError(f"The first argument of plot is a matplotlib axes, not a {type(ax).__name__}. {remedy}")

@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
 from bayesreg._plots.style import ACCENT, GREY, MODE, POSTERIOR, distinct, dots, legend_below, plain, styled_axes
 
-if TYPE_CHECKING:
-    from bayesreg._api.loo import Comparison, Loo
-
 _MOST_LABELS = 5
 
 
-def plot_loo(loo: Loo, ax: Axes | None) -> Axes:
-    ax, is_exact = styled_axes(ax), loo.method == "exact"
+def plot_loo(loo: pd.DataFrame, k_limit: float | None, ax: Axes | None) -> Axes:
+    """From `Loo.table`. Exact scores have no `k_limit`."""
+    ax, is_exact = styled_axes(ax), k_limit is None
     values = (loo.elpd_i if is_exact else loo.pareto_k).to_numpy()
     finite = values[np.isfinite(values)]
     values = np.clip(values, finite.min(initial=0) - 1, finite.max(initial=1) + 1)  # Infinities sit at the edge.
@@ -27,8 +23,8 @@ def plot_loo(loo: Loo, ax: Axes | None) -> Axes:
         if rows.any():
             style = {"s": 30} if label else dots(values.size)
             ax.scatter(np.flatnonzero(rows), values[rows], color=colour, label=label, **style)
-    if not is_exact:
-        ax.axhline(loo.k_limit, color=GREY, linestyle="--", linewidth=1, label="limit")
+    if k_limit is not None:
+        ax.axhline(k_limit, color=GREY, linestyle="--", linewidth=1, label="limit")
     worst = np.argsort(values if is_exact else -values)
     for row in worst[(flagged | refitted)[worst]][:_MOST_LABELS]:
         ax.annotate(plain(loo.elpd_i.index[row], 16), (row, values[row]), (4, 2), textcoords="offset points", size=8)
@@ -36,11 +32,6 @@ def plot_loo(loo: Loo, ax: Axes | None) -> Axes:
     ax.set(xlabel="row", ylabel="log predictive density, left out" if is_exact else "Pareto k")
     legend_below(ax)
     return ax
-
-
-def plot_comparison(comparison: Comparison, ax: Axes | None) -> Axes:
-    table = comparison.table
-    return plot_differences(table.assign(tied=table["verdict"] != "worse"), ax)
 
 
 def plot_differences(table: pd.DataFrame, ax: Axes | None) -> Axes:

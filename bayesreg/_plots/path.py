@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
+import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
+from bayesreg._core.numerics.jit import Array
 from bayesreg._plots.style import GREY, PALETTE, distinct, styled_axes
-
-if TYPE_CHECKING:
-    from bayesreg._api.path import Path
 
 _COLOURS = PALETTE[:7]  # The last, yellow, is too pale for a line.
 _MOST_NAMED = 12
 
 
-def plot_path(path: Path, ax: Axes | None) -> Axes:
-    ax, table, alphas = styled_axes(ax), path.coef_std, path.alphas
+def plot_path(table: pd.DataFrame, converged: Array, standardised: bool, ax: Axes | None) -> Axes:
+    """`table` has a row of coefficients for each α."""
+    ax, alphas = styled_axes(ax), table.index.to_numpy()
     values = table.to_numpy()
     reach = np.abs(values).max(axis=0)
     order = np.argsort(-reach, kind="stable")
@@ -34,12 +32,11 @@ def plot_path(path: Path, ax: Axes | None) -> Axes:
         curves = [np.column_stack([alphas, values[:, j]]) for j in rest[reach[rest] > 0]]
         handles.append(ax.add_collection(LineCollection(curves, colors=GREY, linewidths=0.6, alpha=0.6, zorder=1.5)))
         labels.append(f"{rest.size:,} others")
-    if not path.converged.all():
-        missed = alphas[~path.converged]
+    if not converged.all():
+        missed = alphas[~converged]
         handles += ax.plot(missed, np.zeros(missed.size), "x", color="black")
         labels.append("not converged")
     ax.axhline(0, color="black", linewidth=0.6, zorder=1.6)
-    standardised = path.model._untuned.design.standardize
     ax.set(
         xscale="log",
         xlabel="α (weaker penalty →)",

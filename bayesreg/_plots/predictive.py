@@ -2,27 +2,42 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 
 from bayesreg._core.errors import require_choice
 from bayesreg._core.numerics.jit import Array
 from bayesreg._plots.style import MODE, POSTERIOR, legend_below, plain, styled_axes
 
-if TYPE_CHECKING:
-    from bayesreg._api.predictive import PredictiveCheck
-
 _CURVES = 50
 
 
-def plot_predictive(found: PredictiveCheck, ax: Axes | None, kind: str | None) -> Axes:
+class Simulation(Protocol):
+    """What is read of a `PredictiveCheck`."""
+
+    @property
+    def source(self) -> str: ...
+    @property
+    def draws(self) -> pd.DataFrame: ...
+    @property
+    def observed(self) -> pd.Series | None: ...
+    @property
+    def table(self) -> pd.DataFrame: ...
+    @property
+    def simulated(self) -> pd.DataFrame: ...
+    @property
+    def r2(self) -> Array: ...
+
+
+def plot_predictive(found: Simulation, weights: Array, ax: Axes | None, kind: str | None) -> Axes:
     kind = ("r2" if found.source == "prior" else "distribution") if kind is None else kind
     require_choice("kind", kind, ["distribution", "r2", *found.table.index])
     ax, title = styled_axes(ax), f"{found.source.capitalize()} predictive"
     if kind == "distribution":
-        _distribution(found, ax)
+        _distribution(found, weights, ax)
     elif kind == "r2":
         _histogram(ax, found.r2, (0, 1) if found.source == "prior" else (found.r2.min(), found.r2.max()), "R²")
         title = f"The {found.source} on R²"
@@ -42,9 +57,9 @@ def _histogram(ax: Axes, values: Array, limits: tuple[float, float], name: str) 
     ax.set(xlabel=name, ylabel="draws")
 
 
-def _distribution(found: PredictiveCheck, ax: Axes) -> None:
+def _distribution(found: Simulation, weights: Array, ax: Axes) -> None:
     """Cumulative distributions, which suit counts and classes too, and need no bandwidth."""
-    draws, share = found.draws.to_numpy(), found._weights / found._weights.sum()
+    draws, share = found.draws.to_numpy(), weights / weights.sum()
     shown = draws[:: -(-len(draws) // _CURVES)]
     # A heavy tail may leave the frame; the data may not.
     ends = [np.median(shown.min(axis=1)), np.median(shown.max(axis=1)), *np.quantile(shown, [0.05, 0.95])]

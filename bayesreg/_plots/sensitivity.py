@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,16 +13,23 @@ from bayesreg._core.errors import InputError, require_choice
 from bayesreg._plots.loo import plot_differences
 from bayesreg._plots.style import GREY, INK, MODE, PALETTE, POSTERIOR, distinct, legend_below, plain, styled_axes
 
-if TYPE_CHECKING:
-    from bayesreg._api.sensitivity import Sensitivity
-
 _MOST_PATHS = 5
 _VALUES = ["map", "mean", "lower", "upper"]
 
 
-def plot_sensitivity(
-    study: Sensitivity, ax: Axes | None, kind: str | None, features: str | Sequence[str] | None
-) -> Axes:
+class Study(NamedTuple):
+    """What is drawn of a `Sensitivity`."""
+
+    table: pd.DataFrame
+    settings: pd.DataFrame
+    ranges: pd.DataFrame
+    tipping_points: pd.DataFrame
+    prob: float
+    own: dict[str, float]
+    units: pd.Series
+
+
+def plot_sensitivity(study: Study, ax: Axes | None, kind: str | None, features: str | Sequence[str] | None) -> Axes:
     path = _first_path(study.settings)
     kind = kind or ("path" if len(path) > 1 else "settings")
     require_choice("kind", kind, ["path", "settings", "loo"])
@@ -46,14 +53,14 @@ def _first_path(settings: pd.DataFrame) -> pd.DataFrame:
     return points[(keys == keys.iloc[0]).all(axis=1)].sort_values("x") if len(points) else points
 
 
-def _chosen(study: Sensitivity, features: str | Sequence[str] | None, most: int) -> list[str]:
+def _chosen(study: Study, features: str | Sequence[str] | None, most: int) -> list[str]:
     if features is not None:
         names = [features] if isinstance(features, str) else list(features)
         for name in names:
             require_choice("features", name, study.ranges.index)
         return names
-    ranges = study.ranges.loc[study._units.index]
-    movement = (ranges["mean_max"] - ranges["mean_min"]) * study._units
+    ranges = study.ranges.loc[study.units.index]
+    movement = (ranges["mean_max"] - ranges["mean_min"]) * study.units
     return list(movement.sort_values(ascending=False, kind="stable").index[:most]) or list(study.ranges.index[:1])
 
 
@@ -62,14 +69,14 @@ def _labels(settings: pd.DataFrame) -> pd.Series:
     return settings[varying].agg(", ".join, axis=1)
 
 
-def _plot_path(study: Sensitivity, ax: Axes | None, path: pd.DataFrame, names: list[str]) -> Axes:
+def _plot_path(study: Study, ax: Axes | None, path: pd.DataFrame, names: list[str]) -> Axes:
     ax, axis, x = styled_axes(ax, height=4.8), path["grid"].iloc[0], path["x"].to_numpy()
     # Several coefficients share an axis only on the scale that the prior acts on.
-    is_scaled = len(names) > 1 and set(names) <= set(study._units.index) and bool(np.any(study._units != 1))
+    is_scaled = len(names) > 1 and set(names) <= set(study.units.index) and bool(np.any(study.units != 1))
     table, points = study.table.set_index(["feature", "setting"]), study.tipping_points
     points = points[points["likelihood"] == path["likelihood"].iloc[0]].dropna(subset=axis)
     for number, (name, label) in enumerate(zip(names, distinct(names, 18), strict=True)):
-        colour, unit = PALETTE[number % len(PALETTE)], study._units[name] if is_scaled else 1.0
+        colour, unit = PALETTE[number % len(PALETTE)], study.units[name] if is_scaled else 1.0
         mode, mean, lower, upper = (table.loc[name].loc[path.index, _VALUES] * unit).to_numpy().T
         ax.fill_between(x, lower, upper, color=colour, alpha=0.13, linewidth=0)
         ax.plot(x, mean, color=colour, linewidth=1, linestyle="--")
@@ -83,21 +90,19 @@ def _plot_path(study: Sensitivity, ax: Axes | None, path: pd.DataFrame, names: l
         ax.set_ylabel("coefficient, per sd of its column" if is_scaled else "value")
     if ax.dataLim.y0 <= 0 <= ax.dataLim.y1:
         ax.axhline(0, color=GREY, linewidth=0.8, zorder=1)
-    if x[0] <= study._own.get(axis, np.nan) <= x[-1]:
-        ax.axvline(study._own[axis], color=INK, linewidth=1, linestyle=":", label="the model")
+    if x[0] <= study.own.get(axis, np.nan) <= x[-1]:
+        ax.axvline(study.own[axis], color=INK, linewidth=1, linestyle=":", label="the model")
     if path["elpd"].notna().any() and path["tied"].any():
         floor = np.where(path["tied"], 0.015, np.nan)
         ax.plot(x, floor, "s-", color=GREY, lw=3, ms=2, transform=ax.get_xaxis_transform(), label="tied by LOO")
     ax.set(xscale="log", xlim=(x[0], x[-1]), xlabel="α" if axis == "alpha" else "the prior's scale")
-    shown = (
-        f"; {len(names)} of {study._units.size} coefficients" if is_scaled and len(names) < study._units.size else ""
-    )
+    shown = f"; {len(names)} of {study.units.size} coefficients" if is_scaled and len(names) < study.units.size else ""
     ax.set_title(f"Mode (solid), posterior mean (dashed) and {100 * study.prob:g}% band{shown}", fontsize=10)
     legend_below(ax)
     return ax
 
 
-def _plot_settings(study: Sensitivity, ax: Axes | None, name: str) -> Axes:
+def _plot_settings(study: Study, ax: Axes | None, name: str) -> Axes:
     rows = study.table[study.table["feature"] == name].reset_index()
     ax = styled_axes(ax, height=1.7 + 0.22 * len(rows))
     for is_tied, part in rows.groupby("tied"):

@@ -11,30 +11,38 @@ from matplotlib.axes import Axes
 from bayesreg._plots.style import ACCENT, GREY, MODE, PALETTE, POSTERIOR, dots, legend_below, styled_axes
 
 if TYPE_CHECKING:
-    from bayesreg._api.tuning import Tuning
+    pass
 
 _EVIDENCE_SHOWN = 20  # Beyond this many log units from the peak, the curve says nothing more.
 
 
-def plot_curve(tuning: Tuning, ax: Axes | None) -> Axes:
-    ax = styled_axes(ax)
-    curve, is_evidence = tuning._curve, tuning.criterion == "evidence"
-    best = curve.loc[tuning.alpha]
-    several = tuning.scores.index.nlevels > 1
+def plot_curve(
+    scores: pd.DataFrame,
+    l1_ratio: float | None,
+    chosen: tuple[float, float],
+    method: str,
+    is_evidence: bool,
+    ax: Axes | None,
+) -> Axes:
+    """`chosen` holds the best α, and the largest within a standard error of it."""
+    ax, (alpha, alpha_1se) = styled_axes(ax), chosen
+    curve = scores.xs(l1_ratio) if scores.index.nlevels > 1 else scores
+    best = curve.loc[alpha]
+    several = scores.index.nlevels > 1
     if several:
-        others = tuning.scores.drop(index=tuning.l1_ratio, level=0).groupby(level=0)
+        others = scores.drop(index=l1_ratio, level=0).groupby(level=0)
         for number, (ratio, other) in enumerate(others):
             colour = PALETTE[3 + number % (len(PALETTE) - 3)]
             ax.plot(other["loss"].droplevel(0), color=colour, linewidth=1, label=f"l1_ratio {ratio:g}")
     alphas, loss = curve.index.to_numpy(), curve["loss"].to_numpy()
-    label = f"l1_ratio {tuning.l1_ratio:g}" if several else None
+    label = f"l1_ratio {l1_ratio:g}" if several else None
     ax.plot(alphas, loss, color=POSTERIOR, marker="o" if alphas.size <= 30 else None, markersize=3, label=label)
     if not is_evidence:
         band = {"color": POSTERIOR, "alpha": 0.15, "linewidth": 0, "label": "± 1 standard error"}
         ax.fill_between(alphas, loss - curve["se"], loss + curve["se"], **band)  # type: ignore[arg-type]
     ax.axhline(best["loss"] + best["se"], color=GREY, linewidth=0.8, linestyle=":")
-    ax.axvline(tuning.alpha, color=MODE, label=f"best α = {tuning.alpha:.3g}")
-    ax.axvline(tuning.alpha_1se, color=ACCENT, linestyle="--", label=f"1-SE α = {tuning.alpha_1se:.3g}")
+    ax.axvline(alpha, color=MODE, label=f"best α = {alpha:.3g}")
+    ax.axvline(alpha_1se, color=ACCENT, linestyle="--", label=f"1-SE α = {alpha_1se:.3g}")
     if alphas[-1] > 0:
         ax.set_xscale("log")
     elif alphas.size > 1:
@@ -46,7 +54,7 @@ def plot_curve(tuning: Tuning, ax: Axes | None) -> Axes:
         bottom = -1 if is_evidence else best["loss"] - 1.2 * np.nan_to_num(best["se"]) - 0.03 * top
         ax.set_ylim(bottom, top)
     ylabel = "log evidence below its peak" if is_evidence else "mean held-out loss"
-    ax.set(xlabel="α", ylabel=ylabel, title=f"α by {tuning.method}")
+    ax.set(xlabel="α", ylabel=ylabel, title=f"α by {method}")
     legend_below(ax)
     return ax
 

@@ -19,9 +19,9 @@ class Finding(NamedTuple):
 
 def effects(check: CrossCheck) -> Iterator[str]:
     """Which coefficients have a clear sign, and the largest of them."""
-    design = check.mode._design
+    design = check.mode._estimate.design
     rows = check.table.loc[list(design.features)]
-    rows = rows.assign(size=(rows["lower"] + rows["upper"]).abs() * column_units(check.mode)[0])
+    rows = rows.assign(size=(rows["lower"] + rows["upper"]).abs() * column_units(check.mode._estimate)[0])
     clear = rows[(rows["lower"] > 0) | (rows["upper"] < 0)].sort_values("size", ascending=False)
     if clear.empty:
         yield "No coefficient's 95% interval excludes 0." + " Together they may still predict well." * (len(rows) > 1)

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from bayesreg import likelihoods, priors
-from bayesreg._api.mode import Mode
-from bayesreg._api.model import Model
+from bayesreg._api.model import Mode, Model, quiet_mode
 from bayesreg._core.errors import InputError
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.weighted import robust_scale
+from bayesreg._engine.answers import Estimate
 from bayesreg._plots.columns import largest
 
 _THRESHOLDS = (0.5, 1.345, 2.0, 4.0, 8.0, 20.0, 100.0)
@@ -20,25 +21,26 @@ _SIZES = 11
 _MOST_ROWS = 1000
 
 
-def outlier_positions(mode: Mode, seed: int) -> dict[str, Any]:
+def outlier_positions(mode: Estimate, seed: int) -> dict[str, Any]:
     """The sliders' numbers: one line under a flat prior, with the model's other coefficients held at the mode."""
-    design = mode._design
-    if not mode.likelihood.has_sigma:
+    design = mode.design
+    if not mode.likelihood.is_additive:
         raise InputError(
             f"Huber and Student-t describe measurements, and this response is {type(mode.likelihood).__name__}."
         )
-    labels, problem = mode.model._dataset.rows.labels, mode._target.problem
+    mode = _unframed(mode)
+    labels, problem = mode.regression.dataset.rows.labels, mode.target.problem
     rows = np.sort(np.random.default_rng(seed).permutation(len(labels))[:_MOST_ROWS])
     entry, z = _strongest_column(mode, rows)
     name, weights = str(design.names[entry]), problem.weights[rows]
-    column, level = design.features.index(name), mode._theta[0] + design.shift if design.intercept else 0.0
+    column, level = design.features.index(name), mode.theta[0] + design.shift if design.intercept else 0.0
     x = z * design.scale[column] + design.centre[column]
-    y = (problem.y - problem.eta(mode._theta))[rows] + mode._theta[entry] * z + level
+    y = (problem.y - problem.eta(mode.theta))[rows] + mode.theta[entry] * z + level
     centre = float(np.average(x, weights=weights)) if design.intercept else 0.0
 
     def fit(response: Array, likelihood: likelihoods.Likelihood) -> Mode:
         model = Model((x - centre)[:, None], response, priors.Flat(), likelihood, weights, intercept=design.intercept)
-        return Mode._of(model)
+        return quiet_mode(model)
 
     row, sizes, noise = _moves(fit(y, likelihoods.Gaussian()), x - centre, y, weights)
 
@@ -64,12 +66,22 @@ def outlier_positions(mode: Mode, seed: int) -> dict[str, Any]:
     }
 
 
-def _strongest_column(mode: Mode, rows: Array) -> tuple[int, Array]:
+def _unframed(mode: Estimate) -> Estimate:
+    """The same fit under a flat prior, so that each entry of θ is one standardised column's coefficient."""
+    if mode.design.frame is None:
+        return mode
+    flat = mode.regression.replace(prior=priors.Flat())
+    return replace(
+        mode, prior=flat.prior, source=flat, design=flat.target.design, theta=mode.design.frame.outward(mode.theta)
+    )
+
+
+def _strongest_column(mode: Estimate, rows: Array) -> tuple[int, Array]:
     """The entry of θ that moves the fit most, and its column. One with more than two values makes a better picture."""
-    problem, first = mode._target.problem, int(mode._design.intercept)
+    problem, first = mode.target.problem, int(mode.design.intercept)
     norms = np.where(problem.column_norms > 0, problem.column_norms, 1)
-    unfitted = problem.matrix.transpose_dot(problem.weights * (problem.y - problem.eta(mode._theta))) / norms
-    effects = np.abs(mode._theta * norms + unfitted)[first:]
+    unfitted = problem.matrix.transpose_dot(problem.weights * (problem.y - problem.eta(mode.theta))) / norms
+    effects = np.abs(mode.theta * norms + unfitted)[first:]
     entries = sorted(largest(effects, 10), key=lambda entry: -effects[entry])
     columns = [(first + j, problem.matrix.take(np.array([first + j])).dense_rows(rows)[:, 0]) for j in entries]
     for least in (3, 2):

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bayesreg._api.model import Model, require_model
+from bayesreg._api.model import Model, regression_of
 from bayesreg._core.display import Printable, Section
 from bayesreg._core.errors import BayesregWarning, InputError, require_choice, require_count, warn
 from bayesreg._core.files import replacing
@@ -75,7 +75,7 @@ def report(
         n_jobs: How many refits run at once. It changes no result.
         progress: Whether to show bars. By default they appear on a terminal once a run proves long.
     """
-    require_model(model)
+    design = regression_of(model).dataset.design
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"path must name a file, such as 'report.html', not {path!r}.")
     seed = int(np.random.default_rng().integers(2**31)) if seed is None else seed
@@ -90,7 +90,7 @@ def report(
         with replacing(Path(path)) as draft:  # Opened first, so that a bad path costs no fitting.
             parts = {name: _attempt(name, subject, missing) for name in SECTIONS if name not in skip}
             findings = _findings(parts)
-            heading = f"Model of {model._dataset.design.response!r}" if title is None else str(title)
+            heading = f"Model of {design.response!r}" if title is None else str(title)
             draft.write_bytes(_page(subject, heading, findings, parts).encode(errors="replace"))
     except OSError as error:
         raise InputError(f"Cannot write {str(path)!r}: {error.strerror}. Nothing was changed.") from error
@@ -156,7 +156,7 @@ def _asset(name: str) -> str:
 
 def _tiles(subject: Subject) -> Html:
     """The figures under the heading, from whichever fits the sections managed."""
-    design, verdict = subject.model._dataset.design, ""
+    design, verdict = subject.model._regression.dataset.design, ""
     tiles = {"rows": f"{design.n_rows:,}", "columns": f"{len(design.features):,}"}
     if "check" in vars(subject):
         mode, verdict = subject.check.mode, subject.check.verdict

@@ -10,39 +10,50 @@ from typing import Any
 import numpy as np
 
 from bayesreg import priors
-from bayesreg._api.mode import Mode
 from bayesreg._api.model import Model
 from bayesreg._core.errors import BayesregWarning, InputError
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.parallel import run_jobs
+from bayesreg._engine.answers import Estimate
 from bayesreg._engine.optimise.path import largest_alpha
 from bayesreg._plots.columns import MOST_ROWS, column_units, largest, numbering
+from bayesreg.priors._base import DEFAULT_BLOCK
 
 _POSITIONS = 13
 _MOST_ALONG = 2000
 
 
-def penalty_positions(mode: Mode, seed: int, draws: int, n_jobs: int, progress: bool | None) -> dict[str, Any]:
+def penalty_positions(mode: Estimate, seed: int, draws: int, n_jobs: int, progress: bool | None) -> dict[str, Any]:
     """The slider's numbers. At each position the two priors have the same variance at the mode's σ.
 
     Ridge has τ² = φ/α and the lasso 2b² = 2(φ/Nα)², so the ridge's α is (Nα)²/2φ for the lasso's α.
     """
-    design = mode._design
+    design = mode.design
     if mode.sigma == 0:
         raise InputError("The fit is exact, so there is no noise to set the priors' scale by.")
-    factor = _penalty_factor(mode)
-    lasso = mode.model.replace(prior=priors.Laplace(alpha=1.0, penalty_factor=factor), likelihood=mode.likelihood)
-    ridge = lasso.replace(prior=priors.Gaussian(alpha=1.0, penalty_factor=factor))
+    block = mode.blocks[-1]  # Any named block keeps the prior that it has at the mode.
+    if not block.columns.members.size:
+        raise InputError("Every column has a prior of its own, so none is left for the slider to shrink.")
+    factor = tuple(design.by_feature(block.shrinkage)) if block.entries.size else None
+    held = mode.regression.replace(
+        prior=mode.prior, likelihood=mode.likelihood, tuned_by={}, doubts=(), held_scales=mode.held_scales
+    )
+    lasso = held.with_focused(priors.Laplace(alpha=1.0, penalty_factor=factor))
+    ridge = held.with_focused(priors.Gaussian(alpha=1.0, penalty_factor=factor))
     phi, count = (mode.sigma or 1.0) ** mode.likelihood.phi_power, design.total_weight
     is_wide = len(design.features) >= design.n_rows
-    alphas = largest_alpha(lasso._target) * np.geomspace(3e-3 if is_wide else 1e-3, 1.01, _POSITIONS)
+    alphas = largest_alpha(lasso.target) * np.geomspace(3e-3 if is_wide else 1e-3, 1.01, _POSITIONS)
     start = _POSITIONS // 2
     if mode.alpha:  # One position stands at the model's own strength, if that is within reach.
-        own = math.sqrt(2 * phi * mode.alpha) / count if mode.prior.is_gaussian else mode.alpha
+        own = math.sqrt(2 * phi * mode.alpha) / count if block.prior.is_quadratic else mode.alpha
         start = int(np.argmin(np.abs(np.log(alphas / own))))
         alphas[start] = own
     pairs = {"ridge": (ridge, (count * alphas) ** 2 / (2 * phi)), "lasso": (lasso, alphas)}
-    models = [base.replace(prior=base.prior.at_alpha(float(a))) for base, values in pairs.values() for a in values]
+    models = [
+        Model._of(base.with_focused(base.blocks[-1].prior.at_alpha(float(a))))
+        for base, values in pairs.values()
+        for a in values
+    ]
     fits = run_jobs(partial(_fit, seed=seed, draws=draws), models, n_jobs, "Fitting the α slider", progress)
     units, label = column_units(mode)
     sizes = np.abs(mode.coef.to_numpy()) + np.abs(fits[start].get("median", 0.0))
@@ -60,21 +71,14 @@ def penalty_positions(mode: Mode, seed: int, draws: int, n_jobs: int, progress: 
     }
 
 
-def _penalty_factor(mode: Mode) -> tuple[float, ...] | None:
-    """The model's own factors by column, so that a control variable stays flat."""
-    layout, design = mode._target.layout, mode._design
-    factor = design.standardised(layout.spread(layout.factor))
-    return tuple(factor) if factor.any() else None
-
-
 def _fit(model: Model, seed: int, draws: int) -> dict[str, Any]:
     """One position of one prior. If it cannot be fitted, it carries only the reason."""
     try:
         with warnings.catch_warnings(action="ignore", category=BayesregWarning):  # The results keep them.
             mode, posterior = model.map(), model.sample(draws=draws, seed=seed, progress=False)
     except InputError as error:
-        return {"alpha": model.prior.fixed_alpha, "notes": [str(error)]}
-    coef = posterior._design.to_user(posterior._draws.theta)[1]
+        return {"alpha": model.prior.by_block[DEFAULT_BLOCK].fixed_alpha, "notes": [str(error)]}
+    coef = posterior._sample.design.to_user(posterior._sample.draws.theta)[1]
     lower, median, upper = np.quantile(coef, [0.025, 0.5, 0.975], axis=0)
     return {
         "alpha": mode.alpha,

@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesreg._api.posterior import WORKING_LIKELIHOOD
+from bayesreg._api.printing import WORKING_LIKELIHOOD
+from bayesreg._api.sensitivity import sensitivity
 from bayesreg._plots.columns import MOST_ROWS, numbering
 from bayesreg._report.findings import Finding, effects, movement, survival
 from bayesreg._report.markup import Html, joined, note, numbers, picture, prose, slider, table, tag
 from bayesreg._report.outlier_slider import outlier_positions
 from bayesreg._report.penalty_slider import penalty_positions
 from bayesreg._report.subject import Subject
-from bayesreg._studies.sensitivity.study import sensitivity
 from bayesreg._version import __version__
 from bayesreg.diagnostics import conditioning, influence, probes, stability
 
@@ -42,7 +42,10 @@ def _model(subject: Subject) -> Part:
 
 def _crosscheck(subject: Subject) -> Part:
     check = subject.check
-    features, doubts = check.mode._design.features, dict.fromkeys(check.mode.warnings + check.posterior.warnings)
+    features, doubts = (
+        check.mode._estimate.design.features,
+        dict.fromkeys(check.mode.warnings + check.posterior.warnings),
+    )
     is_along = len(features) > MOST_ROWS and numbering(features) is not None
     height = 4.4 if is_along else 1.4 + min(0.36 * len(features), 8.0)
     caption = "Each coefficient's posterior, with the mode marked. The table has them in the columns' own units."
@@ -51,7 +54,9 @@ def _crosscheck(subject: Subject) -> Part:
         _lead("The mode is the penalised estimate. The posterior is the same model's account of what is uncertain."),
         picture(check.plot, caption, height=height) if features else None,
         table(shown if (shown["note"] != "").any() else shown.drop(columns="note")),
-        prose([" ".join(check.mode._remarks), WORKING_LIKELIHOOD if check.mode.likelihood.is_working else None]),
+        prose(
+            [" ".join(check.mode._estimate.remarks), WORKING_LIKELIHOOD if check.mode.likelihood.is_working else None]
+        ),
         tag("p", check._conclusion()),
         table(check.checks.rename_axis(None)),
         *map(note, doubts),
@@ -67,7 +72,7 @@ def _crosscheck(subject: Subject) -> Part:
 
 def _penalty(subject: Subject) -> Part:
     draws = subject.refit_draws
-    values = penalty_positions(subject.mode, subject.seed, draws, subject.n_jobs, subject.progress)
+    values = penalty_positions(subject.mode._estimate, subject.seed, draws, subject.n_jobs, subject.progress)
     hidden = f" These are the {len(values['names'])} largest." if len(values["names"]) < values["total"] else ""
     keys = [("of-mode", "◆", "mode"), ("of-mode", "◇", "mode, exactly 0"), ("of-posterior", "●", "posterior median")]
     body = [
@@ -90,8 +95,8 @@ def _penalty(subject: Subject) -> Part:
 
 
 def _outlier(subject: Subject) -> Part:
-    values = outlier_positions(subject.mode, subject.seed)
-    total, used = subject.mode._design.n_rows, len(values["x"])
+    values = outlier_positions(subject.mode._estimate, subject.seed)
+    total, used = subject.mode._estimate.design.n_rows, len(values["x"])
     controls = [
         slider("size", "Outlier's size", len(values["sizes"]), len(values["sizes"]) - 2),
         slider("delta", "Huber's δ", len(values["thresholds"]), values["thresholds"].index(1.345)),

@@ -6,9 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from bayesreg._api.crosscheck import CrossCheck, crosscheck
-from bayesreg._api.mode import Mode
-from bayesreg._api.model import Model
-from bayesreg._api.posterior import Posterior
+from bayesreg._api.model import Mode, Model, Posterior, quiet_mode
 
 
 @dataclass(frozen=True)
@@ -24,7 +22,7 @@ class Subject:
     @property
     def is_large(self) -> bool:
         """Whether hundreds of refits would take minutes. Size decides, not time, so that a seed fixes the page."""
-        rows, columns = self.model._dataset.design.n_rows, len(self.model.features)
+        rows, columns = self.model._regression.dataset.design.n_rows, len(self.model.features)
         return columns > min(50, rows) or rows * columns > (1e6 if self.model.likelihood.is_quadratic else 2e4)
 
     @property
@@ -38,7 +36,7 @@ class Subject:
 
     @cached_property
     def mode(self) -> Mode:
-        return Mode._of(self.model) if not self.model._dataset.is_distributed else self.model.map()
+        return quiet_mode(self.model) if not self.model._regression.dataset.is_distributed else self.model.map()
 
     @cached_property
     def posterior(self) -> Posterior:

@@ -51,8 +51,8 @@ def load(path: str | os.PathLike[str], *, trusted: bool = False) -> Any:
     """
     if not isinstance(trusted, bool):
         raise InputError(f"trusted must be True or False, not {trusted!r}.")
-    with netcdf.read(_as_path(path)) as (document, stored):
-        return Reader(stored, trusted).result(document)
+    with netcdf.read(_as_path(path)) as (version, document, stored):
+        return Reader(version, stored, trusted).result(document)
 
 
 def _as_path(path: Any) -> Path:

@@ -13,6 +13,7 @@ from bayesreg._core.errors import InputError
 from bayesreg._core.numerics.jit import Array
 from bayesreg._storage import results, values
 from bayesreg._storage.netcdf import NewerFileError
+from bayesreg._storage.upgrades import upgraded
 
 TAG = "$"  # A JSON object with this key stands for a value of the kind that it names.
 _PLAIN_DTYPES = "biufmMSU"  # Their bytes are the whole value; an object array's are pointers.
@@ -76,8 +77,10 @@ class Writer:
 
 
 class Reader:
-    def __init__(self, stored: Any, trusted: bool) -> None:
-        self._stored = stored
+    """Builds a document's values, of this format `version`, from the `stored` bytes."""
+
+    def __init__(self, version: int, stored: Any, trusted: bool) -> None:
+        self._version, self._stored = version, stored
         self._objects: list[Any] = []
         self._builders = values.BUILDERS | results.builders(trusted)
 
@@ -99,7 +102,7 @@ class Reader:
         build = self._array if name == "array" else self._builders.get(name)
         if build is None:
             raise NewerFileError(f"a value of the kind {name!r}")
-        return build(**parts)
+        return build(**upgraded(self._version, name, parts))
 
     def _array(self, dtype: str, shape: list[int], order: Any, start: int, stop: int, crc32: int) -> Array:
         chunk = self._stored[start:stop]

@@ -18,7 +18,7 @@ from bayesreg._core.files import replacing
 from bayesreg._core.numerics.jit import Array
 from bayesreg._version import __version__
 
-FORMAT = 1
+FORMAT = 2
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 
@@ -75,8 +75,8 @@ def _fill(node: Any, group: Group) -> None:
 
 
 @contextlib.contextmanager
-def read(path: Path) -> Iterator[tuple[dict[str, Any], Any]]:
-    """The document and the bytes. Whatever goes wrong while the block decodes them is blamed on the file."""
+def read(path: Path) -> Iterator[tuple[int, dict[str, Any], Any]]:
+    """The format's version, the document and the bytes. What goes wrong in decoding them is blamed on the file."""
     name = repr(str(path))
     try:
         # A Python file takes no HDF5 lock, so it does not matter who else has this one open.
@@ -85,7 +85,7 @@ def read(path: Path) -> Iterator[tuple[dict[str, Any], Any]]:
         raise InputError(f"Cannot read {name}: {error.strerror}. Check the path.") from None
     try:
         with stream, _as_hdf5(stream, name) as file:
-            yield _document(file.attrs, name), file["bayesreg/arrays"]
+            yield *_document(file.attrs, name), file["bayesreg/arrays"]
     except (InputError, MemoryError):
         raise
     except NewerFileError as error:
@@ -106,7 +106,7 @@ def _as_hdf5(stream: BinaryIO, name: str) -> h5py.File:
     return h5py.File(stream, "r")
 
 
-def _document(attributes: Any, name: str) -> dict[str, Any]:
+def _document(attributes: Any, name: str) -> tuple[int, dict[str, Any]]:
     if "bayesreg_format" not in attributes:
         raise InputError(f"{name} was not saved by bayesreg. Open other netCDF files with xarray.open_datatree.")
     version = np.asarray(attributes["bayesreg_format"]).item()
@@ -116,4 +116,4 @@ def _document(attributes: Any, name: str) -> dict[str, Any]:
     text = text.encode() if isinstance(text, str) else bytes(text)
     if zlib.crc32(text) != np.asarray(attributes["bayesreg_crc32"]).item():
         raise ValueError("The metadata do not match their checksum.")
-    return json.loads(text)
+    return version, json.loads(text)

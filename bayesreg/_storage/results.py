@@ -1,57 +1,29 @@
-"""The stored forms of the package's own objects.
-
-Every name here, and every field name of a class in RECORDS, is part of the format: old files hold it. A field may
-be added if it has a default. One that is renamed or removed needs a builder that translates the old parts.
-"""
+"""The package's own objects as the named parts of `schema`, and back."""
 
 from __future__ import annotations
 
 import dataclasses
-import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NoReturn
 
-from bayesreg._api.model import Model
-from bayesreg._api.result import Result
-from bayesreg._core.errors import BayesregWarning, ConvergenceWarning, DataWarning, InputError, PriorWarning
+from bayesreg._api.model import Mode, Model, Posterior
+from bayesreg._core.errors import BayesregWarning, ConvergenceWarning, DataWarning, Doubt, InputError, PriorWarning
+from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.matrix import DenseMatrix, SparseMatrix
-from bayesreg._core.specification import Specification
+from bayesreg._core.parameters import Hyperprior
+from bayesreg._core.specification import Specification, setting_names
 from bayesreg._data.dataset import Dataset, Rows
 from bayesreg._data.design import Design
-from bayesreg._engine.doubts import Doubt
+from bayesreg._engine.blocks import LOCAL_PREFIX, SCALE_PREFIX
+from bayesreg._engine.draws import Draws
+from bayesreg._engine.regression import Regression
 from bayesreg._storage.netcdf import NewerFileError
+from bayesreg._storage.schema import BY_ROW, FITS, RECORDS, Record
 from bayesreg.likelihoods import Likelihood
-from bayesreg.priors import Prior
+from bayesreg.priors._base import DEFAULT_BLOCK, Prior
 
-# Classes that are stored field by field, without leading underscores. Each is imported only if a file holds it.
-RECORDS = {
-    "mode": "_api.mode.Mode",
-    "posterior": "_api.posterior.Posterior",
-    "certificate": "_engine.optimise.certificate.Certificate",
-    "draws": "_engine.target.Draws",
-    "convergence": "_engine.sample.convergence.Convergence",
-    "design": "_data.design.Design",
-    "columns": "_data.design.ColumnEncoder",
-    "crosscheck": "_api.crosscheck.CrossCheck",
-    "path": "_api.path.Path",
-    "tuning": "_api.tuning.Tuning",
-    "assessment": "_api.assessment.Assessment",
-    "sensitivity": "_api.sensitivity.Sensitivity",
-    "loo": "_api.loo.Loo",
-    "comparison": "_api.loo.Comparison",
-    "selection": "_api.selection.Selection",
-    "predictive": "_api.predictive.PredictiveCheck",
-    "inference": "_api.inference.Inference",
-    "influence": "_api.influence.Influence",
-    "conditioning": "_api.conditioning.Conditioning",
-    "stability": "_api.stability.Stability",
-    "probes": "_api.probes.Probes",
-    "report": "_report.page.Report",
-}
-# Parts with a value for each training row, which their result can do without.
-_BY_ROW = {"mode": ["dual"], "tuning": ["predictions"], "selection": ["pareto_k"]}
-_NAME_OF = {f"bayesreg.{place}": name for name, place in RECORDS.items()}
+_NAME_OF = {record.place: name for name, record in RECORDS.items()}
 _FORMULA = "bayesreg._data.formula.encoder.FormulaEncoder"
 _WARNINGS = {"convergence": ConvergenceWarning, "data": DataWarning, "prior": PriorWarning, "other": BayesregWarning}
 
@@ -68,6 +40,9 @@ class AbsentRows:
         """The design serves predictions. The arrays are as absent as the rows."""
         return self.design, self
 
+    def in_frame(self, *arguments: Any) -> AbsentRows:
+        return self
+
     def __getattr__(self, name: str) -> NoReturn:
         if name.startswith("__"):
             raise AttributeError(name)
@@ -75,26 +50,21 @@ class AbsentRows:
 
 
 def has_rows(model: Model) -> bool:
-    return not model._dataset.is_distributed
-
-
-def record_class(name: str) -> Any:
-    module, _, class_name = RECORDS[name].rpartition(".")
-    return getattr(importlib.import_module(f"bayesreg.{module}"), class_name)
-
-
-def stored_fields(record: Any) -> dict[str, str]:
-    """The attribute of a dataclass or a named tuple that each stored name stands for."""
-    is_dataclass = dataclasses.is_dataclass(record)
-    names = [field.name for field in dataclasses.fields(record) if field.init] if is_dataclass else record._fields
-    return {name.lstrip("_"): name for name in names}
+    return not model._regression.dataset.is_distributed
 
 
 def take_apart(value: Any, data: bool) -> tuple[str, dict[str, Any]] | None:
     """The stored name and parts of one of the package's objects. With `data` False the training rows stay out."""
     place = f"{type(value).__module__}.{type(value).__qualname__}"
     if place in _NAME_OF:
-        return _NAME_OF[place], _record_parts(_NAME_OF[place], value, data)
+        return _NAME_OF[place], _parts(_NAME_OF[place], value, data)
+    if isinstance(value, Mode | Posterior):
+        name, model = "mode" if isinstance(value, Mode) else "posterior", value._model
+        return name, _parts(name, value._answer, data) | {
+            "model": model if data and model and has_rows(model) else None
+        }
+    if isinstance(value, Draws):
+        return "draws", _draws_parts(value)
     if place == _FORMULA:
         return "formula", {"state": value.to_dict()}
     if isinstance(value, Model):
@@ -105,7 +75,7 @@ def take_apart(value: Any, data: bool) -> tuple[str, dict[str, Any]] | None:
         return "absent_rows", {"design": value.design}
     if isinstance(value, Specification) and value.registry.get(getattr(value, "name", "")) is type(value):
         # Defaults are stored too, in case a later release changes one.
-        return value.kind, {"name": value.name, "arguments": {key: getattr(value, key) for key in stored_fields(value)}}
+        return value.kind, {"name": value.name, "arguments": {key: getattr(value, key) for key in setting_names(value)}}
     if isinstance(value, Doubt):
         category = next(name for name, base in _WARNINGS.items() if issubclass(value.category, base))
         return "warning", {"category": category, "message": value.message}
@@ -114,7 +84,11 @@ def take_apart(value: Any, data: bool) -> tuple[str, dict[str, Any]] | None:
 
 def builders(trusted: bool) -> dict[str, Callable[..., Any]]:
     """All that a file can ask to have built, but for the plain values."""
-    return {name: partial(_record, name) for name in RECORDS} | {
+    return {name: partial(_built, name, record) for name, record in RECORDS.items()} | {
+        "mode": partial(_fit, "mode", Mode),
+        "posterior": partial(_fit, "posterior", Posterior),
+        "draws": _draws,
+        "hyperprior": partial(_specification, Hyperprior),
         "formula": partial(_formula, trusted),
         "model": _model,
         "rows": _dataset,
@@ -125,19 +99,46 @@ def builders(trusted: bool) -> dict[str, Callable[..., Any]]:
     }
 
 
-def _record_parts(name: str, record: Any, data: bool) -> dict[str, Any]:
-    parts = {stored: getattr(record, attribute) for stored, attribute in stored_fields(record).items()}
-    if isinstance(record, Result) and not (data and record._model is not None and has_rows(record._model)):
-        parts["model"] = None
-    return parts if data else parts | dict.fromkeys(_BY_ROW.get(name, ()))
+def _parts(name: str, value: Any, data: bool) -> dict[str, Any]:
+    parts = {part: getattr(value, attribute) for part, attribute in (FITS | RECORDS)[name].attributes.items()}
+    return parts if data else parts | dict.fromkeys(BY_ROW.get(name, ()))
 
 
-def _record(name: str, /, **parts: Any) -> Any:
-    record = record_class(name)
-    attributes = stored_fields(record)
-    for unknown in parts.keys() - attributes.keys():
+def _built(name: str, record: Record, /, **parts: Any) -> Any:
+    for unknown in parts.keys() - record.attributes.keys():
         raise NewerFileError(f"a {name} with the part {unknown!r}")
-    return record(**{attributes[stored]: part for stored, part in parts.items()})
+    return record.kind(**{record.attributes[part]: value for part, value in parts.items()})
+
+
+def _fit(name: str, wrapper: Any, /, model: Model | None, **parts: Any) -> Any:
+    source = None if model is None else model._regression.tuned or model._regression
+    return wrapper(dataclasses.replace(_built(name, FITS[name], **parts), source=source), model)
+
+
+def _draws_parts(draws: Draws) -> dict[str, Any]:
+    def by_block(prefix: str) -> dict[str, Array]:
+        return {key.removeprefix(prefix): values for key, values in draws.values.items() if key.startswith(prefix)}
+
+    others = ("sigma", SCALE_PREFIX, LOCAL_PREFIX)
+    return {
+        "theta": draws.theta,
+        "sigma": draws.sigma,
+        "shapes": {key: values for key, values in draws.values.items() if not key.startswith(others)},
+        "scales": by_block(SCALE_PREFIX),
+        "local_scales": by_block(LOCAL_PREFIX),
+        "chains": draws.chains,
+        "diverging": draws.diverging,
+    }
+
+
+def _draws(
+    theta: Array, sigma: Array, shapes: Mapping[str, Array], scales: Mapping[str, Array],
+    local_scales: Mapping[str, Array], chains: int, diverging: Array | None,
+) -> Draws:  # fmt: skip
+    values = {"sigma": sigma, **shapes} | {SCALE_PREFIX + block: s for block, s in scales.items()}
+    return Draws(
+        theta, values | {LOCAL_PREFIX + block: local for block, local in local_scales.items()}, chains, diverging
+    )
 
 
 def _formula(trusted: bool, /, state: dict[str, Any]) -> Any:
@@ -149,26 +150,32 @@ def _formula(trusted: bool, /, state: dict[str, Any]) -> Any:
 def _specification(base: type[Specification], /, name: str, arguments: dict[str, Any]) -> Specification:
     if name not in base.registry:
         raise NewerFileError(f"the {base.kind} {name!r}")
-    for unknown in arguments.keys() - stored_fields(base.registry[name]).keys():
+    for unknown in arguments.keys() - set(setting_names(base.registry[name])):
         raise NewerFileError(f"a {base.kind} with the setting {unknown!r}")
     return base.registry[name](**arguments)
 
 
 def _model_parts(model: Model, with_rows: bool) -> dict[str, Any]:
-    tuned = vars(model).get("_tuned") if with_rows and model.prior.tuning_criterion else None
-    design = vars(model).get("_untuned", model._dataset).design  # With the likelihood's shift and labels, if known.
+    regression = model._regression
+    design = vars(regression).get("arrays", [regression.dataset.design])[0]  # With y's shift and labels, if known.
     return {
-        "rows": model._dataset if with_rows else AbsentRows(design),
+        "rows": regression.dataset if with_rows else AbsentRows(design),
         "prior": model.prior,
         "likelihood": model.likelihood,
-        "tuned_prior": None if tuned is None else tuned[0],
+        "tuned_prior": regression.tuned.prior if regression.tuned and with_rows else None,
+        "focus": regression.focus,
+        "held_scales": dict(regression.held_scales),
     }
 
 
-def _model(rows: Dataset, prior: Prior, likelihood: Likelihood, tuned_prior: Prior | None) -> Model:
-    model = Model._of(rows, prior, likelihood)
+def _model(
+    rows: Dataset, prior: Prior, likelihood: Likelihood, tuned_prior: Prior | None, focus: str = DEFAULT_BLOCK,
+    held_scales: Mapping[str, float] | None = None,
+) -> Model:  # fmt: skip
+    regression = Regression(rows, prior, likelihood, focus, held_scales or {})
+    model = Model._of(regression)
     if tuned_prior is not None:  # An α that was chosen once stays chosen.
-        vars(model)["_tuned"] = tuned_prior, ()
+        regression.tuned = regression.replace(prior=tuned_prior, tuned_by=regression.criteria)
     return model
 
 

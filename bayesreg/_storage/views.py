@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg._api.mode import Mode
-from bayesreg._api.posterior import Posterior
+from bayesreg._api.model import Mode, Posterior
 from bayesreg._storage.netcdf import Group
 
 

@@ -51,3 +51,9 @@ def places_by_label(name: str, given: Any, dataset: Dataset) -> Array | None:
             f"Give X as a DataFrame, or pass {name}.to_numpy() to pair them by position."
         )
     return places
+
+
+def tails_of(prob: float) -> Array:
+    """The two levels of an equal-tailed interval."""
+    require_number("prob", prob, 0, 1)
+    return np.array([1 - prob, 1 + prob]) / 2

@@ -5,11 +5,12 @@ from bayesreg.likelihoods._base import Likelihood
 from bayesreg.likelihoods._bernoulli import Bernoulli
 from bayesreg.likelihoods._gaussian import Gaussian
 from bayesreg.likelihoods._huber import Huber
+from bayesreg.likelihoods._negative_binomial import NegativeBinomial
 from bayesreg.likelihoods._poisson import Poisson
 from bayesreg.likelihoods._quantile import Quantile
 from bayesreg.likelihoods._student_t import StudentT
 
-__all__ = ["Bernoulli", "Gaussian", "Huber", "Likelihood", "Poisson", "Quantile", "StudentT"]
+__all__ = ["Bernoulli", "Gaussian", "Huber", "Likelihood", "NegativeBinomial", "Poisson", "Quantile", "StudentT"]
 
 # A new file in this folder is picked up here; the imports above are for editors and type checkers.
 globals().update(_discover(__name__, Likelihood))

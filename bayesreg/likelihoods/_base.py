@@ -3,25 +3,48 @@
 from __future__ import annotations
 
 import abc
+import copy
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from numba import types
+from scipy import special
 
-from bayesreg._core.errors import require_number
-from bayesreg._core.numerics.jit import VECTOR, Array, as_vector
+from bayesreg._core.errors import InputError, require_number
+from bayesreg._core.numerics.jit import NUMBER, VECTOR, Array, Interface, as_vector, kernel
 from bayesreg._core.numerics.weighted import weighted_quantile
+from bayesreg._core.parameters import HalfT, Parameter
 from bayesreg._core.specification import Specification
-
-# rows(y, eta, weights, sigma, nu, constants, slope) returns Σ w log p(y | η, σ, ν) up to a constant, and
-# writes its derivative in each η to `slope`.
-ROWS_KERNEL = types.FunctionType(types.float64(VECTOR, VECTOR, VECTOR, types.float64, types.float64, VECTOR, VECTOR))
 
 Values = Array | float
 
 
+class Kernels(NamedTuple):
+    """Σ w log p(y | η), up to a constant, in two compiled parts: all that the native sampler asks of a likelihood.
+
+    `parameters` holds σ and then the value of each of the family's `shapes`. `constants` is `kernel_constants`.
+    """
+
+    # (y, eta, weights, parameters, constants, slope) -> the part that depends on η. Writes its derivative in each η.
+    rows: Any
+    # (parameters, constants) -> the rest.
+    normaliser: Any
+
+
+KERNEL_TYPES = Kernels(Interface(NUMBER, *[VECTOR] * 6), Interface(NUMBER, VECTOR, VECTOR))
+
+
+@kernel
+def scale_normaliser(parameters: Array, constants: Array) -> float:
+    """−N log σ, which is 0 for a likelihood without σ."""
+    return -constants[0] * math.log(parameters[0])
+
+
 class Derivatives(NamedTuple):
+    """Of each row's loss, in η."""
+
     score: Array  # ∂ℓ/∂η.
     curvature: Array  # ∂²ℓ/∂η², not below 0.
     safe_curvature: Array  # Larger where Newton's step would overshoot: the weight of reweighted least squares.
@@ -31,19 +54,24 @@ class Derivatives(NamedTuple):
 class Likelihood(Specification, abc.ABC):
     """The base of all likelihoods: log p(y | η, σ) = −ℓ(y, η)/φ − log normaliser, with φ = σ ** phi_power.
 
-    Methods broadcast over their arguments. Only a likelihood's constructor is public.
+    Only a likelihood's constructor is public. Methods broadcast over their arguments, and over the values of the
+    shape parameters, which must have been `given` if they are learned.
     """
 
     registry: ClassVar[dict[str, type[Any]]] = {}
     kind: ClassVar[str] = "likelihood"
-
+    kernels: ClassVar[Kernels]
+    shapes: ClassVar[tuple[Parameter, ...]] = ()  # Each is a field, and is learned unless that holds a number.
     phi_power: ClassVar[int] = 0
-    is_quadratic: ClassVar[bool] = False
-    is_convex: ClassVar[bool] = True
+    is_additive: ClassVar[bool] = False  # y = η + noise whose law does not depend on η.
+    is_quadratic: ClassVar[bool] = False  # The rows matter only through their sums of squares.
+    is_convex: ClassVar[bool] = True  # If not, least squares weighted by `safe_curvature` must majorise the loss.
+    is_canonical: ClassVar[bool] = False  # ℓ = b(η) − yη, up to terms in y.
     is_working: ClassVar[bool] = False  # A loss dressed as a density, not a belief about the errors.
-    is_robust: ClassVar[bool] = False
-    sigma_minimises_criterion: ClassVar[bool] = True
-    rows_kernel: ClassVar[Any] = None
+    is_robust: ClassVar[bool] = False  # A row's pull stays bounded as its residual grows.
+    sigma_minimises_criterion: ClassVar[bool] = True  # False if `mode_sigma` follows a rule of its own.
+
+    # Parameters
 
     @property
     def has_sigma(self) -> bool:
@@ -55,9 +83,35 @@ class Likelihood(Specification, abc.ABC):
         return 1.0
 
     @property
-    def fixed_nu(self) -> float | None:
-        """ν, None if it is learned, and infinite for a likelihood without one."""
-        return np.inf
+    def sigma_prior(self) -> HalfT | None:
+        """The prior on a σ that is estimated; None if log σ is flat."""
+        return None
+
+    @property
+    def learned(self) -> tuple[Parameter, ...]:
+        """The shape parameters that have no value yet."""
+        return tuple(shape for shape in self.shapes if isinstance(getattr(self, shape.name), str | None))
+
+    def given(self, values: Mapping[str, Any]) -> Self:
+        """A copy whose learned shape parameters have these values: numbers, or an array of draws for each."""
+        changed = copy.copy(self) if self.shapes else self
+        for shape in self.learned:
+            object.__setattr__(changed, shape.name, values[shape.name])
+        return changed
+
+    def starting(self) -> Self:
+        """With a rough value for each shape parameter that would need the posterior to give it one."""
+        if any(shape.is_maximised for shape in self.learned):
+            return self
+        return self.given({shape.name: shape.start for shape in self.learned})
+
+    def maximised(self, y: Array, eta: Array, weights: Array) -> Self:
+        """With a value for every shape parameter: its maximum likelihood at this η, if the mode takes that."""
+        return self.starting()
+
+    def mode_sigma(self, residual: Array, weights: Array, total_weight: float, penalty: float) -> float:
+        """σ at the mode, given the residuals and the part of P that is divided by φ."""
+        return 1.0
 
     @property
     def loss_uses_sigma(self) -> bool:
@@ -68,19 +122,16 @@ class Likelihood(Specification, abc.ABC):
         """Whether `for_posterior` must be given the mode's σ before this likelihood defines a density."""
         return False
 
-    @property
-    def kink(self) -> tuple[float, float] | None:
-        """The two scores of a loss that is linear on each side of r = 0."""
-        return None
-
     def for_posterior(self, mode_sigma: float) -> Likelihood:
         return self
 
-    def at_nu(self, nu: float) -> Likelihood:
-        return self
+    # The response
 
-    def kernel_constants(self, total_weight: float) -> Array:
-        return as_vector([total_weight])
+    def from_two_columns(self, y: Array, name: str) -> tuple[Array, Array]:
+        """For a response of two columns: one number for each row, and how many outcomes the row pools."""
+        raise InputError(
+            f"{self!r} takes one column of responses, but {name!r} has two. For successes and failures use Binomial()."
+        )
 
     def labels(self, y: Array, name: str) -> tuple[Any, ...] | None:
         """The classes of a categorical response, in the order of their codes; None for a numeric one."""
@@ -93,40 +144,18 @@ class Likelihood(Specification, abc.ABC):
         """A sentence on how the fitted rows contradict the likelihood, if they do."""
         return None
 
+    # When the posterior is proper
+
     def escape_directions(self, y: Array) -> Array | None:
         """For each row, the sign in which η can run to infinity at no cost (0 for neither); None if no row can."""
         return None
 
-    def inverse_link(self, eta: Array) -> Array:
-        return eta
+    @property
+    def outlier_power(self) -> float:
+        """The least k that the parameters allow, if a row's density falls as |r|⁻ᵏ; infinite if it falls faster."""
+        return math.inf
 
-    def mode_sigma(self, residual: Array, weights: Array, total_weight: float, penalty: float) -> float:
-        """σ at the mode, given the residuals and the part of P that is divided by φ."""
-        return 1.0
-
-    def log_density(self, y: Values, eta: Array, sigma: Values, nu: Values = np.inf) -> Array:
-        """log p(y | η, σ, ν). `nu` is read only if it is learned."""
-        return -self.loss(y, eta, sigma) / sigma**self.phi_power - self.log_normaliser(sigma)
-
-    def log_density_slope(self, y: Values, eta: Array, sigma: Values, nu: Values = np.inf) -> Array:
-        """∂ log p / ∂η."""
-        return -self.derivatives(y, eta, sigma).score / sigma**self.phi_power
-
-    def row_weights(self, residual: Array, sigma: Values, nu: Values = np.inf) -> Array:
-        """How much each row counts, against 1 for a row that the line passes through."""
-        return np.ones(residual.shape)
-
-    def log_normaliser(self, sigma: Values) -> Values:
-        return 0.0
-
-    def dual_gap(self, y: Array, eta: Array, sigma: float, dual: Array) -> Array:
-        """ℓ(η) + ℓ*(u) − uη for each row: at least 0, and 0 where u is the score.
-
-        This default is that of the quadratic with the safe curvature, which is exact for a quadratic loss and
-        measures stationarity for one that is not convex.
-        """
-        score, _, safe_curvature = self.derivatives(y, eta, sigma)
-        return (dual - score) ** 2 / (2 * np.maximum(safe_curvature, 1e-300))
+    # The loss and the density
 
     @abc.abstractmethod
     def loss(self, y: Values, eta: Array, sigma: Values) -> Array:
@@ -135,20 +164,69 @@ class Likelihood(Specification, abc.ABC):
     @abc.abstractmethod
     def derivatives(self, y: Values, eta: Array, sigma: Values) -> Derivatives: ...
 
+    @property
+    def kink(self) -> tuple[float, float] | None:
+        """The two scores of a loss that is linear on each side of r = 0."""
+        return None
+
+    def dual_gap(self, y: Array, eta: Array, sigma: float, dual: Array) -> Array:
+        """ℓ(η) + ℓ*(u) − uη for each row, where ℓ* is the convex conjugate: at least 0, and 0 where u is the score.
+
+        This default is that of the quadratic with the safe curvature, which is exact for a quadratic loss and
+        measures stationarity for one that is not convex.
+        """
+        score, _, safe_curvature = self.derivatives(y, eta, sigma)
+        return (dual - score) ** 2 / (2 * np.maximum(safe_curvature, 1e-300))
+
     @abc.abstractmethod
     def constant_fit(self, y: Array, weights: Array, offset: Values) -> float:
         """The intercept of the model with no columns, or a value close to it."""
 
+    def log_normaliser(self, sigma: Values) -> Values:
+        return 0.0
+
+    def log_density(self, y: Values, eta: Array, sigma: Values) -> Array:
+        """log p(y | η, σ)."""
+        return -self.loss(y, eta, sigma) / sigma**self.phi_power - self.log_normaliser(sigma)
+
+    def log_density_slope(self, y: Values, eta: Array, sigma: Values) -> Array:
+        """∂ log p / ∂η."""
+        return -self.derivatives(y, eta, sigma).score / sigma**self.phi_power
+
+    def row_weights(self, residual: Array, sigma: Values) -> Array:
+        """How much each row counts, against 1 for a row that the line passes through."""
+        return np.ones(residual.shape)
+
+    def kernel_constants(self, y: Array, weights: Array) -> Array:
+        """What the kernels need besides the parameters. The first is N."""
+        return as_vector([weights.sum()])
+
+    # New responses
+
+    def inverse_link(self, eta: Array) -> Array:
+        return eta
+
     @abc.abstractmethod
-    def draw(self, rng: np.random.Generator, eta: Array, sigma: Values, nu: Values = np.inf) -> Array:
+    def moments(self, eta: Array, sigma: Values) -> tuple[Array, Values]:
+        """The mean and the variance of a new y."""
+
+    def spread(self, eta: Array, sigma: Values) -> Values:
+        """A scale of y about its fit that is finite whatever the tails: its sd, unless the family knows better."""
+        return np.sqrt(self.moments(eta, sigma)[1])
+
+    @abc.abstractmethod
+    def draw(self, rng: np.random.Generator, eta: Array, sigma: Values) -> Array:
         """A new y for each η."""
 
-    @abc.abstractmethod
-    def predictive_limits(self, eta: Array, sigma: Array, nu: Array, tails: Array) -> Array:
+    def predictive_limits(self, eta: Array, sigma: Array, tails: Array) -> Array:
         """Quantiles (rows × tails) of a new y, from η (rows × draws). A row's answer ignores the other rows."""
+        simulated = [self.draw(np.random.default_rng(0), np.tile(row, (4, 1)), sigma) for row in eta]
+        return np.quantile(np.reshape(simulated, (-1, 4 * sigma.size)), tails, axis=1, method="inverted_cdf").T
+
+    # Other forms
 
     @abc.abstractmethod
-    def pymc(self, eta: Any, sigma: Any, nu: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
+    def pymc(self, eta: Any, sigma: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
         """The PyMC distribution of y, with its positional and keyword arguments."""
 
     @abc.abstractmethod
@@ -160,37 +238,82 @@ class Likelihood(Specification, abc.ABC):
 class LocationLikelihood(Likelihood):
     """y = η + noise of scale σ."""
 
-    sigma: float | None = None
+    sigma: float | HalfT | None = None
 
     phi_power: ClassVar[int] = 2
+    is_additive: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
-        if self.sigma is not None:
+        if not isinstance(self.sigma, HalfT | None):
             require_number("sigma", self.sigma)
 
     @property
     def fixed_sigma(self) -> float | None:
-        return self.sigma
+        return None if isinstance(self.sigma, HalfT) else self.sigma
+
+    @property
+    def sigma_prior(self) -> HalfT | None:
+        return self.sigma if isinstance(self.sigma, HalfT) else None
+
+    @abc.abstractmethod
+    def noise_quantile(self, level: Array, sigma: Values) -> Array: ...
 
     def constant_fit(self, y: Array, weights: Array, offset: Values) -> float:
         return weighted_quantile(y - offset, weights)
 
-    def row_weights(self, residual: Array, sigma: Values, nu: Values = np.inf) -> Array:
+    def row_weights(self, residual: Array, sigma: Values) -> Array:
         return self.derivatives(residual, np.zeros(()), sigma).safe_curvature
 
-    def draw(self, rng: np.random.Generator, eta: Array, sigma: Values, nu: Values = np.inf) -> Array:
-        return eta + self.noise_quantile(rng.uniform(2**-53, 1, eta.shape), sigma, nu)
+    def moments(self, eta: Array, sigma: Values) -> tuple[Array, Values]:
+        """By the trapezoid rule over normal scores: exact for Gaussian noise, and to 1e-4 for exponential tails."""
+        scores = np.linspace(-7.5, 7.5, 151)
+        weights = special.softmax(-(scores**2) / 2)
+        noise = self.noise_quantile(special.ndtr(scores), np.asarray(sigma)[..., None])
+        mean = noise @ weights
+        return eta + mean, (noise - mean[..., None]) ** 2 @ weights
 
-    def predictive_limits(self, eta: Array, sigma: Array, nu: Array, tails: Array) -> Array:
+    def spread(self, eta: Array, sigma: Values) -> Values:
+        """Half of the noise's central 68% range, which is σ for a Gaussian."""
+        return (self.noise_quantile(special.ndtr(1.0), sigma) - self.noise_quantile(special.ndtr(-1.0), sigma)) / 2
+
+    def draw(self, rng: np.random.Generator, eta: Array, sigma: Values) -> Array:
+        return eta + self.noise_quantile(rng.uniform(2**-53, 1, eta.shape), sigma)
+
+    def predictive_limits(self, eta: Array, sigma: Array, tails: Array) -> Array:
         # One noise value from each stratum, the same for every row, removes most of the simulation's error.
         # Few draws, or a far tail, take several values each.
         repeats = int(np.clip(np.ceil(100 / (tails.min() * sigma.size)), 1, max(1, 40_000 // sigma.size)))
         strata = (np.random.default_rng(0).permutation(repeats * sigma.size) + 0.5) / (repeats * sigma.size)
-        noise = self.noise_quantile(strata.reshape(repeats, -1), sigma, nu)
+        noise = self.noise_quantile(strata.reshape(repeats, -1), sigma)
         return np.quantile((eta[:, None] + noise).reshape(len(eta), noise.size), tails, axis=1, method="hazen").T
 
-    @abc.abstractmethod
-    def noise_quantile(self, level: Array, sigma: Values, nu: Values) -> Array: ...
-
     def _sigma_text(self) -> str:
-        return "σ" if self.sigma is None else f"σ = {self.sigma:g}"
+        return "σ" if self.fixed_sigma is None else f"σ = {self.fixed_sigma:g}"
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class CountLikelihood(Likelihood):
+    """y is a count of mean exp η."""
+
+    def check_support(self, y: Array, name: str) -> None:
+        outside = (y < 0) | (y != np.round(y))
+        if outside.any():
+            raise InputError(
+                f"The {type(self).__name__} likelihood needs counts, but {name!r} has {outside.sum()} negative or "
+                f"fractional values, such as {y[outside][0]:g}. For a rate, use the count with offset=log(exposure)."
+            )
+
+    def escape_directions(self, y: Array) -> Array:
+        return -1.0 * (y == 0)
+
+    def inverse_link(self, eta: Array) -> Array:
+        with np.errstate(over="ignore"):
+            return np.exp(eta)
+
+    def constant_fit(self, y: Array, weights: Array, offset: Values) -> float:
+        return float(np.log(max(weights @ y, 1e-12)) - special.logsumexp(offset + np.log(weights)))
+
+
+def poisson_draws(rng: np.random.Generator, rate: Array) -> Array:
+    """Beyond a rate of 1e18 NumPy cannot draw a count, and the noise is a billionth of the rate."""
+    return np.where(rate < 1e18, rng.poisson(np.minimum(rate, 1e18)), rate)

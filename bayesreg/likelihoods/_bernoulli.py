@@ -12,11 +12,11 @@ from scipy import special
 from bayesreg._core.errors import InputError, listed
 from bayesreg._core.numerics import elementary
 from bayesreg._core.numerics.jit import Array, vector_kernel
-from bayesreg.likelihoods._base import Derivatives, Likelihood, Values
+from bayesreg.likelihoods._base import Derivatives, Kernels, Likelihood, Values, scale_normaliser
 
 
 @vector_kernel
-def _rows(y: Array, eta: Array, weights: Array, sigma: float, nu: float, constants: Array, slope: Array) -> float:
+def _rows(y: Array, eta: Array, weights: Array, parameters: Array, constants: Array, slope: Array) -> float:
     total = 0.0
     for i in range(y.size):
         sign = 2 * y[i] - 1
@@ -36,7 +36,8 @@ class Bernoulli(Likelihood):
     """
 
     name = "bernoulli"
-    rows_kernel = staticmethod(_rows)
+    is_canonical = True
+    kernels = Kernels(_rows, scale_normaliser)
 
     def labels(self, y: Array, name: str) -> tuple[Any, ...] | None:
         found = pd.Series(y).drop_duplicates().tolist()
@@ -72,13 +73,16 @@ class Bernoulli(Likelihood):
         share = np.clip(np.average(y, weights=weights), 1e-12, 1 - 1e-12)
         return float(special.logit(share) - np.mean(offset))
 
-    def draw(self, rng: np.random.Generator, eta: Array, sigma: Values, nu: Values = np.inf) -> Array:
+    def moments(self, eta: Array, sigma: Values) -> tuple[Array, Values]:
+        return special.expit(eta), special.expit(eta) * special.expit(-eta)
+
+    def draw(self, rng: np.random.Generator, eta: Array, sigma: Values) -> Array:
         return 1.0 * (rng.random(eta.shape) < special.expit(eta))
 
-    def predictive_limits(self, eta: Array, sigma: Array, nu: Array, tails: Array) -> Array:
+    def predictive_limits(self, eta: Array, sigma: Array, tails: Array) -> Array:
         return 1.0 * (special.expit(-eta).mean(axis=1)[:, None] < tails)
 
-    def pymc(self, eta: Any, sigma: Any, nu: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
+    def pymc(self, eta: Any, sigma: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
         import pymc as pm
 
         return pm.Bernoulli, (), {"logit_p": eta}

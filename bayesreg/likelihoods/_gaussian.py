@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from bayesreg._core.numerics.jit import Array
-from bayesreg.likelihoods._base import Derivatives, LocationLikelihood, Values
+from bayesreg.likelihoods._base import Derivatives, Kernels, LocationLikelihood, Values, scale_normaliser
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -18,11 +18,13 @@ class Gaussian(LocationLikelihood):
     """y ~ N(η, σ²), whose loss is r²/2. At the mode σ = √(2J/N).
 
     Args:
-        sigma: A number fixes σ. By default it is estimated, with a flat prior on log σ.
+        sigma: A number fixes σ, and a `HalfT` is a prior on it. By default log σ has a flat prior.
     """
 
     name = "gaussian"
     is_quadratic = True
+    is_canonical = True
+    kernels = Kernels(None, scale_normaliser)  # The sampler has the sums of squares, and visits no row.
 
     def loss(self, y: Values, eta: Array, sigma: Values) -> Array:
         return (y - eta) ** 2 / 2
@@ -41,10 +43,10 @@ class Gaussian(LocationLikelihood):
     def mode_sigma(self, residual: Array, weights: Array, total_weight: float, penalty: float) -> float:
         return math.sqrt((weights @ residual**2 + 2 * penalty) / total_weight)
 
-    def noise_quantile(self, level: Array, sigma: Values, nu: Values) -> Array:
+    def noise_quantile(self, level: Array, sigma: Values) -> Array:
         return sigma * special.ndtri(level)
 
-    def pymc(self, eta: Any, sigma: Any, nu: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
+    def pymc(self, eta: Any, sigma: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
         import pymc as pm
 
         return pm.Normal, (), {"mu": eta, "sigma": sigma}

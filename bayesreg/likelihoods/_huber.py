@@ -10,26 +10,31 @@ import numpy as np
 from scipy import special
 
 from bayesreg._core.errors import InputError, require_number
-from bayesreg._core.numerics.jit import Array, as_vector, vector_kernel
+from bayesreg._core.numerics.jit import Array, as_vector, kernel, vector_kernel
 from bayesreg._core.numerics.weighted import robust_scale
-from bayesreg.likelihoods._base import Derivatives, LocationLikelihood, Values
+from bayesreg.likelihoods._base import Derivatives, Kernels, LocationLikelihood, Values
 
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)
 _EFFICIENT_K = 1.345
 
 
 @vector_kernel
-def _rows(y: Array, eta: Array, weights: Array, sigma: float, nu: float, constants: Array, slope: Array) -> float:
-    delta, precision = constants[1], 1 / (sigma * sigma)
+def _rows(y: Array, eta: Array, weights: Array, parameters: Array, constants: Array, slope: Array) -> float:
+    delta, precision = constants[1], 1 / parameters[0] ** 2
     total = 0.0
     for i in range(y.size):
         residual = y[i] - eta[i]
         clipped = min(max(residual, -delta), delta)
         total += weights[i] * clipped * (residual - clipped / 2)
         slope[i] = weights[i] * clipped * precision
-    k = delta / sigma
+    return -total * precision
+
+
+@kernel
+def _normaliser(parameters: Array, constants: Array) -> float:
+    k = constants[1] / parameters[0]
     mass = _ROOT_TWO_PI * math.erf(k / math.sqrt(2)) + 2 / k * math.exp(-k * k / 2)
-    return -total * precision - constants[0] * math.log(sigma * mass)
+    return -constants[0] * math.log(parameters[0] * mass)
 
 
 def _pymc_log_density(y: Any, eta: Any, sigma: Any, delta: Any) -> Any:
@@ -49,7 +54,7 @@ class Huber(LocationLikelihood):
     Args:
         k: δ = kσ, iterated to its fixed point. The default is 95% efficient for Gaussian errors.
         delta: A number fixes δ, in the units of y.
-        sigma: A number fixes σ.
+        sigma: A number fixes σ, and a `HalfT` is a prior on it.
     """
 
     k: float = _EFFICIENT_K
@@ -59,7 +64,7 @@ class Huber(LocationLikelihood):
     is_working = True
     is_robust = True
     sigma_minimises_criterion = False
-    rows_kernel = staticmethod(_rows)
+    kernels = Kernels(_rows, _normaliser)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -80,8 +85,8 @@ class Huber(LocationLikelihood):
     def for_posterior(self, mode_sigma: float) -> Huber:
         return replace(self, k=_EFFICIENT_K, delta=float(self._threshold(mode_sigma)))
 
-    def kernel_constants(self, total_weight: float) -> Array:
-        return as_vector([total_weight, self.delta])
+    def kernel_constants(self, y: Array, weights: Array) -> Array:
+        return as_vector([weights.sum(), self.delta])
 
     def _threshold(self, sigma: Values) -> Values:
         return self.k * sigma if self.delta is None else self.delta
@@ -114,14 +119,14 @@ class Huber(LocationLikelihood):
     def mode_sigma(self, residual: Array, weights: Array, total_weight: float, penalty: float) -> float:
         return robust_scale(residual, weights)
 
-    def noise_quantile(self, level: Array, sigma: Values, nu: Values) -> Array:
+    def noise_quantile(self, level: Array, sigma: Values) -> Array:
         k = self._threshold(sigma) / sigma
         core, tail = self._masses(sigma)
         beyond = np.minimum(level, 1 - level) * (core + 2 * tail)
         in_core = -special.ndtri(special.ndtr(-k) + np.maximum(beyond - tail, 0) / _ROOT_TWO_PI)
         return np.sign(level - 0.5) * sigma * np.where(beyond < tail, k / 2 - np.log(beyond * k) / k, in_core)
 
-    def pymc(self, eta: Any, sigma: Any, nu: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
+    def pymc(self, eta: Any, sigma: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
         import pymc as pm
 
         return pm.CustomDist, (eta, sigma, np.float64(self.delta)), {"logp": _pymc_log_density}

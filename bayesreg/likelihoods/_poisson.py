@@ -8,17 +8,13 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from bayesreg._core.errors import InputError
 from bayesreg._core.numerics import elementary
 from bayesreg._core.numerics.jit import Array, vector_kernel
-from bayesreg.likelihoods._base import Derivatives, Likelihood, Values
-
-# Beyond this rate NumPy cannot draw a count, and the noise is a billionth of the rate.
-_LARGEST_RATE = 1e18
+from bayesreg.likelihoods._base import CountLikelihood, Derivatives, Kernels, Values, poisson_draws, scale_normaliser
 
 
 @vector_kernel
-def _rows(y: Array, eta: Array, weights: Array, sigma: float, nu: float, constants: Array, slope: Array) -> float:
+def _rows(y: Array, eta: Array, weights: Array, parameters: Array, constants: Array, slope: Array) -> float:
     total = 0.0
     for i in range(y.size):
         rate = elementary.exp(eta[i])
@@ -28,22 +24,15 @@ def _rows(y: Array, eta: Array, weights: Array, sigma: float, nu: float, constan
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Poisson(Likelihood):
+class Poisson(CountLikelihood):
     """y ~ Poisson(exp η). For rates, give the log of the exposure as the model's `offset`.
 
     A fit warns when the counts vary more than a Poisson allows, because its intervals are then too narrow.
     """
 
     name = "poisson"
-    rows_kernel = staticmethod(_rows)
-
-    def check_support(self, y: Array, name: str) -> None:
-        outside = (y < 0) | (y != np.round(y))
-        if outside.any():
-            raise InputError(
-                f"The Poisson likelihood needs counts, but {name!r} has {outside.sum()} negative or fractional "
-                f"values, such as {y[outside][0]:g}. For a rate, use the count with offset=log(exposure)."
-            )
+    is_canonical = True
+    kernels = Kernels(_rows, scale_normaliser)
 
     def doubt(self, y: Array, eta: Array, weights: Array, n_fitted: float) -> str | None:
         rate = np.maximum(self.inverse_link(eta), 1e-100)
@@ -57,16 +46,11 @@ class Poisson(Likelihood):
             return None
         return (
             f"The counts are overdispersed: they vary {dispersion:.3g} times as much as the Poisson fit allows, so "
-            f"its intervals are about {np.sqrt(dispersion):.2g} times too narrow. Use sandwich-adjusted intervals "
-            "(summary(adjust='sandwich')), add the missing predictors, or weaken a prior that is too strong."
+            f"its intervals are about {np.sqrt(dispersion):.2g} times too narrow. Use NegativeBinomial(), or "
+            "sandwich-adjusted intervals "
+            "(summary(adjust='sandwich')); add the missing predictors; "
+            "or weaken a prior that is too strong."
         )
-
-    def escape_directions(self, y: Array) -> Array:
-        return -1.0 * (y == 0)
-
-    def inverse_link(self, eta: Array) -> Array:
-        with np.errstate(over="ignore"):
-            return np.exp(eta)
 
     def loss(self, y: Values, eta: Array, sigma: Values) -> Array:
         return self.inverse_link(eta) - y * eta + special.gammaln(y + 1)
@@ -78,20 +62,13 @@ class Poisson(Likelihood):
     def dual_gap(self, y: Array, eta: Array, sigma: float, dual: Array) -> Array:
         return special.kl_div(np.maximum(y + dual, 0), np.maximum(self.inverse_link(eta), 1e-300))
 
-    def constant_fit(self, y: Array, weights: Array, offset: Values) -> float:
-        return float(np.log(max(weights @ y, 1e-12)) - special.logsumexp(offset + np.log(weights)))
+    def moments(self, eta: Array, sigma: Values) -> tuple[Array, Values]:
+        return self.inverse_link(eta), self.inverse_link(eta)
 
-    def draw(self, rng: np.random.Generator, eta: Array, sigma: Values, nu: Values = np.inf) -> Array:
-        rate = self.inverse_link(eta)
-        return np.where(rate < _LARGEST_RATE, rng.poisson(np.minimum(rate, _LARGEST_RATE)), rate)
+    def draw(self, rng: np.random.Generator, eta: Array, sigma: Values) -> Array:
+        return poisson_draws(rng, self.inverse_link(eta))
 
-    def predictive_limits(self, eta: Array, sigma: Array, nu: Array, tails: Array) -> Array:
-        counts = np.reshape(
-            [self.draw(np.random.default_rng(0), np.tile(row, 4), 1.0) for row in eta], (-1, 4 * sigma.size)
-        )
-        return np.quantile(counts, tails, axis=1, method="inverted_cdf").T
-
-    def pymc(self, eta: Any, sigma: Any, nu: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
+    def pymc(self, eta: Any, sigma: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
         import pymc as pm
 
         return pm.Poisson, (), {"mu": pm.math.exp(eta)}

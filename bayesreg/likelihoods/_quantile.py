@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,18 +10,18 @@ import numpy as np
 from bayesreg._core.errors import require_number
 from bayesreg._core.numerics.jit import Array, as_vector, vector_kernel
 from bayesreg._core.numerics.weighted import weighted_quantile
-from bayesreg.likelihoods._base import Derivatives, LocationLikelihood, Values
+from bayesreg.likelihoods._base import Derivatives, Kernels, LocationLikelihood, Values, scale_normaliser
 
 
 @vector_kernel
-def _rows(y: Array, eta: Array, weights: Array, sigma: float, nu: float, constants: Array, slope: Array) -> float:
-    above, below = constants[1] / sigma, (constants[1] - 1) / sigma
+def _rows(y: Array, eta: Array, weights: Array, parameters: Array, constants: Array, slope: Array) -> float:
+    above, below = constants[1] / parameters[0], (constants[1] - 1) / parameters[0]
     total = 0.0
     for i in range(y.size):
         residual = y[i] - eta[i]
         slope[i] = weights[i] * (above if residual > 0 else below)
         total += slope[i] * residual
-    return -total - constants[0] * math.log(sigma)
+    return -total
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -33,7 +32,7 @@ class Quantile(LocationLikelihood):
 
     Args:
         q: The quantile, strictly between 0 and 1.
-        sigma: A number fixes σ.
+        sigma: A number fixes σ, and a `HalfT` is a prior on it.
     """
 
     q: float = 0.5
@@ -42,7 +41,7 @@ class Quantile(LocationLikelihood):
     phi_power = 1
     is_working = True
     is_robust = True
-    rows_kernel = staticmethod(_rows)
+    kernels = Kernels(_rows, scale_normaliser)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -52,8 +51,8 @@ class Quantile(LocationLikelihood):
     def kink(self) -> tuple[float, float]:
         return -self.q, 1 - self.q
 
-    def kernel_constants(self, total_weight: float) -> Array:
-        return as_vector([total_weight, self.q])
+    def kernel_constants(self, y: Array, weights: Array) -> Array:
+        return as_vector([weights.sum(), self.q])
 
     def loss(self, y: Values, eta: Array, sigma: Values) -> Array:
         return (y - eta) * (self.q - (y < eta))
@@ -64,7 +63,7 @@ class Quantile(LocationLikelihood):
         expected = self.q * (1 - self.q) / sigma
         return Derivatives(score, np.zeros(score.shape), np.broadcast_to(expected, score.shape))
 
-    def row_weights(self, residual: Array, sigma: Values, nu: Values = np.inf) -> Array:
+    def row_weights(self, residual: Array, sigma: Values) -> Array:
         """min(1, σ/|r|): every row pulls with a fixed force, so beside least squares its weight falls as 1/|r|."""
         return sigma / np.maximum(np.abs(residual), sigma)
 
@@ -80,11 +79,11 @@ class Quantile(LocationLikelihood):
     def mode_sigma(self, residual: Array, weights: Array, total_weight: float, penalty: float) -> float:
         return float(weights @ self.loss(residual, np.zeros(()), 1.0) + penalty) / total_weight
 
-    def noise_quantile(self, level: Array, sigma: Values, nu: Values) -> Array:
+    def noise_quantile(self, level: Array, sigma: Values) -> Array:
         q = self.q
         return sigma * np.where(level < q, np.log(level / q) / (1 - q), -np.log((1 - level) / (1 - q)) / q)
 
-    def pymc(self, eta: Any, sigma: Any, nu: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
+    def pymc(self, eta: Any, sigma: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
         import pymc as pm
 
         kappa, rate = np.sqrt(self.q / (1 - self.q)), np.sqrt(self.q * (1 - self.q)) / sigma

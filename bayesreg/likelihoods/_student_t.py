@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import special
 
 from bayesreg._core.errors import require_choice, require_number
 from bayesreg._core.numerics import elementary
-from bayesreg._core.numerics.jit import Array, vector_kernel
-from bayesreg.likelihoods._base import Derivatives, LocationLikelihood, Values
+from bayesreg._core.numerics.jit import Array, kernel, vector_kernel
+from bayesreg._core.parameters import Hyperprior, Parameter
+from bayesreg.likelihoods._base import Derivatives, Kernels, LocationLikelihood, Values
 
 
 @vector_kernel
-def _rows(y: Array, eta: Array, weights: Array, sigma: float, nu: float, constants: Array, slope: Array) -> float:
+def _rows(y: Array, eta: Array, weights: Array, parameters: Array, constants: Array, slope: Array) -> float:
+    sigma, nu = parameters[0], parameters[1]
     precision = 1 / (nu * sigma * sigma)
     total = 0.0
     for i in range(y.size):
@@ -24,8 +26,44 @@ def _rows(y: Array, eta: Array, weights: Array, sigma: float, nu: float, constan
         squared = residual * residual * precision
         total += weights[i] * elementary.log1p(squared)
         slope[i] = weights[i] * (nu + 1) * precision * residual / (1 + squared)
-    normaliser = math.lgamma(nu / 2) - math.lgamma((nu + 1) / 2) + math.log(sigma * math.sqrt(nu))
-    return -(nu + 1) / 2 * total - constants[0] * normaliser
+    return -(nu + 1) / 2 * total
+
+
+@kernel
+def _normaliser(parameters: Array, constants: Array) -> float:
+    sigma, nu = parameters[0], parameters[1]
+    return -constants[0] * (math.lgamma(nu / 2) - math.lgamma((nu + 1) / 2) + math.log(sigma * math.sqrt(nu)))
+
+
+_NU_RATE = 0.1
+
+
+@kernel
+def _nu_log_density(nu: float, rate: float, unused: float) -> float:
+    return math.log(nu) - rate * nu
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class _NuPrior(Hyperprior):
+    """Gamma(2, rate 0.1), as in Juárez and Steel (2010), cut to ν ≥ 1."""
+
+    floor = 1.0
+    kernel = staticmethod(_nu_log_density)
+
+    @property
+    def kernel_constants(self) -> tuple[float, float]:
+        return _NU_RATE, 0.0
+
+    def log_density(self, x: Array) -> Array:
+        return np.log(_NU_RATE**2 / (1 + _NU_RATE) * x) - _NU_RATE * (x - 1)
+
+    def quantile(self, level: Array) -> Array:
+        return special.gammainccinv(2, (1 - level) * special.gammaincc(2, _NU_RATE)) / _NU_RATE
+
+    def pymc(self, name: str) -> Any:
+        import pymc as pm
+
+        return pm.Truncated(name, pm.Gamma.dist(2, np.float64(_NU_RATE)), lower=1)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -36,15 +74,16 @@ class StudentT(LocationLikelihood):
 
     Args:
         nu: The degrees of freedom. `"learn"` gives ν a Gamma(2, rate 0.1) prior, cut to ν ≥ 1.
-        sigma: A number fixes σ.
+        sigma: A number fixes σ, and a `HalfT` is a prior on it.
     """
 
-    nu: float | Literal["learn"] = 4
+    nu: Any = 4  # A number or "learn"; once `given`, perhaps an array of draws.
 
     name = "student-t"
+    shapes = (Parameter("nu", "(nu)", _NuPrior(), start=4.0),)
     is_convex = False
     is_robust = True
-    rows_kernel = staticmethod(_rows)
+    kernels = Kernels(_rows, _normaliser)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -54,36 +93,33 @@ class StudentT(LocationLikelihood):
             require_number("nu", self.nu)
 
     @property
-    def fixed_nu(self) -> float | None:
-        return None if self.nu == "learn" else float(self.nu)
+    def outlier_power(self) -> float:
+        return 1 + (_NuPrior.floor if self.learned else float(np.min(self.nu)))
 
     @property
     def loss_uses_sigma(self) -> bool:
         return True
 
-    def at_nu(self, nu: float) -> StudentT:
-        return replace(self, nu=nu)
-
     def loss(self, y: Values, eta: Array, sigma: Values) -> Array:
-        nu = float(self.nu)
+        nu = self.nu
         return sigma**2 * (nu + 1) / 2 * np.log1p(((y - eta) / sigma) ** 2 / nu)
 
     def derivatives(self, y: Values, eta: Array, sigma: Values) -> Derivatives:
-        nu = float(self.nu)
+        nu = self.nu
         relative = self.row_weights(y - eta, sigma)
         weight = relative * (nu + 1) / nu
         return Derivatives(weight * (eta - y), weight * np.maximum(2 * relative - 1, 0), weight)
 
-    def row_weights(self, residual: Array, sigma: Values, nu: Values = np.inf) -> Array:
-        return 1 / (1 + (residual / sigma) ** 2 / (self.fixed_nu or nu))
+    def row_weights(self, residual: Array, sigma: Values) -> Array:
+        return 1 / (1 + (residual / sigma) ** 2 / self.nu)
 
-    def log_density(self, y: Values, eta: Array, sigma: Values, nu: Values = np.inf) -> Array:
-        nu = self.fixed_nu or nu
+    def log_density(self, y: Values, eta: Array, sigma: Values) -> Array:
+        nu = self.nu
         normaliser = special.betaln(nu / 2, 0.5) + np.log(sigma * np.sqrt(nu))
         return -(nu + 1) / 2 * np.log1p(((y - eta) / sigma) ** 2 / nu) - normaliser
 
-    def log_density_slope(self, y: Values, eta: Array, sigma: Values, nu: Values = np.inf) -> Array:
-        nu, residual = self.fixed_nu or nu, y - eta
+    def log_density_slope(self, y: Values, eta: Array, sigma: Values) -> Array:
+        nu, residual = self.nu, y - eta
         return (nu + 1) * residual / (nu * sigma**2 + residual**2)
 
     def mode_sigma(self, residual: Array, weights: Array, total_weight: float, penalty: float) -> float:
@@ -104,17 +140,24 @@ class StudentT(LocationLikelihood):
             precision += step
         return 1 / math.sqrt(precision)
 
-    def noise_quantile(self, level: Array, sigma: Values, nu: Values) -> Array:
-        return sigma * special.stdtrit(self.fixed_nu or nu, level)
+    def moments(self, eta: Array, sigma: Values) -> tuple[Array, Values]:
+        return eta, sigma**2 * (self.nu / (self.nu - 2) if np.min(self.nu) > 2 else np.inf)
 
-    def pymc(self, eta: Any, sigma: Any, nu: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
+    def noise_quantile(self, level: Array, sigma: Values) -> Array:
+        return sigma * special.stdtrit(self.nu, level)
+
+    def pymc(self, eta: Any, sigma: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
         import pymc as pm
 
-        return pm.StudentT, (), {"nu": nu, "mu": eta, "sigma": sigma}
+        return (
+            pm.StudentT,
+            (),
+            {"nu": np.float64(self.nu) if isinstance(self.nu, int | float) else self.nu, "mu": eta, "sigma": sigma},
+        )
 
     def describe(self) -> tuple[str, str]:
-        if self.fixed_nu is None:
+        if self.learned:
             nu, loss = "ν ~ Gamma(2, 0.1) above 1", "Σ σ²(ν+1)/2·log(1 + rᵢ²/νσ²)"
         else:
-            nu, loss = f"ν = {self.nu:g}", f"Σ {(self.fixed_nu + 1) / 2:g}σ²·log(1 + rᵢ²/{self.nu:g}σ²)"
+            nu, loss = f"ν = {self.nu:g}", f"Σ {(self.nu + 1) / 2:g}σ²·log(1 + rᵢ²/{self.nu:g}σ²)"
         return loss, f"yᵢ ~ Student-t({nu}, ηᵢ, {self._sigma_text()})"

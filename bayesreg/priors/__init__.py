@@ -2,25 +2,40 @@
 
 The strength of `Gaussian`, `Laplace` and `GroupLaplace` can be said in four ways:
 
-- nothing, or `scale="learn"`: the scale over σ has a half-Cauchy(0, 1) prior;
+- nothing, or `scale="learn"`: the scale over σ has a half-Cauchy(0, 1) prior, or `scale=HalfT(...)` another;
 - `alpha=1.0`: the penalty as scikit-learn defines it; the prior's scale follows σ;
 - `alpha="cv"`, `"loo"` or `"evidence"`: α is chosen once from the data;
 - `scale=5.0`: the scale itself, independent of σ.
 
 `penalty_factor` multiplies the penalty of each column. It is a sequence, or a mapping by column or term name;
-0 leaves a coefficient flat.
+0 leaves a coefficient flat. `ByTerm` gives each term a prior of its own, and `Informative` states what is known of a
+coefficient in its own units.
 """
 
+from bayesreg._core.parameters import HalfT
 from bayesreg._core.specification import discover as _discover
 from bayesreg.priors._base import Prior
+from bayesreg.priors._by_term import ByTerm
 from bayesreg.priors._elastic_net import ElasticNet
 from bayesreg.priors._flat import Flat
 from bayesreg.priors._gaussian import Gaussian
 from bayesreg.priors._group_laplace import GroupLaplace
 from bayesreg.priors._horseshoe import Horseshoe
+from bayesreg.priors._informative import Informative
 from bayesreg.priors._laplace import Laplace
 
-__all__ = ["ElasticNet", "Flat", "Gaussian", "GroupLaplace", "Horseshoe", "Laplace", "Prior"]
+__all__ = [
+    "ByTerm",
+    "ElasticNet",
+    "Flat",
+    "Gaussian",
+    "GroupLaplace",
+    "HalfT",
+    "Horseshoe",
+    "Informative",
+    "Laplace",
+    "Prior",
+]
 
 # A new file in this folder is picked up here; the imports above are for editors and type checkers.
 globals().update(_discover(__name__, Prior))

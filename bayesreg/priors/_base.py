@@ -11,13 +11,24 @@ import numpy as np
 from numba import types
 
 from bayesreg._core.errors import InputError, require_choice, require_number
-from bayesreg._core.numerics.jit import GENERATOR, VECTOR, Array, as_vector
+from bayesreg._core.numerics.frame import Frame
+from bayesreg._core.numerics.jit import GENERATOR, INDICES, NUMBER, VECTOR, Array, Interface, as_vector, record_type
 from bayesreg._core.numerics.penalty import Penalty
+from bayesreg._core.parameters import HalfT
 from bayesreg._core.specification import Specification
-from bayesreg.priors._layout import Columns, Layout, factor_by_column, freeze_factors
+from bayesreg.priors._layout import INTERCEPT_POSITION, Columns, Layout, factor_by_member, freeze_factors
 
 Values = Array | float
 TUNING_CRITERIA = ("cv", "loo", "evidence")
+DEFAULT_BLOCK = "(default)"
+
+
+class HeavyTail(NamedTuple):
+    """A scale whose density falls as t^−(order + 1), so that it has only the moments of lower order."""
+
+    entries: Array  # Those of θ that it multiplies.
+    order: float
+    is_local: bool = False  # Whether each of them has such a scale of its own.
 
 
 class Constants(NamedTuple):
@@ -38,46 +49,77 @@ class Kernels(NamedTuple):
     draw_local: Any
     # (local, scale, sigma, constants, sd) -> log p(local | scale, σ), up to terms in `local` alone. Writes `sd`.
     conditional_sd: Any
-    # Optional, for local scales that Gibbs steps move slowly. (rng, local, proposal, log_ratio): write an
-    # independent proposal for each, and its Metropolis-Hastings log ratio under the prior.
+    # Optional, for local scales that Gibbs steps move slowly. (rng, local, proposal, log_ratio, constants):
+    # write an independent proposal for each, and its Metropolis-Hastings log ratio under the prior.
     propose_local: Any = None
 
 
-_CONSTANTS = types.NamedTuple([VECTOR, types.int64[::1], VECTOR], Constants)
+CONSTANTS = record_type(Constants, factor=VECTOR, group=INDICES, extra=VECTOR)
 KERNEL_TYPES = Kernels(
-    types.FunctionType(types.float64(VECTOR, VECTOR, types.float64, types.float64, _CONSTANTS)),
-    types.FunctionType(types.void(GENERATOR, VECTOR, VECTOR, types.float64, types.float64, _CONSTANTS)),
-    types.FunctionType(types.float64(VECTOR, types.float64, types.float64, _CONSTANTS, VECTOR)),
-    types.FunctionType(types.void(GENERATOR, VECTOR, VECTOR, VECTOR)),
+    Interface(NUMBER, VECTOR, VECTOR, NUMBER, NUMBER, CONSTANTS),
+    Interface(types.void, GENERATOR, VECTOR, VECTOR, NUMBER, NUMBER, CONSTANTS),
+    Interface(NUMBER, VECTOR, NUMBER, NUMBER, CONSTANTS, VECTOR),
+    Interface(types.void, GENERATOR, VECTOR, VECTOR, VECTOR, CONSTANTS),
 )
 
 
 class ScaleLaw(NamedTuple):
-    """The prior's scale is constant · σ^power · s, where s is 1 or, if learned, half-Cauchy(0, hyper_scale)."""
+    """The prior's scale is constant · σ^power · s, where s is 1 or, if it is learned, has the `hyperprior`."""
 
     constant: float
     power: float
-    hyper_scale: float | None = None
+    hyperprior: HalfT | None = None
 
-    def scale(self, sigma: Values, hyper: Values = 1.0) -> Any:
-        return self.constant * sigma**self.power * hyper
+    def scale(self, sigma: Values, s: Values = 1.0) -> Any:
+        return self.constant * sigma**self.power * s
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Prior(Specification, abc.ABC):
-    """The base of all priors. Only a prior's constructor is public.
-
-    In the methods `beta` has the penalised coefficients on its last axis; `scale` and `sigma` have a last axis
-    of length 1, or are numbers; and `local` is the horseshoe's λ (None integrates it out), which others ignore.
-    """
+    """The base of all priors: a rule that deals a model's columns into blocks. Only its constructor is public."""
 
     registry: ClassVar[dict[str, type[Any]]] = {}
     kind: ClassVar[str] = "prior"
 
-    kernels: ClassVar[Kernels]
-    is_gaussian: ClassVar[bool] = False
-    is_convex: ClassVar[bool] = True
-    has_local_scales: ClassVar[bool] = False  # Whether draws keep `local`, and `log_density` is conditional on it.
+    @property
+    @abc.abstractmethod
+    def by_block(self) -> dict[str, BlockPrior]:
+        """The prior of each block, by the block's name. The last is the default block's."""
+
+    @abc.abstractmethod
+    def members(self, columns: Columns) -> dict[str, Array]:
+        """The positions of each block's columns."""
+
+    @abc.abstractmethod
+    def with_blocks(self, priors: Mapping[str, BlockPrior]) -> Prior:
+        """The same blocks, some of them with other priors."""
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class BlockPrior(Prior):
+    """A prior on the coefficients of one block. Given to a model by itself, it covers every column.
+
+    In the methods `beta` has the penalised coefficients on its last axis; `scale` and `sigma` have a last axis
+    of length 1, or are numbers; and `local` holds the local scales of a prior whose draws keep them.
+    """
+
+    is_convex: ClassVar[bool] = True  # If not, `penalty` gives a convex one that majorises it.
+    is_quadratic: ClassVar[bool] = False  # β is Gaussian, given the scale.
+    # The density is infinite at 0, so there is no P, and zeros trap the search for a mode. Its slope has no variance
+    # either, so the draws keep the local scales, and `log_density` is conditional on them.
+    has_pole: ClassVar[bool] = False
+
+    @property
+    def by_block(self) -> dict[str, BlockPrior]:
+        return {DEFAULT_BLOCK: self}
+
+    def members(self, columns: Columns) -> dict[str, Array]:
+        return {DEFAULT_BLOCK: np.arange(len(columns.names))}
+
+    def with_blocks(self, priors: Mapping[str, BlockPrior]) -> Prior:
+        return priors.get(DEFAULT_BLOCK, self)
+
+    # Strength
 
     @property
     def fixed_alpha(self) -> float | None:
@@ -88,30 +130,39 @@ class Prior(Specification, abc.ABC):
     def tuning_criterion(self) -> str | None:
         return None
 
-    @property
-    def ignores_sigma(self) -> bool:
-        """Whether the prior's scale is a number in the coefficients' own units."""
-        return False
-
-    def has_heavy_tails(self, layout: Layout) -> bool:
-        """Whether β has Cauchy-like tails once the prior's scale is integrated out."""
-        return False
-
-    def at_alpha(self, alpha: float | str) -> Prior:
+    def at_alpha(self, alpha: float | str) -> BlockPrior:
         raise InputError(f"{self!r} has no alpha. Use Gaussian, Laplace, ElasticNet or GroupLaplace.")
+
+    def at_scale(self, scale: float) -> BlockPrior:
+        """The same family, with a number for the one setting that widens it."""
+        raise InputError(f"{self!r} has no scale. Give alphas instead.")
 
     def alpha_of(self, layout: Layout, scale: Values, sigma: Values) -> Any:
         """The α that this scale amounts to at this σ; None for a prior without one."""
         return None
 
-    def constants(self, layout: Layout) -> Constants:
-        return Constants(as_vector(layout.factor), layout.group.astype(np.int64), as_vector([]))
+    @abc.abstractmethod
+    def scale_law(self, layout: Layout) -> ScaleLaw: ...
+
+    # When the posterior is proper
+
+    def tails(self, layout: Layout) -> list[HeavyTail]:
+        """The scales, global or local, whose polynomial tails β inherits."""
+        return []
+
+    def with_lighter_tail(self, index: float) -> BlockPrior | None:
+        """With a tail of this index on a scale whose prior was left to the default; None if there is no such scale."""
+        return None
+
+    # The coefficients
 
     @abc.abstractmethod
     def layout(self, columns: Columns) -> Layout: ...
 
-    @abc.abstractmethod
-    def scale_law(self, layout: Layout) -> ScaleLaw: ...
+    def frame(self, columns: Columns) -> Frame | None:
+        """The coordinates of β in which the other methods describe it, if they are not the standardised columns'."""
+        is_intercept = columns.entries[columns.entries >= 0] == 0
+        return Frame(-columns.shift * is_intercept) if INTERCEPT_POSITION in columns.members else None
 
     @abc.abstractmethod
     def penalty(self, layout: Layout, scale: float, sigma: float, theta: Array) -> Penalty:
@@ -129,9 +180,18 @@ class Prior(Specification, abc.ABC):
     def draw(self, rng: np.random.Generator, layout: Layout, scale: Array, sigma: Array) -> Array:
         """A β for each row of `scale`."""
 
+    # Other forms
+
+    @property
     @abc.abstractmethod
-    def pymc(self, layout: Layout, scale: Any, sigma: Any, unit: Any) -> Any:
-        """β as `unit` times a PyMC variable called `beta`."""
+    def kernels(self) -> Kernels: ...
+
+    def constants(self, layout: Layout) -> Constants:
+        return Constants(as_vector(layout.factor), layout.group.astype(np.int64), as_vector([]))
+
+    @abc.abstractmethod
+    def pymc(self, layout: Layout, scale: Any, sigma: Any, unit: Any, suffix: str) -> Any:
+        """β as `unit` times a PyMC variable `beta` along the dimension `penalised`. Every name ends in `suffix`."""
 
     @abc.abstractmethod
     def describe(self, layout: Layout, sigma: float | None) -> tuple[str, str]:
@@ -139,7 +199,7 @@ class Prior(Specification, abc.ABC):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class FactoredPrior(Prior):
+class FactoredPrior(BlockPrior):
     """A prior whose strength may differ by column."""
 
     penalty_factor: Sequence[float] | Mapping[str, float] | None = None
@@ -148,10 +208,7 @@ class FactoredPrior(Prior):
         object.__setattr__(self, "penalty_factor", freeze_factors(self.penalty_factor))
 
     def layout(self, columns: Columns) -> Layout:
-        return Layout.of(columns, self._factors(columns))
-
-    def _factors(self, columns: Columns) -> Array:
-        return factor_by_column(self.penalty_factor, columns) * (self.fixed_alpha != 0)
+        return Layout.of(columns, factor_by_member(self.penalty_factor, columns))
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -179,7 +236,7 @@ class PenaltyPrior(FactoredPrior):
     def tuning_criterion(self) -> str | None:
         return self.alpha if isinstance(self.alpha, str) else None
 
-    def at_alpha(self, alpha: float | str) -> Prior:
+    def at_alpha(self, alpha: float | str) -> BlockPrior:
         return replace(self, alpha=alpha)
 
     def _multiplier(self, layout: Layout) -> float:
@@ -222,7 +279,7 @@ class PenaltyPrior(FactoredPrior):
 class ScalePrior(PenaltyPrior):
     """A penalty prior that is also a scale family, so that its strength can be given as a scale, or learned."""
 
-    scale: float | str | None = None
+    scale: float | str | HalfT | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -231,28 +288,34 @@ class ScalePrior(PenaltyPrior):
         if isinstance(self.scale, str):
             require_choice("scale, if it is not a number,", self.scale, ["learn"])
             object.__setattr__(self, "scale", None)
-        elif self.scale is not None:
+        elif not isinstance(self.scale, HalfT | None):
             require_number("scale", self.scale)
             object.__setattr__(self, "scale", float(self.scale))
 
-    @property
-    def ignores_sigma(self) -> bool:
-        return self.scale is not None
-
-    def has_heavy_tails(self, layout: Layout) -> bool:
-        return self.alpha is None and self.scale is None
-
-    def at_alpha(self, alpha: float | str) -> Prior:
+    def at_alpha(self, alpha: float | str) -> BlockPrior:
         return replace(self, alpha=alpha, scale=None)
+
+    def at_scale(self, scale: float) -> BlockPrior:
+        return replace(self, alpha=None, scale=scale)
 
     def scale_law(self, layout: Layout) -> ScaleLaw:
         if self.alpha is not None:
             return super().scale_law(layout)
-        return ScaleLaw(1.0, 1.0, hyper_scale=1.0) if self.scale is None else ScaleLaw(float(self.scale), 0.0)
+        if isinstance(self.scale, HalfT | None):
+            return ScaleLaw(1.0, 1.0, self.scale or HalfT())
+        return ScaleLaw(float(self.scale), 0.0)
+
+    def tails(self, layout: Layout) -> list[HeavyTail]:
+        hyperprior = self.scale_law(layout).hyperprior
+        return [HeavyTail(layout.penalised, hyperprior.nu)] if hyperprior and np.isfinite(hyperprior.nu) else []
+
+    def with_lighter_tail(self, index: float) -> BlockPrior | None:
+        return replace(self, scale=HalfT(nu=index)) if self.alpha is None and self.scale is None else None
 
     def _scale_text(self, layout: Layout, sigma: float | None) -> str:
         if self.alpha is not None:
             return super()._scale_text(layout, sigma)
-        if self.scale is not None:
+        hyperprior = self.scale_law(layout).hyperprior
+        if hyperprior is None:
             return f"{self.scale:g}"
-        return f"{'σ·' if layout.phi_power else ''}s, s ~ HalfCauchy(1)"
+        return f"{'σ·' if layout.phi_power else ''}s, s ~ {hyperprior.describe()}"

@@ -108,21 +108,21 @@ class ElasticNet(PenaltyPrior):
         tail = -special.ndtri_exp(special.log_ndtr(-edge) - rng.exponential(size=a.shape))
         return rng.choice([-1, 1], a.shape) * (tail - edge) / np.sqrt(c)
 
-    def pymc(self, layout: Layout, scale: Any, sigma: Any, unit: Any) -> Any:
+    def pymc(self, layout: Layout, scale: Any, sigma: Any, unit: Any, suffix: str) -> Any:
         import pymc as pm
         import pytensor.tensor as pt
 
         a, c = self._rates(layout, scale)
         if self.l1_ratio == 0:
-            return unit * pm.Normal("beta", 0, 1 / (pt.sqrt(c) * unit), dims="penalised")
-        beta = unit * pm.Laplace("beta", 0, 1 / (a * unit), dims="penalised")
+            return unit * pm.Normal("beta" + suffix, 0, 1 / (pt.sqrt(c) * unit), dims="penalised" + suffix)
+        beta = unit * pm.Laplace("beta" + suffix, 0, 1 / (a * unit), dims="penalised" + suffix)
         if self.l1_ratio < 1:
             edge = a / pt.sqrt(c)
             # erfcx overflows in some of PyTensor's backends, so the far tail takes its series.
             near, u = pt.minimum(edge, 30.0), 1 / pt.maximum(edge, 30.0) ** 2
             by_erfc = pt.log(near * np.sqrt(np.pi / 2) * pt.erfc(near / np.sqrt(2))) + near**2 / 2
             log_mass = pt.switch(edge < 30, by_erfc, pt.log1p(-u * (1 - 3 * u * (1 - 5 * u * (1 - 7 * u)))))
-            pm.Potential("ridge_part", -pt.sum(c * beta**2 / 2 + log_mass))
+            pm.Potential("ridge_part" + suffix, -pt.sum(c * beta**2 / 2 + log_mass))
         return beta
 
     def describe(self, layout: Layout, sigma: float | None) -> tuple[str, str]:

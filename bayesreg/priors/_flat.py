@@ -9,18 +9,18 @@ import numpy as np
 
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.penalty import Penalty
-from bayesreg.priors._base import Prior, ScaleLaw, Values
+from bayesreg.priors._base import BlockPrior, ScaleLaw, Values
 from bayesreg.priors._gaussian import Gaussian
 from bayesreg.priors._layout import Columns, Layout
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Flat(Prior):
+class Flat(BlockPrior):
     """A flat prior: the mode is the maximum-likelihood fit, and the posterior exists only if the data determine it."""
 
     # It covers no coefficient, so β is empty in every method, and any prior's kernels will do.
     name = "flat"
-    is_gaussian = True
+    is_quadratic = True
     kernels = Gaussian.kernels
 
     @property
@@ -28,7 +28,7 @@ class Flat(Prior):
         return 0.0
 
     def layout(self, columns: Columns) -> Layout:
-        return Layout.of(columns, np.zeros(len(columns.names)))
+        return Layout.of(columns, np.zeros(columns.members.size))
 
     def scale_law(self, layout: Layout) -> ScaleLaw:
         return ScaleLaw(1.0, 1.0)
@@ -45,7 +45,7 @@ class Flat(Prior):
     def draw(self, rng: np.random.Generator, layout: Layout, scale: Array, sigma: Array) -> Array:
         return np.zeros((len(scale), 0))
 
-    def pymc(self, layout: Layout, scale: Any, sigma: Any, unit: Any) -> Any:
+    def pymc(self, layout: Layout, scale: Any, sigma: Any, unit: Any, suffix: str) -> Any:
         return np.zeros(0)
 
     def describe(self, layout: Layout, sigma: float | None) -> tuple[str, str]:

@@ -42,14 +42,15 @@ class Gaussian(ScalePrior):
 
     Args:
         alpha: The penalty, or `"cv"`, `"loo"` or `"evidence"` to choose it.
-        scale: τ, independent of σ. With neither `alpha` nor `scale`, τ/σ is learned.
+        scale: τ, independent of σ; or a `HalfT`, which is a prior on τ/σ. With neither `alpha`
+            nor `scale`, that is `HalfT()`.
         penalty_factor: fⱼ, by position or by column or term name.
     """
 
     name = "gaussian"
     degree = 2
     on_mean_loss = False
-    is_gaussian = True
+    is_quadratic = True
     kernels = Kernels(_log_density, _draw_local, _conditional_sd)
 
     def shape(self, layout: Layout, strength: Array) -> Penalty:
@@ -65,10 +66,10 @@ class Gaussian(ScalePrior):
     def draw(self, rng: np.random.Generator, layout: Layout, scale: Array, sigma: Array) -> Array:
         return rng.normal(0, scale / np.sqrt(layout.factor))
 
-    def pymc(self, layout: Layout, scale: Any, sigma: Any, unit: Any) -> Any:
+    def pymc(self, layout: Layout, scale: Any, sigma: Any, unit: Any, suffix: str) -> Any:
         import pymc as pm
 
-        return unit * pm.Normal("beta", 0, scale / unit / np.sqrt(layout.factor), dims="penalised")
+        return unit * pm.Normal("beta" + suffix, 0, scale / unit / np.sqrt(layout.factor), dims="penalised" + suffix)
 
     def describe(self, layout: Layout, sigma: float | None) -> tuple[str, str]:
         return f"{self._strength_text(layout)}/2·Σ βⱼ²", f"βⱼ ~ Normal(0, τ), τ = {self._scale_text(layout, sigma)}"

@@ -16,7 +16,7 @@ from bayesreg._core.numerics.jit import Array, kernel
 from bayesreg._core.numerics.penalty import Penalty
 from bayesreg.priors._base import Constants, Kernels, ScalePrior, Values
 from bayesreg.priors._laplace import conditional_sd, draw_variance
-from bayesreg.priors._layout import Columns, Layout
+from bayesreg.priors._layout import Columns, Layout, factor_by_member
 
 
 @kernel
@@ -65,7 +65,8 @@ class GroupLaplace(ScalePrior):
 
     Args:
         alpha: The penalty, or `"cv"` or `"loo"` to choose it.
-        scale: b = φ/(Nα), independent of σ. With neither `alpha` nor `scale`, b/σ is learned.
+        scale: b = φ/(Nα), independent of σ; or a `HalfT`, which is a prior on b/σ. With neither `alpha`
+            nor `scale`, that is `HalfT()`.
         groups: A label for each column (`[0, 0, 1]`), lists of columns (`[["a", "b"], ["c"]]`), or a mapping
             from group to columns or from column to group. Columns that are left out keep the default: a
             formula's terms, or else a group each.
@@ -90,13 +91,12 @@ class GroupLaplace(ScalePrior):
         if not isinstance(given, Mapping):
             if all(map(_is_list, given)):
                 given = {f"group {number}": members for number, members in enumerate(given)}
-            elif len(given) == len(columns.names):
+            else:
                 by_label: dict[str, list[int]] = {}
-                for position, label in enumerate(given):
+                positions = columns.listed_by(len(given), f"groups has {len(given)} labels")
+                for position, label in zip(positions.tolist(), given, strict=True):
                     by_label.setdefault(str(label), []).append(position)
                 return by_label
-            else:
-                raise InputError(f"groups has {len(given)} labels for {len(columns.names)} columns. Give one for each.")
         named: dict[str, list[int]] = {}
         for key, value in given.items():
             label, members = (key, value) if _is_list(value) else (value, [key])
@@ -107,44 +107,39 @@ class GroupLaplace(ScalePrior):
 
     def layout(self, columns: Columns) -> Layout:
         named = self._named_groups(columns)
-        counts = np.bincount([j for members in named.values() for j in members])
+        counts = np.bincount([j for members in named.values() for j in members if j >= 0])
         if np.any(counts > 1):
             shared = [columns.names[j] for j in np.flatnonzero(counts > 1).tolist()]
             raise InputError(f"groups must not overlap, but they list {listed(shared)} more than once.")
         group = np.arange(len(columns.names))
         for number, members in enumerate([*columns.terms.values(), *named.values()], start=group.size):
-            group[list(members)] = number
-        factor = self._factors(replace(columns, terms={**columns.terms, **named}))
+            group[[j for j in members if j >= 0]] = number
+        factor = factor_by_member(self.penalty_factor, replace(columns, terms={**columns.terms, **named}))
+        group = columns.of_members(group, -1)
         _, first, inverse = np.unique(group, return_index=True, return_inverse=True)
         differing = np.flatnonzero(factor != factor[first][inverse])
         if differing.size:
-            names = [columns.names[j] for j in np.flatnonzero(group == group[differing[0]]).tolist()]
+            names = np.array(columns.member_names, dtype=object)[group == group[differing[0]]]
             raise InputError(f"A group has one penalty_factor, but {listed(names)} have several. Give them the same.")
         return Layout.of(columns, factor, group)
 
-    @staticmethod
-    def _sizes(layout: Layout) -> Array:
-        """The size of each coefficient's group."""
-        return np.bincount(layout.group)[layout.group]
-
     def _rates(self, layout: Layout, scale: Any) -> Any:
-        return layout.factor * np.sqrt(self._sizes(layout)) / scale
+        return layout.factor * np.sqrt(layout.group_sizes) / scale
 
     @staticmethod
     def _lengths(layout: Layout, beta: Array) -> Array:
         """‖β_g‖ for each coefficient's group."""
-        order = np.argsort(layout.group)
-        starts = np.flatnonzero(np.diff(layout.group[order], prepend=-1))
-        return np.sqrt(np.add.reduceat(beta[..., order] ** 2, starts, axis=-1))[..., layout.group]
+        return np.sqrt(layout.group_sums(beta**2))
 
     def constants(self, layout: Layout) -> Constants:
         n_groups = float(np.unique(layout.group).size)
         return super().constants(layout)._replace(factor=self._rates(layout, 1.0), extra=np.array([n_groups]))
 
     def shape(self, layout: Layout, strength: Array) -> Penalty:
-        group = layout.size + np.arange(layout.size)
-        group[layout.penalised] = layout.group
-        return Penalty(strength * layout.spread(np.sqrt(self._sizes(layout))), np.zeros(layout.size), group)
+        group, least = np.arange(layout.size), np.full(layout.group.size, layout.size)
+        np.minimum.at(least, layout.group, layout.penalised)
+        group[layout.penalised] = least[layout.group]
+        return Penalty(strength * layout.spread(np.sqrt(layout.group_sizes)), np.zeros(layout.size), group)
 
     def _log_volume(self, layout: Layout) -> float:
         """Σ_g log ∫ exp(−‖u‖) du over the group's dimensions."""
@@ -153,7 +148,7 @@ class GroupLaplace(ScalePrior):
 
     def log_density(self, layout: Layout, beta: Array, scale: Values, sigma: Values, local: Any = None) -> Array:
         rate = self._rates(layout, scale)
-        by_member = np.log(rate) - rate * self._lengths(layout, beta) / self._sizes(layout)
+        by_member = np.log(rate) - rate * self._lengths(layout, beta) / layout.group_sizes
         return by_member.sum(axis=-1) - self._log_volume(layout)
 
     def log_density_slope(self, layout: Layout, beta: Array, scale: Values, sigma: Values, local: Any = None) -> Array:
@@ -164,15 +159,15 @@ class GroupLaplace(ScalePrior):
         variance = rng.gamma((size + 1) / 2, 2, (len(scale), size.size))[:, layout.group]
         return rng.normal(0, np.sqrt(variance) / self._rates(layout, scale))
 
-    def pymc(self, layout: Layout, scale: Any, sigma: Any, unit: Any) -> Any:
+    def pymc(self, layout: Layout, scale: Any, sigma: Any, unit: Any, suffix: str) -> Any:
         import pymc as pm
         import pytensor.tensor as pt
 
         # The norm has no gradient at 0, where a flat variable would start.
-        raw = pm.Flat("beta", dims="penalised", initval=np.full(layout.group.size, 0.01))
+        raw = pm.Flat("beta" + suffix, dims="penalised" + suffix, initval=np.full(layout.group.size, 0.01))
         rate = self._rates(layout, scale) * unit
         squares = pt.zeros(layout.group.max() + 1)[layout.group].inc((rate * raw) ** 2)
-        pm.Potential("group_laplace", pt.log(rate).sum() - pt.sqrt(squares).sum() - self._log_volume(layout))
+        pm.Potential("group_laplace" + suffix, pt.log(rate).sum() - pt.sqrt(squares).sum() - self._log_volume(layout))
         return unit * raw
 
     def describe(self, layout: Layout, sigma: float | None) -> tuple[str, str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,9 @@ from bayesreg._core.errors import InputError, require_number
 from bayesreg._core.numerics import elementary
 from bayesreg._core.numerics.jit import Array, as_vector, kernel, vector_kernel
 from bayesreg._core.numerics.penalty import Penalty
-from bayesreg.priors._base import Constants, FactoredPrior, Kernels, ScaleLaw, Values
-from bayesreg.priors._layout import Columns, Layout
+from bayesreg._core.parameters import HalfT
+from bayesreg.priors._base import BlockPrior, Constants, FactoredPrior, HeavyTail, Kernels, ScaleLaw, Values
+from bayesreg.priors._layout import INTERCEPT_POSITION, Columns, Layout
 
 _DEFAULT_SLAB_WITHOUT_SIGMA = 2.5
 
@@ -59,7 +60,7 @@ def _conditional_sd(local: Array, scale: float, sigma: float, constants: Constan
 
 
 @vector_kernel
-def _propose_local(rng: Any, local: Array, proposal: Array, log_ratio: Array) -> None:
+def _propose_local(rng: Any, local: Array, proposal: Array, log_ratio: Array, constants: Constants) -> None:
     """A random walk on log λ, wide enough to switch a coefficient on or off in one step."""
     for j in range(local.size):
         log_ratio[j] = 3 * rng.standard_normal()
@@ -79,7 +80,7 @@ class Horseshoe(FactoredPrior):
         expected_nonzero: p₀, which sets `global_scale` to p₀/((p − p₀)√N). By default min(5, p/2).
         global_scale: The scale of τ's prior, in place of `expected_nonzero`.
         slab_scale: c, in units of σ, for the regularised horseshoe: 1/(σc)² is added to each coefficient's
-            precision. By default there is no slab, except 2.5 for Bernoulli and Poisson; `math.inf` removes it.
+            precision. By default there is no slab, except 2.5 where there is no σ; `math.inf` removes it.
         penalty_factor: fⱼ, by position or by column or term name.
     """
 
@@ -89,7 +90,7 @@ class Horseshoe(FactoredPrior):
 
     name = "horseshoe"
     is_convex = False
-    has_local_scales = True
+    has_pole = True
     kernels = Kernels(_log_density, _draw_local, _conditional_sd, _propose_local)
 
     def __post_init__(self) -> None:
@@ -101,10 +102,17 @@ class Horseshoe(FactoredPrior):
         if self.expected_nonzero is not None and self.global_scale is not None:
             raise InputError("expected_nonzero is a way to set global_scale. Give only one of them.")
 
-    def has_heavy_tails(self, layout: Layout) -> bool:
-        return self._slab(layout) == math.inf
+    def at_scale(self, scale: float) -> BlockPrior:
+        return replace(self, expected_nonzero=None, global_scale=scale)
+
+    def tails(self, layout: Layout) -> list[HeavyTail]:
+        if self._slab(layout) < math.inf:
+            return []
+        return [HeavyTail(layout.penalised, 1.0), HeavyTail(layout.penalised, 1.0, is_local=True)]
 
     def layout(self, columns: Columns) -> Layout:
+        if INTERCEPT_POSITION in columns.members:
+            raise InputError("The horseshoe selects columns, and cannot cover the intercept. Use Informative for that.")
         layout = super().layout(columns)
         if self.expected_nonzero is not None and self.expected_nonzero >= layout.factor.size > 0:
             raise InputError(
@@ -116,11 +124,14 @@ class Horseshoe(FactoredPrior):
     def _slab(self, layout: Layout) -> float:
         return self.slab_scale or (math.inf if layout.phi_power else _DEFAULT_SLAB_WITHOUT_SIGMA)
 
-    def scale_law(self, layout: Layout) -> ScaleLaw:
+    def _global_scale(self, layout: Layout) -> float:
+        """By default, Piironen and Vehtari's (2017) choice for the expected number of signals."""
         count = layout.factor.size
         expected = self.expected_nonzero or min(5, count / 2)
-        default = expected / ((count - expected) * math.sqrt(layout.total_weight))
-        return ScaleLaw(1.0, 1.0, hyper_scale=self.global_scale or default)
+        return self.global_scale or expected / ((count - expected) * math.sqrt(layout.total_weight))
+
+    def scale_law(self, layout: Layout) -> ScaleLaw:
+        return ScaleLaw(1.0, 1.0, HalfT(scale=self._global_scale(layout)))
 
     def constants(self, layout: Layout) -> Constants:
         return super().constants(layout)._replace(extra=as_vector([self._slab(layout) ** -2]))
@@ -159,16 +170,18 @@ class Horseshoe(FactoredPrior):
         local = np.abs(rng.standard_cauchy((len(scale), layout.factor.size)))
         return rng.normal(0, self._precision(layout, scale, sigma, local) ** -0.5)
 
-    def pymc(self, layout: Layout, scale: Any, sigma: Any, unit: Any) -> Any:
+    def pymc(self, layout: Layout, scale: Any, sigma: Any, unit: Any, suffix: str) -> Any:
         import pymc as pm
 
         # Always in units of its own sd: NUTS cannot enter the pole otherwise.
-        local = pm.HalfCauchy("lambda", 1, dims="penalised")
-        return pm.Normal("beta", 0, 1, dims="penalised") / pm.math.sqrt(self._precision(layout, scale, sigma, local))
+        local = pm.HalfCauchy("lambda" + suffix, 1, dims="penalised" + suffix)
+        return pm.Normal("beta" + suffix, 0, 1, dims="penalised" + suffix) / pm.math.sqrt(
+            self._precision(layout, scale, sigma, local)
+        )
 
     def describe(self, layout: Layout, sigma: float | None) -> tuple[str, str]:
-        slab = "" if self.has_heavy_tails(layout) else f", slab {self._slab(layout):g}"
-        tau = f"τ ~ HalfCauchy({self.scale_law(layout).hyper_scale:.3g})"
+        slab = "" if self.tails(layout) else f", slab {self._slab(layout):g}"
+        tau = f"τ ~ HalfCauchy({self._global_scale(layout):.3g})"
         return (
             "none (a pole at 0)",
             f"βⱼ ~ Normal(0, {'σ' if layout.phi_power else ''}τλⱼ), λⱼ ~ HalfCauchy(1), {tau}{slab}",

@@ -56,7 +56,8 @@ class Laplace(ScalePrior):
 
     Args:
         alpha: The penalty, or `"cv"` or `"loo"` to choose it.
-        scale: b, independent of σ. With neither `alpha` nor `scale`, b/σ is learned.
+        scale: b, independent of σ; or a `HalfT`, which is a prior on b/σ. With neither `alpha`
+            nor `scale`, that is `HalfT()`.
         penalty_factor: fⱼ, by position or by column or term name.
     """
 
@@ -76,10 +77,10 @@ class Laplace(ScalePrior):
     def draw(self, rng: np.random.Generator, layout: Layout, scale: Array, sigma: Array) -> Array:
         return rng.laplace(0, scale / layout.factor)
 
-    def pymc(self, layout: Layout, scale: Any, sigma: Any, unit: Any) -> Any:
+    def pymc(self, layout: Layout, scale: Any, sigma: Any, unit: Any, suffix: str) -> Any:
         import pymc as pm
 
-        return unit * pm.Laplace("beta", 0, scale / unit / layout.factor, dims="penalised")
+        return unit * pm.Laplace("beta" + suffix, 0, scale / unit / layout.factor, dims="penalised" + suffix)
 
     def describe(self, layout: Layout, sigma: float | None) -> tuple[str, str]:
         return f"{self._strength_text(layout)}·Σ |βⱼ|", f"βⱼ ~ Laplace(0, b), b = {self._scale_text(layout, sigma)}"

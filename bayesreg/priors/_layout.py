@@ -14,21 +14,46 @@ import pandas as pd
 from bayesreg._core.errors import InputError, require_number, suggestion
 from bayesreg._core.numerics.jit import Array
 
+INTERCEPT = "(intercept)"
+INTERCEPT_POSITION = -1  # Among positions of columns.
+
 
 @dataclass(frozen=True, eq=False)
 class Columns:
-    """What a prior may know about the model that it is put in."""
+    """What a prior may know about the model that it is put in, and which of its columns it covers."""
 
     names: Sequence[str]
     terms: Mapping[str, Sequence[int]]
     kept: Array  # False for a constant column, which has no coefficient in θ.
+    centre: Array
+    scale: Array  # A coefficient of a standardised column is the user's times this.
     intercept: bool
+    shift: float  # θ's intercept is the user's, at the columns' means, less this.
     total_weight: float
     phi_power: int
+    members: Array  # The positions of the covered columns, in the order in which they were named.
 
     @cached_property
     def _position_of(self) -> dict[str, int]:
         return {name: position for position, name in enumerate(self.names)}
+
+    @property
+    def size(self) -> int:
+        """That of θ."""
+        return int(self.intercept + np.count_nonzero(self.kept))
+
+    @cached_property
+    def entries(self) -> Array:
+        """Where each member stands in θ; −1 for a constant column."""
+        return self.of_members(np.where(self.kept, np.cumsum(self.kept) - 1 + self.intercept, -1), 0)
+
+    @property
+    def member_names(self) -> list[str]:
+        return self.of_members(np.array(self.names, dtype=object), INTERCEPT).tolist()
+
+    def of_members(self, by_column: Array, for_intercept: Any) -> Array:
+        """From a value for each of the model's columns, those for the members."""
+        return np.append(by_column, for_intercept)[self.members]
 
     def positions(self, key: Any, setting: str) -> Sequence[int]:
         """The columns that a column name, a term name or a position stands for."""
@@ -43,10 +68,18 @@ class Columns:
             f"{setting} names {key!r}, which is not a column or term. {suggestion(key, [*self.terms, *self.names])}"
         )
 
+    def listed_by(self, count: int, what: str) -> Array:
+        """The columns that a list of this length has a value for: the members, or else all of the model's."""
+        if count == self.members.size:
+            return self.members
+        if count == len(self.names):
+            return np.arange(count)
+        raise InputError(f"{what} for {self.members.size} columns. Give one for each column, or map names to values.")
+
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """θ has `size` entries. β = θ[penalised] has the prior, and the rest are flat."""
+    """θ has `size` entries, and one prior is on β = θ[penalised]."""
 
     size: int
     penalised: Array
@@ -57,20 +90,11 @@ class Layout:
 
     @classmethod
     def of(cls, columns: Columns, factor: Array, group: Array | None = None) -> Layout:
-        """From a factor, and perhaps a group, for each of the user's columns."""
-        factor = factor[columns.kept]
-        covered = np.flatnonzero(factor > 0)
-        labels = np.arange(covered.size)
-        if group is not None:
-            labels = np.unique(group[columns.kept][covered], return_inverse=True)[1]
-        first = int(columns.intercept)
-        return cls(
-            first + factor.size, first + covered, factor[covered], labels, columns.total_weight, columns.phi_power
-        )
-
-    @property
-    def flat(self) -> Array:
-        return np.delete(np.arange(self.size), self.penalised)
+        """From a factor, and perhaps a group, for each member. A factor of 0 leaves its coefficient flat."""
+        covered = np.flatnonzero((factor > 0) & (columns.entries >= 0))
+        labels = np.arange(covered.size) if group is None else np.unique(group[covered], return_inverse=True)[1]
+        entries = columns.entries[covered]
+        return cls(columns.size, entries, factor[covered], labels, columns.total_weight, columns.phi_power)
 
     def part(self, entries: Array) -> Layout:
         return replace(self, penalised=self.penalised[entries], factor=self.factor[entries], group=self.group[entries])
@@ -80,6 +104,17 @@ class Layout:
         full = np.zeros(self.size, dtype=values.dtype)
         full[self.penalised] = values
         return full
+
+    @property
+    def group_sizes(self) -> Array:
+        """The size of each coefficient's group."""
+        return np.bincount(self.group)[self.group]
+
+    def group_sums(self, values: Array) -> Array:
+        """For each coefficient (the last axis), the sum of the values in its group."""
+        order = np.argsort(self.group)
+        starts = np.flatnonzero(np.diff(self.group[order], prepend=-1))
+        return np.add.reduceat(values[..., order], starts, axis=-1)[..., self.group]
 
 
 def freeze_factors(given: Any) -> dict[Any, float] | tuple[float, ...] | None:
@@ -97,18 +132,14 @@ def freeze_factors(given: Any) -> dict[Any, float] | tuple[float, ...] | None:
     return frozen if isinstance(given, Mapping) else tuple(frozen.values())
 
 
-def factor_by_column(given: Any, columns: Columns) -> Array:
-    factor = np.ones(len(columns.names))
+def factor_by_member(given: Any, columns: Columns) -> Array:
+    """A frozen `penalty_factor` as a number for each covered column."""
+    factor = np.ones(len(columns.names) + 1)  # The last is the intercept's.
     if isinstance(given, Mapping):
         # A column's own factor overrides its term's, whichever was written first.
         entries = [(columns.positions(key, "penalty_factor"), value) for key, value in given.items()]
         for positions, value in sorted(entries, key=lambda entry: -len(entry[0])):
             factor[list(positions)] = value
     elif given is not None:
-        if len(given) != factor.size:
-            raise InputError(
-                f"penalty_factor has {len(given)} values for {factor.size} columns. Give one for each column, "
-                "or map names to factors."
-            )
-        factor[:] = given
-    return factor
+        factor[columns.listed_by(len(given), f"penalty_factor has {len(given)} values")] = given
+    return factor[columns.members]

@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import bayesreg as br
+from bayesreg._api.model import quiet_mode
 from bayesreg.likelihoods import Bernoulli, Huber, Poisson
 from bayesreg.priors import Flat, GroupLaplace, Laplace
 
@@ -229,8 +230,8 @@ def test_formula_uses_the_callers_functions_and_pickles():
     degree = 3  # noqa: F841 - the formula reads it.
     model = br.Model.from_formula("b ~ doubled(a) + I(a**degree) + g", DATA, Flat(), Poisson())
     by_hand = br.Model(np.c_[2 * DATA.a, DATA.a**3, DATA.g == "v", DATA.g == "w"], DATA.b, Flat(), Poisson())
-    mode = br.Mode._of(pickle.loads(pickle.dumps(model)))
-    assert_allclose(mode.coef, br.Mode._of(by_hand).coef)
+    mode = quiet_mode(pickle.loads(pickle.dumps(model)))
+    assert_allclose(mode.coef, quiet_mode(by_hand).coef)
     assert_allclose(pickle.loads(pickle.dumps(mode)).predict(DATA[:1]), mode.predict(DATA)[:1])
     with pytest.raises(br.InputError, match="doubled"):
         br.Model.from_formula("y ~ doubled(a)", DATA, trusted=False)
@@ -242,7 +243,7 @@ def test_subsets_refit_the_scaling_and_the_formula():
         lambda data: br.Model.from_formula(formula, data, Laplace(alpha=0.1), weights="w"),
         lambda data: br.Model(data[list("abc")], data.y, Laplace(alpha=0.1), weights=data.w),
     ):
-        assert_allclose(line(build(DATA)._subset(rows)), line(build(DATA.iloc[rows])))
+        assert_allclose(line(br.Model._of(build(DATA)._regression.subset(rows))), line(build(DATA.iloc[rows])))
 
 
 def test_finding_a_mode_loads_no_heavy_library():

@@ -51,7 +51,7 @@ def test_columns_without_names(tmp_path):
     curve = fitted("y ~ poly(a, 2)")
     for form in (TABLE["a"], TABLE["a"].rename(None), TABLE["a"].tolist(), pl.Series("a", TABLE["a"].to_numpy())):
         assert_allclose(curve.predict(form), curve.predict(TABLE))
-    assert curve._design.new_rows(TABLE["a"], None)[2].equals(TABLE.index)
+    assert curve._answer.design.new_rows(TABLE["a"], None)[2].equals(TABLE.index)
     br.save(fitted("y ~ a * b"), tmp_path / "fit.nc")
     plane = br.load(tmp_path / "fit.nc")
     assert_allclose(plane.predict([1.0, 2]), plane.predict(TABLE)[:1])

@@ -34,7 +34,7 @@ def test_the_fit_remembers_its_offset(formula, offset, tmp_path):
     br.save(fitted, tmp_path / "fit.nc", data=False)
     for mode in (fitted, br.load(tmp_path / "fit.nc")):
         assert_allclose([mode.intercept, *mode.coef], [INTERCEPT, SLOPE], atol=1e-6)
-        assert mode._design.offset_variables == ("t",)
+        assert mode._answer.design.offset_variables == ("t",)
         for given in (None, offset, "log(t)", np.log(NEW["t"])):
             assert_allclose(mode.predict(NEW, given), RATES * NEW["t"], rtol=1e-5)
         assert_allclose(mode.predict(NEW, offset=0), RATES, rtol=1e-5)

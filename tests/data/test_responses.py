@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import bayesreg as br
 from bayesreg._data.dataset import Dataset
+from bayesreg._engine.regression import Regression
 
 COUNTS = pd.DataFrame({"x": [1.0, 2, 4, 8, 9], "g": list("uvzuv"), "k": [1, 3, 0, 2, 5], "n": [4, 4, 0, 2, 10]})
 SCALING = {"standardize": True, "intercept": True}
@@ -45,9 +46,11 @@ def test_rows_without_trials_leave_no_level_behind():
 
 
 def test_trials_weigh_in_transforms_and_are_saved(tmp_path):
-    model = br.Model._of(combined("cbind(k, n - k) ~ center(x)"), br.priors.Flat(), br.likelihoods.Gaussian())
+    model = br.Model._of(
+        Regression(combined("cbind(k, n - k) ~ center(x)"), br.priors.Flat(), br.likelihoods.Gaussian())
+    )
     br.save(model, tmp_path / "model.nc")
-    loaded = br.load(tmp_path / "model.nc")._dataset
+    loaded = br.load(tmp_path / "model.nc")._regression.dataset
     assert_array_equal(loaded.rows.trials, [4, 4, 2, 10])
     assert_allclose(
         loaded.design.encoder.encode(COUNTS)[:, 0], COUNTS["x"] - np.average(COUNTS["x"], weights=COUNTS["n"])
@@ -139,7 +142,7 @@ def test_the_last_stated_level_is_the_event(control, case, tmp_path):
     table = CASES.assign(y=[case if label == "case" else control for label in CASES["y"]])
     br.save(br.Model.from_formula(f"C(y, levels={[control, case]}) ~ x", table, *LOGISTIC), tmp_path / "model.nc")
     model = br.load(tmp_path / "model.nc")
-    for fit in (model, model._subset(np.arange(8))):
+    for fit in (model, br.Model._of(model._regression.subset(np.arange(8)))):
         assert_allclose(fit.map().coef, np.log(9))
     assert_array_equal(assess(model, table, table["y"]).predictions["observed"], CASES["y"] == "case")
 
@@ -156,5 +159,5 @@ def test_a_categorical_s_own_order_warns_once(with_formula):
     with pytest.warns(br.DataWarning, match=r"event of 'y' is 'control'.*Bernoulli\(event='case'\)") as caught:
         doubtful = model(["control", "case"])
     assert len(caught) == 1
-    for fit in (doubtful, doubtful._subset(np.arange(8)), model(["case", "control"])):
+    for fit in (doubtful, br.Model._of(doubtful._regression.subset(np.arange(8))), model(["case", "control"])):
         assert_allclose(fit.map().coef, -np.log(9))

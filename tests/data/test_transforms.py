@@ -58,8 +58,8 @@ def held_out(model, test):
     """The predictions for these rows from the fold that lacks them."""
     fold = Fold(None, np.asarray(test))
     mode = fold.training_model(model).map()
-    matrix, constant = fold.test_rows(model, mode._design)
-    return matrix.dot(mode._theta) + constant
+    matrix, constant = fold.test_rows(model._regression, mode._answer.design)
+    return matrix.dot(mode._answer.theta) + constant
 
 
 def test_a_main_effect_is_at_the_weighted_mean():
@@ -82,7 +82,9 @@ def test_a_weight_is_repeated_rows(term, seed):
 @TIED_KNOTS
 def test_a_fold_s_fit_is_the_fit_of_its_rows(term, seed):
     table, formula = random_table(seed), f"y ~ {term} + offset(v)"
-    fold = br.Model.from_formula(formula, table, RIDGE, weights="w")._subset(np.arange(20, 60)).map()
+    fold = br.Model._of(
+        br.Model.from_formula(formula, table, RIDGE, weights="w")._regression.subset(np.arange(20, 60))
+    ).map()
     alone = br.Model.from_formula(formula, repeated(table[20:], "w"), RIDGE).map()
     assert_allclose(fold.coef, alone.coef, atol=1e-9)
     assert_allclose(fold.predict(table[20:]), alone.predict(table[20:]), atol=1e-9)
@@ -233,5 +235,5 @@ def test_knots_that_tie_with_a_bound_move_inside_as_in_r():
 def test_no_fold_fails_what_the_whole_table_can_fit(term):
     table = SERIES.assign(k=np.r_[np.arange(1, 11), np.full(70, 0.1)])
     model = br.Model.from_formula(f"y ~ {term}", table, RIDGE)
-    assert model._subset(np.arange(10, 80)).features == model.features
+    assert br.Model._of(model._regression.subset(np.arange(10, 80))).features == model.features
     assert np.isfinite(held_out(model, range(10))).all()

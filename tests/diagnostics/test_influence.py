@@ -10,6 +10,7 @@ from scipy import sparse
 
 import bayesreg as br
 from bayesreg import likelihoods, priors
+from bayesreg._api.model import quiet_mode
 from bayesreg.diagnostics import influence
 from tests.oracles.catalogue import simulate
 
@@ -121,7 +122,7 @@ def test_published_bike_huber_row_keeps_its_pull(bike, published):
 @pytest.mark.parametrize("likelihood", ROBUST)
 @pytest.mark.parametrize("prior", [priors.Flat(), priors.Laplace(alpha=0.05)])
 def test_the_giant_stars_give_false_comfort(stars, prior, likelihood):
-    mode = br.Mode._of(stars(prior, likelihood))
+    mode = quiet_mode(stars(prior, likelihood))
     # For the penalised median the nearest giant lies 2.9 sd from the refit, just short of an outlier.
     is_penalised_median = likelihood.kink is not None and isinstance(prior, priors.Laplace)
     giants = r"\('33', '29', '19'\)" if is_penalised_median else "'33', '29', '19', '10'"
@@ -137,7 +138,7 @@ def test_no_warning_for_good_leverage_points_or_for_outliers_that_are_resisted(l
         X = np.column_stack([rng.lognormal(size=(100, 2)), np.arange(100) < 2])
         y = X @ [1, -1, 5] + rng.standard_normal(100)
         y[np.argsort(X[:, 0] + X[:, 1])[40:44]] += 30
-        found = influence(br.Mode._of(br.Model(X, y, priors.Flat(), likelihood)))
+        found = influence(quiet_mode(br.Model(X, y, priors.Flat(), likelihood)))
         assert found.high_leverage.any() and not found.warnings
 
 

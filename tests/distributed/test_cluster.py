@@ -47,7 +47,7 @@ def test_one_pass_on_the_workers_gives_the_fit_in_memory(client, tmp_path):
     X, y = simulate("gaussian", n=2000)
     check = br.crosscheck(br.Model(logged_rows(X, tmp_path / "log"), y, LASSO))
     assert check.verdict == "pass"
-    np.testing.assert_allclose(check.mode._by_name(), br.Model(X, y, LASSO).map()._by_name(), rtol=1e-9)
+    np.testing.assert_allclose(check.mode._estimate.by_name, br.Model(X, y, LASSO).map()._estimate.by_name, rtol=1e-9)
     readers = (tmp_path / "log").read_text().split()
     assert len(readers) == 20
     assert set(map(int, readers)) <= set(client.run(os.getpid).values())
@@ -88,5 +88,5 @@ def test_losing_a_worker_midway_changes_nothing(client, tmp_path, name, fatal_re
     assert len(workers - set(client.nthreads())) == 1
     with dask.config.set(scheduler="synchronous"):
         undisturbed = br.Model(da.from_array(X, (100, -1)), y, LASSO, LIKELIHOODS[name]).map()
-    np.testing.assert_allclose(found._by_name(), undisturbed._by_name(), rtol=1e-12)
+    np.testing.assert_allclose(found._estimate.by_name, undisturbed._estimate.by_name, rtol=1e-12)
     assert found.certificate.converged

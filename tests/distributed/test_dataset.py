@@ -28,7 +28,7 @@ def lazy(values, rows=25):
 
 
 def assert_same_mode(found, expected, rtol=1e-9):
-    pd.testing.assert_series_equal(found._by_name(), expected._by_name(), rtol=rtol, atol=1e-12)
+    pd.testing.assert_series_equal(found._estimate.by_name, expected._estimate.by_name, rtol=rtol, atol=1e-12)
     assert list(found.coef == 0) == list(expected.coef == 0)
     assert found.objective == pytest.approx(expected.objective, rel=rtol)
     assert found.residual_scale == pytest.approx(expected.residual_scale, rel=rtol)

@@ -11,7 +11,7 @@ import statsmodels.api as sm
 import bayesreg as br
 from bayesreg._core.numerics.weighted import weighted_quantile
 from bayesreg._data.dask.sizes import Sizes
-from bayesreg._engine.optimise import on_dask as modes
+from bayesreg._engine import on_dask as modes
 from tests.oracles.catalogue import LIKELIHOODS, PRIORS, simulate
 
 pytestmark = pytest.mark.usefixtures("in_process")
@@ -32,12 +32,12 @@ def assert_agree(X, y, *settings, **options):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", br.BayesregWarning)
         found, expected = (build(X, y, *settings, **options).map() for build in (on_dask, br.Model))
-    np.testing.assert_allclose(found._by_name(), expected._by_name(), rtol=1e-6, atol=1e-8)
+    np.testing.assert_allclose(found._estimate.by_name, expected._estimate.by_name, rtol=1e-6, atol=1e-8)
     assert list(found.coef == 0) == list(expected.coef == 0)
     for name in ("objective", "residual_scale", "alpha"):
         assert getattr(found, name) == pytest.approx(getattr(expected, name), rel=1e-6, abs=1e-9)
     assert (found.certificate.kind, found.certificate.converged) == (expected.certificate.kind, True)
-    assert [doubt.category for doubt in found._doubts] == [doubt.category for doubt in expected._doubts]
+    assert [doubt.category for doubt in found._answer.doubts] == [doubt.category for doubt in expected._answer.doubts]
     return found
 
 
@@ -68,7 +68,7 @@ def test_maximum_likelihood_is_statsmodels(name, family):
     X, y = simulate(name, n=300)
     mode = on_dask(X, y, FLAT, LIKELIHOODS[name]).map()
     np.testing.assert_allclose(
-        mode._by_name(), sm.GLM(y, sm.add_constant(X), family()).fit(tol=1e-12).params, rtol=1e-6
+        mode._estimate.by_name, sm.GLM(y, sm.add_constant(X), family()).fit(tol=1e-12).params, rtol=1e-6
     )
 
 
@@ -118,7 +118,7 @@ def test_an_unfinished_fit_is_not_certified_and_its_gap_is_a_bound(monkeypatch):
 def test_labels_of_which_a_chunk_has_only_one():
     X, y = simulate("bernoulli", n=90)
     order = np.argsort(y)
-    assert assert_agree(X[order], np.array(["no", "yes"])[y[order].astype(int)], RIDGE, BERNOULLI)._design.labels
+    assert assert_agree(X[order], np.array(["no", "yes"])[y[order].astype(int)], RIDGE, BERNOULLI)._answer.design.labels
 
 
 @pytest.mark.parametrize("likelihood", SMOOTH)

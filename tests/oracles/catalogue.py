@@ -1,7 +1,8 @@
 """Every registered prior and likelihood, and data that suit each likelihood.
 
 `PRIORS` and `LIKELIHOODS` map names to instances and come from the registries, so a new file joins every test that
-uses them. `PAIRS` holds the (prior name, likelihood name) of every combination.
+uses them. `PAIRS` holds the (prior name, likelihood name) of every combination. `ByTerm` and `Informative` need to
+be told about the columns, so tests/blocks has its own cases of them.
 """
 
 import dataclasses
@@ -20,7 +21,7 @@ def make_prior(name, **settings):
     return kind(**{key: value for key, value in settings.items() if key in known})
 
 
-PRIORS = {name: make_prior(name) for name in sorted(br.priors.Prior.registry)}
+PRIORS = {name: make_prior(name) for name in sorted(br.priors.Prior.registry.keys() - {"by-term", "informative"})}
 LIKELIHOODS = {name: kind() for name, kind in sorted(br.likelihoods.Likelihood.registry.items())}
 PAIRS = list(itertools.product(PRIORS, LIKELIHOODS))
 
@@ -34,5 +35,5 @@ def simulate(likelihood, n=80, p=4, seed=0):
     rng = np.random.default_rng(seed)
     Z = 0.9 * rng.standard_normal((n, p)) + 0.45 * rng.standard_normal((n, 1))
     eta = 0.5 + Z[:, :3] @ np.array([0.8, -0.6, 0.3])[:p]
-    y = likelihood.draw(rng, eta, likelihood.fixed_sigma or 0.7, 4.0)
+    y = likelihood.given({"nu": 4.0, "theta": 2.0}).draw(rng, eta, likelihood.fixed_sigma or 0.7)
     return Z * rng.uniform(0.5, 3, p) + rng.uniform(-2, 2, p), np.asarray(y, dtype=float)

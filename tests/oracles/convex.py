@@ -17,6 +17,9 @@ def _loss(likelihood, y, eta, sigma):
         "huber": lambda: cp.huber(residual, likelihood.delta or likelihood.k * sigma) / 2,
         "quantile": lambda: cp.maximum(likelihood.q * residual, (likelihood.q - 1) * residual),
         "bernoulli": lambda: cp.logistic(eta) - cp.multiply(y, eta),
+        "negative-binomial": lambda: (
+            cp.multiply(y + likelihood.theta, cp.logistic(eta - np.log(likelihood.theta))) - cp.multiply(y, eta)
+        ),
         "poisson": lambda: cp.exp(eta) - cp.multiply(y, eta),
     }[likelihood.name]()
 
@@ -38,7 +41,7 @@ def penalty(prior, beta, total_weight):
 
 
 def solve(mode, X, y, weights=None, offset=None, standardize=True, intercept=True):
-    """CVXPY's β and least J for this mode's model, and J at the mode. Huber's δ is taken from the mode's σ."""
+    """CVXPY's β and least J for this mode's model, and J at the mode. Any δ or θ is taken from the mode."""
     weights = np.ones(len(y)) if weights is None else weights
     Z = standardised(X, weights, standardize, intercept)
     constant, beta = cp.Variable(), cp.Variable(Z.shape[1])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import bayesreg as br
-from bayesreg._engine.target import Draws
+from bayesreg._engine.draws import Draws
 from tests.oracles.catalogue import LIKELIHOODS, PAIRS, make_prior, simulate
 
 P, L = br.priors, br.likelihoods
@@ -28,8 +28,13 @@ def test_log_density_equals_pymcs_up_to_a_constant(prior, likelihood):
     X, y = simulate(likelihood, n=30)
     rng = np.random.default_rng(0)
     model = br.Model(X, y, prior, likelihood, weights=rng.integers(1, 3, 30), offset=rng.normal(0, 0.1, 30))
-    target, built = model._fit.density, model.to_pymc()
-    names = [name for name in ("theta", "beta", "sigma", "s", "nu", "lambda") if name in built.named_vars]
+    target, built = model._regression.fit.density, model.to_pymc()
+    whole = "theta" if "all_coefficients" not in built.named_vars else "all_coefficients"
+    keys = {"sigma": "sigma", "nu": "nu", "theta": "theta", whole: "coefficients"}
+    for block in target.active:
+        suffix = "" if block is target.blocks[-1] else f"_{target.blocks.index(block)}"
+        keys |= {f"s{suffix}": block.scale_key, f"lambda{suffix}": block.local_key, f"beta{suffix}": block}
+    names = [name for name in keys if name in built.named_vars]
     outputs = [built.logp(jacobian=False), *built.replace_rvs_by_values([built[name] for name in names])]
     evaluate = built.compile_fn(outputs, inputs=built.value_vars, mode="FAST_COMPILE", on_unused_input="ignore")
 
@@ -40,14 +45,13 @@ def test_log_density_equals_pymcs_up_to_a_constant(prior, likelihood):
     for _ in range(5):
         point = {value.name: rng.normal(0, 0.6, shape_of(value)) for value in built.value_vars}
         theirs, *values = evaluate(point)
-        found = {name: np.asarray(value)[None] for name, value in zip(names, values, strict=True)}
-        fixed = {"sigma": likelihood.fixed_sigma, "s": 1.0, "nu": likelihood.fixed_nu}
-        draws = Draws(
-            found["theta"], *(found.get(name, np.array([fixed[name]])) for name in fixed), found.get("lambda")
-        )
-        # PyMC's variable is β in some unit, which may depend on the scales.
-        jacobian = np.log(draws.theta[:, target.layout.penalised] / found.get("beta", 1)).sum()
-        differences.append(theirs - jacobian - target.log_density(draws)[0])
+        found = {keys[name]: np.asarray(value)[None] for name, value in zip(names, values, strict=True)}
+        named = {key: value for key, value in found.items() if isinstance(key, str)}
+        draws = Draws(named.pop("coefficients"), {"sigma": np.array([likelihood.fixed_sigma])} | named)
+        # PyMC's variable is β in some unit, which may depend on the scales; and 1/√θ in place of θ.
+        jacobian = sum(np.log(draws.theta[:, block.entries] / found[block]).sum() for block in target.active)
+        jacobian += 1.5 * np.log(found.get("theta", 1)).sum()
+        differences.append(theirs - jacobian - (target.log_likelihood(draws) + target.log_prior(draws))[0])
     assert np.ptp(differences) < 1e-6
 
 

@@ -7,6 +7,7 @@ import pandas as pd
 from scipy import sparse
 
 import bayesreg as br
+from bayesreg._engine.regression import Regression
 
 
 def assert_same(found, expected):
@@ -26,7 +27,9 @@ def assert_same(found, expected):
     elif sparse.issparse(expected):
         assert_same(found.toarray(), expected.toarray())
     elif isinstance(expected, br.Model):
-        assert_same(*((model.prior, model.likelihood, model._dataset) for model in (found, expected)))
+        assert_same(found._regression, expected._regression)
+    elif isinstance(expected, Regression):
+        assert_same(*((model.prior, model.likelihood, model.dataset) for model in (found, expected)))
     elif dataclasses.is_dataclass(expected):
         for field in dataclasses.fields(expected):
             assert_same(getattr(found, field.name), getattr(expected, field.name))

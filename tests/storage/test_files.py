@@ -116,7 +116,11 @@ def test_truncated_files(path):
 def test_damage_is_never_loaded_as_another_answer(path):
     br.save(MODE, path)
     whole, refused = path.read_bytes(), 0
-    for place in [whole.rindex(MODE._theta.tobytes()), whole.index(b'"sigma":0') + 11, *range(0, len(whole), 101)]:
+    for place in [
+        whole.rindex(MODE._answer.theta.tobytes()),
+        whole.index(b'"sigma":0') + 11,
+        *range(0, len(whole), 101),
+    ]:
         path.write_bytes(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
         try:
             loaded = br.load(path)

@@ -49,7 +49,7 @@ def sampled_inside_a_function():
 def test_a_new_process_predicts_identically_without_the_table(tmp_path):
     state = np.random.get_state()[1].copy()  # noqa: NPY002
     posterior = sampled_inside_a_function()
-    assert_same(posterior._draws, sampled_inside_a_function()._draws)
+    assert_same(posterior._answer.draws, sampled_inside_a_function()._answer.draws)
     assert len({chain.tobytes() for chain in posterior.idata["posterior"]["coef"].to_numpy()}) == 4
     br.save(posterior, tmp_path / "posterior.nc", data=False)
     br.save(posterior.model.map(), tmp_path / "mode.nc", data=False)
@@ -98,7 +98,7 @@ def test_the_rows_serve_loo_and_refits_after_loading(reloaded):
 
 def test_a_tuned_alpha_is_not_chosen_again(reloaded, monkeypatch):
     mode = br.Model(*simulate("gaussian"), br.priors.Laplace(alpha="cv")).map()
-    monkeypatch.setattr("bayesreg._api.tuning.tune", None)
+    monkeypatch.setattr("bayesreg._studies.tuning.choice.choose", None)
     assert reloaded(mode).model.map().alpha == mode.alpha
 
 

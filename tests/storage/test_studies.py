@@ -9,13 +9,13 @@ import pytest
 import xarray
 
 import bayesreg as br
-from bayesreg._api.result import Result
 from bayesreg._core.display import Printable
-from bayesreg._storage.results import RECORDS, record_class
+from bayesreg._storage.schema import RECORDS
 from tests.storage.same import assert_same
 from tests.storage.studies import examples, table
 
-RESULTS = [name for name in RECORDS if issubclass(record_class(name), Printable)]
+RESULTS = {name: record.kind for name, record in RECORDS.items() if issubclass(record.kind, Printable)}
+RESULTS |= {"mode": br.Mode, "posterior": br.Posterior}
 
 
 def descendants(base):
@@ -27,13 +27,13 @@ def test_every_result_class_has_a_stored_name():
         if not module.name.endswith("__main__"):
             importlib.import_module(module.name)
     ours = {found for found in descendants(Printable) if found.__module__.startswith("bayesreg.")}
-    assert ours - {Result, br.Model} == set(map(record_class, RESULTS))
+    assert ours - {br.Mode.__base__, br.Model} == set(RESULTS.values())
 
 
 @pytest.mark.parametrize("name", RESULTS)
 def test_a_result_comes_back_whole_and_prints_without_its_rows(reloaded, path, name):
     result = examples()[name]
-    assert type(result) is record_class(name)
+    assert type(result) is RESULTS[name]
     assert_same(reloaded(result), result)
     with xarray.open_datatree(path, engine="h5netcdf") as tree:
         tree.load()

@@ -161,9 +161,9 @@ def test_weighted_counts_against_quadrature():
     posterior = model.sample()
     found = posterior.loo()
     assert abs(found.elpd - w @ expected) < 4 * found.mcse < 1.5
-    refit = refit_score(posterior._target, 6, seed=0)
+    refit = refit_score(posterior._answer.target, 6, seed=0)
     assert abs(refit.elpd - expected[6]) < 4 * refit.mcse < 0.2
-    (screened,) = reweighted_scores(posterior._target, posterior._draws, np.ones((1, 4000)), 1.0)
+    (screened,) = reweighted_scores(posterior._answer.target, posterior._answer.draws, np.ones((1, 4000)), 1.0)
     # Ratios that pass the screen have a squared coefficient of variation below 1, over 1,000 draws.
     assert np.all(
         np.abs(screened.elpd - expected)[~screened.doubtful] < 4 * np.maximum(screened.mcse, 0.045)[~screened.doubtful]
@@ -174,7 +174,7 @@ def test_weighted_counts_against_quadrature():
 def test_importance_sampling_agrees_with_arviz(likelihood):
     X, y = simulate(likelihood, 30, 2)
     posterior = br.Model(X, y, PRIORS["laplace"], LIKELIHOODS[likelihood]).sample()
-    efficiency = min(posterior._convergence.ess_bulk.mean() / 4000, 1)
+    efficiency = min(posterior._answer.convergence.ess_bulk.mean() / 4000, 1)
     with warnings.catch_warnings(action="ignore"):
         found, theirs = (
             posterior.loo(max_refits=0),

@@ -15,7 +15,7 @@ from bayesreg import likelihoods, priors
 from bayesreg._engine.optimise import path as path_solver
 from bayesreg._engine.optimise import path_follow
 from bayesreg._engine.optimise.certificate import certify
-from bayesreg._engine.optimise.path import at_alpha, default_alphas
+from bayesreg._engine.optimise.path import default_alphas
 from bayesreg._engine.optimise.path_check import Checker
 
 PRIORS = [
@@ -40,7 +40,7 @@ def data(n=80, p=6, likelihood=None):
     X = rng.standard_normal((n, p))
     X[:, 1:] += 0.6 * X[:, :-1]
     X = (X - X.mean(axis=0)) / X.std(axis=0)
-    return X, (likelihood or likelihoods.Gaussian()).draw(rng, X[:, 0] - 0.5 * X[:, 3], 1.0, 4.0)
+    return X, (likelihood or likelihoods.Gaussian()).draw(rng, X[:, 0] - 0.5 * X[:, 3], 1.0)
 
 
 def assert_equals_modes(path, rows, atol=1e-6):
@@ -60,7 +60,7 @@ def test_every_pair_gives_the_modes(prior, likelihood):
     rng = np.random.default_rng(1)
     prior = replace(prior, penalty_factor=[1, 2, 1, 2, 0, 0])
     model = br.Model(3 * X + 1, y, prior, likelihood, rng.uniform(1, 3, 80), rng.normal(0, 0.2, 80))
-    path = br.path(model, default_alphas(model._untuned, 25)[:14])
+    path = br.path(model, default_alphas(model._regression.target, 25)[:14])
     assert path.gaps.max() <= 1e-8
     assert_equals_modes(path, [4, 13])
     assert np.all((path.df > 0) & (path.df < 7.001))
@@ -163,8 +163,8 @@ def test_diabetes_support_changes_at_the_knots_of_lars_and_nowhere_else(diabetes
 @pytest.mark.parametrize("prior", PRIORS, ids=lambda prior: prior.name)
 def test_the_bulk_certificate_is_a_bound_and_refuses_wrong_points(prior, likelihood):
     model = br.Model(*data(likelihood=likelihood), prior, likelihood)
-    path, target = br.path(model, [0.05]), at_alpha(model._untuned, 0.05)
-    checker, best = Checker(at_alpha(target, 1.0)), path._theta[0]
+    path, target = br.path(model, [0.05]), model._regression.target.at_alpha(0.05)
+    checker, best = Checker(target.at_alpha(1.0)), path._theta[0]
     thetas = np.array([best, best * 1.001, best + 1e-3 * np.eye(7)[0], best * (np.arange(7) != 1)])
     points, residuals, _ = checker.check(np.full(4, 0.05), thetas)
     assert [certificate is not None for _, certificate in points] == [True, False, False, False]
@@ -173,7 +173,7 @@ def test_the_bulk_certificate_is_a_bound_and_refuses_wrong_points(prior, likelih
 
 def test_a_missed_certificate_warns(monkeypatch):
     model, find_modes = br.Model(*data(), PRIORS[0]), path_solver.find_modes
-    monkeypatch.setattr(path_solver, "find_modes", lambda target, starts: find_modes(at_alpha(target, 0.3)))
+    monkeypatch.setattr(path_solver, "find_modes", lambda target, starts: find_modes(target.at_alpha(0.3)))
     with pytest.warns(br.ConvergenceWarning, match=r"1 of 2 α \(0.2\)"):
         path = br.path(model, [0.2, 0.1])
     assert path.converged.tolist() == [False, True]
@@ -204,7 +204,7 @@ def test_sparse_columns_are_never_made_dense(prior):
     rng = np.random.default_rng(0)
     X = sparse.csc_array((rng.random(40_000), (rng.integers(4000, size=40_000), np.arange(40_000) // 8)))
     model = br.Model(X, X[:, :5].sum(axis=1) + 0.05 * rng.standard_normal(4000), prior)
-    alphas = default_alphas(model._untuned)[:20:2]
+    alphas = default_alphas(model._regression.target)[:20:2]
     br.path(model, alphas[:2])
     tracemalloc.start()
     br.path(model, alphas)

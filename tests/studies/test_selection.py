@@ -85,7 +85,7 @@ def test_the_losses_are_those_of_refitting_without_each_row():
     np.testing.assert_allclose(model.sample().select(lasso=False, cv=50, draws=4000).table["loss"][:3], expected)
     # Other draws may break a near tie between two terms the other way, so rows are compared where the paths agree.
     post, terms = model.sample(), [Term("", np.array([j])) for j in range(1, 5)]
-    scores = by_left_out_rows(post, Projector(post._target, post._draws, np.array([0]), terms), 2)
+    scores = by_left_out_rows(post._sample, Projector(post._answer.target, post._answer.draws, np.array([0]), terms), 2)
     agree = np.all(scores.paths == paths, axis=1)
     assert agree.mean() >= 0.9
     # Importance sampling errs by about 0.02 in a row, and the rows share their draws.
@@ -98,7 +98,7 @@ def test_the_losses_are_those_of_refitting_without_each_row():
 def test_a_row_leaves_the_search_as_if_it_had_never_been_there(name):
     X, y = simulate(name, n=40, p=6)
     post = br.Model(X, y, priors.Gaussian(alpha=2.0), LIKELIHOODS[name]).sample()
-    target, draws = post._target, post._draws.take(slice(50))
+    target, draws = post._answer.target, post._answer.draws.take(slice(50))
     terms = [Term("", np.array(columns)) for columns in ([1], [2], [3, 4], [5], [6])]
     projector, A = Projector(target, draws, np.array([0]), terms), target.problem.matrix.dense_rows()
     mean = target.likelihood.inverse_link(A @ draws.theta.T).mean(axis=1)

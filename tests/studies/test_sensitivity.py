@@ -51,7 +51,7 @@ def assert_matches_refit(rows, model, draws=1000):
     for column in ("lower", "upper"):
         assert np.all(np.abs(rows[column] - refit[column]) < 4.5 * 4.4 * error)
     assert np.all(np.abs(rows["p_positive"] - refit["p_positive"]) <= 4.5 * error / (refit["sd"] + 1e-12))
-    np.testing.assert_allclose(rows["map"], model.map()._by_name(), rtol=1e-9, atol=1e-12)
+    np.testing.assert_allclose(rows["map"], model.map()._estimate.by_name, rtol=1e-9, atol=1e-12)
 
 
 def test_the_default_study(study):

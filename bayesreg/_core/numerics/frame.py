@@ -18,7 +18,7 @@ class Frame:
     """The coefficients of the standardised columns are origin + basis · θ. Solvers and samplers see only θ."""
 
     origin: Array
-    basis: Any = None  # A sparse lower triangle with a unit diagonal. None stands for the identity.
+    basis: Any = None  # Sparse, with a determinant of 1. None stands for the identity.
 
     @classmethod
     def joined(cls, size: int, parts: Sequence[tuple[Array, Frame]]) -> Frame | None:

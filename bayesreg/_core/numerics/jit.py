@@ -2,31 +2,35 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numba
 import numpy as np
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
+
+from bayesreg._core.numerics.cache import KernelCache
 
 Array: TypeAlias = np.ndarray
 
+NUMBER = types.float64
 VECTOR = types.float64[::1]
+MATRIX = types.float64[:, ::1]
+INDICES = types.int64[::1]
 GENERATOR = types.NumPyRandomGeneratorType("NumPyRandomGeneratorType")
 _REORDERED = {"reassoc", "contract", "nsz"}
 
 
 def _compile_lazily(function: Callable[..., Any], **options: Any) -> Any:
-    options.update(nogil=True, error_model="numpy")
-    try:
-        return numba.njit(cache=True, **options)(function)
-    except RuntimeError:  # No folder is writable, so every process compiles afresh.
-        return numba.njit(**options)(function)
+    dispatcher: Any = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    dispatcher._cache = KernelCache(function)
+    return dispatcher
 
 
 def kernel(function: Callable[..., Any]) -> Any:
+    """Compile a function, keeping the order of its arithmetic."""
     return _compile_lazily(function)
 
 
@@ -48,27 +52,57 @@ def inline_kernel(function: Callable[..., Any]) -> Any:
     return inner_kernel(function, forceinline=True)
 
 
-@functools.cache
-def pointer_to(function: Any, function_type: Any) -> Any:
-    """A kernel as an argument for a driver that was compiled for `function_type`.
+class Interface:
+    """One signature that several kernels share, so that compiled code can call any of them by its address.
 
-    Given the kernel itself, numba would look its address up at every call, and would key the driver's cache on
-    its identity, and so compile again in every process.
+    An address is a run-time number. Given the kernel itself, numba would compile the caller again for each one,
+    and again in every process.
     """
-    return types.CompileResultWAP(function.get_compile_result(function_type.signature))
+
+    def __init__(self, result: Any, *arguments: Any) -> None:
+        self.signature = result(*arguments)
+        self._compiled: dict[Any, Any] = {}
+        self.call: Any = intrinsic(lambda typing_context, address, values: (result(address, values), self._emit_call))
+
+    def address(self, function: Any) -> int:
+        """Where this kernel's code lies, once it is compiled or loaded. None has the address 0."""
+        if function is None:
+            return 0
+        if function not in self._compiled:
+            self._compiled[function] = function.get_compile_result(self.signature)
+        compiled = self._compiled[function]
+        if compiled.signature.return_type != self.signature.return_type:
+            raise TypeError(f"{function.__name__} must return {self.signature.return_type}.")
+        return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+
+    def _emit_call(self, context: Any, builder: Any, called_as: Any, operands: Any) -> Any:
+        """Write the machine code for `call(address, (argument, ...))`, in numba's own calling convention."""
+        result, wanted, convention = self.signature.return_type, self.signature.args, context.call_conv
+        given = zip(cgutils.unpack_tuple(builder, operands[1]), called_as.args[1], wanted, strict=True)
+        function = builder.inttoptr(operands[0], convention.get_function_type(result, wanted).as_pointer())
+        values = [context.cast(builder, *each) for each in given]
+        status, value = convention.call_function(builder, function, result, wanted, values)
+        with cgutils.if_unlikely(builder, status.is_error):
+            convention.return_status_propagate(builder, status)
+        return value
+
+
+def record_type(record: Any, **fields: Any) -> Any:
+    """Numba's type for a named tuple, from the types of its fields."""
+    return types.BaseTuple.from_types([fields[name] for name in record._fields], record)
 
 
 def _borrow(typing_context: Any, value: Any) -> Any:
-    """The same arrays, or tuples of them, with no owner, so that passing them on counts no references.
+    """The same arrays and generators, or tuples of them, with no owner, so that passing them on counts no references.
 
     The counts are atomic, and took 40% of a small model's sweep. The caller must outlive every use.
     """
 
     def disown(context: Any, builder: Any, kind: Any, held: Any) -> Any:
-        if isinstance(kind, types.Array):
-            array = context.make_array(kind)(context, builder, held)
-            array.meminfo = array.meminfo.type(None)
-            return array._getvalue()
+        if isinstance(kind, types.Array | types.NumPyRandomGeneratorType):
+            fields = cgutils.create_struct_proxy(kind)(context, builder, held)
+            fields.meminfo = fields.meminfo.type(None)
+            return fields._getvalue()
         for position, member in enumerate(getattr(kind, "types", ()) if isinstance(kind, types.BaseTuple) else ()):
             part = disown(context, builder, member, builder.extract_value(held, position))
             held = builder.insert_value(held, part, position)

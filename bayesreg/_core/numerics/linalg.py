@@ -11,14 +11,14 @@ from scipy.linalg import lapack
 
 from bayesreg._core.limits import require_memory
 from bayesreg._core.numerics.jit import Array
-from bayesreg._core.numerics.matrix import Matrix, blocks
+from bayesreg._core.numerics.matrix import Matrix, batches
 
 EPS = float(np.finfo(float).eps)
 
 
 def _weighted_blocks(matrix: Matrix, y: Array, weights: Array) -> Iterator[Array]:
     n, d = matrix.shape
-    for rows in blocks(n, d + 1, least=2 * d + 2):
+    for rows in batches(n, d + 1, least=2 * d + 2):
         block = np.empty((rows.stop - rows.start, d + 1), order="F")
         root = np.sqrt(weights[rows])
         np.multiply(matrix.dense_rows(rows), root[:, None], out=block[:, :d])

@@ -10,12 +10,12 @@ import numpy as np
 
 from bayesreg._core.numerics.jit import Array
 
-_BLOCK_FLOATS = 2**20
+_BATCH_FLOATS = 2**20
 
 
-def blocks(count: int, floats_each: int, least: int = 1) -> Iterator[slice]:
+def batches(count: int, floats_each: int, least: int = 1) -> Iterator[slice]:
     """Slices of `range(count)` that keep a temporary array near 8 MB."""
-    step = max(least, _BLOCK_FLOATS // max(floats_each, 1))
+    step = max(least, _BATCH_FLOATS // max(floats_each, 1))
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
 
@@ -34,7 +34,7 @@ class DenseMatrix:
         return self.values.shape
 
     def dot(self, theta: Array) -> Array:
-        if self.values.size > _BLOCK_FLOATS // 4:  # Large enough that skipping the columns of a sparse θ pays.
+        if self.values.size > _BATCH_FLOATS // 4:  # Large enough that skipping the columns of a sparse θ pays.
             used = np.flatnonzero(theta if theta.ndim == 1 else theta.any(axis=1))
             if 6 * used.size < len(theta):
                 return self.take(used).values @ theta[used]
@@ -65,7 +65,7 @@ class DenseMatrix:
             total = self.values.T @ self.values
             return total if weights[0] == 1 else weights[0] * total
         total = np.zeros((left.size, right.size))
-        for rows in blocks(self.shape[0], left.size + right.size, least=1024):
+        for rows in batches(self.shape[0], left.size + right.size, least=1024):
             block = self.values[rows].T
             scaled = block[left]
             scaled *= np.sqrt(weights[rows]) if is_square else weights[rows]

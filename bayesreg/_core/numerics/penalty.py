@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,6 +26,15 @@ class Penalty:
     @classmethod
     def none(cls, size: int) -> Penalty:
         return cls(np.zeros(size), np.zeros(size))
+
+    @classmethod
+    def sum(cls, parts: Sequence[Penalty]) -> Penalty:
+        """Of penalties on different coefficients, each of whose groups is labelled by its first position."""
+        if len(parts) == 1:
+            return parts[0]
+        groups = [part.group for part in parts if part.group is not None]
+        l1, l2 = np.sum([(part.l1, part.l2) for part in parts], axis=0)
+        return cls(l1, l2, np.min(groups, axis=0) if groups else None)
 
     @property
     def is_flat(self) -> Array:

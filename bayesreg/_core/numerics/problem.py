@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from bayesreg._core.errors import InputError
+from bayesreg._core.numerics.frame import Frame
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.linalg import EPS, Rank, compress, find_rank
 from bayesreg._core.numerics.matrix import DenseMatrix, Matrix
@@ -83,6 +84,18 @@ class Problem:
     def eta(self, theta: Array) -> Array:
         """η, with a row for each row of θ if there are several."""
         return self.matrix.dot(theta.T).T + self.offset
+
+    @property
+    def offsets(self) -> Array:
+        """The offset of each row."""
+        return np.broadcast_to(self.offset, self.y.shape)
+
+    def in_frame(self, frame: Frame, is_additive: bool) -> Problem:
+        """The same problem in other coordinates. Under additive noise, what is known of η is taken off y."""
+        matrix, known = frame.applied(self.matrix)
+        if is_additive:
+            return replace(self, matrix=matrix, y=self.y - known)
+        return replace(self, matrix=matrix, offset=self.offset + known)
 
     def take(self, columns: Array) -> Problem:
         if columns.size == self.size:

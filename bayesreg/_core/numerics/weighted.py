@@ -6,6 +6,8 @@ import numpy as np
 
 from bayesreg._core.numerics.jit import Array
 
+MEDIAN_OF_NORMAL_SIZE = 0.6745  # The median of |z| for a standard normal z, to the digits that R's MASS uses.
+
 
 def weighted_quantile(values: Array, weights: Array, q: float = 0.5) -> float:
     """The minimiser of the weighted pinball loss; where there is an interval of them, its midpoint."""
@@ -19,4 +21,4 @@ def weighted_quantile(values: Array, weights: Array, q: float = 0.5) -> float:
 
 def robust_scale(residual: Array, weights: Array) -> float:
     """median|r| / 0.6745, which is σ for Gaussian residuals."""
-    return weighted_quantile(np.abs(residual), weights) / 0.6745
+    return weighted_quantile(np.abs(residual), weights) / MEDIAN_OF_NORMAL_SIZE

@@ -49,10 +49,11 @@ def _measure(target: Target, theta: Array, dual: Array | None) -> tuple[float, f
     """Any feasible scores bound the gap, so better ones are sought only if the plain ones do not prove enough."""
     if not np.isfinite(theta).all():
         return np.inf, np.inf
-    point = _Point(target, theta, dual)
+    target = target.maximised(theta)
+    point = _Candidate(target, theta, dual)
     if not np.isfinite(point.score).all():
         return np.inf, np.inf
-    flat = target.layout.flat[target.flat_rank.independent]
+    flat = target.flat[target.flat_rank.independent]
     gap, residual = point.gap(point.balanced(flat)), point.residual(point.score)
     if gap > GAP_LIMIT or residual > RESIDUAL_LIMIT:
         # Under a very weak ℓ₁ penalty, the least excess of gradient over it would shrink the scores by much.
@@ -65,7 +66,7 @@ def _measure(target: Target, theta: Array, dual: Array | None) -> tuple[float, f
     return gap, residual
 
 
-class _Point:
+class _Candidate:
     """θ, with each row's score there, and how far from optimal any given scores show it to be."""
 
     def __init__(self, target: Target, theta: Array, dual: Array | None) -> None:

@@ -15,11 +15,12 @@ from bayesreg._core.numerics.linalg import Rank
 from bayesreg._core.numerics.matrix import DenseMatrix
 from bayesreg._core.numerics.penalty import Penalty
 from bayesreg._core.numerics.problem import Problem
+from bayesreg._engine.blocks import Block
 from bayesreg._engine.optimise.modes import ROUGH, find_modes, interpolates
 from bayesreg._engine.optimise.newton import newton
 from bayesreg._engine.target import Target
 from bayesreg.likelihoods import Likelihood
-from bayesreg.priors import Flat
+from bayesreg.priors._base import HeavyTail
 
 PROPER_PRIOR = "a proper prior on them, such as br.priors.Gaussian(alpha=1.0)"
 # With more coefficients a robust fit costs as much as sampling, and the sampler's own watch on σ must do.
@@ -36,21 +37,18 @@ class CollapsedScaleError(InputError):
         return cls(f"The residual scale collapses to zero, so the posterior is improper: {cause}. {remedy}.")
 
 
-class RunawayScaleError(InputError):
-    """The posterior is improper because a learned scale grows without limit."""
-
-    @classmethod
-    def of(cls, target: Target) -> RunawayScaleError:
-        return cls(
-            f"Separation: the columns predict {target.design.response!r} perfectly, as they can whenever they "
-            "outnumber the rows. A learned scale then grows without limit, and the posterior is improper. Give the "
-            "prior an alpha (such as 'cv') or a scale, or use Horseshoe() with its slab."
-        )
+def runaway_error(target: Target) -> InputError:
+    """For a posterior that is improper because a scale with a heavy tail grows without limit."""
+    return InputError(
+        f"Separation: the columns predict {target.design.response!r} perfectly, as they can whenever they outnumber "
+        "the rows. A heavy-tailed scale then grows without limit, and the posterior is improper. Give the prior a "
+        f"lighter tail, as with scale=HalfT(nu={target.flat.size + 3}), or an alpha; for Horseshoe, keep its slab."
+    )
 
 
 def collinearity(target: Target) -> str | None:
     """Why the flat coefficients are not determined, if they are not."""
-    flat, n = target.layout.flat, target.design.n_rows
+    flat, n = target.flat, target.design.n_rows
     names = listed(target.design.names[flat[target.flat_rank.collinear]])
     if flat.size > n:
         return f"{n} rows cannot determine {flat.size} coefficients ({names})"
@@ -63,24 +61,19 @@ def separating_columns(target: Target, columns: Array) -> Array:
     escape = target.likelihood.escape_directions(problem.y)
     if escape is None or not escape.any() or not columns.size:
         return none
-    if target.design.intercept and np.all(escape == escape[0]):
+    has_intercept = target.design.intercept and 0 in columns
+    if has_intercept and np.all(escape == escape[0]):
         return np.arange(1)
-    if columns.size == target.design.intercept:
+    if columns.size == has_intercept:
         return none
-    # Weights and offsets cannot change the answer. Nor can more rows, once some leave no direction.
-    part = replace(problem.take(columns), weights=np.ones(escape.size), offset=0.0)
-    if escape.size > 40 * part.size:
-        rows = np.random.default_rng(0).choice(escape.size, 10 * part.size + 30, replace=False)
-        some = replace(
-            part, matrix=DenseMatrix(part.matrix.dense_rows(rows)), y=part.y[rows], weights=part.weights[rows]
-        )
-        if not held_by_rows(some, target.likelihood)[1].collinear.size:
-            return none
+    part = _unweighted(target, columns)
+    if _is_held_by_a_sample(part, target.likelihood):
+        return none
     independent = part.rank(np.arange(part.size)).independent
     columns, part = columns[independent], part.take(independent)
     if not columns.size:
         return none
-    theta, held = held_by_rows(part, target.likelihood)
+    theta, held = _held_by_rows(part, target.likelihood)
     if not held.collinear.size:
         return none
     size = part.column_norms / math.sqrt(escape.size)
@@ -94,12 +87,35 @@ def separating_columns(target: Target, columns: Array) -> Array:
     return columns[np.argsort(-shares)[: np.count_nonzero(shares > 1e-7 * shares.max())]]
 
 
-def held_by_rows(part: Problem, likelihood: Likelihood) -> tuple[Array, Rank]:
+def _is_held_by_a_sample(part: Problem, likelihood: Likelihood) -> bool:
+    """A quick proof for tall data: once some rows leave no direction of escape, more rows cannot open one."""
+    if part.y.size <= 40 * part.size:
+        return False
+    rows = np.random.default_rng(0).choice(part.y.size, 10 * part.size + 30, replace=False)
+    some = replace(part, matrix=DenseMatrix(part.matrix.dense_rows(rows)), y=part.y[rows], weights=part.weights[rows])
+    return not _held_by_rows(some, likelihood)[1].collinear.size
+
+
+def _unweighted(target: Target, columns: Array) -> Problem:
+    """These columns alone. Weights and offsets cannot change whether they separate the outcomes."""
+    return replace(target.problem.take(columns), weights=np.ones(target.problem.y.size), offset=0.0)
+
+
+def held_rank(target: Target, columns: Array) -> Rank:
+    """The directions, among these columns, in which the likelihood falls away on both sides."""
+    part = _unweighted(target, columns)
+    if _is_held_by_a_sample(part, target.likelihood):
+        return Rank(np.arange(part.size), np.arange(0), np.zeros((part.size, 0)))
+    return _held_by_rows(part, target.likelihood)[1]
+
+
+def _held_by_rows(part: Problem, likelihood: Likelihood) -> tuple[Array, Rank]:
     """θ far along the way to the maximum likelihood, and the rank of the rows that still pull on it there.
 
     Along a direction of escape every row adds to the gradient with the same sign. The gradient is zero, so rows
     that still pull do not move, and if they span the columns there is no such direction.
     """
+    likelihood = likelihood.given({shape.name: shape.start for shape in likelihood.learned})
     everything, loss = np.arange(part.size), partial(likelihood.derivatives, part.y, sigma=1.0)
     penalty = Penalty.none(part.size).pinning(np.delete(everything, part.rank(everything).independent))
     theta = newton(part, loss, penalty, np.zeros(part.size), 1e-10, steps=60)
@@ -125,7 +141,7 @@ def loose_directions(target: Target, heaviest: float) -> tuple[Array, Array]:
     Each moves one row of a basis and no other. The basis prefers heavy rows, so this finds every row that alone
     determines a coefficient, and a light category.
     """
-    problem, flat = target.problem, target.layout.flat
+    problem, flat = target.problem, target.flat
     if flat.size == 0 or problem.weights.min() > heaviest:
         return np.zeros((0, problem.size)), np.zeros(0)
     norms = problem.column_norms[flat]
@@ -140,24 +156,25 @@ def loose_directions(target: Target, heaviest: float) -> tuple[Array, Array]:
 
 
 def _require_enough_weight(target: Target) -> None:
-    """Moving rows of weight m by t costs a Student-t likelihood only t^−(ν+1)m."""
-    if target.likelihood.is_convex:
+    """Moving rows of weight m by t costs only t^−km, if a row's density falls as |r|⁻ᵏ."""
+    least = 1 / target.likelihood.outlier_power
+    if not least:
         return
-    least = 1 / (1 + (target.likelihood.fixed_nu or 1.0))
-    directions, weights = loose_directions(target, least * (1 - 1e-9 * target.learns_nu))
+    directions, weights = loose_directions(target, least * (1 - 1e-9 * bool(target.likelihood.learned)))
     if weights.size:
         is_moved = np.asarray(target.problem.moved_by(directions).any(axis=0))
         is_moved[: int(target.design.intercept)] = is_moved.sum() == 1  # Centring gives it a share in every column.
         names = listed(target.design.names[is_moved])
         raise InputError(
             f"The posterior is improper: {names} have a flat prior and rest on rows of total weight "
-            f"{weights.min():g}, where this Student-t likelihood needs more than {least:g}. Weights count rows: "
+            f"{weights.min():g}, where this heavy-tailed likelihood needs more than {least:g}. Weights count rows: "
             f"raise them, merge rare categories, or use {PROPER_PRIOR}."
         )
 
 
 def require_mode(target: Target) -> None:
-    separating = separating_columns(target, target.layout.flat)
+    """Refuse data that would send a flat coefficient to infinity."""
+    separating = separating_columns(target, target.flat)
     response = target.design.response
     if target.design.intercept and separating.tolist() == [0]:
         raise InputError(
@@ -172,57 +189,101 @@ def require_mode(target: Target) -> None:
         )
 
 
-def can_run_away(target: Target) -> bool:
-    """Under separation a flat intercept's range grows as s, which cancels the fall of a Cauchy prior on log s."""
-    layout = target.layout
-    if target.likelihood.has_sigma or not (layout.flat.size and layout.penalised.size):
-        return False
-    return target.prior.has_heavy_tails(layout)
+def heavy_tails(block: Block) -> list[HeavyTail]:
+    """The block's scales that are worth testing one by one: a global one, or else each of a few local ones."""
+    shared = [tail for tail in block.tails if not tail.is_local]
+    few = [tail for tail in block.tails if tail.entries.size <= _MOST_SCREENED]
+    return shared or [HeavyTail(entry, tail.order) for tail in few for entry in tail.entries[:, None]]
 
 
-def require_posterior(target: Target) -> None:
-    """Refuse what can be seen to be improper before any draw is made."""
+def runaway_blocks(target: Target) -> list[Block]:
+    """Those whose heavy tails make the posterior improper under separation.
+
+    As a scale t grows, each flat coefficient's range grows with it, and each direction that the rows hold costs a
+    factor of t. So the posterior's tail has the scale's index, less the one count and plus the other. It must be
+    above 0, for each scale alone and for all of them growing together.
+    """
+    if target.likelihood.escape_directions(target.problem.y) is None:
+        return []
+    scales = [(block, tail) for block in target.active for tail in heavy_tails(block)]
+    found: list[Block] = []
+    for together in [[scale] for scale in scales] + [scales] * (len(scales) > 1):
+        index = sum(tail.order for _, tail in together) - target.flat.size
+        columns = np.unique(np.concatenate([target.flat, *(tail.entries for _, tail in together)]))
+        if index <= 0 and index + held_rank(target, columns).independent.size <= 0:
+            found += [block for block, _ in together if block not in found]
+    return found
+
+
+def with_proper_posterior(target: Target) -> Target:
+    """The target, once a default prior on a scale has the lighter tail that separation may call for.
+
+    Three more degrees of freedom than there are flat coefficients give the posterior a mean and a variance.
+    Anything else that can be seen to be improper before a draw is made is refused.
+    """
     cause = collinearity(target)
     if cause:
         raise InputError(f"The posterior is improper: with a flat prior, {cause}. Drop some, or use {PROPER_PRIOR}.")
     require_mode(target)
-    if can_run_away(target) and interpolates(target):
-        escape, rank = (
-            target.likelihood.escape_directions(target.problem.y),
-            target.problem.rank(np.arange(target.layout.size)),
-        )
-        if escape is not None and escape.all() and rank.independent.size == target.design.n_rows:
-            raise RunawayScaleError.of(target)
+    if runaway := runaway_blocks(target):
+        lighter = [(block, block.prior.with_lighter_tail(target.flat.size + 3)) for block in runaway]
+        target = target.with_blocks(block.under(prior) for block, prior in lighter if prior is not None)
+        if runaway_blocks(target):
+            raise runaway_error(target)
     _require_enough_weight(target)
-    if not target.learns_sigma:
-        return
-    problem, flat, everything = target.working, target.layout.flat, np.arange(target.layout.size)
-    if problem.total_weight <= flat.size * (1 + 1e-9):
-        prior = f", or use {PROPER_PRIOR}" * (flat.size > target.design.intercept)
+    if target.learns_sigma:
+        _require_noise(target)
+    return target
+
+
+def _require_noise(target: Target) -> None:
+    """Refuse a posterior that piles up at σ = 0, or has no rows left to determine σ.
+
+    As σ → 0 an exact fit has the likelihood σ^(rank − N). A prior in its own units costs nothing for it, a heavy
+    tail costs σ to the power of its index, and a proper prior on σ costs one more σ than a flat one on log σ does.
+    """
+    problem, flat, n_flat = target.working, target.flat, target.flat.size
+    has_prior = target.likelihood.sigma_prior is not None
+    if problem.total_weight <= n_flat * (1 + 1e-9):
+        if has_prior and problem.total_weight >= n_flat:
+            return
+        prior = f", or use {PROPER_PRIOR}" * (n_flat > target.has_flat_intercept)
         remedy = target.design.weights_doubt or f"Fix sigma, add rows{prior}. (Weights count rows.)"
         raise InputError(
-            f"The posterior is improper: a total of {problem.total_weight:g} rows cannot determine {flat.size} flat "
+            f"The posterior is improper: a total of {problem.total_weight:g} rows cannot determine {n_flat} flat "
             f"coefficients and sigma as well. {remedy}"
         )
     if problem.fits_exactly(flat):
         cause = f"the columns with a flat prior, {listed(target.design.names[flat])}, fit y exactly"
-        raise CollapsedScaleError.because(cause if flat.size > target.design.intercept else "y is constant")
-    # Given σ → 0 an exact fit has likelihood σ^(rank − N). A fixed scale costs nothing for it; a Cauchy tail, σ.
-    heavy = target.prior.has_heavy_tails(target.layout)
-    if not (target.layout.penalised.size and (target.prior.ignores_sigma or heavy)):
-        return
-    remedy = "Give the prior an alpha, or fix sigma"
-    if problem.fits_exactly(everything):
-        surplus = problem.total_weight - problem.rank(everything).independent.size
-        if heavy and surplus >= 1 and interpolates(target):
-            cause = "the columns can fit y exactly, and rows that repeat (or weigh more than 1) then show no noise"
-            raise CollapsedScaleError.because(cause, "Drop the repeats, give the prior an alpha, or fix sigma")
-        if not heavy or surplus >= 1:
-            raise CollapsedScaleError.because("the columns can fit y exactly", remedy)
-    elif not target.likelihood.is_convex and everything.size <= min(_MOST_SCREENED, target.design.n_rows - 1):
-        # Given σ → 0, a plane through rows of weight m has the Student-t mass σ^(ν(N − m) − m + d).
-        nu = target.likelihood.fixed_nu or 1.0
-        best = find_modes(replace(target, prior=Flat(), likelihood=target.likelihood.at_nu(nu)), tolerance=ROUGH)[0]
-        exact = problem.weights[np.abs(problem.y - problem.eta(best.theta)) < 10 * problem.sigma_floor].sum()
-        if exact - everything.size - heavy >= nu * (problem.total_weight - exact):
-            raise CollapsedScaleError.because(f"{exact:g} of {problem.total_weight:g} rows are fitted exactly")
+        raise CollapsedScaleError.because(cause if n_flat > target.has_flat_intercept else "y is constant")
+    own = [block for block in target.active if block.has_own_units]
+    heavy = [block for block in target.active if block.tails and not block.has_own_units]
+    for blocks in [own] * bool(own) + [own + heavy] * bool(heavy):
+        columns = np.unique(np.concatenate([flat, *(block.entries for block in blocks)]))
+        cost = has_prior + sum(block.tails[0].order for block in blocks if block in heavy)
+        if not problem.fits_exactly(columns):
+            _screen_for_exact_rows(target, cost)
+        elif problem.total_weight - problem.rank(columns).independent.size >= cost or not cost:
+            if cost and interpolates(target):
+                cause = "the columns can fit y exactly, and rows that repeat (or weigh more than 1) then show no noise"
+                raise CollapsedScaleError.because(cause, "Drop the repeats, give the prior an alpha, or fix sigma")
+            raise CollapsedScaleError.because("the columns can fit y exactly", "Give the prior an alpha, or fix sigma")
+
+
+def _screen_for_exact_rows(target: Target, cost: float) -> None:
+    """Look for a plane through most of the rows, which a heavy-tailed likelihood may prefer to any noise."""
+    if target.likelihood.outlier_power < math.inf and target.size <= min(_MOST_SCREENED, target.design.n_rows - 1):
+        heaviest = target.likelihood.given({shape.name: shape.floor for shape in target.likelihood.learned})
+        best = find_modes(replace(target.unpenalised(), likelihood=heaviest), tolerance=ROUGH)[0]
+        refuse_exact_rows(target, best.theta, cost)
+
+
+def refuse_exact_rows(target: Target, theta: Array, cost: float = 0.0) -> None:
+    """If θ fits rows of weight m exactly, the mass near σ = 0 goes as σ^((k − 1)(N − m) − m + d + cost).
+
+    Here a row's density falls as |r|⁻ᵏ, and there are d coefficients.
+    """
+    problem = target.problem
+    exact = problem.weights[np.abs(problem.y - problem.eta(theta)) < 10 * problem.sigma_floor].sum()
+    if exact - target.size - cost >= (target.likelihood.outlier_power - 1) * (problem.total_weight - exact):
+        raise CollapsedScaleError.because(f"{exact:g} of {problem.total_weight:g} rows are fitted exactly")

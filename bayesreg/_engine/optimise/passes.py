@@ -74,7 +74,7 @@ class Passes:
 
     def pulling(self, theta: Array) -> Array:
         """The triangle of the flat columns, over the rows that resist a move of η."""
-        return self._over(_pulling, stacked, theta, self.target.layout.flat)
+        return self._over(_pulling, stacked, theta, self.target.flat)
 
     def on_sample(self, function: Callable[[Target], Any]) -> Any:
         """Call `function`, on a worker, with the target of a random sample of the rows."""
@@ -90,9 +90,10 @@ def _on_rows(target: Target, function: Callable[..., Any], arguments: tuple[Any,
     if not block.y.size:
         return None
     y = 1.0 * (block.y == design.labels[1]) if design.labels else inputs.as_numbers(block.y, design.response)
-    y, offset = (y - block.offset - design.shift, 0.0) if likelihood.has_sigma else (y, block.offset)
+    y, offset = (y - block.offset - design.shift, 0.0) if likelihood.is_additive else (y, block.offset)
     matrix = design.matrix(block.values)
     rows = replace(target.problem, matrix=matrix, y=y, weights=block.weights, offset=offset, has_rows=True)
+    rows = rows if design.frame is None else rows.in_frame(design.frame, likelihood.is_additive)
     try:
         likelihood.check_support(y, design.response)
     except InputError as error:

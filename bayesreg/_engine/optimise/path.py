@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
 from bayesreg._core.errors import InputError
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.linalg import Spectrum, Split
-from bayesreg._core.numerics.matrix import blocks
+from bayesreg._core.numerics.matrix import batches
 from bayesreg._engine.optimise.existence import require_mode
 from bayesreg._engine.optimise.modes import Solution, find_modes, height
-from bayesreg._engine.optimise.path_check import Checker, Point
+from bayesreg._engine.optimise.path_check import Checker, PathPoint
 from bayesreg._engine.optimise.path_follow import follow
 from bayesreg._engine.target import Target
 
@@ -21,45 +20,50 @@ _OVERWHELMING = 1e100  # An α that leaves no coefficient.
 _RESTART = 3  # Where there may be several modes, all starts are tried each time that α falls by this factor.
 
 
-def at_alpha(target: Target, alpha: float) -> Target:
-    """The same model under the same family of priors, at this α."""
-    return replace(target, prior=target.prior.at_alpha(float(alpha)))
-
-
 def solve_path(target: Target, alphas: Array) -> list[Solution]:
-    """The mode at each of the falling, positive `alphas`. `target.prior` gives only the family."""
-    unit = at_alpha(target, 1.0)
+    """The mode at each of the falling, positive `alphas`. The block in focus gives only its family."""
+    unit = target.at_alpha(1.0)
     return [solution for solution, _ in trace_path(unit, alphas, ridge_spectrum(unit))]
+
+
+def is_plain_ridge(unit: Target) -> bool:
+    """Whether the loss is squared error, and a ridge on the block in focus is the only penalty."""
+    return unit.likelihood.is_quadratic and unit.active == (unit.focused,) and unit.focused.prior.is_quadratic
+
+
+def gives_zeros(unit: Target) -> bool:
+    """Whether the block in focus has an ℓ₁ part in its penalty."""
+    return bool(unit.focused.penalty(1.0, np.zeros(unit.size)).l1.any())
 
 
 def ridge_spectrum(unit: Target) -> Spectrum | None:
     """The SVD that gives the mode at every α, if there is one. Here and below, `unit` has α = 1."""
-    if not (unit.is_conjugate and unit.working.is_factorable) or unit.flat_rank.collinear.size:
+    if not (is_plain_ridge(unit) and unit.working.is_factorable) or unit.flat_rank.collinear.size:
         return None
-    penalised = unit.layout.penalised
-    l2 = unit.penalty(1.0, np.zeros(unit.layout.size)).l2
+    penalised = unit.penalised
+    l2 = unit.penalty(1.0, np.zeros(unit.size)).l2
     return Spectrum.of(Split.of(unit.problem.compressed, penalised), l2[penalised])
 
 
-def trace_path(unit: Target, alphas: Array, spectrum: Spectrum | None) -> Iterator[Point]:
+def trace_path(unit: Target, alphas: Array, spectrum: Spectrum | None) -> Iterator[PathPoint]:
     """`solve_path`, with the certificates that come as a by-product. `spectrum` is from `ridge_spectrum`."""
     alphas = np.asarray(alphas, dtype=np.float64)
     require_mode(unit)
     if spectrum is not None:
         checker = Checker(unit)
-        for part in blocks(alphas.size, sum(unit.working.matrix.shape)):
+        for part in batches(alphas.size, sum(unit.working.matrix.shape)):
             yield from checker.check(alphas[part], spectrum.solve(alphas[part])).points
         return
-    if not unit.likelihood.is_convex:
+    if not (unit.likelihood.is_convex and unit.has_convex_penalty) or unit.scale_fights_sigma:
         yield from ((solution, None) for solution in _best_local_modes(unit, alphas))
         return
     last: list[Solution] = []
 
     def solve(alpha: float) -> Solution:
         # A σ that has collapsed is a fixed point, which no warm start would leave.
-        return find_modes(at_alpha(unit, alpha), [start for start in last if start.sigma > 0])[0]
+        return find_modes(unit.at_alpha(alpha), [start for start in last if start.sigma > 0])[0]
 
-    is_wide_ridge = unit.prior.is_gaussian and unit.layout.size > unit.design.n_rows
+    is_wide_ridge = unit.focused.prior.is_quadratic and unit.size > unit.design.n_rows
     can_follow = Checker.applies(unit) and not is_wide_ridge
     for point in follow(Checker(unit), alphas, solve) if can_follow else ((solve(alpha), None) for alpha in alphas):
         last = [point[0]]
@@ -68,7 +72,7 @@ def trace_path(unit: Target, alphas: Array, spectrum: Spectrum | None) -> Iterat
 
 def _best_local_modes(target: Target, alphas: Array) -> list[Solution]:
     """Warm starts, and now and then all the usual starts. A better mode found by those is followed back up."""
-    targets, restarted = [at_alpha(target, alpha) for alpha in alphas], np.inf
+    targets, restarted = [target.at_alpha(alpha) for alpha in alphas], np.inf
     solutions: list[Solution] = []
 
     def improves(i: int, starts: list[Solution]) -> bool:
@@ -90,12 +94,13 @@ def _best_local_modes(target: Target, alphas: Array) -> list[Solution]:
 
 def largest_alpha(target: Target) -> float:
     """The α at which the last coefficient leaves; for ridge, one that shrinks every direction a hundredfold."""
-    unit = at_alpha(target, 1.0)
+    unit = target.at_alpha(1.0)
     require_penalised(unit)
     require_mode(unit)
-    problem, null = unit.working, find_modes(at_alpha(target, _OVERWHELMING))[0]
-    penalty, penalised = unit.penalty(1.0, null.theta), unit.layout.penalised
-    score, _, curvature = target.likelihood.derivatives(problem.y, problem.eta(null.theta), null.sigma or problem.unit)
+    problem, null = unit.working, find_modes(target.at_alpha(_OVERWHELMING))[0]
+    penalty, penalised = unit.focused.penalty(1.0, null.theta), unit.focused.entries
+    likelihood = target.maximised(null.theta).likelihood
+    score, _, curvature = likelihood.derivatives(problem.y, problem.eta(null.theta), null.sigma or problem.unit)
     if penalty.l1.any():
         gradient = problem.matrix.transpose_dot(problem.weights * (score if null.dual is None else null.dual))
         # A hair above, so that an iterative solver's last digits leave no coefficient there.
@@ -105,7 +110,7 @@ def largest_alpha(target: Target) -> float:
 
 
 def require_penalised(unit: Target) -> None:
-    if not unit.layout.penalised.size:
+    if not unit.focused.entries.size:
         raise InputError(
             "No coefficient is penalised, so alpha changes nothing. Give a column a penalty_factor above 0."
         )
@@ -113,10 +118,10 @@ def require_penalised(unit: Target) -> None:
 
 def default_alphas(target: Target, count: int = 100) -> Array:
     """A falling logarithmic grid that starts at `largest_alpha`."""
-    unit = at_alpha(target, 1.0)
-    top, is_wide = largest_alpha(target), unit.layout.size >= unit.design.n_rows
-    if unit.penalty(1.0, np.zeros(unit.layout.size)).l1.any():
+    unit = target.at_alpha(1.0)
+    top, is_wide = largest_alpha(target), unit.size >= unit.design.n_rows
+    if gives_zeros(unit):
         return top * np.geomspace(1, 1e-2 if is_wide else 1e-4, count)
     # The top is 100 times the sum of the squared singular values, and the bottom is far below their mean.
-    rank = min(unit.layout.penalised.size, unit.design.n_rows)
+    rank = min(unit.focused.entries.size, unit.design.n_rows)
     return top * np.geomspace(1, (1e-5 if is_wide else 1e-7) / rank, count)

@@ -14,13 +14,13 @@ from bayesreg._engine.optimise.modes import Solution, constant_fit
 from bayesreg._engine.target import Target
 
 # A mode, and its certificate if one came at no extra cost.
-Point = tuple[Solution, Certificate | None]
+PathPoint = tuple[Solution, Certificate | None]
 
 
 class Checked(NamedTuple):
     """Each field has a row for each α."""
 
-    points: list[Point]
+    points: list[PathPoint]
     residuals: Array
     gradients: Array  # Of the loss.
 
@@ -31,9 +31,9 @@ class Checker:
     def __init__(self, unit: Target) -> None:
         """`unit` has α = 1."""
         self.problem, self.likelihood = unit.working, unit.likelihood
-        self.penalty = unit.penalty(1.0, np.zeros(unit.layout.size))
+        self.penalty = unit.penalty(1.0, np.zeros(unit.size))
         self.sigma = unit.likelihood.fixed_sigma or 1.0
-        self._flat = self.problem.take(unit.layout.flat)
+        self._flat = self.problem.take(unit.flat)
         self._floor = unit.problem.sigma_floor if unit.learns_sigma else None
         problem = self.problem
         loss = self.likelihood.loss(problem.y, problem.eta(constant_fit(unit).theta), self.sigma)
@@ -43,7 +43,8 @@ class Checker:
     def applies(unit: Target) -> bool:
         """Whether θ minimises a smooth convex loss that is the same at every α, with no flat column to spare."""
         likelihood = unit.likelihood
-        is_fixed = not (likelihood.loss_uses_sigma and unit.learns_sigma)
+        is_fixed = not (likelihood.learned or (likelihood.loss_uses_sigma and unit.learns_sigma))
+        is_fixed &= unit.active == (unit.focused,)  # Then α multiplies the whole penalty.
         return likelihood.is_convex and likelihood.kink is None and is_fixed and not unit.flat_rank.collinear.size
 
     @np.errstate(over="ignore", invalid="ignore", divide="ignore")
@@ -73,7 +74,7 @@ class Checker:
         residuals = np.fmax.reduce(excess, axis=1, initial=0) + np.sqrt((score - raw) ** 2 @ weights)
         residuals /= np.sqrt(raw**2 @ weights) + 1e-300
 
-        points: list[Point] = []
+        points: list[PathPoint] = []
         for i, value in enumerate(penalty.values(theta)):
             is_proved = gaps[i] <= GAP_LIMIT and residuals[i] <= RESIDUAL_LIMIT
             certificate = Certificate("global", float(gaps[i]), float(residuals[i]), True) if is_proved else None

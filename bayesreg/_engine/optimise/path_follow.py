@@ -16,7 +16,7 @@ from bayesreg._core.numerics.penalty import Penalty
 from bayesreg._engine.optimise.certificate import GAP_LIMIT
 from bayesreg._engine.optimise.least_squares import TOLERANCE
 from bayesreg._engine.optimise.modes import Solution
-from bayesreg._engine.optimise.path_check import Checker, Point
+from bayesreg._engine.optimise.path_check import Checker, PathPoint
 from bayesreg._engine.optimise.working_set import GramSet, RowSet, most_columns, nearest_to_entering, working_set
 
 _BATCH = 10  # The most α that are checked at once, if some columns are left out.
@@ -27,7 +27,7 @@ _MOST_NEWTON_STEPS = 30
 _SLOW = 0.15  # A Newton step that leaves this share of the violation has the Hessian computed afresh.
 
 
-def follow(checker: Checker, alphas: Array, solve: Callable[[float], Solution]) -> Iterator[Point]:
+def follow(checker: Checker, alphas: Array, solve: Callable[[float], Solution]) -> Iterator[PathPoint]:
     """The mode at each α. `solve(α)` gives the first, and any other that cannot be reached from those before it."""
     problem = checker.problem
     walker = (_QuadraticWalker if checker.likelihood.is_quadratic else _NewtonWalker)(checker)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from bayesreg._core.numerics.jit import Array
-from bayesreg._core.numerics.matrix import blocks
+from bayesreg._core.numerics.matrix import batches
 from bayesreg._core.numerics.problem import Problem
 from bayesreg._core.numerics.weighted import robust_scale, weighted_quantile
 
@@ -47,7 +47,7 @@ def _is_central(problem: Problem) -> Array:
     middle = np.median(sample, axis=0)
     spread = np.median(np.abs(sample - middle), axis=0)
     scale = np.where(spread > 0, spread, np.inf)
-    parts = blocks(*problem.matrix.shape)
+    parts = batches(*problem.matrix.shape)
     distance = np.concatenate(
         [(((problem.matrix.dense_rows(part) - middle) / scale) ** 2).sum(axis=1) for part in parts]
     )

@@ -15,7 +15,7 @@ import numpy as np
 from scipy import linalg, special
 
 from bayesreg._core.numerics.jit import Array
-from bayesreg._core.numerics.matrix import blocks
+from bayesreg._core.numerics.matrix import batches
 from bayesreg._engine.sample.conjugate import Conjugate, Line
 from bayesreg._engine.target import Target
 
@@ -43,17 +43,17 @@ class _Projection(NamedTuple):
 
 class ClosedForm(Conjugate):
     def at(self, target: Target) -> ClosedForm:
-        """The same at another strength of the prior, which needs no new factorisation."""
-        other = ClosedForm.__new__(ClosedForm)
-        other.target, other.spectrum, other.freedom = target, self.spectrum, self.freedom
-        return other
+        """The same at another strength of the prior, with no new factorisation if the old one serves."""
+        ours, theirs = self.target.ridge, target.ridge
+        is_same = ours is not None and theirs is not None and np.array_equal(ours.factor, theirs.factor)
+        return ClosedForm(target, self.spectrum if is_same and target.problem is self.target.problem else None)
 
     @property
     def _line(self) -> Line | None:
         """The density of log s or of log σ, if one of them has to be integrated out on a grid."""
-        if self.target.learns_scale:
+        if self.law.hyperprior:
             return self._log_hyper
-        return self._log_sigma if self.target.learns_sigma and self.target.law.power == 0 else None
+        return self._log_sigma if self.target.learns_sigma and self.law.power == 0 else None
 
     @cached_property
     def nodes(self) -> Nodes:
@@ -72,9 +72,9 @@ class ClosedForm(Conjugate):
 
     def _nodes_at(self, grid: Array, heights: Array) -> Nodes:
         target, points = self.target, np.exp(grid)
-        sigma_varies = target.learns_sigma and target.law.power == 0
+        sigma_varies = target.learns_sigma and self.law.power == 0
         sigma = points if sigma_varies else np.full(points.size, target.likelihood.fixed_sigma or 1.0)
-        alpha = (sigma / target.law.scale(sigma, points if target.learns_scale else 1.0)) ** 2
+        alpha = (sigma / self.law.scale(sigma, points if self.law.hyperprior else 1.0)) ** 2
         log_weight = heights - np.logaddexp.reduce(heights)
         if target.learns_sigma and not sigma_varies:
             return Nodes(alpha, self.spectrum.penalised_rss(alpha) / self.freedom, log_weight, self.freedom)
@@ -153,7 +153,7 @@ class ClosedForm(Conjugate):
         """log p(yᵢ | the other rows), or NaN where only a refit can give it, and log p(yᵢ | all rows)."""
         problem = self.target.problem
         elpd, fitted = np.empty((2, problem.y.size))
-        for part in blocks(elpd.size, 4 * max(problem.size, self.nodes.alpha.size)):
+        for part in batches(elpd.size, 4 * max(problem.size, self.nodes.alpha.size)):
             rows, y = problem.matrix.dense_rows(part), problem.y[part]
             fitted[part] = self.log_predictive(rows, y)
             with np.errstate(all="ignore"):

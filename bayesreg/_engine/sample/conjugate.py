@@ -10,8 +10,9 @@ import numpy as np
 
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.linalg import Spectrum, Split
-from bayesreg._core.numerics.matrix import blocks
-from bayesreg._engine.target import Draws, Target
+from bayesreg._core.numerics.matrix import batches
+from bayesreg._engine.draws import Draws
+from bayesreg._engine.target import Target
 
 
 class Line:
@@ -52,16 +53,17 @@ class Line:
 class Conjugate:
     """Given α = σ²/τ², θ and σ have the normal-inverse-gamma posterior, and α's own is one-dimensional."""
 
-    def __init__(self, target: Target) -> None:
-        self.target = target
-        layout = target.layout
-        self.spectrum = Spectrum.of(Split.of(target.working.compressed, layout.penalised), layout.factor)
-        self.freedom = target.design.total_weight - layout.flat.size
+    def __init__(self, target: Target, spectrum: Spectrum | None = None) -> None:
+        """`spectrum` may be lent by a target whose prior differs only in strength."""
+        assert target.ridge is not None
+        self.target, (factor, self.law) = target, target.ridge
+        self.spectrum = spectrum or Spectrum.of(Split.of(target.working.compressed, target.penalised), factor)
+        self.freedom = target.design.total_weight - target.flat.size
 
     def log_evidence(self, alpha: Array, sigma: Array | float | None) -> Array:
         """log p(y | α, σ), or with σ integrated out if it is None, up to a constant."""
         total = np.empty(alpha.size)
-        for part in blocks(alpha.size, self.spectrum.values.size):
+        for part in batches(alpha.size, self.spectrum.values.size):
             rss = self.spectrum.penalised_rss(alpha[part])
             if sigma is None:
                 fit = self.freedom * np.log(rss)
@@ -73,12 +75,14 @@ class Conjugate:
 
     @cached_property
     def _log_hyper(self) -> Line:
-        sigma = self.target.likelihood.fixed_sigma
-        return Line(lambda x: self.log_evidence(np.exp(-2 * x), sigma) - np.logaddexp(x, -x), -100, 100)
+        """The posterior of log s."""
+        sigma, prior = self.target.likelihood.fixed_sigma, self.law.hyperprior
+        assert prior is not None
+        return Line(lambda x: self.log_evidence(np.exp(-2 * x), sigma) + prior.log_density(np.exp(x)) + x, -100, 100)
 
     @cached_property
     def _log_sigma(self) -> Line:
-        tau, middle = self.target.law.constant, math.log(self.target.problem.unit)
+        tau, middle = self.law.constant, math.log(self.target.problem.unit)
         return Line(lambda x: self.log_evidence((np.exp(x) / tau) ** 2, np.exp(x)), middle - 60, middle + 60)
 
     def median_alpha(self) -> float:
@@ -87,15 +91,15 @@ class Conjugate:
 
     def draw(self, rng: np.random.Generator, count: int) -> Draws:
         target, spectrum = self.target, self.spectrum
-        hyper = np.exp(self._log_hyper.draw(rng, count)) if target.learns_scale else np.ones(count)
+        hyper = np.exp(self._log_hyper.draw(rng, count)) if self.law.hyperprior else np.ones(count)
         if not target.learns_sigma:
             sigma = np.full(count, target.likelihood.fixed_sigma, dtype=float)
-        elif target.law.power == 0:
+        elif self.law.power == 0:
             sigma = np.exp(self._log_sigma.draw(rng, count))
         else:
-            rss = spectrum.penalised_rss(target.law.scale(1.0, hyper) ** -2)
+            rss = spectrum.penalised_rss(self.law.scale(1.0, hyper) ** -2)
             sigma = np.sqrt(rss / np.maximum(rng.chisquare(self.freedom, count), 1e-100))
-        tau = target.law.scale(sigma, hyper)[:, None]
+        tau = self.law.scale(sigma, hyper)[:, None]
         precision = spectrum.values**2 + (sigma[:, None] / tau) ** 2
         noise = rng.standard_normal((count, spectrum.root_factor.size))
         seen = noise @ spectrum.right
@@ -106,4 +110,4 @@ class Conjugate:
             beta += tau * (noise - seen @ spectrum.right.T)
         head_noise = sigma[:, None] * rng.standard_normal((count, spectrum.split.flat.size))
         theta = spectrum.split.complete(beta / spectrum.root_factor, head_noise)
-        return Draws(theta, sigma, hyper, np.full(count, np.inf))
+        return Draws(theta, {"sigma": sigma} | {block.scale_key: hyper for block in target.learned_blocks})

@@ -13,13 +13,14 @@ from bayesreg._core.errors import InputError, require_count
 from bayesreg._core.limits import require_memory
 from bayesreg._core.numerics.threads import single_threaded_blas
 from bayesreg._core.progress import Progress
-from bayesreg._engine.optimise.existence import CollapsedScaleError, RunawayScaleError, can_run_away
+from bayesreg._engine.draws import Draws
+from bayesreg._engine.optimise.existence import CollapsedScaleError, runaway_error
 from bayesreg._engine.optimise.modes import interpolates
 from bayesreg._engine.sample.chains import Chains
 from bayesreg._engine.sample.conjugate import Conjugate
 from bayesreg._engine.sample.convergence import ESS_LIMIT, R_HAT_LIMIT, Convergence
 from bayesreg._engine.sample.pilot import pilot_modes
-from bayesreg._engine.target import Draws, Target
+from bayesreg._engine.target import Target
 
 # Chains stop working harder at these. The budget counts operations, not seconds, so that a seed fixes the draws.
 _MOST_THINNING = 64
@@ -59,7 +60,8 @@ def method_name(target: Target) -> str:
     if target.is_conjugate:
         return "exact draws"
     name = "blocked Gibbs" if target.likelihood.is_quadratic else "split HMC within Gibbs"
-    return name + (", with joint moves of the local scales" if target.prior.kernels.propose_local else "")
+    has_proposals = any(block.prior.kernels.propose_local for block in target.active)
+    return name + ", with joint moves of the local scales" * has_proposals
 
 
 def require_room(target: Target, plan: Plan) -> None:
@@ -67,7 +69,9 @@ def require_room(target: Target, plan: Plan) -> None:
     require_memory(4 * total * (d + 4), f"{total:,} draws of {d:,} coefficients", "Ask for fewer draws or chains.")
     if target.problem.matrix.is_sparse and target.working is target.problem:
         require_memory(
-            4 * n * d, f"Sampling needs this sparse X dense; its {n:,} × {d:,} values", "Use map(), or fewer columns."
+            4 * n * d,
+            f"Sampling needs this sparse X dense; its {n:,} × {d:,} values",
+            "Use fewer columns, or give the prior an alpha and find only the mode.",
         )
 
 
@@ -93,7 +97,7 @@ def _run_chains(chains: Chains, plan: Plan) -> Run:
     if warmup is None:
         warmup = (50 if is_exact else 120) * (4 if chains.thorough else 1)
     warming_thin = thin
-    if plan.thin is None and target.prior.has_local_scales and interpolates(target):
+    if plan.thin is None and target.has_pole and interpolates(target):
         # A run with fewer sweeps nearly always misses, and is wasted.
         thin = int(np.clip(budget / (chains.sweep_cost * plan.chains * plan.draws), 1, 4))
     while True:
@@ -119,7 +123,7 @@ def _work_harder(chains: Chains, convergence: Convergence, plan: Plan, thin: int
     """
     effort = _effort_needed(convergence, plan)
     shortens = convergence.divergences > 0 and chains.acceptance_goal < 0.98
-    deepens = effort > 1 and not chains.thorough and _hypers_lag(convergence)
+    deepens = effort > 1 and not chains.thorough and _hypers_lag(chains.target, convergence)
     if shortens:
         chains.acceptance_goal = 1 - (1 - chains.acceptance_goal) / 4
     chains.thorough |= deepens
@@ -140,15 +144,18 @@ def _effort_needed(convergence: Convergence, plan: Plan) -> int:
     return int(np.clip(math.ceil(1.6 * shortfall), 2, 8))
 
 
-def _hypers_lag(convergence: Convergence) -> bool:
-    """Whether σ or the prior's scale mixes about as slowly as anything does."""
+def _hypers_lag(target: Target, convergence: Convergence) -> bool:
+    """Whether σ or some block's scale mixes about as slowly as anything does."""
     ess = dict(zip(convergence.names, convergence.ess_bulk, strict=True))
-    return min(ess.get("(sigma)", math.inf), ess.get("(prior scale)", math.inf)) < 2 * convergence.least_ess
+    widths = [parameter for parameter in target.parameters if parameter not in target.likelihood.shapes]
+    return any(ess[parameter.label] < 2 * convergence.least_ess for parameter in widths)
 
 
 def _has_run_away(target: Target, draws: Draws) -> bool:
-    """Whether some draw separates the classes. With many rows the improper tail can be too thin for any to."""
-    if not can_run_away(target):
+    """Whether some draw separates the classes under local scales, too many to test beforehand, that allow it to."""
+    if not any(
+        tail.is_local and tail.order <= target.flat.size for block in target.learned_blocks for tail in block.tails
+    ):
         return False
     problem, some = target.problem, draws.theta[:: max(1, len(draws.theta) // 40)]
     escape = target.likelihood.escape_directions(problem.y)
@@ -159,7 +166,7 @@ def _require_sound(target: Target, draws: Draws) -> None:
     if target.learns_sigma and np.median(draws.sigma) < target.problem.sigma_floor:
         raise CollapsedScaleError.because("the columns fit most rows exactly")
     if _has_run_away(target, draws):
-        raise RunawayScaleError.of(target)
+        raise runaway_error(target)
     if not (np.isfinite(draws.theta).all() and np.isfinite(draws.sigma).all()):
         remedy = target.design.weights_doubt or "Use a stronger prior, standardise the columns, or fix sigma."
         raise InputError(f"The draws overflowed, as they do when a posterior is improper or nearly so. {remedy}")

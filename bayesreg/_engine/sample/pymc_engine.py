@@ -8,10 +8,14 @@ from typing import Any
 import numpy as np
 
 from bayesreg._core.limits import require_memory
-from bayesreg._engine.sample.basins import Basin, find_basins
+from bayesreg._core.numerics.jit import Array
+from bayesreg._engine.blocks import Block
+from bayesreg._engine.draws import Draws
+from bayesreg._engine.sample.basins import Basin, find_basins, unit_sd
 from bayesreg._engine.sample.native import Plan, Run
-from bayesreg._engine.sample.pilot import pilot_modes, starting_scale
-from bayesreg._engine.target import NU_RATE, Draws, Target
+from bayesreg._engine.sample.pilot import pilot_modes
+from bayesreg._engine.target import Target
+from bayesreg.priors._base import DEFAULT_BLOCK
 
 _TILT = np.float64(1e-9)  # A change in the log density: above rounding, and far below any Monte Carlo error.
 
@@ -21,11 +25,36 @@ def _starts(target: Target) -> list[Basin]:
     target.problem.require_rows("A PyMC model")
     require_memory(3 * math.prod(target.problem.matrix.shape), "A PyMC model of these data", "Use the native engine.")
     pilot = pilot_modes(target)[0]
-    return find_basins(target, pilot) or [Basin(pilot, starting_scale(target, pilot))]
+    return find_basins(target, pilot) or [Basin.around(target, pilot)]
 
 
 def build(target: Target) -> Any:
+    """The posterior as a `pymc.Model`."""
     return _build_about(target, _starts(target)[0])
+
+
+def _suffix(target: Target, block: Block) -> str:
+    """What ends the names of a block's variables. Its own name may hold anything, so its number stands in."""
+    return "" if block.name == DEFAULT_BLOCK else f"_{target.blocks.index(block)}"
+
+
+def _theta_name(target: Target) -> str:
+    """The name of θ as a whole, which gives way to a parameter of the likelihood that has the same."""
+    return "all_coefficients" if "theta" in [shape.name for shape in target.likelihood.shapes] else "theta"
+
+
+def _beta(target: Target, block: Block, start: Basin, sigma: Any, error: Array) -> Any:
+    """One block's coefficients, and its scale if that is learned. `error` is roughly each one's standard error."""
+    law, suffix, pilot = block.law, _suffix(target, block), start.mode
+    s = law.hyperprior.pymc("s" + suffix) if law.hyperprior else 1.0
+    scale = np.float64(law.constant) * sigma ** np.float64(law.power) * s
+    unit: Any = np.float64(start.scales[block.name])
+    if law.hyperprior is None:  # Whichever of the prior and the data is the narrower.
+        from_data = max(np.mean(np.abs(pilot.theta[block.entries])), np.mean(error[block.entries]))
+        unit = np.minimum(unit * unit_sd(block), from_data)
+    elif np.sum((pilot.theta / error)[block.entries] ** 2) < 30 + 3 * block.entries.size:
+        unit = scale  # Where the data say little, β follows its scale into a funnel unless it is measured in it.
+    return block.prior.pymc(block.layout, scale, sigma, unit, suffix)
 
 
 def _build_about(target: Target, start: Basin) -> Any:
@@ -33,57 +62,40 @@ def _build_about(target: Target, start: Basin) -> Any:
     import pymc as pm
     import pytensor.tensor as pt
 
-    design, problem, layout, law, likelihood = (
-        target.design,
-        target.problem,
-        target.layout,
-        target.law,
-        target.likelihood,
-    )
-    pilot, pilot_scale = start
-    # For a count or a class, the likelihood's curvature takes the place of 1/σ².
+    design, problem, likelihood, pilot = target.design, target.problem, target.likelihood, start.mode
     noise = pilot.sigma
-    if not likelihood.has_sigma:
-        noise = float(np.mean(likelihood.derivatives(problem.y, problem.eta(pilot.theta), 1.0).curvature)) ** -0.5
+    if not likelihood.is_additive:  # The likelihood's curvature takes the place of 1/σ².
+        derivatives = target.maximised(pilot.theta).likelihood.derivatives(problem.y, problem.eta(pilot.theta), 1.0)
+        noise *= float(np.mean(derivatives.curvature)) ** -0.5
     error = noise / problem.column_units
-    coords = {
-        "feature": design.features,
-        "penalised": design.names[layout.penalised],
-        "flat": design.names[layout.flat],
-    }
+    coords = {"feature": design.features, "flat": design.names[target.flat]}
+    coords |= {"penalised" + _suffix(target, block): design.names[block.entries] for block in target.active}
     with pm.Model(coords={name: list(values) for name, values in coords.items() if len(values)}) as model:
         sigma: Any = np.float64(likelihood.fixed_sigma or 1.0)
-        if target.learns_sigma:
+        if likelihood.sigma_prior is not None:
+            sigma = likelihood.sigma_prior.pymc("sigma")
+        elif target.learns_sigma:
             sigma = pm.Deterministic("sigma", pilot.sigma * pt.exp(pm.Flat("log_sigma")))
-        nu: Any = np.float64(likelihood.fixed_nu or 0)
-        if target.learns_nu:
-            nu = pm.Truncated("nu", pm.Gamma.dist(2, np.float64(NU_RATE)), lower=1)
-        theta = pt.zeros(layout.size)
-        if layout.flat.size:
+        shapes = {shape.name: shape.prior.pymc(shape.name) for shape in likelihood.learned if shape.prior}
+        theta = pt.zeros(target.size)
+        if target.flat.size:
             flat = pm.Flat("unpenalised", dims="flat")
-            theta = theta[layout.flat].set(pilot.theta[layout.flat] + error[layout.flat] * flat)
-        if layout.penalised.size:
-            hyper = pm.HalfCauchy("s", np.float64(law.hyper_scale)) if target.learns_scale else 1.0
-            scale = np.float64(law.constant) * sigma ** np.float64(law.power) * hyper
-            unit: Any = np.float64(pilot_scale if target.learns_scale else min(pilot_scale, law.scale(pilot.sigma)))
-            # Where the data say little, β follows a learned scale into a funnel unless it is measured in that scale.
-            signal = np.sum((pilot.theta / error)[layout.penalised] ** 2)
-            if target.learns_scale and (signal < 30 + 3 * layout.penalised.size):
-                unit = scale
-            theta = theta[layout.penalised].set(target.prior.pymc(layout, scale, sigma, unit))
-        pm.Deterministic("theta", theta)
+            theta = theta[target.flat].set(pilot.theta[target.flat] + error[target.flat] * flat)
+        for block in target.active:
+            theta = theta[block.entries].set(_beta(target, block, start, sigma, error))
+        pm.Deterministic(_theta_name(target), theta)
+        to_user, constant = design.by_name_matrix()
+        entries = to_user.tocoo()
+        by_name = pt.as_tensor(constant)[entries.row].inc(entries.data * theta[entries.col])
         if design.features:
-            beta = pt.zeros(design.kept.size)[np.flatnonzero(design.kept)].set(theta[int(design.intercept) :])
-            coef = pm.Deterministic("coef", beta / design.scale, dims="feature")
+            pm.Deterministic("coef", by_name[int(design.intercept) :], dims="feature")
         if design.intercept:
-            pm.Deterministic(
-                "intercept", theta[0] + design.shift - (pt.dot(coef, design.centre) if design.features else 0)
-            )
-        eta = pt.dot(np.ascontiguousarray(problem.matrix.dense_rows()), theta) + np.float64(
-            problem.offset + design.shift
-        )
-        distribution, arguments, keywords = likelihood.pymc(eta, sigma, nu)
-        y = problem.y + design.shift
+            pm.Deterministic("intercept", by_name[0])
+        # Under additive noise a prior's mean has been taken off y, and is put back on both sides.
+        known = design.shift + likelihood.is_additive * target.prior_fit
+        eta = pt.dot(np.ascontiguousarray(problem.matrix.dense_rows()), theta) + np.float64(problem.offset + known)
+        distribution, arguments, keywords = likelihood.given(shapes).pymc(eta, sigma)
+        y = problem.y + known
         if np.all(problem.weights == 1):
             distribution("y", *arguments, **keywords, observed=y)
         else:
@@ -107,7 +119,7 @@ def sample(target: Target, plan: Plan, threads: int | None = None, progress: boo
         chains=plan.chains,
         cores=threads,
         seed=int(np.random.SeedSequence(plan.seed).generate_state(1)[0]),
-        target_accept=0.99 if target.prior.has_local_scales else 0.95,
+        target_accept=0.99 if target.has_pole else 0.95,
         progress_bar=bool(progress),
         save_warmup=False,
     )
@@ -115,16 +127,17 @@ def sample(target: Target, plan: Plan, threads: int | None = None, progress: boo
     if tree["posterior"].sizes["draw"] < plan.draws * thin:  # nutpie answers Ctrl-C by returning what it has.
         raise KeyboardInterrupt
 
-    def variable(name: str, default: float | None = None) -> Any:
-        if name not in tree["posterior"]:
-            return None if default is None else np.full(plan.chains * plan.draws, default, dtype=float)
+    def variable(name: str) -> Array:
         values = tree["posterior"][name].to_numpy()[:, thin - 1 :: thin]
         return values.reshape(-1, *values.shape[2:])
 
-    likelihood = target.likelihood
+    theta, fixed_sigma = variable(_theta_name(target)), target.likelihood.fixed_sigma
+    values = {"sigma": variable("sigma") if fixed_sigma is None else np.full(len(theta), float(fixed_sigma))}
+    values |= {shape.name: variable(shape.name) for shape in target.likelihood.learned}
+    for block in target.learned_blocks:
+        values[block.scale_key] = variable("s" + _suffix(target, block))
+        if block.prior.has_pole:
+            values[block.local_key] = variable("lambda" + _suffix(target, block))
     diverging: Any = tree["sample_stats"]["diverging"].to_numpy().reshape(-1, thin).any(axis=1)
-    draws = Draws(
-        variable("theta"), variable("sigma", likelihood.fixed_sigma), variable("s", 1.0),
-        variable("nu", likelihood.fixed_nu), variable("lambda"), plan.chains, diverging,
-    )  # fmt: skip
+    draws = Draws(theta, values, plan.chains, diverging)
     return Run.of(target, draws, "PyMC's NUTS")._replace(may_be_trapped=len(starts) > 1)

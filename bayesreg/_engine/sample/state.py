@@ -1,45 +1,90 @@
-"""What a chain's moves read and write, and the likelihood at its current point.
+"""What a chain's moves read and write, and the density at its current point.
 
-`rows` is None for a Gaussian likelihood, where the surrogate is exact and no row is visited. Numba then drops
-the branches that use rows, so that they are never compiled.
+Nothing here depends on which families a model has: their kernels are called by address, and every switch is a
+run-time value. So each move is compiled once, and serves every model.
+
+A chain's θ lists its flat entries first, and then β, block after block. Its hyperparameters are on the whole line:
+log σ, then log(value − floor) for each of the likelihood's shapes, then the log of each block's scale.
 """
 
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import numba
 import numpy as np
+from numba import types
 
-from bayesreg._core.numerics.jit import Array, add_multiple, inline_kernel
-from bayesreg._engine.sample.surrogate import Factor, Surrogate, misfit
-from bayesreg._engine.target import NU_RATE
-from bayesreg.priors._base import Constants
+from bayesreg._core.numerics.jit import (
+    GENERATOR,
+    INDICES,
+    MATRIX,
+    NUMBER,
+    VECTOR,
+    Array,
+    Interface,
+    add_multiple,
+    inline_kernel,
+    inner_kernel,
+    record_type,
+)
+from bayesreg._core.parameters import HYPERPRIOR_KERNEL
+from bayesreg._engine.sample.surrogate import FACTOR, SURROGATE, Factor, Surrogate, factorise, misfit
+from bayesreg.likelihoods._base import KERNEL_TYPES as LIKELIHOOD_KERNELS
+from bayesreg.priors._base import CONSTANTS, Constants
+from bayesreg.priors._base import KERNEL_TYPES as PRIOR_KERNELS
 
-# The hyperparameters, on the whole line: log σ, the log of the prior's scale if it is learned, and log(ν − 1).
-SIGMA, SCALE, NU = 0, 1, 2
-# The entries of `State.memo`.
-VALUE, AT_SIGMA, AT_NU, SLOPE_FACTOR, HAS_GRADIENT, LOG_STEP = range(6)
+SIGMA = 0  # Its place among the hyperparameters.
+
+_call_hyperprior = HYPERPRIOR_KERNEL.call
+call_rows, _call_normaliser = (interface.call for interface in LIKELIHOOD_KERNELS)
+_call_log_density, call_draw_local, call_conditional_sd, call_propose_local = (each.call for each in PRIOR_KERNELS)
+
+HYPER = np.dtype(
+    [
+        ("is_free", int),
+        ("floor", float),
+        ("prior", int),  # The address of its hyperprior's kernel; 0 if it is flat on this line.
+        ("first", float),  # That kernel's two constants.
+        ("second", float),
+        ("centre", float),  # Roughly where its draws lie, as warm-up has found.
+        ("width", float),
+    ],
+    align=True,
+)
+BLOCK = np.dtype(
+    [
+        ("start", int),  # Its stretch of β,
+        ("stop", int),
+        ("extra_start", int),  # and of `Constants.extra`.
+        ("extra_stop", int),
+        ("hyper", int),  # The place of its scale among the hyperparameters.
+        ("constant", float),  # A scale that is not learned is constant · σ^power.
+        ("power", float),
+        *((name, int) for name in PRIOR_KERNELS._fields),  # The addresses of its prior's kernels.
+    ],
+    align=True,
+)
+MEMO = np.dtype(
+    [
+        ("value", float),  # The part of the log likelihood that depends on η; without rows, ‖y − Bθ‖².
+        ("log_sigma", float),  # That at which `value` and the slopes were computed; NaN if they are out of date.
+        ("slope_factor", float),  # What brings them to the current σ.
+        ("normaliser", float),  # The rest of the log likelihood, at `State.parameters`.
+        ("has_gradient", int),
+        ("log_step", float),  # Of the Hamiltonian move, as are the next two.
+        ("acceptance", float),
+        ("diverged", int),
+        ("sweep", int),  # Its number within this stage.
+    ],
+    align=True,
+)
 
 
-class Setting(NamedTuple):
-    """What all chains share."""
+class RowData(NamedTuple):
+    """The rows. Under a quadratic loss the surrogate is exact, so no row is visited and these are empty."""
 
-    surrogate: Surrogate
-    constants: Constants
-    total_weight: float
-    scale_constant: float
-    scale_power: float
-    hyper_scale: float
-    fixed_nu: float
-    is_free: Array  # For each hyperparameter, as are the next two.
-    centre: Array
-    width: Array
-    jumps: Array  # The differences in (θ, log σ) between local modes, each with both signs.
-    pairs: Array  # The entries of β whose local scales may be exchanged.
-
-
-class Rows(NamedTuple):
     columns: Array  # d × n, in the problem's order.
     order: Array  # The problem's column for each entry of the chain's θ.
     y: Array
@@ -47,77 +92,189 @@ class Rows(NamedTuple):
     offset: Array
     constants: Array
     phi_power: float  # 0 unless σ only divides the loss, so that a new σ needs no pass over the rows.
+    kernel: int  # The addresses of the likelihood's two kernels.
+    normaliser: int
+
+
+class Centres(NamedTuple):
+    """Those of the posterior's separate basins, if it has several."""
+
+    theta: Array  # A row for each basin, as has the next.
+    hyper: Array
+    unit_sd: Array  # The prior's sd of each βⱼ, at a scale of 1.
+
+
+class Shared(NamedTuple):
+    """What all chains read."""
+
+    surrogate: Surrogate
+    rows: RowData
+    hypers: Array  # Records of `HYPER`.
+    blocks: Array  # Records of `BLOCK`.
+    constants: Constants  # Every block's, end to end.
+    total_weight: float
+    acceptance_goal: float
+    centres: Centres
+    mode_gaps: Array  # The differences in (θ, log σ) between local modes, each with both signs.
+    pairs: Array  # The entries of β whose local scales may be exchanged.
 
 
 class State(NamedTuple):
+    """What one chain writes."""
+
     theta: Array
     hyper: Array
+    parameters: Array  # σ and the shapes, as the likelihood's kernels last saw them.
     local: Array
-    sd: Array
-    mean: Array
+    sd: Array  # Of each βⱼ, given its local scale.
+    mean: Array  # The surrogate Gaussian's.
     factor: Factor
     eta: Array
-    slope: Array  # Of the log likelihood in η, over memo[SLOPE_FACTOR].
+    slope: Array  # Of the log likelihood in η, over the memo's `slope_factor`.
     gradient: Array  # The same in θ, in the problem's order.
-    memo: Array
+    moments: Array  # In warm-up, for each row: its first η, and sums of e, e², g and eg. See `learn_from_sweep`.
+    memo: Array  # One record of `MEMO`.
 
     @classmethod
-    def at(cls, theta: Array, hyper: Array, local: Array, surrogate: Surrogate, n_rows: int) -> State:
+    def at(cls, shared: Shared, theta: Array, hyper: Array, parameters: Array, local: Array) -> State:
+        n, memo = shared.rows.y.size, np.zeros(1, MEMO)
+        memo["log_sigma"], memo["slope_factor"], memo["log_step"] = np.nan, 1.0, 0.5
         sd, mean, gradient = np.ones(local.size), np.zeros(theta.size), np.zeros(theta.size)
-        eta, slope, memo = np.zeros(n_rows), np.zeros(n_rows), np.array([0, np.nan, np.nan, 1, 0, 0.5])
-        return cls(theta, hyper, local, sd, mean, Factor.empty(surrogate), eta, slope, gradient, memo)
+        factor, moments = Factor.empty(shared.surrogate), np.zeros((5, n))
+        return cls(theta, hyper, parameters, local, sd, mean, factor, np.zeros(n), np.zeros(n), gradient, moments, memo)
+
+
+_ROW_DATA = record_type(
+    RowData, columns=MATRIX, order=INDICES, y=VECTOR, weights=VECTOR, offset=VECTOR, constants=VECTOR,
+    phi_power=NUMBER, kernel=types.int64, normaliser=types.int64,
+)  # fmt: skip
+SHARED = record_type(
+    Shared, surrogate=SURROGATE, rows=_ROW_DATA, hypers=numba.from_dtype(HYPER)[::1],
+    blocks=numba.from_dtype(BLOCK)[::1], constants=CONSTANTS, total_weight=NUMBER, acceptance_goal=NUMBER,
+    centres=record_type(Centres, theta=MATRIX, hyper=MATRIX, unit_sd=VECTOR), mode_gaps=MATRIX,
+    pairs=types.int64[:, ::1],
+)  # fmt: skip
+STATE = record_type(
+    State,
+    **dict.fromkeys(State._fields, VECTOR) | {"factor": FACTOR, "moments": MATRIX, "memo": numba.from_dtype(MEMO)[::1]},
+)
+# A move updates the state, and leaves the posterior invariant.
+MOVE = Interface(types.void, GENERATOR, SHARED, STATE)
 
 
 @inline_kernel
-def scale_and_sigma(setting: Setting, hyper: Array) -> tuple[float, float]:
-    sigma = math.exp(hyper[SIGMA])
-    if setting.is_free[SCALE]:
-        return math.exp(hyper[SCALE]), sigma
-    return setting.scale_constant * math.exp(setting.scale_power * hyper[SIGMA]), sigma
+def beta_of(state: State) -> Array:
+    return state.theta[state.theta.size - state.sd.size :]
 
 
 @inline_kernel
-def nu_of(setting: Setting, hyper: Array) -> float:
-    return 1 + math.exp(hyper[NU]) if setting.is_free[NU] else setting.fixed_nu
+def constants_of(shared: Shared, b: int) -> Constants:
+    block, (factor, group, extra) = shared.blocks[b], shared.constants
+    own = slice(block.start, block.stop)
+    return Constants(factor[own], group[own], extra[block.extra_start : block.extra_stop])
 
 
 @inline_kernel
-def log_hyperprior(setting: Setting, hyper: Array) -> float:
-    total = 0.0
-    if setting.is_free[SCALE]:
-        ratio = math.exp(hyper[SCALE] - hyper[SIGMA]) / setting.hyper_scale
-        total -= math.log(ratio + 1 / ratio)
-    if setting.is_free[NU]:
-        nu = nu_of(setting, hyper)
-        total += math.log(nu) - NU_RATE * nu + hyper[NU]
+def scale_of(shared: Shared, hyper: Array, b: int) -> float:
+    block = shared.blocks[b]
+    if shared.hypers[block.hyper].is_free:
+        return math.exp(hyper[block.hyper])
+    return block.constant * math.exp(block.power * hyper[SIGMA])
+
+
+@inline_kernel
+def log_hyperprior(shared: Shared, hyper: Array) -> float:
+    """The density of the free hyperparameters on the whole line. A block's hyperprior is on its scale over σ."""
+    total, first_scale = 0.0, hyper.size - shared.blocks.size
+    for index in range(hyper.size):
+        entry = shared.hypers[index]
+        if entry.prior:
+            x = hyper[index] - (hyper[SIGMA] if index >= first_scale else 0.0)
+            total += _call_hyperprior(entry.prior, (entry.floor + math.exp(x), entry.first, entry.second)) + x
     return total
 
 
 @inline_kernel
-def theta_moved(setting: Setting, state: State, rows: Any) -> None:
-    """Bring what is remembered about θ up to date."""
-    if rows is None:
-        state.memo[VALUE] = misfit(setting.surrogate, state.theta)
-    else:
-        ordered = np.empty(state.theta.size)
-        for j in range(ordered.size):
-            ordered[rows.order[j]] = state.theta[j]
-        np.dot(ordered, rows.columns, state.eta)
-        add_multiple(state.eta[: rows.offset.size], 1.0, rows.offset)
-        state.memo[AT_SIGMA] = math.nan
+def log_prior_of(shared: Shared, state: State, b: int) -> float:
+    """log p(β | scale, σ) for one block."""
+    own, scale = slice(shared.blocks[b].start, shared.blocks[b].stop), scale_of(shared, state.hyper, b)
+    arguments = beta_of(state)[own], state.local[own], scale, math.exp(state.hyper[SIGMA]), constants_of(shared, b)
+    return _call_log_density(shared.blocks[b].log_density, arguments)
 
 
 @inline_kernel
-def log_likelihood(setting: Setting, state: State, rows: Any, rows_kernel: Any) -> float:
-    hyper, memo = state.hyper, state.memo
-    if rows is None:
-        return -memo[VALUE] / (2 * math.exp(2 * hyper[SIGMA])) - setting.total_weight * hyper[SIGMA]
-    sigma, nu = math.exp(hyper[SIGMA]), nu_of(setting, hyper)
-    # With no rows the kernel gives the normaliser alone; VALUE keeps the rest.
-    normaliser = rows_kernel(rows.y[:0], state.eta, rows.weights, sigma, nu, rows.constants, state.slope)
-    change = memo[AT_SIGMA] - hyper[SIGMA]
-    if memo[AT_NU] != hyper[NU] or not (change == 0 or (rows.phi_power and abs(change) < 1)):
-        memo[VALUE] = rows_kernel(rows.y, state.eta, rows.weights, sigma, nu, rows.constants, state.slope) - normaliser
-        memo[AT_SIGMA], memo[AT_NU], memo[HAS_GRADIENT], change = hyper[SIGMA], hyper[NU], 0.0, 0.0
-    memo[SLOPE_FACTOR] = math.exp(rows.phi_power * change)
-    return memo[VALUE] * memo[SLOPE_FACTOR] + normaliser
+def update_sd(shared: Shared, state: State) -> float:
+    """Set `state.sd` from the local scales and the hyperparameters. Returns the local scales' log prior."""
+    total, sigma = 0.0, math.exp(state.hyper[SIGMA])
+    for b in range(shared.blocks.size):
+        own, scale = slice(shared.blocks[b].start, shared.blocks[b].stop), scale_of(shared, state.hyper, b)
+        arguments = state.local[own], scale, sigma, constants_of(shared, b), state.sd[own]
+        total += call_conditional_sd(shared.blocks[b].conditional_sd, arguments)
+    return total
+
+
+@inline_kernel
+def condition(shared: Shared, state: State) -> float:
+    """Factorise the surrogate Gaussian at the current local scales and hyperparameters. Returns as `update_sd`."""
+    log_prior = update_sd(shared, state)
+    factorise(shared.surrogate, state.factor, state.sd, math.exp(state.hyper[SIGMA]))
+    return log_prior
+
+
+@inner_kernel
+def _update_eta(rows: RowData, theta: Array, eta: Array) -> None:
+    ordered = np.empty(theta.size)
+    for j in range(ordered.size):
+        ordered[rows.order[j]] = theta[j]
+    np.dot(ordered, rows.columns, eta)
+    add_multiple(eta[: rows.offset.size], 1.0, rows.offset)
+
+
+@inline_kernel
+def theta_moved(shared: Shared, state: State) -> None:
+    """Bring what is remembered about θ up to date."""
+    if shared.rows.y.size:
+        _update_eta(shared.rows, state.theta, state.eta)
+        state.memo[0].log_sigma = math.nan
+    else:
+        state.memo[0].value = misfit(shared.surrogate, state.theta)
+
+
+@inline_kernel
+def update_parameters(shared: Shared, state: State) -> None:
+    """Set `state.parameters` from the hyperparameters, with the normaliser that goes with them."""
+    memo, has_changed = state.memo[0], False
+    for index in range(state.parameters.size):
+        if index == SIGMA or shared.hypers[index].is_free:
+            value = shared.hypers[index].floor + math.exp(state.hyper[index])
+            if value != state.parameters[index]:
+                state.parameters[index], has_changed = value, True
+                memo.log_sigma = memo.log_sigma if index == SIGMA else math.nan
+    if has_changed:
+        memo.normaliser = _call_normaliser(shared.rows.normaliser, (state.parameters, shared.rows.constants))
+
+
+@inline_kernel
+def log_likelihood(shared: Shared, state: State) -> float:
+    """At the current point, with a pass over the rows only if the last one cannot serve."""
+    rows, memo, log_sigma = shared.rows, state.memo[0], state.hyper[SIGMA]
+    if not rows.y.size:
+        return -memo.value / (2 * math.exp(2 * log_sigma)) - shared.total_weight * log_sigma
+    update_parameters(shared, state)
+    change = memo.log_sigma - log_sigma
+    if not (change == 0 or (rows.phi_power != 0 and abs(change) < 1)):
+        memo.value = call_rows(
+            rows.kernel, (rows.y, state.eta, rows.weights, state.parameters, rows.constants, state.slope)
+        )
+        memo.log_sigma, memo.has_gradient, change = log_sigma, 0, 0.0
+    memo.slope_factor = math.exp(rows.phi_power * change)
+    return memo.value * memo.slope_factor + memo.normaliser
+
+
+@inline_kernel
+def log_joint(shared: Shared, state: State) -> float:
+    """The log posterior, with those local scales integrated out that are about to be drawn afresh."""
+    total = log_likelihood(shared, state) + log_hyperprior(shared, state.hyper)
+    for b in range(shared.blocks.size):
+        total += log_prior_of(shared, state, b)
+    return total

@@ -4,17 +4,28 @@ The log likelihood is, or is approximated by, −‖y − Bθ‖²/2σ², where 
 scales the prior is N(0, sd²). Their product is Gaussian with precision Q = BᵀB/σ² + diag(sd⁻²).
 
 Here θ lists its k flat entries first, and B is triangular in them, so that only the penalised block is
-factorised: as a q × q matrix when there are more rows than columns, and by Woodbury's identity otherwise.
+factorised: as a q × q matrix when there are more rows than columns, and by Woodbury's identity otherwise
+(Bhattacharya, Chakraborty and Mallick 2016).
 """
 
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesreg._core.numerics.jit import Array, add_multiple, as_vector, copy_into, dot, inner_kernel
+from bayesreg._core.numerics.jit import (
+    MATRIX,
+    VECTOR,
+    Array,
+    add_multiple,
+    as_vector,
+    copy_into,
+    dot,
+    inner_kernel,
+    record_type,
+)
 from bayesreg._core.numerics.lapack import cholesky, cholesky_solve, cholesky_update, cross_product
 from bayesreg._core.numerics.linalg import Split
 
@@ -46,8 +57,13 @@ class Factor(NamedTuple):
         return cls(np.zeros((min(q, m),) * 2), np.full(q, np.nan), np.zeros((m, m) if q > m else (0, 0)))
 
 
+SURROGATE = record_type(Surrogate, head=MATRIX, tail=MATRIX, y=VECTOR, gram=MATRIX)
+FACTOR = record_type(Factor, upper=MATRIX, relative_sd=VECTOR, product=MATRIX)
+
+
 @inner_kernel
 def factorise(surrogate: Surrogate, factor: Factor, sd: Array, sigma: float) -> None:
+    """Bring the factor up to date for these sds, with no work if they are unchanged and little if only rescaled."""
     tail, upper, relative, product = surrogate.tail, factor.upper, factor.relative_sd, factor.product
     q, m = tail.shape
     size = upper.shape[0]
@@ -202,3 +218,33 @@ def log_volume(surrogate: Surrogate, factor: Factor, sigma: float) -> float:
     for i in range(factor.upper.shape[0]):
         total -= math.log(factor.upper[i, i])
     return total
+
+
+@inner_kernel
+def fill_normal(rng: Any, values: Array) -> None:
+    for i in range(values.size):
+        values[i] = rng.standard_normal()
+
+
+@inner_kernel
+def draw_noise_behind(
+    rng: Any, surrogate: Surrogate, factor: Factor, sd: Array, sigma: float, deviation: Array, prior: Array, data: Array
+) -> None:
+    """Write standard normal noise, given that `solve` turns it into this deviation from the Gaussian's mean.
+
+    It is a free draw, corrected by Matheron's rule for conditioning a Gaussian.
+    """
+    excess = np.empty(deviation.size)
+    fill_normal(rng, prior)
+    fill_normal(rng, data)
+    solve(surrogate, factor, sigma, prior, data, excess)
+    add_multiple(excess, -1.0, deviation)
+    subtract_fit(surrogate, excess, 1 / sigma, data)
+    for j in range(prior.size):
+        prior[j] -= excess[excess.size - prior.size + j] / sd[j]
+
+
+@inner_kernel
+def is_lost_in_rounding(energy: float, prior: Array, data: Array) -> bool:
+    """A deviation is a projection of its noise, so it holds more energy only if σ is lost in rounding."""
+    return not 2 * energy <= (dot(prior, prior) + dot(data, data)) * (1 + 1e-6)

@@ -14,8 +14,8 @@ import numpy as np
 
 from bayesreg._core.numerics.jit import Array, add_multiple, dot, inner_kernel
 from bayesreg._core.numerics.lapack import cholesky, cross_product
-from bayesreg._core.numerics.matrix import blocks
-from bayesreg._engine.sample.state import SIGMA, Setting, State
+from bayesreg._core.numerics.matrix import batches
+from bayesreg._engine.sample.state import SIGMA, Shared, State
 
 _PARTNERS = 8
 _LEAST_CORRELATION = 0.7
@@ -29,7 +29,7 @@ def correlated_pairs(columns: Array, factor: Array) -> Array:
     """Each of these (q × m) columns with those most like it, among the ones that have its penalty factor."""
     unit = columns / np.maximum(np.linalg.norm(columns, axis=1, keepdims=True), 1e-300)
     pairs, count = [np.empty((0, 2), np.int64)], min(_PARTNERS + 1, len(unit))
-    for part in blocks(len(unit), len(unit)):
+    for part in batches(len(unit), len(unit)):
         likeness = np.abs(unit[part] @ unit.T) * (factor[part, None] == factor)
         nearest = np.argpartition(-likeness, count - 1, axis=1)[:, :count]
         row, rank = np.nonzero(np.take_along_axis(likeness, nearest, axis=1) > _LEAST_CORRELATION)
@@ -64,10 +64,10 @@ def _add_square(upper: Array, column: Array, multiple: float) -> None:
 
 
 @inner_kernel
-def swap_scales(rng: Any, setting: Setting, state: State) -> None:
+def swap_scales(rng: Any, shared: Shared, state: State) -> None:
     """Try each pair that holds a signal. `state.sd` must be current, and θ must be drawn afresh next."""
-    tail, sd, local, sigma = setting.surrogate.tail, state.sd, state.local, math.exp(state.hyper[SIGMA])
-    (q, m), y = tail.shape, setting.surrogate.y[setting.surrogate.head.shape[1] :]
+    tail, sd, local, sigma = shared.surrogate.tail, state.sd, state.local, math.exp(state.hyper[SIGMA])
+    (q, m), y = tail.shape, shared.surrogate.y[shared.surrogate.head.shape[1] :]
     scaled, upper, information = np.zeros((q, m)), np.zeros((m, m)), np.empty(q)
     for j in range(q):
         add_multiple(scaled[j], sd[j] / sigma, tail[j])
@@ -78,8 +78,8 @@ def swap_scales(rng: Any, setting: Setting, state: State) -> None:
     if not (dot(sd, sd) * information.max() < _MOST_SIGNAL and cholesky(upper)):
         return
     data = _whiten(upper, y, 1 / sigma)
-    for _ in range(setting.pairs.shape[0]):
-        pair = setting.pairs[int(rng.random() * setting.pairs.shape[0])]
+    for _ in range(shared.pairs.shape[0]):
+        pair = shared.pairs[int(rng.random() * shared.pairs.shape[0])]
         j, k = (pair[0], pair[1]) if sd[pair[0]] < sd[pair[1]] else (pair[1], pair[0])
         if sd[k] ** 2 * (information[j] + information[k]) < 2 * _LEAST_SIGNAL:
             continue

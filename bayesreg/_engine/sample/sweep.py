@@ -1,114 +1,82 @@
-"""The compiled loop of one chain, which serves every prior and likelihood."""
+"""The moves that make up a sweep, and the compiled loop that repeats them."""
 
 from __future__ import annotations
 
-import math
+import functools
 from typing import Any, NamedTuple
 
-from bayesreg._core.numerics.jit import Array, borrowed, copy_into, inner_kernel, kernel
-from bayesreg._engine.sample.crossing import cross
-from bayesreg._engine.sample.hyper_moves import condition, jump, leap, move_given_theta, move_with_theta, stretch
-from bayesreg._engine.sample.sites import move_sites, move_sites_exactly
-from bayesreg._engine.sample.state import (
-    LOG_STEP,
-    NU,
-    SCALE,
-    SIGMA,
-    SLOPE_FACTOR,
-    Setting,
-    State,
-    log_likelihood,
-    scale_and_sigma,
-    theta_moved,
-)
-from bayesreg._engine.sample.swaps import swap_scales
-from bayesreg._engine.sample.theta_moves import LONGEST_TURN, ROUGH_STEP, draw_gaussian, hamiltonian, overrelax
+from numba import types
+
+from bayesreg._core.numerics.jit import GENERATOR, INDICES, MATRIX, Array, borrowed, copy_into, kernel, record_type
+from bayesreg._engine.sample import far_moves, hyper_moves, local_moves, swaps, theta_moves
+from bayesreg._engine.sample.state import MOVE, SHARED, STATE, Shared, State, theta_moved
 
 # The entries of `Record.signal`, through which the calling thread watches and stops the chain.
 DONE, STOP = 0, 1
+_call_move = MOVE.call
 
 
 class Record(NamedTuple):
+    """Where one chain writes its draws."""
+
     theta: Array
     hyper: Array
     local: Array  # No columns, unless local scales are kept.
     diverging: Array
-    moments: Array  # For each row, sums of e, e², g and eg, with e = η less its first value, and g = σ² · slope.
     signal: Array
 
 
-@inner_kernel
-def _accumulate(moments: Array, origin: Array, eta: Array, slope: Array, variance: float) -> None:
-    for i in range(eta.size):
-        change, pull = eta[i] - origin[i], slope[i] * variance
-        moments[0, i] += change
-        moments[1, i] += change * change
-        moments[2, i] += pull
-        moments[3, i] += change * pull
+def moves_for(shared: Shared, *, thorough: bool, adapts: bool) -> list[Any]:
+    """The moves of one sweep. `thorough` adds the costly ones, in which θ moves with σ and the scales.
+
+    The order matters. The first moves may integrate the local scales out, so those are drawn next; the moves
+    after that may integrate θ out, so it is drawn last.
+    """
+    has_rows, has_proposals = shared.rows.y.size > 0, shared.blocks["propose_local"].any()
+    learns_scale = shared.hypers["is_free"][shared.blocks["hyper"]].any()
+    integrates_theta = thorough and shared.blocks.size > 0
+    wanted = {
+        hyper_moves.move_hypers_given_theta: True,
+        far_moves.switch_basin: len(shared.centres.hyper) > 1,
+        far_moves.switch_mode: len(shared.mode_gaps) > 0,
+        far_moves.probe_tail: has_rows,
+        hyper_moves.rescale_blocks: has_rows and thorough and learns_scale,
+        local_moves.draw_local_scales: True,
+        local_moves.move_local_scales_with_beta: has_rows and has_proposals,
+        local_moves.move_local_scales_without_beta: not has_rows and has_proposals,
+        swaps.swap_scales: len(shared.pairs) > 0,
+        hyper_moves.move_hypers_with_theta: has_rows and integrates_theta,
+        hyper_moves.move_hypers_without_theta: not has_rows and integrates_theta,
+        theta_moves.hamiltonian: has_rows,
+        theta_moves.learn_from_sweep: has_rows and adapts,
+        theta_moves.draw_theta: not has_rows and integrates_theta,
+        theta_moves.overrelax: not has_rows and not integrates_theta,
+    }
+    return [move for move, is_wanted in wanted.items() if is_wanted]
 
 
 @kernel
-def run(
-    rng: Any, setting: Setting, state: State, record: Record, thin: int, acceptance_goal: float, rows: Any,
-    rows_kernel: Any, log_prior: Any, draw_local: Any, conditional_sd: Any, propose_local: Any, thorough: Any,
-    centres: Any,
-) -> None:  # fmt: skip
-    """Fill `record`, keeping one sweep in `thin`. A positive `acceptance_goal` marks warm-up, and adapts the step.
-
-    The order matters. The first moves may integrate the local scales out, so those are drawn next; the moves
-    after that may integrate θ out, so it is drawn last. `thorough` and `centres` are None to leave their moves
-    uncompiled.
-    """
-    setting, state = borrowed((setting, state))
-    beta = state.theta[state.theta.size - state.sd.size :]
-    theta_moved(setting, state, rows)
-    origin = state.eta.copy()
+def _run(rng: Any, shared: Shared, state: State, record: Record, moves: Array, thin: int) -> None:
+    rng, shared, state = borrowed((rng, shared, state))
+    theta_moved(shared, state)
     for sweep in range(thin * record.theta.shape[0]):
         if record.signal[STOP]:
             return
-        kept = sweep // thin
-        move_given_theta(rng, setting, state, rows, rows_kernel, log_prior)
-        if centres is not None:
-            cross(rng, setting, state, centres, rows, rows_kernel, log_prior)
-        if rows is not None:
-            if setting.jumps.shape[0]:
-                step = setting.jumps[int(rng.random() * setting.jumps.shape[0])]
-                jump(rng, setting, state, step, rows, rows_kernel, log_prior)
-            if sweep % 32 == 0 or state.memo[LOG_STEP] < math.log(ROUGH_STEP) or state.eta.size < 500:
-                leap(rng, setting, state, rows, rows_kernel, log_prior)
-            if thorough is not None:  # noqa: SIM102 - numba prunes only a test that stands alone.
-                if setting.is_free[SCALE]:
-                    stretch(rng, setting, state, rows, rows_kernel, log_prior)
-        scale, sigma = scale_and_sigma(setting, state.hyper)
-        draw_local(rng, beta, state.local, scale, sigma, setting.constants)
-        if propose_local is not None:
-            if rows is None:
-                move_sites_exactly(rng, setting, state, conditional_sd, propose_local)
-                if setting.pairs.size:
-                    swap_scales(rng, setting, state)
-            else:
-                move_sites(rng, setting, state, rows, rows_kernel, conditional_sd, propose_local)
-        if thorough is not None:
-            for index in range(NU):
-                if setting.is_free[index]:
-                    move_with_theta(rng, setting, state, index, rows, rows_kernel, conditional_sd)
-        condition(setting, state, conditional_sd)
-        if rows is None:
-            if thorough is None:
-                overrelax(rng, setting, state)
-            else:
-                draw_gaussian(rng, setting, state, 1.0, state.theta)
-            theta_moved(setting, state, rows)
-        else:
-            acceptance, diverged = hamiltonian(rng, setting, state, rows, rows_kernel)
-            record.diverging[kept] |= diverged
-            if acceptance_goal > 0:
-                log_step = state.memo[LOG_STEP] + (acceptance - acceptance_goal) * 2 / math.sqrt(sweep + 10)
-                state.memo[LOG_STEP] = min(max(log_step, -12.0), math.log(2 * LONGEST_TURN))
-                log_likelihood(setting, state, rows, rows_kernel)
-                variance = state.memo[SLOPE_FACTOR] * math.exp(2 * state.hyper[SIGMA])
-                _accumulate(record.moments, origin, state.eta, state.slope, variance)
+        state.memo[0].sweep, kept = sweep, sweep // thin
+        for move in moves:
+            _call_move(move, (rng, shared, state))
+        record.diverging[kept] |= state.memo[0].diverged != 0
         copy_into(record.theta[kept], state.theta)
         copy_into(record.hyper[kept], state.hyper)
         copy_into(record.local[kept], state.local)
         record.signal[DONE] += 1
+
+
+@functools.cache
+def driver() -> Any:
+    """`run(rng, shared, state, record, addresses of moves, thin)` fills the record, keeping one sweep in `thin`.
+
+    It takes its arguments' types on trust, since inferring them takes longer than a short run.
+    """
+    record = record_type(Record, theta=MATRIX, hyper=MATRIX, local=MATRIX, diverging=types.bool_[::1], signal=INDICES)
+    return _run.compile((GENERATOR, SHARED, STATE, record, INDICES, types.int64))

@@ -8,19 +8,9 @@ from typing import Any
 import numpy as np
 
 from bayesreg._core.numerics.jit import Array, add_multiple, copy_into, inline_kernel, inner_kernel
-from bayesreg._engine.sample.hyper_moves import fill_normal
-from bayesreg._engine.sample.state import (
-    HAS_GRADIENT,
-    LOG_STEP,
-    SIGMA,
-    SLOPE_FACTOR,
-    Rows,
-    Setting,
-    State,
-    log_likelihood,
-    theta_moved,
-)
+from bayesreg._engine.sample.state import SIGMA, Shared, State, condition, log_likelihood, theta_moved
 from bayesreg._engine.sample.surrogate import (
+    fill_normal,
     prior_energy,
     quadratic_energy,
     solve,
@@ -30,7 +20,7 @@ from bayesreg._engine.sample.surrogate import (
 
 # A quarter turn gives an independent draw. A little more makes successive draws negatively correlated, which
 # helps means more than it harms variances.
-LONGEST_TURN = 0.7 * math.pi
+_LONGEST_TURN = 0.7 * math.pi
 _SHORTEST_TURN = 0.5 * math.pi
 # Where warm-up settles on a shorter step than this, the posterior is far from the surrogate.
 ROUGH_STEP = 1.2
@@ -40,69 +30,81 @@ _RELAXATION = -0.35
 
 
 @inline_kernel
-def draw_gaussian(rng: Any, setting: Setting, state: State, pull: float, out: Array) -> None:
+def _draw_gaussian(rng: Any, shared: Shared, state: State, pull: float, out: Array) -> None:
     """A draw from the surrogate Gaussian, with its mean multiplied by `pull`."""
-    surrogate, sigma = setting.surrogate, math.exp(state.hyper[SIGMA])
+    surrogate, sigma = shared.surrogate, math.exp(state.hyper[SIGMA])
     noise, q = np.empty(state.sd.size + surrogate.y.size), state.sd.size
     fill_normal(rng, noise)
     add_multiple(noise[q:], pull / sigma, surrogate.y)
     solve(surrogate, state.factor, sigma, noise[:q], noise[q:], out)
 
 
-@inline_kernel
-def overrelax(rng: Any, setting: Setting, state: State) -> None:
+@inner_kernel
+def draw_theta(rng: Any, shared: Shared, state: State) -> None:
+    """For a quadratic loss, an exact draw given the hyperparameters and the local scales."""
+    condition(shared, state)
+    _draw_gaussian(rng, shared, state, 1.0, state.theta)
+    theta_moved(shared, state)
+
+
+@inner_kernel
+def overrelax(rng: Any, shared: Shared, state: State) -> None:
     """Adler's (1981) move, θ ← mean + ρ(θ − mean) + √(1 − ρ²) noise, which leaves the Gaussian invariant.
 
     A negative ρ cancels the memory that the local scales carry from one draw to the next.
     """
+    condition(shared, state)
     spread, fresh = math.sqrt(1 - _RELAXATION**2), np.empty(state.theta.size)
-    draw_gaussian(rng, setting, state, (1 - _RELAXATION) / spread, fresh)
+    _draw_gaussian(rng, shared, state, (1 - _RELAXATION) / spread, fresh)
     for j in range(fresh.size):
         state.theta[j] = _RELAXATION * state.theta[j] + spread * fresh[j]
+    theta_moved(shared, state)
 
 
 @inner_kernel
-def _force(setting: Setting, state: State, rows: Rows, rows_kernel: Any, force: Array) -> float:
+def _force(shared: Shared, state: State, force: Array) -> float:
     """Write Q⁻¹ times the gradient of what the surrogate misses. Returns the potential energy."""
-    potential = prior_energy(state.theta, state.sd) - log_likelihood(setting, state, rows, rows_kernel)
-    if not state.memo[HAS_GRADIENT]:
-        np.dot(rows.columns, state.slope, state.gradient)
-        state.memo[HAS_GRADIENT] = 1.0
+    potential = prior_energy(state.theta, state.sd) - log_likelihood(shared, state)
+    if not state.memo[0].has_gradient:
+        np.dot(shared.rows.columns, state.slope, state.gradient)
+        state.memo[0].has_gradient = 1
     k, gradient = force.size - state.sd.size, np.empty(force.size)
     for j in range(force.size):
         pull = state.theta[j] / state.sd[j - k] ** 2 if j >= k else 0.0
-        gradient[j] = state.memo[SLOPE_FACTOR] * state.gradient[rows.order[j]] - pull
-    solve_precision(setting.surrogate, state.factor, math.exp(state.hyper[SIGMA]), gradient, force)
+        gradient[j] = state.memo[0].slope_factor * state.gradient[shared.rows.order[j]] - pull
+    solve_precision(shared.surrogate, state.factor, math.exp(state.hyper[SIGMA]), gradient, force)
     for j in range(force.size):
         force[j] += state.theta[j] - state.mean[j]
     return potential
 
 
 @inner_kernel
-def hamiltonian(rng: Any, setting: Setting, state: State, rows: Rows, rows_kernel: Any) -> tuple[float, bool]:
-    """Split HMC with mass Q: the surrogate's flow is an exact rotation, and only the remainder gives kicks.
+def hamiltonian(rng: Any, shared: Shared, state: State) -> None:
+    """Split Hamiltonian Monte Carlo (Shahbaba, Lan, Johnson and Neal 2014), with the surrogate's precision as mass.
 
+    The surrogate's flow is an exact rotation, and only the remainder gives kicks.
     Where the surrogate is good one step makes a whole trajectory. Kicks of tan(ε/2), not ε/2, make a constant
-    force exact too. Returns the acceptance probability, and whether the energy diverged.
+    force exact too.
     """
-    surrogate, theta, mean, sigma = setting.surrogate, state.theta, state.mean, math.exp(state.hyper[SIGMA])
+    surrogate, theta, mean, sigma = shared.surrogate, state.theta, state.mean, math.exp(state.hyper[SIGMA])
+    condition(shared, state)
     solve_mean(surrogate, state.factor, sigma, mean)
-    turn, longest = _SHORTEST_TURN + rng.random() * (LONGEST_TURN - _SHORTEST_TURN), math.exp(state.memo[LOG_STEP])
+    turn, longest = _SHORTEST_TURN + rng.random() * (_LONGEST_TURN - _SHORTEST_TURN), math.exp(state.memo[0].log_step)
     if longest < ROUGH_STEP and rng.random() < 0.2:
         longest /= 4  # A step that suits the bulk can neither enter nor leave a steep edge.
     steps = math.ceil(turn / longest)
     angle = turn / steps if steps <= _MOST_STEPS else longest * (0.5 + rng.random() / 2)
     cosine, sine, kick = math.cos(angle), math.sin(angle), math.tan(angle / 2)
     start, velocity, force = theta.copy(), np.empty(theta.size), np.empty(theta.size)
-    draw_gaussian(rng, setting, state, 0.0, velocity)
-    energy = _force(setting, state, rows, rows_kernel, force) + quadratic_energy(surrogate, state.sd, sigma, velocity)
+    _draw_gaussian(rng, shared, state, 0.0, velocity)
+    energy = _force(shared, state, force) + quadratic_energy(surrogate, state.sd, sigma, velocity)
     potential = 0.0
     for _ in range(min(steps, _MOST_STEPS)):
         for j in range(theta.size):
             position, speed = theta[j] - mean[j], velocity[j] + kick * force[j]
             theta[j], velocity[j] = mean[j] + cosine * position + sine * speed, cosine * speed - sine * position
-        theta_moved(setting, state, rows)
-        potential = _force(setting, state, rows, rows_kernel, force)
+        theta_moved(shared, state)
+        potential = _force(shared, state, force)
         add_multiple(velocity, kick, force)
         if not math.isfinite(potential):
             break
@@ -110,5 +112,24 @@ def hamiltonian(rng: Any, setting: Setting, state: State, rows: Rows, rows_kerne
     acceptance = math.exp(-max(error, 0.0)) if error < math.inf else 0.0
     if not rng.random() < acceptance:
         copy_into(theta, start)
-        theta_moved(setting, state, rows)
-    return acceptance, not error < _DIVERGENCE
+        theta_moved(shared, state)
+    state.memo[0].acceptance, state.memo[0].diverged = acceptance, not error < _DIVERGENCE
+
+
+@inner_kernel
+def learn_from_sweep(rng: Any, shared: Shared, state: State) -> None:
+    """In warm-up: adapt the step by Robbins and Monro's rule, and gather what the next surrogate is fitted to.
+
+    For each row that is the sums of e, e², g and eg, where e is η less its first value and g is σ² · slope.
+    """
+    memo, moments = state.memo[0], state.moments
+    log_step = memo.log_step + (memo.acceptance - shared.acceptance_goal) * 2 / math.sqrt(memo.sweep + 10)
+    memo.log_step = min(max(log_step, -12.0), math.log(2 * _LONGEST_TURN))
+    log_likelihood(shared, state)
+    variance = memo.slope_factor * math.exp(2 * state.hyper[SIGMA])
+    for i in range(state.eta.size):
+        change, pull = state.eta[i] - moments[0, i], state.slope[i] * variance
+        moments[1, i] += change
+        moments[2, i] += change * change
+        moments[3, i] += pull
+        moments[4, i] += change * pull

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
 from bayesreg._core.numerics.jit import Array
-from bayesreg._data.design import SIGMA
+from bayesreg._core.parameters import Parameter
+from bayesreg._engine.blocks import Block
+from bayesreg._engine.draws import Draws
 from bayesreg._engine.sample.conjugate import Conjugate
 from bayesreg._engine.sample.convergence import effective_size, mean_error
 from bayesreg._engine.tails import Tails
-from bayesreg._engine.target import Draws, Target
+from bayesreg._engine.target import Target
 
 _STEP = 1e-5
 _LEVELS = (0.05, 0.25, 0.5, 0.75, 0.95)
@@ -44,57 +43,55 @@ def stein(target: Target, draws: Draws) -> tuple[pd.Series, pd.Series]:
     """With U = −log p: the scores for E[∂U/∂x] = 0, and those for E[(x − c) ∂U/∂x] = 1."""
     slope = -target.log_density_slope(draws)
     centre = draws.theta.mean(axis=0) if Tails.of(target, draws).theta.min() > 2 else np.median(draws.theta, axis=0)
-    if target.prior.has_local_scales:
-        centre[target.layout.penalised] = 0
+    for block in target.active:
+        if block.prior.has_pole:  # About any other centre the terms have no variance, and the check no power.
+            centre[block.entries] = 0
     spread = (draws.theta - centre) * slope - 1
-    hypers = _hyper_slopes(target, draws)
+    hypers = {parameter.label: _slope_in(target, draws, parameter) for parameter in target.parameters}
     names = [*target.design.names, *hypers]
     first = _z_of_mean(np.column_stack([slope, *(g for _, g in hypers.values())]), draws.chains)
     terms = [spread, *((x - x.mean()) * g - 1 for x, g in hypers.values()), spread.mean(axis=1)]
     second = pd.Series(_z_of_mean(np.column_stack(terms), draws.chains), [*names, "all coefficients"])
-    if not target.layout.penalised.size:
-        return pd.Series(first, names), second
-    return pd.Series([*first, _along_the_prior(target, draws, slope)], [*names, "the prior's pull"]), second
+    pulls = {
+        "the prior's pull" + f" on {block.name}" * (len(target.active) > 1): _along_the_prior(block, draws, slope)
+        for block in target.active
+    }
+    return pd.Series([*first, *pulls.values()], [*names, *pulls]), second
 
 
-def _along_the_prior(target: Target, draws: Draws, slope: Array) -> float:
+def _along_the_prior(block: Block, draws: Draws, slope: Array) -> float:
     """The first identity in the direction that a wrong α moves the posterior, which no one axis may show.
 
     The start of each chain finds the direction and the rest tests it.
     """
     is_early = np.tile(np.arange(len(slope) // draws.chains) < len(slope) / draws.chains / 5, draws.chains)
     early = draws.take(is_early)
-    log_prior = target.coefficient_log_prior(early)
+    log_prior = block.log_density(early)
     direction = (log_prior - log_prior.mean()) @ (early.theta - early.theta.mean(axis=0))
     return float(_z_of_mean((slope @ direction)[~is_early, None], draws.chains)[0]) if direction.any() else 0.0
 
 
-def _hyper_slopes(target: Target, draws: Draws) -> dict[str, tuple[Array, Array]]:
-    """log σ, log s and log(ν − 1), where they are free, each with U's slope in it."""
+def _slope_in(target: Target, draws: Draws, parameter: Parameter) -> tuple[Array, Array]:
+    """x = log(value − floor) for each draw, and ∂U/∂x by central differences."""
+    excess = np.maximum(draws.values[parameter.name] - parameter.floor, 1e-300)
+    is_in_likelihood = parameter not in [block.parameter for block in target.active]
 
-    def along(field: str, floor: float, log_density: Callable[[Draws], Any], jacobian: float) -> tuple[Array, Array]:
-        excess = np.maximum(getattr(draws, field) - floor, 1e-300)
-        up, down = (log_density(replace(draws, **{field: floor + excess * math.exp(step)})) for step in (_STEP, -_STEP))
-        return np.log(excess), (down - up) / (2 * _STEP) - jacobian
+    def log_density(step: float) -> Array:
+        moved = draws.changed(parameter.name, parameter.floor + excess * math.exp(step))
+        return target.log_prior(moved) + (target.log_likelihood(moved) if is_in_likelihood else 0.0)
 
-    slopes = {}
-    if target.learns_sigma:
-        slopes[SIGMA] = along("sigma", 0, target.log_density, 0)
-    if target.learns_scale:
-        slopes["(prior scale)"] = along("hyper", 0, lambda moved: sum(target.log_priors(moved).values()), 1)
-    if target.learns_nu:
-        slopes["(nu)"] = along("nu", 1, target.log_density, 1)
-    return slopes
+    jacobian = parameter.prior is not None  # A flat prior is on x itself.
+    return np.log(excess), (log_density(-_STEP) - log_density(_STEP)) / (2 * _STEP) - jacobian
 
 
 def has_closed_form(target: Target) -> bool:
-    return target.is_conjugate and target.prior.fixed_alpha is not None
+    return target.is_conjugate and not (target.learned_blocks or target.scale_fights_sigma)
 
 
 def closed_form(target: Target, mode: Array, draws: Draws) -> pd.Series:
     """Each θⱼ is t (or, given σ, normal) about the mode: scores for the share of draws below five of its quantiles."""
-    conjugate, alpha = Conjugate(target), target.prior.fixed_alpha or 1.0
-    sigma, quantiles = target.likelihood.fixed_sigma, special.ndtri(_LEVELS)
+    conjugate, sigma, quantiles = Conjugate(target), target.likelihood.fixed_sigma, special.ndtri(_LEVELS)
+    alpha = ((sigma or 1.0) / conjugate.law.scale(sigma or 1.0)) ** 2
     if sigma is None:
         sigma = math.sqrt(conjugate.spectrum.penalised_rss(alpha) / conjugate.freedom)
         quantiles = special.stdtrit(conjugate.freedom, _LEVELS)
@@ -112,6 +109,8 @@ def same_moments(target: Target, draws: Draws, reference: Draws) -> tuple[pd.Ser
     """Scores for equal means and for equal sds. The outer 1% is drawn in first, or heavy tails would decide them."""
     names = list(target.monitored(draws))
     first, second = (np.column_stack(list(target.monitored(each).values())) for each in (draws, reference))
+    for values in (first, second):  # A scale's own tail may be too heavy even for that.
+        values[:, target.size :] = np.log(values[:, target.size :])
     low, middle, high = np.quantile(np.vstack([first, second]), [0.005, 0.5, 0.995], axis=0)
     scores = []
     for power in (1, 2):

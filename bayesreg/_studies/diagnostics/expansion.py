@@ -10,13 +10,13 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, eigsh
 
-from bayesreg._api.mode import Mode
 from bayesreg._core.errors import InputError
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.linalg import Spectrum, Split, find_rank
-from bayesreg._core.numerics.matrix import blocks
+from bayesreg._core.numerics.matrix import batches
 from bayesreg._core.numerics.problem import Problem
 from bayesreg._core.numerics.weighted import robust_scale, weighted_quantile
+from bayesreg._engine.answers import Estimate
 from bayesreg._engine.optimise.newton import quadratic_model
 from bayesreg._engine.target import Target
 from bayesreg._studies.inference.covariance import kink_curvature
@@ -40,33 +40,35 @@ class Expansion:
     where a row lies and not on its residual. R is the penalty's curvature.
     """
 
-    mode: Mode
+    mode: Estimate
 
     @cached_property
     def target(self) -> Target:
-        return self.mode._target
+        return self.mode.target
 
     @property
     def sigma(self) -> float:
-        return 1.0 if self.mode.sigma is None else self.mode.sigma or self.target.problem.sigma_floor
+        return self.mode.positive_sigma
 
     @cached_property
     def eta(self) -> Array:
-        return self.target.problem.eta(self.mode._theta)
+        return self.target.problem.eta(self.mode.theta)
 
     @cached_property
     def score(self) -> Array:
         """∂ℓ/∂η. Where the loss has a kink, only the solver knows it."""
-        if self.mode._dual is not None:
-            return self.mode._dual
+        if self.mode.dual is not None:
+            return self.mode.dual
         return self.target.likelihood.derivatives(self.target.problem.y, self.eta, self.sigma).score
 
     @cached_property
     def curvature(self) -> Array:
         problem, likelihood = self.target.problem, self.target.likelihood
         _, actual, safe = likelihood.derivatives(problem.y, self.eta, self.sigma)
-        if not likelihood.has_sigma:
-            return np.maximum(actual, 1e-200)
+        if not likelihood.is_additive:  # Fisher's information, which is the curvature at y's own mean.
+            return np.maximum(
+                likelihood.derivatives(likelihood.inverse_link(self.eta), self.eta, 1.0).curvature, 1e-200
+            )
         if likelihood.kink is not None:
             with suppress(InputError):  # If most rows are fitted exactly, the likelihood's own density must do.
                 actual = kink_curvature(problem.y - self.eta, problem.weights, likelihood.kink)
@@ -86,7 +88,7 @@ class Expansion:
 
         A group's norm is straight along its coefficients and bends equally in every direction across them.
         """
-        theta = self.mode._theta
+        theta = self.mode.theta
         penalty = self.target.penalty(self.sigma, theta)
         used = np.flatnonzero(np.isfinite(penalty.l2) & ((penalty.norms(theta) > 0) | (penalty.l1 == 0)))
         theta, penalty = theta[used], penalty.take(used)
@@ -128,7 +130,7 @@ class Expansion:
     def row_variances(self) -> Array:
         """aᵢᵀH⁻¹aᵢ: the variance of each row's η, over the dispersion."""
         matrix = self.problem.take(self.used).matrix
-        parts = blocks(*matrix.shape)
+        parts = batches(*matrix.shape)
         return np.concatenate([np.sum((matrix.dense_rows(rows) @ self.root) ** 2, axis=1) for rows in parts])
 
     @property
@@ -150,8 +152,8 @@ class Expansion:
     def noise(self) -> tuple[float, Array]:
         """The centre of the residuals, and the variance of each row's."""
         problem, likelihood = self.target.problem, self.target.likelihood
-        if not likelihood.has_sigma:
-            return 0.0, self.curvature
+        if not likelihood.is_additive:
+            return 0.0, np.maximum(np.square(likelihood.spread(self.eta, self.sigma)), 1e-200)
         if likelihood.kink is None:
             return 0.0, self.dispersion / self.curvature
         residual = problem.y - self.eta  # A quantile runs along one side of the rows.

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from bayesreg._api.mode import Mode
-from bayesreg._api.model import Model
 from bayesreg._core.errors import InputError
 from bayesreg._core.numerics.jit import Array
 from bayesreg._data.dataset import Dataset
+from bayesreg._engine.answers import Estimate
 from bayesreg._engine.optimise.certificate import certify
 from bayesreg._engine.optimise.existence import require_mode
 from bayesreg._engine.optimise.modes import ROUGH, Solution, find_modes, starting_sigma
+from bayesreg._engine.regression import Regression
 from bayesreg._engine.sample.pilot import pilot_target
 from bayesreg._engine.target import Target
 from bayesreg._studies.arguments import require_seed
@@ -26,9 +26,9 @@ from bayesreg.priors import Prior
 Change: TypeAlias = Callable[[Dataset], Dataset]
 
 
-def encoded(model: Model) -> Dataset:
+def encoded(model: Regression) -> Dataset:
     """The model's rows with a formula's columns frozen: new knots or scales would change what a coefficient means."""
-    dataset = model._dataset.with_response(model._dataset.coded_response(model.likelihood)[0])
+    dataset = model.dataset.with_response(model.y)
     return replace(dataset, source=None) if isinstance(dataset.source, pd.DataFrame) else dataset
 
 
@@ -79,20 +79,22 @@ def _confounded(target: Target) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Refitter:
-    """Holds α, τ and ν at the full fit's values. The standardisation and σ are fitted afresh."""
+    """Holds α, τ and the shapes at the full fit's values. The standardisation and σ are fitted afresh."""
 
     dataset: Dataset
     prior: Prior
     likelihood: Likelihood
-    hyper: float
-    start: tuple[Array, Array] | None  # An intercept and coefficients without zeros, for a prior that is not convex.
+    held_scales: Mapping[str, float]
+    start: tuple[Array, Array] | None  # An intercept and coefficients without zeros, for a prior that has a pole.
     confounded: Array  # By name, in the full data.
 
     @classmethod
-    def of(cls, mode: Mode) -> Refitter:
-        run = None if mode.prior.is_convex else mode.model._fit.hyper_run
-        start = None if run is None else mode._design.to_user(run.draws.theta.mean(axis=0))
-        return cls(encoded(mode.model), mode.prior, mode.likelihood, mode._hyper, start, _confounded(mode._target))
+    def of(cls, mode: Estimate) -> Refitter:
+        run = mode.regression.fit.hyper_run if mode.target.has_pole else None
+        start = None if run is None else mode.design.to_user(run.draws.theta.mean(axis=0))
+        return cls(
+            encoded(mode.regression), mode.prior, mode.likelihood, mode.held_scales, start, _confounded(mode.target)
+        )
 
     def fit(self, change: Change) -> Array | str:
         """The estimate by name, NaN where the changed data do not determine it; or else why there is none."""
@@ -104,13 +106,13 @@ class Refitter:
     def _estimate(self, dataset: Dataset) -> Array | str:
         if not dataset.design.names.size:
             return "No column varies."
-        target = Target(*dataset.bind(self.likelihood), self.prior, self.likelihood, self.hyper)
+        target = Regression(dataset, self.prior, self.likelihood, held_scales=self.held_scales).target
         require_mode(target)
         best = find_modes(target, self._starts(target))[0]
         if not certify(target, best.theta, best.dual).converged:
             return "The solver did not converge."
         unknown = np.zeros(best.theta.size)
-        unknown[target.layout.flat[target.flat_rank.collinear]] = np.nan
+        unknown[target.flat[target.flat_rank.collinear]] = np.nan
         design = target.design
         estimate = design.by_name(best.theta) + design.by_name(unknown, fill=np.nan)
         # A prior would fill in what the rows no longer say, as when a category's baseline has gone.

@@ -25,10 +25,10 @@ _LEAST_FREEDOM = 10  # For σ to be taken from the unpenalised fit.
 
 def ridge_factors(local: Expansion) -> Array:
     """The model's penalty factors, or 1 for every column if it penalises none."""
-    layout = local.target.layout
-    if layout.penalised.size:
-        return layout.spread(layout.factor)
-    return 1.0 * (np.arange(layout.size) >= local.target.design.intercept)
+    target = local.target
+    if target.active:
+        return np.sum([block.shrinkage for block in target.active], axis=0)
+    return 1.0 * (np.arange(target.size) >= target.design.intercept)
 
 
 def analytic(local: Expansion, alphas: Array | None) -> pd.DataFrame:
@@ -115,7 +115,7 @@ def _test_rows(local: Expansion, test: Any) -> tuple[Matrix, Array, Array]:
         raise InputError("test must be (X, y), or (X, y, offset) for a model with an offset.")
     design, likelihood = local.target.design, local.target.likelihood
     matrix, constant, index = design.new_rows(test[0], test[2] if len(test) == 3 else None, extrapolate=True)
-    y, fitted = coded_response(design, likelihood, test[1], test[0], index), matrix.dot(local.mode._theta)
+    y, fitted = coded_response(design, likelihood, test[1], test[0], index), matrix.dot(local.mode.theta)
     score, curvature, _ = likelihood.derivatives(y, fitted + constant, local.sigma)
-    curvature = np.full(y.size, local.curvature[0]) if likelihood.has_sigma else np.maximum(curvature, 1e-100)
+    curvature = np.full(y.size, local.curvature[0]) if likelihood.is_additive else np.maximum(curvature, 1e-100)
     return matrix, fitted - score / curvature, curvature

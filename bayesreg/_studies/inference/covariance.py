@@ -9,34 +9,35 @@ import numpy as np
 from scipy import special
 from scipy.linalg import lapack
 
-from bayesreg._api.mode import Mode
 from bayesreg._core.errors import DataWarning, InputError, listed, warn
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.linalg import compress
-from bayesreg._core.numerics.matrix import blocks
+from bayesreg._core.numerics.matrix import batches
 from bayesreg._core.numerics.problem import Problem
 from bayesreg._core.numerics.weighted import weighted_quantile
+from bayesreg._engine.answers import Estimate
 
 COVARIANCES = ("classical", "HC0", "HC1", "HC2", "HC3")
 
 
-def covariance_root(mode: Mode, cov: str) -> Array:
+def covariance_root(mode: Estimate, cov: str) -> Array:
     """L with cov(θ) = LLᵀ.
 
     Everything is computed for the columns U = A·basis, which are orthonormal, so that the design's condition
     number is never squared. With ψ and c the rows' scores and curvatures, the sandwich is
     (Σwc uuᵀ)⁻¹ (Σwψ² uuᵀ) (Σwc uuᵀ)⁻¹; the classical form takes ψ² and c to be unrelated to u.
     """
-    target = mode._target
+    target = mode.target
     problem, likelihood, sigma = target.problem, target.likelihood, mode.sigma or 1.0
-    n, d = problem.total_weight, problem.size
+    n, d, eta = problem.total_weight, problem.size, problem.eta(mode.theta)
     if cov == "classical" and likelihood.is_quadratic:
         return _basis(target.working.compressed) * (likelihood.fixed_sigma or sigma * math.sqrt(n / (n - d)))
     problem.require_rows(f"cov={cov!r}")
     if likelihood.kink is not None and cov in ("HC2", "HC3"):
         raise InputError(f"{cov} corrects each residual by its leverage, which {likelihood!r} lacks. Use 'HC1'.")
     squared_score, curvature = _row_terms(mode)
-    if cov == "classical" and not likelihood.has_sigma:  # The inverse of Fisher's information.
+    if cov == "classical" and not likelihood.is_additive:  # The inverse of Fisher's information.
+        curvature = likelihood.derivatives(likelihood.inverse_link(eta), eta, sigma).curvature
         return _basis(compress(problem.matrix, problem.y, problem.weights * curvature))
     basis = _basis(problem.compressed)
     if cov == "classical":
@@ -58,7 +59,7 @@ def _basis(compressed: Array) -> Array:
 
 
 def _rows(problem: Problem, basis: Array) -> Iterator[tuple[slice, Array]]:
-    for rows in blocks(*problem.matrix.shape):
+    for rows in batches(*problem.matrix.shape):
         yield rows, problem.matrix.dense_rows(rows) @ basis
 
 
@@ -67,13 +68,13 @@ def _outer_sum(problem: Problem, basis: Array, by_row: Array) -> Array:
     return sum((part.T * weights[rows] @ part for rows, part in _rows(problem, basis)), np.zeros(basis.shape))
 
 
-def _row_terms(mode: Mode) -> tuple[Array, Array]:
+def _row_terms(mode: Estimate) -> tuple[Array, Array]:
     """Each row's ψ² and curvature or, for a loss with a kink, their expectations."""
-    problem, likelihood, sigma = mode._target.problem, mode.likelihood, mode.sigma or 1.0
-    eta = problem.eta(mode._theta)
+    problem, likelihood, sigma = mode.target.problem, mode.likelihood, mode.sigma or 1.0
+    eta = problem.eta(mode.theta)
     if likelihood.kink is not None:
         below, above = likelihood.kink
-        require_no_atom(problem, mode._theta, "a standard error")
+        require_no_atom(problem, mode.theta, "a standard error")
         return np.full(eta.size, -below * above), kink_curvature(problem.y - eta, problem.weights, likelihood.kink)
     score, curvature, _ = likelihood.derivatives(problem.y, eta, sigma)
     if not likelihood.is_convex:  # The solvers' curvature stops at 0, and the true one goes below it.
@@ -127,10 +128,12 @@ def _common_scale(problem: Problem, squared_score: Array, curvature: Array, is_s
     return math.sqrt(square) / mean * (correction if is_smooth else 1)
 
 
-def _check_leverage(mode: Mode, leverage: Array, cov: str) -> None:
+def _check_leverage(mode: Estimate, leverage: Array, cov: str) -> None:
     full = leverage > 1 - 1e-9
     if full.any():
-        cause = f"The row {listed(mode.model._dataset.rows.labels[full])} has leverage 1, so its residual is always 0"
+        cause = (
+            f"The row {listed(mode.regression.dataset.rows.labels[full])} has leverage 1, so its residual is always 0"
+        )
         remedy = "Use 'classical', or remove the column that picks it out."
         if cov in ("HC2", "HC3"):
             raise InputError(f"{cause} and {cov} is undefined. {remedy}")

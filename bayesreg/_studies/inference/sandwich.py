@@ -11,19 +11,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesreg._api.posterior import Posterior, eta_blocks
 from bayesreg._core.errors import DataWarning, InputError, warn
 from bayesreg._core.numerics.jit import Array
-from bayesreg._engine.target import Draws, Target
+from bayesreg._engine.answers import Sample
+from bayesreg._engine.draws import Draws
+from bayesreg._engine.target import Target, eta_batches
 from bayesreg._studies.inference.covariance import require_no_atom
 
 _DRAWS_PER_COEFFICIENT = 10
 _ROWS_PER_COEFFICIENT = 5
 
 
-def adjusted_draws(posterior: Posterior) -> Draws:
+def adjusted_draws(posterior: Sample) -> Draws:
     """The draws of θ, stretched about their mean. Those of σ and of the hyperparameters are left as they are."""
-    target, draws = posterior._target, posterior._draws
+    target, draws = posterior.target, posterior.draws
     _require_enough(target, draws)
     _require_density(posterior)
     centre = draws.theta.mean(axis=0)
@@ -61,9 +62,9 @@ def _require_enough(target: Target, draws: Draws) -> None:
         raise InputError(f"Adjusting {d} coefficients needs {least:,} draws in all, not {count:,}. Ask for more.")
 
 
-def _require_density(posterior: Posterior) -> None:
+def _require_density(posterior: Sample) -> None:
     if posterior.likelihood.kink is not None:
-        target, (mode, *_) = posterior.model._fit.modes
+        target, (mode, *_) = posterior.regression.fit.modes
         require_no_atom(target.problem, mode.theta, "the sandwich adjustment")
 
 
@@ -72,10 +73,10 @@ def _likelihood_terms(target: Target, draws: Draws, white: Array, root: Array) -
 
     Each squared score is averaged over the draws, which restores what fitting took from the residual.
     """
-    problem, likelihood = target.problem, target.likelihood
+    problem, likelihood = target.problem, target.likelihood.given(draws.values)
     curvature, meat = np.zeros((2, *root.shape))
-    for rows, eta in eta_blocks(problem.matrix, np.broadcast_to(problem.offset, problem.y.shape), draws):
-        slope = likelihood.log_density_slope(problem.y[rows, None], eta, draws.sigma, draws.nu)
+    for rows, eta in eta_batches(problem.matrix, problem.offsets, draws):
+        slope = likelihood.log_density_slope(problem.y[rows, None], eta, draws.sigma)
         columns = problem.matrix.dense_rows(rows) @ root
         weighted = columns.T * problem.weights[rows]
         curvature -= weighted @ (slope @ white) / len(white)
@@ -89,13 +90,11 @@ def _likelihood_terms(target: Target, draws: Draws, white: Array, root: Array) -
 
 def _prior_curvature(target: Target, draws: Draws, white: Array, root: Array, curvature: Array) -> Array:
     """P in u, found as H is."""
-    layout = target.layout
-    if not layout.penalised.size:
+    if not target.active:
         return np.zeros(root.shape)
-    if target.prior.is_convex:
-        scale, beta = target.law.scale(draws.sigma, draws.hyper), draws.theta[:, layout.penalised]
-        slope = target.prior.log_density_slope(layout, beta, scale[:, None], draws.sigma[:, None])
-        found = -root[layout.penalised].T @ (slope.T @ white) / len(white)
+    if not target.has_pole:
+        by_block = [root[block.entries].T @ (block.log_density_slope(draws).T @ white) for block in target.active]
+        found = -np.sum(by_block, axis=0) / len(white)
     else:  # Near a pole the prior's gradient has no variance, so P is what H leaves over.
         found = np.eye(len(root)) - curvature
     values, vectors = np.linalg.eigh((found + found.T) / 2)

@@ -8,22 +8,21 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from bayesreg._core.errors import InputError
 from bayesreg._core.numerics.jit import Array
-from bayesreg._core.numerics.matrix import blocks
-from bayesreg._engine.optimise.existence import require_posterior
+from bayesreg._core.numerics.matrix import batches
+from bayesreg._engine.draws import Draws
+from bayesreg._engine.optimise.existence import with_proper_posterior
 from bayesreg._engine.sample import native
 from bayesreg._engine.sample.closed_form import ClosedForm
 from bayesreg._engine.sample.convergence import Convergence, mean_error
 from bayesreg._engine.sample.native import Plan
-from bayesreg._engine.target import Draws, Target, layout_of
+from bayesreg._engine.target import Target
 from bayesreg._studies.loo.pareto import effective_share, k_limit, normalised, scaled_exp, smooth
-from bayesreg.priors._layout import Layout
 
 _LARGEST_ERROR = 0.3  # In one row's log density, by importance sampling.
 _SCREEN_SIZE = 500  # The effective size that a first pass over the rows keeps.
@@ -81,13 +80,13 @@ def efficiency_of(convergence: Convergence, draws: Draws) -> float:
 def _log_likelihoods(target: Target, draws: Draws, rows: Array) -> Iterator[tuple[Array, Array]]:
     """Some of these rows and their log likelihood (rows × draws): so few that it stays in the processor's cache."""
     problem, theta = target.problem, np.ascontiguousarray(draws.theta.T)
-    sigma, nu = np.ascontiguousarray(draws.sigma), np.ascontiguousarray(draws.nu)
-    for part in blocks(rows.size, max(16 * sigma.size, problem.size)):
+    likelihood, sigma = target.likelihood.given(draws.values), np.ascontiguousarray(draws.sigma)
+    for part in batches(rows.size, max(16 * sigma.size, problem.size)):
         some = rows[part]
         eta = problem.matrix.dense_rows(some) @ theta
         if np.ndim(problem.offset):
             eta += np.asarray(problem.offset)[some, None]
-        yield some, target.likelihood.log_density(problem.y[some, None], eta, sigma, nu)
+        yield some, likelihood.log_density(problem.y[some, None], eta, sigma)
 
 
 def smoothed_scores(target: Target, draws: Draws, efficiency: float) -> tuple[Scores, Array, float]:
@@ -143,18 +142,8 @@ def _plain_scores(target: Target, draws: Draws, weights: Array) -> Array:
     return elpd
 
 
-@dataclass(frozen=True, eq=False)
-class _Reduced(Target):
-    """A target with less data, and the prior of the full one."""
-
-    full_weight: float = 0.0
-
-    @cached_property
-    def layout(self) -> Layout:
-        return layout_of(self.prior, self.likelihood, replace(self.design, total_weight=self.full_weight))
-
-
 def _with_copies(target: Target, row: int, copies: float) -> Target:
+    """The target with so many copies of this row. Its blocks, and so its prior, stay those of all the rows."""
     problem, matrix, weights = target.problem, target.problem.matrix, target.problem.weights.copy()
     weights[row] = copies
     kept, total = np.flatnonzero(weights), float(weights.sum())
@@ -168,14 +157,15 @@ def _with_copies(target: Target, row: int, copies: float) -> Target:
         problem, matrix=matrix, y=problem.y[kept], weights=weights[kept], offset=offset, total_weight=total
     )
     design = replace(target.design, n_rows=kept.size, total_weight=total)
-    return _Reduced(design, reduced, target.prior, target.likelihood, full_weight=target.design.total_weight)
+    return replace(target, design=design, problem=reduced)
 
 
 def refit_score(target: Target, row: int, seed: int | None) -> Score:
     """One row, from the posterior of the others. Where that is improper, the row's predictive density is 0."""
     try:
         others = _with_copies(target, row, 0.0)
-        require_posterior(others)
+        if with_proper_posterior(others) is not others:
+            raise InputError("Without this row, the model's own prior gives no posterior.")
         if not target.is_conjugate:
             return _stepping_stones(target, row, seed)
         form = ClosedForm(others)

@@ -47,7 +47,7 @@ class Statistics:
     def of_responses(self, y: Array) -> dict[str, Array]:
         """A value for each row of y."""
         found = {"mean": y.mean(axis=1), "sd": y.std(axis=1), "min": y.min(axis=1), "max": y.max(axis=1)}
-        if not self.likelihood.has_sigma:
+        if not self.likelihood.is_additive:
             found["zeros"] = np.mean(y == 0, axis=1)
         for name, function in self.own.items():
             values = [function(row.copy()) for row in y]
@@ -56,17 +56,17 @@ class Statistics:
             found[str(name)] = np.array(values, dtype=float)
         return found
 
-    def of_residuals(self, y: Array, eta: Array) -> dict[str, Array]:
-        """A value for each row of η. Counts and classes have Pearson's residuals."""
+    def of_residuals(self, likelihood: Likelihood, y: Array, eta: Array) -> dict[str, Array]:
+        """A value for each row of η, at that draw's shapes. Counts and classes have Pearson's residuals."""
         if not self.on_residuals:
             return {}
-        residual = y - self.likelihood.inverse_link(eta)
-        if not self.likelihood.has_sigma:
-            residual /= np.sqrt(np.maximum(self.likelihood.derivatives(y, eta, 1.0).curvature, 1e-12))
+        residual = y - likelihood.inverse_link(eta)
+        if not self.likelihood.is_additive:
+            residual /= np.maximum(likelihood.spread(eta, 1.0), 1e-6)
         z, fit = _standardised(residual), _standardised(eta)
         squares = z * z
         found = {"residual sd": residual.std(axis=1)}
-        if self.likelihood.has_sigma:
+        if self.likelihood.is_additive:
             found["residual skewness"] = np.mean(squares * z, axis=1)
             found["residual kurtosis"] = np.mean(squares * squares, axis=1)
         bend = fit * (fit - np.mean(fit * fit * fit, axis=1, keepdims=True))  # The part of η² that η cannot fit.

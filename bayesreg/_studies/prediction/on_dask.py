@@ -4,35 +4,33 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayesreg._core.numerics.jit import Array
 from bayesreg._data.dask.chunks import Chunk, Chunks, encoder_of, is_table
-
-if TYPE_CHECKING:
-    from bayesreg._api.mode import Mode
-    from bayesreg._api.posterior import Posterior
+from bayesreg._engine.answers import Estimate, Sample
+from bayesreg._studies.prediction.new_rows import fitted_means, intervals
 
 
-def lazy_means(mode: Mode, X: Any, offset: Any) -> Any:
+def lazy_means(mode: Estimate, X: Any, offset: Any) -> Any:
     """`Mode.predict` as a Dask array."""
     import dask.array
 
-    chunks, mode = Chunks.of(X, offset=offset), replace(mode, _model=None, _dual=None)
+    chunks, mode = Chunks.of(X, offset=offset), replace(mode, source=None, dual=None)
     _means(mode, _without_rows(X, offset))
     pieces = zip(chunks.map(partial(_means, mode)), chunks.sizes or [np.nan] * len(chunks.pieces), strict=True)
     return dask.array.concatenate([dask.array.from_delayed(piece, (size,), float) for piece, size in pieces])
 
 
-def lazy_intervals(posterior: Posterior, X: Any, offset: Any, prob: float, adjust: str | None) -> Any:
+def lazy_intervals(sample: Sample, X: Any, offset: Any, tails: Array) -> Any:
     """`Posterior.predict` as a Dask table. An array's rows are numbered, from 0 in each chunk if sizes are unknown."""
     import dask.dataframe
 
     chunks = Chunks.of(X, offset=offset)
-    predict = partial(_intervals, replace(posterior, _model=None, _draws=posterior._adjusted(adjust)), prob)
+    predict = partial(_intervals, replace(sample, source=None), tails)
     empty, pieces = predict(_without_rows(X, offset)), chunks.map(predict)
     if not is_table(X) and chunks.sizes:
         starts = np.cumsum([0, *chunks.sizes]).tolist()
@@ -52,9 +50,9 @@ def _as_rows(X: Any) -> Any:
     return X[:, None] if isinstance(X, np.ndarray) and X.ndim == 1 else X
 
 
-def _means(mode: Mode, chunk: Chunk) -> Array:
-    return mode.predict(_as_rows(chunk.X), chunk.offset)
+def _means(mode: Estimate, chunk: Chunk) -> Array:
+    return fitted_means(mode, mode.theta, _as_rows(chunk.X), chunk.offset)
 
 
-def _intervals(posterior: Posterior, prob: float, chunk: Chunk) -> pd.DataFrame:
-    return posterior.predict(_as_rows(chunk.X), chunk.offset, prob)
+def _intervals(sample: Sample, tails: Array, chunk: Chunk) -> pd.DataFrame:
+    return intervals(sample, tails, _as_rows(chunk.X), chunk.offset)

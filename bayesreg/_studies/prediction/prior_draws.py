@@ -5,57 +5,59 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from scipy import special
 
-from bayesreg._api.model import Model
-from bayesreg._core.errors import InputError, require_number
+from bayesreg._core.errors import InputError, announce, require_number
 from bayesreg._core.limits import require_memory
 from bayesreg._data.design import INTERCEPT, SIGMA
-from bayesreg._engine.target import NU_RATE, Draws, Target
+from bayesreg._engine.answers import Estimate
+from bayesreg._engine.draws import Draws
+from bayesreg._engine.regression import Regression
+from bayesreg._engine.target import Target
 
 
 def prior_draws(
-    model: Model, rng: np.random.Generator, count: int, intercept: float | None, sigma: float | None
+    model: Regression, rng: np.random.Generator, count: int, intercept: float | None, sigma: float | None
 ) -> tuple[Draws, dict[str, float], str]:
     """The draws, the values that they hold fixed, and a sentence that says so."""
-    target = model._target
-    design, layout = target.design, target.layout
+    target = model.target
+    design = target.design
     _require_drawable(target, intercept, sigma)
-    require_memory(4 * count * layout.size, f"{count:,} draws of {layout.size:,} coefficients", "Ask for fewer draws.")
-    theta, given = np.zeros(layout.size), {INTERCEPT: intercept, SIGMA: sigma}
-    sigma = sigma or target.likelihood.fixed_sigma
-    if sigma is None or layout.flat.size > (intercept is not None):
-        mode = model.map()
-        theta, sigma = mode._theta.copy(), sigma or mode.sigma
+    require_memory(4 * count * target.size, f"{count:,} draws of {target.size:,} coefficients", "Ask for fewer draws.")
+    theta, given = np.zeros(target.size), {INTERCEPT: intercept, SIGMA: sigma}
+    sigma_prior = None if sigma else target.likelihood.sigma_prior
+    sigma = sigma or target.likelihood.fixed_sigma or (sigma_prior.scale if sigma_prior else None)
+    if sigma is None or target.flat.size > (intercept is not None):
+        mode = Estimate.of(model)
+        announce(mode.doubts)
+        theta, sigma = mode.theta.copy(), sigma or mode.sigma
         if not sigma:
             raise InputError("The mode's sigma is 0, so there is no scale to draw at. Pass sigma=.")
     if intercept is not None:
         theta[0] = intercept - design.shift
     in_users_units = design.by_name(theta)[design.in_theta]
-    held = {str(design.names[j]): float(in_users_units[j]) for j in layout.flat}
-    if design.intercept:
+    held = {str(design.names[j]): float(in_users_units[j]) for j in target.flat}
+    if target.has_flat_intercept:
         held[INTERCEPT] = float(theta[0] + design.shift)
-    if target.learns_sigma:
+    if target.learns_sigma and not sigma_prior:
         held[SIGMA] = float(sigma)
-    draws = Draws.at(np.tile(theta, (count, 1)), sigma, nu=target.likelihood.fixed_nu or np.inf)
-    if target.law.hyper_scale is not None:
-        draws.hyper[:] = target.law.hyper_scale * np.abs(rng.standard_cauchy(count))
-    if target.learns_nu:
-        draws.nu[:] = special.gammaincinv(2, rng.uniform(special.gammainc(2, NU_RATE), 1, count)) / NU_RATE
-    scale = target.law.scale(draws.sigma, draws.hyper)
-    draws.theta[:, layout.penalised] = target.prior.draw(rng, layout, scale[:, None], draws.sigma[:, None])
+    draws = Draws.at(np.tile(theta, (count, 1)), sigma)
+    for parameter in target.parameters:
+        if parameter.prior is not None and parameter.label not in held:
+            draws = draws.changed(parameter.name, parameter.prior.quantile(rng.uniform(2**-53, 1, count)))
+    for block in target.active:
+        draws.theta[:, block.entries] = block.draw(rng, draws)
     return draws, held, _remark(held, given)
 
 
 def _require_drawable(target: Target, intercept: float | None, sigma: float | None) -> None:
-    if not target.layout.penalised.size:
+    if not target.penalised.size:
         raise InputError(
             "No coefficient has a proper prior, so there is nothing to draw from. Use one such as "
             "br.priors.Gaussian(alpha=1.0)."
         )
     if intercept is not None:
-        if not target.design.intercept:
-            raise InputError("The model has no intercept to hold. Leave out intercept=.")
+        if not target.has_flat_intercept:
+            raise InputError("The model has no flat intercept to hold. Leave out intercept=.")
         require_number("intercept", intercept, -math.inf)
     if sigma is not None:
         if not target.learns_sigma:

@@ -4,17 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from scipy import special
 
 from bayesreg._core.errors import InputError, listed
 from bayesreg._core.numerics.jit import Array
 from bayesreg._data import inputs
 from bayesreg._data.design import Design
-from bayesreg._engine.target import Draws
 from bayesreg.likelihoods import Likelihood
-from bayesreg.likelihoods._base import LocationLikelihood
 
 
 def pairing_index(X: Any, labels: pd.Index) -> pd.Index | None:
@@ -36,16 +32,3 @@ def coded_response(design: Design, likelihood: Likelihood, y: Any, X: Any, label
         raise InputError("y must hold 0 and 1, as it did in the fit.")
     likelihood.check_support(y, "y")
     return y
-
-
-def noise_spread(likelihood: Likelihood, sigma: Array, nu: Array) -> Array:
-    """Half of the noise's central 68% range: σ for a Gaussian, and finite whatever the tails."""
-    assert isinstance(likelihood, LocationLikelihood)
-    low, high = likelihood.noise_quantile(special.ndtr(np.array([[-1.0], [1.0]])), sigma, nu)
-    return (high - low) / 2
-
-
-def thinned(draws: Draws, most: int) -> Draws:
-    """At most this many draws, evenly spaced through the chains."""
-    total = len(draws.theta)
-    return draws.take(np.arange(min(most, total)) * total // min(most, total))

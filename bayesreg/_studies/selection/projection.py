@@ -15,10 +15,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from bayesreg._api.posterior import eta_blocks
 from bayesreg._core.numerics.jit import Array
-from bayesreg._engine.target import Draws, Target
-from bayesreg._studies.prediction.responses import noise_spread
+from bayesreg._engine.draws import Draws
+from bayesreg._engine.target import Target, eta_batches
 from bayesreg.likelihoods._base import LocationLikelihood
 
 _DEPENDENT = 1e-11  # A column with less than this share of its sum of squares left adds nothing.
@@ -55,7 +54,7 @@ class Submodel:
     root: Array  # L, with LLᵀ the inverse of its Hessian.
     overlap: Array  # Lᵀ AₛᵀWCA: every column in an orthonormal basis of these.
     norms: Array  # The diagonal of AᵀWCA.
-    blocks: dict[int, Array]  # For each term that is not one column, the L of what this submodel leaves of them.
+    roots: dict[int, Array]  # For each term that is not one column, the L of what this submodel leaves of them.
 
     def coordinates(self, moments: Array) -> Array:
         return (moments[..., self.columns] - self.moments[self.columns]) @ self.root
@@ -74,17 +73,17 @@ class Projector:
 
     def __init__(self, target: Target, draws: Draws, base: Array, terms: list[Term]) -> None:
         self.target, self.draws, self.base, self.terms = target, draws, base, terms
-        self._is_linear = target.likelihood.has_sigma
+        self._is_linear = target.likelihood.is_additive
         self._problem = problem = target.problem.least_squares if self._is_linear else target.problem
         self.moments, self._squares = np.zeros(draws.theta.shape), np.zeros(len(draws.theta))
         self._mean = np.empty(problem.y.size)
-        for rows, eta in eta_blocks(problem.matrix, np.broadcast_to(problem.offset, problem.y.shape), draws):
+        for rows, eta in eta_batches(problem.matrix, problem.offsets, draws):
             mean = target.likelihood.inverse_link(eta)
             self.moments += (problem.weights[rows] * mean.T) @ problem.matrix.dense_rows(rows)
             self._squares += problem.weights[rows] @ mean**2
             self._mean[rows] = mean.mean(axis=1)
         if self._is_linear:
-            self._spread = noise_spread(target.likelihood, draws.sigma, draws.nu)
+            self._spread = target.likelihood.given(draws.values).spread(np.zeros(()), draws.sigma)
         self._first_columns = np.array([term.columns[0] if term.columns.size else 0 for term in terms], dtype=int)
         self.submodel = lru_cache(max(8, _CACHED_FLOATS // (32 * problem.size)))(self._submodel)
 
@@ -100,12 +99,12 @@ class Projector:
             moments, norms = matrix.transpose_dot(problem.weights * mean), matrix.squared_norms(weights)
         cross = matrix.transpose_dot(weights[:, None] * dense).T
         root = _inverse_root(cross[:, columns], norms[columns])
-        overlap, blocks = root.T @ cross, {}
+        overlap, roots = root.T @ cross, {}
         for index, (_, own, _) in enumerate(self.terms):
             if own.size != 1 and index not in chosen:
                 left = matrix.gram(own, own, weights) - overlap[:, own].T @ overlap[:, own]
-                blocks[index] = _inverse_root(left, norms[own])
-        return Submodel(columns, theta, moments, root, overlap, norms, blocks)
+                roots[index] = _inverse_root(left, norms[own])
+        return Submodel(columns, theta, moments, root, overlap, norms, roots)
 
     def _fit(self, dense: Array, goal: Array, eta: Array) -> tuple[Array, Array, Array]:
         """Newton's method from near `eta`, for the model whose y is `goal`: θ, μ and the rows' weights."""
@@ -162,7 +161,7 @@ class Projector:
             removed = np.sqrt(weight * curvature)[:, None] * unexplained
         left = sub.norms - np.sum(sub.overlap**2, axis=0) - removed**2
         gains = (slope**2 / np.where(left > _DEPENDENT * sub.norms, left, np.inf))[:, self._first_columns]
-        for index, root in sub.blocks.items():
+        for index, root in sub.roots.items():
             pull, lost = (values[:, self.terms[index].columns] @ root for values in (slope, removed))
             slack = np.maximum(1 - np.sum(lost**2, axis=1), 1e-6)
             gains[:, index] = np.sum(pull**2, axis=1) + np.sum(pull * lost, axis=1) ** 2 / slack
@@ -195,7 +194,7 @@ class Projector:
         lost = np.maximum(self._squares - np.sum(sub.coordinates(self.moments) ** 2, axis=1), 0)
         lost /= self._problem.total_weight
         if likelihood.kink is not None and self.target.design.intercept:
-            noise = likelihood.noise_quantile((np.arange(300) + 0.5) / 300, self.draws.sigma.mean(), np.inf)
+            noise = likelihood.noise_quantile((np.arange(300) + 0.5) / 300, self.draws.sigma.mean())
             left_out = np.sqrt(lost.mean()) * special.ndtri((np.arange(25) + 0.5) / 25)
             before, after = (np.quantile(np.add.outer(noise, k * left_out), -likelihood.kink[0]) for k in (0, 1))
             shift = float(after - before)
@@ -226,9 +225,9 @@ class Projector:
         basis, centre, _, inflation = self._own_fit(sub, held)
         eta = basis @ sub.coordinates(self.moments).T + centre[:, None]
         eta += np.maximum(inflation - 1, 0)[:, None] * (eta - full_eta)
-        draws, likelihood = self.draws, self.target.likelihood
+        draws, likelihood = self.draws, self.target.likelihood.given(self.draws.values)
         if not self._is_linear:
             return likelihood.log_density(y[:, None], full_eta if self._is_whole(sub) else eta, 1.0)
         factor, shift = self._widening(sub)
         residual = (y[:, None] - shift - eta) / factor
-        return likelihood.log_density(residual, np.zeros(()), draws.sigma, draws.nu) - np.log(factor)
+        return likelihood.log_density(residual, np.zeros(()), draws.sigma) - np.log(factor)

@@ -11,29 +11,28 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesreg._api.model import Model
-from bayesreg._api.posterior import Posterior
 from bayesreg._core.errors import InputError
 from bayesreg._core.numerics.jit import Array
-from bayesreg._core.numerics.matrix import Matrix, blocks
+from bayesreg._core.numerics.matrix import Matrix, batches
 from bayesreg._core.parallel import run_jobs
 from bayesreg._core.progress import Progress
+from bayesreg._engine.answers import Sample
+from bayesreg._engine.regression import Regression
 from bayesreg._engine.sample.native import Plan
 from bayesreg._engine.target import Target
 from bayesreg._studies.loo.left_out import efficiency_of
 from bayesreg._studies.loo.pareto import k_limit, normalised, smooth
-from bayesreg._studies.prediction.responses import thinned
 from bayesreg._studies.selection.projection import Held, Projector, Term
 from bayesreg._studies.tuning.folds import Fold, Splitting
 
 
-class Search(NamedTuple):
+class Candidates(NamedTuple):
     base: Array  # The columns of θ that every submodel has.
     terms: list[Term]
     most: int
 
 
-class _Rows(NamedTuple):
+class _Scored(NamedTuple):
     matrix: Matrix
     y: Array
     offset: Array
@@ -56,28 +55,32 @@ class Validation:
         paths = np.zeros((rows, most), int)
         return cls(np.zeros(rows), np.zeros((rows, most + 1)), paths, np.zeros(rows), np.zeros(rows, bool), [])
 
-    def fill(self, projector: Projector, part: slice, rows: _Rows, log_weights: Array) -> None:
+    def fill(self, projector: Projector, part: slice, rows: _Scored, log_weights: Array) -> None:
         """Score this part of the rows, each under its own normalised weights on the draws."""
-        draws, likelihood, weights = projector.draws, projector.target.likelihood, np.exp(log_weights)
+        draws, likelihood, weights = (
+            projector.draws,
+            projector.target.likelihood.given(projector.draws.values),
+            np.exp(log_weights),
+        )
         dense, y, offset = rows.matrix.dense_rows(part), rows.y[part], rows.offset[part]
         eta = dense @ draws.theta.T + offset[:, None]
         held = Held(dense, offset, rows.copies[part], np.sum(weights * likelihood.inverse_link(eta), axis=1))
-        self.full[part] = normalised(log_weights + likelihood.log_density(y[:, None], eta, draws.sigma, draws.nu))[1]
+        self.full[part] = normalised(log_weights + likelihood.log_density(y[:, None], eta, draws.sigma))[1]
         for path, some in projector.search(weights @ projector.moments, self.paths.shape[1], held):
             density = projector.log_density(projector.submodel(frozenset(path)), held.take(some), y[some], eta[some])
             self.by_size[part][some, len(path)] = normalised(log_weights[some] + density)[1]
             self.paths[part][some, : len(path)] = path
 
 
-def by_left_out_rows(posterior: Posterior, projector: Projector, most: int) -> Validation:
+def by_left_out_rows(posterior: Sample, projector: Projector, most: int) -> Validation:
     """Leave each row out, with all its copies, by Pareto-smoothed importance sampling."""
     target, draws = projector.target, projector.draws
     problem, count = target.problem, len(draws.theta)
-    efficiency = min(efficiency_of(posterior._convergence, posterior._draws) * len(posterior._draws.theta) / count, 1)
-    scores, offset = Validation.empty(problem.y.size, most), np.broadcast_to(problem.offset, problem.y.shape)
-    rows = _Rows(problem.matrix, problem.y, offset, problem.weights)
+    efficiency = min(efficiency_of(posterior.convergence, posterior.draws) * len(posterior.draws.theta) / count, 1)
+    scores, offset = Validation.empty(problem.y.size, most), problem.offsets
+    rows = _Scored(problem.matrix, problem.y, offset, problem.weights)
     with Progress(None) as bar:
-        for part in blocks(problem.y.size, max(count, problem.size)):
+        for part in batches(problem.y.size, max(count, problem.size)):
             log_ratios = -problem.weights[part, None] * target.row_log_likelihood(draws, part).T
             log_weights, scores.pareto_k[part] = smooth(log_ratios, efficiency)
             log_weights -= normalised(log_weights)[1][:, None]
@@ -87,9 +90,9 @@ def by_left_out_rows(posterior: Posterior, projector: Projector, most: int) -> V
     return scores
 
 
-def by_folds(posterior: Posterior, search: Search, draws: int, cv: int, seed: int | None, n_jobs: int) -> Validation:
+def by_folds(posterior: Sample, search: Candidates, draws: int, cv: int, seed: int | None, n_jobs: int) -> Validation:
     """Sample the posterior again without each fold, with all the preprocessing refitted."""
-    model, n = posterior.model, posterior._design.n_rows
+    model, n = posterior.regression, posterior.design.n_rows
     if cv > n:
         raise InputError(f"cv is {cv}, but there are only {n} rows. Ask for fewer folds.")
     folds = Splitting.of(model, "cv", cv, None, seed).folds(model)
@@ -102,26 +105,26 @@ def by_folds(posterior: Posterior, search: Search, draws: int, cv: int, seed: in
     return scores
 
 
-def _score_fold(model: Model, search: Search, most_draws: int, seed: int | None, fold: Fold) -> Validation:
+def _score_fold(model: Regression, search: Candidates, most_draws: int, seed: int | None, fold: Fold) -> Validation:
     try:
-        fit = fold.training_model(model)._fit
+        fit = fold.training_model(model).fit
         run, target = fit.sample(Plan(seed=seed)), fit.density
     except InputError as error:
         raise InputError(f"The model cannot be fitted without one of the folds. Try more folds. {error}") from None
-    draws = thinned(run.draws, most_draws)
-    projector = Projector(target, draws, *_placed(search, model._untuned, target))
+    draws = run.draws.thinned(most_draws)
+    projector = Projector(target, draws, *_placed(search, model.target, target))
     matrix, constant = fold.test_rows(model, target.design)
-    y = model._dataset.coded_response(model.likelihood)[0][fold.test]
+    y = model.y[fold.test]
     scores = Validation.empty(y.size, search.most)
-    for part in blocks(y.size, max(draws.theta.shape)):
+    for part in batches(y.size, max(draws.theta.shape)):
         log_weights = np.full((part.stop - part.start, len(draws.theta)), -np.log(len(draws.theta)))
-        scores.fill(projector, part, _Rows(matrix, y, constant, np.zeros(y.size)), log_weights)
+        scores.fill(projector, part, _Scored(matrix, y, constant, np.zeros(y.size)), log_weights)
     if run.convergence.complaint():
         scores.doubts.append(f"The draws of a fold missed their diagnostics: {run.convergence.complaint()}.")
     return scores
 
 
-def _placed(search: Search, whole: Target, fold: Target) -> tuple[Array, list[Term]]:
+def _placed(search: Candidates, whole: Target, fold: Target) -> tuple[Array, list[Term]]:
     """The search's columns as positions in a fold's θ, which lacks any column that is constant there."""
     is_present = fold.design.in_theta[whole.design.in_theta]
     place = (np.cumsum(fold.design.in_theta) - 1)[whole.design.in_theta]

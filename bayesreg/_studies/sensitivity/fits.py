@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg._api.mode import Mode
-from bayesreg._core.errors import BayesregWarning, InputError
+from bayesreg._core.errors import BayesregWarning, Doubt, InputError
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.parallel import run_jobs
-from bayesreg._engine.doubts import Doubt, posterior_doubts
+from bayesreg._engine.answers import Estimate
+from bayesreg._engine.doubts import posterior_doubts
 from bayesreg._engine.sample import native
 from bayesreg._engine.sample.closed_form import ClosedForm
 from bayesreg._engine.sample.convergence import Convergence
@@ -26,6 +26,7 @@ from bayesreg._studies.sensitivity.quantities import Quantities
 from bayesreg._studies.sensitivity.reweighting import Anchor, Weights
 from bayesreg._studies.sensitivity.settings import Setting
 from bayesreg._studies.sensitivity.summaries import exact_summary, weighted_summaries
+from bayesreg._studies.tuning.choice import tuned
 
 _DRAWS_FOR_DOUBTS = 100
 _NOTHING_TO_CONVERGE = Convergence((), np.empty(0), np.empty(0), np.empty(0), 0)
@@ -58,7 +59,7 @@ class Outcome:
 
     setting: Setting
     method: str = "refit"  # Or "exact", "reweighted", "failed".
-    mode: Mode | None = None
+    mode: Estimate | None = None
     target: Any = None  # The Target of its posterior.
     has_basins: bool = False  # If so, reweighting could miss the one that holds the mass.
     anchor: Any = None  # The Anchor whose draws it uses,
@@ -107,10 +108,11 @@ def _begin(setting: Setting, plan: Plan) -> Outcome:
     """The mode; and the draws too if the mode rests on them, since they are then paid for."""
     outcome = Outcome(setting)
     try:
-        fit, outcome.mode = setting.model._fit, Mode._of(setting.model)
-        outcome.doubts += outcome.mode._doubts
+        model = tuned(setting.model)
+        fit, outcome.mode = model.fit, Estimate.of(model)
+        outcome.doubts += outcome.mode.doubts
         outcome.target = fit.density
-        outcome.has_basins = fit.target.prior.ignores_sigma and len(fit.modes[1]) > 1
+        outcome.has_basins = any(block.has_own_units for block in fit.target.active) and len(fit.modes[1]) > 1
         if fit.density.is_conjugate:
             outcome.method = "exact"
         elif fit.learns:
@@ -209,7 +211,7 @@ def _assess_exactly(form: ClosedForm, outcome: Outcome, options: Options) -> _As
 
 def _doubts(outcome: Outcome, run: Run) -> list[Doubt]:
     tails = Tails.of(outcome.target, run.draws)
-    return list(posterior_doubts(outcome.target, run, tails, outcome.setting.model.prior.tuning_criterion))
+    return list(posterior_doubts(tuned(outcome.setting.model), run, tails))
 
 
 def _refit_rows(outcomes: Sequence[Outcome], options: Options) -> None:

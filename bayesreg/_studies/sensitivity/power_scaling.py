@@ -11,20 +11,22 @@ import numpy as np
 import pandas as pd
 
 from bayesreg._core.numerics.jit import Array
+from bayesreg._engine.draws import Draws
 from bayesreg._engine.sample.convergence import Convergence
-from bayesreg._engine.target import Draws, Target
+from bayesreg._engine.target import Target
 from bayesreg._studies.loo.pareto import normalised, smooth
 from bayesreg._studies.sensitivity.quantities import Quantities
-from bayesreg._studies.sensitivity.reweighting import log_prior
 
 _POWERS = np.array([0.99, 1.01])
 _THRESHOLD = 0.05
 
 
 def power_scaling(target: Target, draws: Draws, quantities: Quantities) -> pd.DataFrame:
-    terms = (log_prior(target, draws), target.log_likelihood(draws))
+    terms = (target.log_prior(draws), target.log_likelihood(draws))
     weights = np.vstack([_weights(term) for term in terms])
-    distances = np.array([_distances(values, weights) for values in quantities.values(draws.theta, draws.sigma)])
+    distances = np.array(
+        [_distances(values, weights) for values in quantities.seen_by(target.design).values(draws.theta, draws.sigma)]
+    )
     prior, likelihood = np.mean(distances.reshape(-1, 2, 2) / np.abs(np.log2(_POWERS)), axis=2).T
     diagnosis = np.where(likelihood >= _THRESHOLD, "prior-data conflict", "strong prior, weak likelihood")
     columns = {"prior": prior, "likelihood": likelihood, "diagnosis": np.where(prior >= _THRESHOLD, diagnosis, "")}

@@ -13,8 +13,10 @@ from scipy import sparse
 from bayesreg._core.errors import InputError, listed, suggestion
 from bayesreg._core.numerics.jit import Array
 from bayesreg._data.design import INTERCEPT, SIGMA, Design
+from bayesreg._engine.draws import Draws
+from bayesreg._engine.regression import Regression
 from bayesreg._engine.tails import Tails, indices_of
-from bayesreg._engine.target import Draws, Target
+from bayesreg._engine.target import Target
 from bayesreg.likelihoods import Likelihood
 
 
@@ -29,8 +31,9 @@ class Quantities:
     likelihood: Likelihood
 
     @classmethod
-    def of(cls, target: Target, contrasts: Any, X_new: Any, offset: Any) -> Quantities:
-        design = target.design
+    def of(cls, target: Regression, contrasts: Any, X_new: Any, offset: Any) -> Quantities:
+        """In the coordinates of the standardised columns, which all of a study's priors share."""
+        design = target.arrays[0]
         names, (matrix, constant) = design.row_names, design.by_name_matrix()
         kinds = ["intercept"] * design.intercept + ["coefficient"] * len(design.features)
         if contrasts is not None:
@@ -55,6 +58,14 @@ class Quantities:
     def has_sigma(self) -> bool:
         return len(self.names) > self.constant.size
 
+    def seen_by(self, design: Design) -> Quantities:
+        """The same, as functions of this design's θ."""
+        frame = design.frame
+        if frame is None:
+            return self
+        matrix = self.matrix if frame.basis is None else sparse.csr_array(self.matrix @ frame.basis)
+        return replace(self, matrix=matrix, constant=self.constant + self.matrix @ frame.origin)
+
     def only(self, position: int) -> Quantities:
         """One of them, other than σ."""
         one = slice(position, position + 1)
@@ -74,7 +85,7 @@ class Quantities:
         tails, indices = Tails.of(target, draws), np.full(self.constant.size, np.inf)
         if tails.indices.size:
             indices = indices_of(self.matrix, tails.directions, tails.indices)
-        if not self.likelihood.has_sigma:  # A link tames separation.
+        if not self.likelihood.is_additive:  # A link tames separation.
             indices[self.kinds == "prediction"] = np.inf
         return np.append(indices, tails.sigma) if self.has_sigma else indices
 

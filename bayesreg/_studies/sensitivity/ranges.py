@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from bayesreg._api.posterior import spread_of
 from bayesreg._data.design import SIGMA
+from bayesreg._studies.summaries.coefficients import spread_of
 
 _STABLE = 1.0  # A mean that moves by less than this many posterior sds.
 

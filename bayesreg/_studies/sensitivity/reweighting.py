@@ -10,7 +10,7 @@ import numpy as np
 from bayesreg._core.numerics.jit import Array
 from bayesreg._engine.sample.convergence import ESS_LIMIT, mean_error
 from bayesreg._engine.sample.native import Run
-from bayesreg._engine.target import Draws, Target
+from bayesreg._engine.target import Target
 from bayesreg._studies.loo.left_out import efficiency_of
 from bayesreg._studies.loo.pareto import effective_share, normalised, scaled_exp, smooth
 
@@ -52,7 +52,7 @@ class Anchor:
 
     @cached_property
     def _log_prior(self) -> Array:
-        return log_prior(self.target, self.run.draws)
+        return self.target.log_prior(self.run.draws)
 
     @cached_property
     def _log_likelihood(self) -> Array:
@@ -64,7 +64,7 @@ class Anchor:
         if convergence.complaint():
             return None
         with np.errstate(all="ignore"):
-            log_ratio = np.atleast_2d(log_prior(target, draws) - self._log_prior)
+            log_ratio = np.atleast_2d(target.log_prior(draws) - self._log_prior)
             if target.likelihood != self.target.likelihood:  # Huber's δ follows the mode.
                 log_ratio += target.log_likelihood(draws) - self._log_likelihood
             share = effective_share(scaled_exp(log_ratio)[0])[0]
@@ -72,10 +72,6 @@ class Anchor:
             return None
         log_weights, (k,) = smooth(log_ratio, self.efficiency)
         return Weights(normalised(log_weights)[0][0], float(k)) if k <= MOST_K else None
-
-
-def log_prior(target: Target, draws: Draws) -> Array:
-    return np.sum(list(target.log_priors(draws).values()), axis=0)
 
 
 def weighted_error(values: Array, weights: Array, chains: int) -> Array:

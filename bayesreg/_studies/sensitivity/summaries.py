@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from bayesreg._core.numerics.jit import Array
-from bayesreg._core.numerics.matrix import blocks
+from bayesreg._core.numerics.matrix import batches
 from bayesreg._engine.sample.closed_form import ClosedForm
 from bayesreg._engine.target import Target
 from bayesreg._studies.sensitivity.quantities import Quantities
@@ -18,8 +18,9 @@ COLUMNS = ("mean", "sd", "lower", "median", "upper", "p_positive", "mcse")
 
 def exact_summary(form: ClosedForm, quantities: Quantities, levels: Array) -> Array:
     """`COLUMNS` × quantities; `levels` are those of the three quantiles."""
+    quantities = quantities.seen_by(form.target.design)
     summary, (count, size) = np.zeros((len(COLUMNS), len(quantities.names))), quantities.matrix.shape
-    for part in blocks(count, 4 * max(size, 3 * form.nodes.alpha.size)):
+    for part in batches(count, 4 * max(size, 3 * form.nodes.alpha.size)):
         found = form.marginals(quantities.matrix[part].toarray(), quantities.constant[part], levels)
         summary[:-1, part] = np.vstack(found)
     if quantities.has_sigma:
@@ -31,7 +32,7 @@ def weighted_summaries(
     anchor: Anchor, members: Sequence[tuple[Target, Weights]], quantities: Quantities, levels: Array
 ) -> Iterator[Array]:
     """The same for each posterior that is drawn from this anchor."""
-    draws = anchor.run.draws
+    draws, quantities = anchor.run.draws, quantities.seen_by(anchor.target.design)
     values = quantities.values(draws.theta, draws.sigma)
     order, first, is_positive = np.argsort(values), values[:, :1], values > 0
     ordered, change = np.take_along_axis(values, order, axis=1), values - first  # What is fixed keeps an sd of 0.

@@ -16,19 +16,21 @@ from scipy import special
 from bayesreg._core.progress import Progress
 from bayesreg._engine.fit import Fit
 from bayesreg._engine.optimise.modes import Solution, find_modes
+from bayesreg._engine.optimise.path import is_plain_ridge
 from bayesreg._engine.sample.closed_form import ClosedForm
 from bayesreg._engine.target import Target
 from bayesreg._studies.sensitivity.fits import Options, Outcome, paths_of, sample
 from bayesreg._studies.sensitivity.quantities import Quantities
 from bayesreg._studies.sensitivity.reweighting import Anchor, Weights, weighted_error
 from bayesreg._studies.sensitivity.summaries import COLUMNS
+from bayesreg._studies.tuning.choice import tuned
 
 _EXACT, _SAMPLED = 1e-6, 1e-2  # The relative widths to which a root is bracketed.
 _LEAST_SIZE = 250  # Fewer effective draws than a row of the table needs, so that few roots need a refit.
 _COLUMNS = ["feature", "event", "alpha", "scale", "mcse", "likelihood", "note"]
 
 
-class _Point(NamedTuple):
+class _Probe(NamedTuple):
     strength: float
     value: float
 
@@ -37,7 +39,7 @@ class _Point(NamedTuple):
         return np.sign(self.value)
 
 
-def _narrow(function: Callable[[float], float], low: _Point, high: _Point, tolerance: float) -> tuple[_Point, _Point]:
+def _narrow(function: Callable[[float], float], low: _Probe, high: _Probe, tolerance: float) -> tuple[_Probe, _Probe]:
     """Two close points, between which the function stops having the sign that it has at `low`.
 
     Secants are drawn through the last two points where it is not zero, so they find the end of a stretch of zeros as
@@ -51,7 +53,7 @@ def _narrow(function: Callable[[float], float], low: _Point, high: _Point, toler
             secant = x1 - y1 * (x1 - x0) / (y1 - y0)
             if low.strength / margin < secant < high.strength * margin:
                 guess = min(max(secant, low.strength * margin), high.strength / margin)
-        point = _Point(guess, function(guess))
+        point = _Probe(guess, function(guess))
         low, high = (point, high) if point.sign == low.sign else (low, point)
         recent, widths = recent + [point] * bool(point.value), [*widths, width]
     return low, high
@@ -68,7 +70,7 @@ class _Path:
         self.is_exact = self._target(self.setting.strength).is_conjugate
 
     def _target(self, strength: float) -> Target:
-        return replace(self.setting.model._untuned, prior=self.setting.prior_at(strength))
+        return tuned(self.setting.model).with_focused(self.setting.prior_at(strength)).target
 
     @cached_property
     def _form(self) -> ClosedForm:
@@ -76,14 +78,22 @@ class _Path:
 
     def mode(self, strength: float) -> Solution:
         target, grid = self._target(strength), list(self.modes)
-        if self.is_exact and target.prior.fixed_alpha and self.posteriors:
+        if self.is_exact and is_plain_ridge(target) and target.focused.prior.fixed_alpha and self.posteriors:
             return Solution(self._form.spectrum.solve(strength), 1.0)
-        if target.learns_nu:
-            medians = [mode.likelihood.fixed_nu or 0 for mode in self.modes.values()]
-            nu = float(np.interp(math.log(strength), np.log(grid), medians))
-            target = replace(target, likelihood=target.likelihood.at_nu(nu))
+
+        # What the mode takes at a posterior median is interpolated between the grid's own modes.
+        def between(values: list[Any]) -> float:
+            return math.exp(np.interp(math.log(strength), np.log(grid), np.log(values)))
+
+        fixed = [mode.target for mode in self.modes.values()]
+        for shape in (shape for shape in target.likelihood.learned if not shape.is_maximised):
+            value = between([getattr(each.likelihood, shape.name) for each in fixed])
+            target = replace(target, likelihood=target.likelihood.given({shape.name: value}))
+        for block in target.learned_blocks:
+            alphas = [each.blocks[target.blocks.index(block)].prior.fixed_alpha for each in fixed]
+            target = target.with_blocks([block.under(block.prior.at_alpha(between(alphas)))])
         near = self.modes[min(grid, key=lambda other: abs(math.log(other / strength)))]
-        return find_modes(target, [Solution(near._theta.copy(), near.sigma or 1.0, near._dual)])[0]
+        return find_modes(target, [Solution(near.theta.copy(), near.sigma or 1.0, near.dual)])[0]
 
     def _weighted(self, strength: float) -> tuple[Anchor, Weights]:
         target = Fit(self._target(strength)).density
@@ -105,7 +115,7 @@ class _Path:
         error = weighted_error(is_positive, weights.values, anchor.run.draws.chains)
         return float(is_positive[0] @ weights.values), float(error[0])
 
-    def mode_events(self, one: Quantities, low: _Point, end: _Point) -> Iterator[tuple[str, float, float]]:
+    def mode_events(self, one: Quantities, low: _Probe, end: _Probe) -> Iterator[tuple[str, float, float]]:
         def value(strength: float) -> float:
             return float(one.values(self.mode(strength).theta, 1.0)[0, 0])
 
@@ -115,7 +125,7 @@ class _Path:
             yield event, math.sqrt(before.strength * low.strength), 0.0
 
     def interval_events(
-        self, one: Quantities, side: float, low: _Point, high: _Point
+        self, one: Quantities, side: float, low: _Probe, high: _Probe
     ) -> Iterator[tuple[str, float, float]]:
         errors = []
 
@@ -135,15 +145,15 @@ class _Path:
         """Above 0 if the interval lies wholly on this side of zero. In probits, which change about linearly."""
         return side * special.ndtri(np.clip(positive, 1e-9, 1 - 1e-9)) - special.ndtri(self.options.levels[-1])
 
-    def searches(self) -> Iterator[tuple[int, _Point, _Point, Iterator[tuple[str, float, float]]]]:
+    def searches(self) -> Iterator[tuple[int, _Probe, _Probe, Iterator[tuple[str, float, float]]]]:
         """For each change that the grid shows: the quantity, the bracket, and the search, which is not yet run."""
-        quantities = self.options.quantities
+        quantities = self.options.quantities.seen_by(self.setting.model.target.design)
         followed = np.flatnonzero(~np.isin(quantities.kinds, ["intercept", "sigma"])).tolist()
-        if self.modes and self.setting.model.prior.is_convex:
-            theta = np.array([mode._theta for mode in self.modes.values()])
+        if self.modes and not self.setting.model.target.has_pole:
+            theta = np.array([mode.theta for mode in self.modes.values()])
             values = quantities.values(theta, np.ones(len(theta)))
             for j in followed:
-                for low, high in _changes(list(map(_Point, self.modes, values[j]))):
+                for low, high in _changes(list(map(_Probe, self.modes, values[j]))):
                     yield j, low, high, self.mode_events(quantities.only(j), low, high)
         if not self.posteriors:
             return
@@ -157,12 +167,12 @@ class _Path:
         for side in (1.0, -1.0):
             margins = self.margin(positive.T, side)
             for j in followed:
-                points = itertools.compress(map(_Point, self.posteriors, margins[j]), is_clear[j])
+                points = itertools.compress(map(_Probe, self.posteriors, margins[j]), is_clear[j])
                 for low, high in _changes(list(points)):
                     yield j, low, high, self.interval_events(quantities.only(j), side, low, high)
 
 
-def _changes(points: Sequence[_Point]) -> list[tuple[_Point, _Point]]:
+def _changes(points: Sequence[_Probe]) -> list[tuple[_Probe, _Probe]]:
     return [(low, high) for low, high in itertools.pairwise(points) if low.sign != high.sign]
 
 

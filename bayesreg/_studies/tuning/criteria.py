@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from bayesreg._api.model import Model
-from bayesreg._core.errors import ConvergenceWarning, DataWarning, InputError, PriorWarning
+from bayesreg._core.errors import ConvergenceWarning, DataWarning, Doubt, InputError, PriorWarning
 from bayesreg._core.numerics.jit import Array
-from bayesreg._engine.doubts import Doubt
-from bayesreg._engine.optimise.existence import collinearity, require_posterior
+from bayesreg._engine.optimise.existence import collinearity, with_proper_posterior
 from bayesreg._engine.optimise.modes import interpolates
-from bayesreg._engine.optimise.path import at_alpha, default_alphas
+from bayesreg._engine.optimise.path import default_alphas, gives_zeros, is_plain_ridge
+from bayesreg._engine.regression import Regression
 from bayesreg._engine.sample.conjugate import Conjugate
+from bayesreg._engine.target import Target
 from bayesreg._studies.loo.tabulated import TABULATED, is_tabulated
 from bayesreg._studies.tuning.folds import Fold, Splitting
-from bayesreg._studies.tuning.held_out import HeldOut, exact_ridge, refitted
-from bayesreg.priors import Prior
+from bayesreg._studies.tuning.held_out import HeldOut, Yardstick, exact_ridge, refitted
+from bayesreg.priors._base import BlockPrior
 
 MOST_REFITS = 2000
 _EVIDENCE_MARGIN = 0.5  # A log likelihood falls by this much at one standard error from its peak.
@@ -28,10 +28,10 @@ _EXTENSION = np.geomspace(1, 100, 21)[1:]
 _TIE = 1e-12
 
 
-class Point(NamedTuple):
+class Trial(NamedTuple):
     """One prior, scored. Lower is better."""
 
-    prior: Prior
+    prior: BlockPrior
     alpha: float
     loss: float
     se: float
@@ -40,7 +40,7 @@ class Point(NamedTuple):
     converged: bool = True
 
 
-def best_of(points: Sequence[Point]) -> Point:
+def best_of(points: Sequence[Trial]) -> Trial:
     """The first of those whose loss is the least but for rounding."""
     least = min(point.loss for point in points)
     return next(point for point in points if point.loss <= least + _TIE * abs(least))
@@ -48,14 +48,14 @@ def best_of(points: Sequence[Point]) -> Point:
 
 @dataclass(eq=False)
 class Scorer:
-    """Scores priors on one model's rows. The first call sets the σ that all later ones use."""
+    """Scores priors on one model's rows. The first call sets the σ and the shapes that all later ones use."""
 
-    model: Model
+    model: Regression
     criterion: str
     folds: list[Fold] | None  # None for the closed forms.
     n_jobs: int
     progress: bool | None
-    sigma: float | None = None
+    yardstick: Yardstick | None = None
 
     @cached_property
     def held_out(self) -> HeldOut:
@@ -63,34 +63,38 @@ class Scorer:
 
     @cached_property
     def _conjugate(self) -> Conjugate:
-        target = at_alpha(self.model._untuned, 1.0)
+        target = self.model.target.at_alpha(1.0)
         if self.criterion == "evidence":
-            require_posterior(target)
+            with_proper_posterior(target)
         elif cause := collinearity(target):
             raise InputError(f"Leave-one-out needs the unpenalised coefficients to be determined, but {cause}.")
         return Conjugate(target)
 
-    def __call__(self, family: Prior, alphas: Array) -> list[Point]:
+    def __call__(self, family: BlockPrior, alphas: Array) -> list[Trial]:
         likelihood, priors = self.model.likelihood, [family.at_alpha(alpha) for alpha in alphas.tolist()]
         if self.criterion == "evidence":
             losses = np.full(alphas.size, np.inf)
             losses[alphas > 0] = -self._conjugate.log_evidence(alphas[alphas > 0], likelihood.fixed_sigma)
-            return [Point(*row, _EVIDENCE_MARGIN) for row in zip(priors, alphas.tolist(), losses, strict=True)]
+            return [Trial(*row, _EVIDENCE_MARGIN) for row in zip(priors, alphas.tolist(), losses, strict=True)]
         if self.folds is None:
             etas, converged = exact_ridge(self.model, self._conjugate.spectrum, alphas)
         else:
-            etas, converged = refitted(self.model.replace(prior=family), self.folds, alphas, self.n_jobs, self.progress)
-        self.sigma = self.sigma or self.held_out.scoring_sigma(likelihood, etas)
-        if likelihood.loss_uses_sigma and likelihood.fixed_sigma is None and self.held_out.has_collapsed(self.sigma):
+            etas, converged = refitted(self.model.with_focused(family), self.folds, alphas, self.n_jobs, self.progress)
+        self.yardstick = self.yardstick or self.held_out.yardstick(likelihood, etas)
+        if (
+            likelihood.loss_uses_sigma
+            and likelihood.fixed_sigma is None
+            and self.held_out.has_collapsed(self.yardstick.sigma)
+        ):
             raise InputError(
                 "The residual scale collapses to zero: most held-out rows are predicted exactly, as when y is mostly "
                 "one value, so the loss cannot tell one alpha from another. Fix the likelihood's sigma."
             )
         points = []
         for prior, alpha, eta, is_certified in zip(priors, alphas.tolist(), etas, converged, strict=True):
-            loss, se, by_fold = self.held_out.loss(likelihood, eta, self.sigma)
+            loss, se, by_fold = self.held_out.loss(self.yardstick, eta)
             kept = by_fold if self.criterion == "cv" else None
-            points.append(Point(prior, alpha, np.inf if np.isnan(loss) else loss, se, kept, eta, is_certified))
+            points.append(Trial(prior, alpha, np.inf if np.isnan(loss) else loss, se, kept, eta, is_certified))
         limit = best_of(points).loss * (1 + 2 * _TIE)
         return [point._replace(eta=np.array(point.eta) if point.loss <= limit else None) for point in points]
 
@@ -101,18 +105,21 @@ class Search:
 
     criterion: str
     splitting: Splitting | None
-    families: list[Prior]
+    families: list[BlockPrior]
     alphas: Array | None  # Falling.
 
-    def scorer(self, model: Model, n_jobs: int = 1, progress: bool | None = False, is_subset: bool = False) -> Scorer:
-        folds, n_rows = None, model._dataset.design.n_rows
+    def scorer(
+        self, model: Regression, n_jobs: int = 1, progress: bool | None = False, is_subset: bool = False
+    ) -> Scorer:
+        folds, n_rows = None, model.dataset.design.n_rows
         if self.splitting is not None:
             folds = self.splitting.folds(model, is_subset=is_subset)
-        elif not (model.likelihood.is_quadratic and model.prior.is_gaussian):
+        elif not self._has_closed_form(model.target.at_alpha(1.0)):
             pair = f"{model.prior!r} with {model.likelihood!r}"
             if self.criterion == "evidence":
                 raise InputError(
-                    f"The evidence has a closed form only for a Gaussian prior and likelihood, not for {pair}. "
+                    f"The evidence has a closed form only for one Gaussian prior, beside flat ones, and a "
+                    f"Gaussian likelihood, not for {pair}. "
                     "Use 'cv', or give the prior no alpha, so that the posterior averages over its scale."
                 )
             if n_rows > MOST_REFITS:
@@ -123,19 +130,22 @@ class Search:
             folds = [Fold(None, np.array([row])) for row in range(n_rows)]
         return Scorer(model, self.criterion, folds, n_jobs, progress)
 
-    def curves(self, scorer: Scorer) -> list[list[Point]]:
+    def _has_closed_form(self, unit: Target) -> bool:
+        return is_plain_ridge(unit) and (unit.is_conjugate or self.criterion != "evidence")
+
+    def curves(self, scorer: Scorer) -> list[list[Trial]]:
         """For each family, its points by falling α."""
         if self.alphas is not None:
             return [scorer(family, self.alphas) for family in self.families]
         return [_default_curve(scorer, family) for family in self.families]
 
-    def doubts(self, model: Model, curve: list[Point]) -> Iterator[Doubt]:
+    def doubts(self, model: Regression, curve: list[Trial]) -> Iterator[Doubt]:
         best = best_of(curve)
         found = f"The best alpha by {self.criterion!r}, {best.alpha:.4g},"
         if not best.converged:
             remedy = "Standardise the columns, or remove near copies among them."
             yield Doubt(ConvergenceWarning, f"{found} was scored from a fold whose mode did not converge. {remedy}")
-        if self.criterion != "evidence" and is_tabulated(model._untuned.problem):
+        if self.criterion != "evidence" and is_tabulated(model.target.problem):
             yield Doubt(DataWarning, f"{found} may be far too large: {TABULATED}")
         if len(curve) == 1 or best.alpha == 0 or not (best is curve[0] or best is curve[-1]):
             return
@@ -146,16 +156,16 @@ class Search:
         elif best is curve[0]:
             meaning = "the penalised columns do no better than none, and the fit all but leaves them out"
             yield Doubt(PriorWarning, f"{found} is at the top edge of the grid: {meaning}.")
-        elif interpolates(at_alpha(model._untuned, 1.0)) or not _has_levelled(curve):
+        elif interpolates(model.target.at_alpha(1.0)) or not _has_levelled(curve):
             meaning = "the data favour no penalty at all, and the fit may pass through every row"
             yield Doubt(PriorWarning, f"{found} is at the bottom edge of a grid that was extended: {meaning}.")
 
 
-def _default_curve(scorer: Scorer, family: Prior) -> list[Point]:
-    target = replace(scorer.model._untuned, prior=family)
+def _default_curve(scorer: Scorer, family: BlockPrior) -> list[Trial]:
+    target = scorer.model.with_focused(family).target
     curve = scorer(family, default_alphas(target, 100 if target.likelihood.is_quadratic else 50))
     # Above the grid, a penalty that gives zeros has only the one mode.
-    can_rise = not at_alpha(target, 1.0).penalty(1.0, np.zeros(target.problem.size)).l1.any()
+    can_rise = not gives_zeros(target.at_alpha(1.0))
     for _ in range(2):
         best = best_of(curve)
         if best is curve[-1] and not _has_levelled(curve):
@@ -165,14 +175,14 @@ def _default_curve(scorer: Scorer, family: Prior) -> list[Point]:
     return _with_peak(curve, lambda alphas: scorer(family, alphas)) if scorer.criterion == "evidence" else curve
 
 
-def _has_levelled(curve: list[Point]) -> bool:
+def _has_levelled(curve: list[Trial]) -> bool:
     """Whether the loss moves by a negligible part of its standard error over the last factor of 10 in α."""
     end = curve[-1]
     losses = [point.loss for point in curve if 0.099 < point.alpha / end.alpha < 10.1]
     return bool(max(losses) - min(losses) <= 1e-3 * end.se)
 
 
-def _with_peak(curve: list[Point], score: Callable[[Array], list[Point]]) -> list[Point]:
+def _with_peak(curve: list[Trial], score: Callable[[Array], list[Trial]]) -> list[Trial]:
     """The curve with the optimum between its points added, to about five digits."""
     near = curve
     for _ in range(4):

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesreg._api.model import Model
 from bayesreg._core.errors import InputError, require_count
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.matrix import Matrix
 from bayesreg._data import inputs
 from bayesreg._data.dataset import Dataset
 from bayesreg._data.design import Design
+from bayesreg._engine.regression import Regression
 from bayesreg._studies.arguments import places_by_label
 
 _FORMS = "a number of folds, a scikit-learn splitter, or a list of (train, test) row positions"
@@ -28,16 +28,16 @@ class Fold(NamedTuple):
     train: Array | None  # None stands for every row but the test rows.
     test: Array
 
-    def training_model(self, model: Model) -> Model:
+    def training_model(self, model: Regression) -> Regression:
         """The model of the training rows, with its scaling and formula state refitted."""
-        n_rows = model._dataset.design.n_rows
-        return model._subset(np.delete(np.arange(n_rows), self.test) if self.train is None else self.train)
+        n_rows = model.dataset.design.n_rows
+        return model.subset(np.delete(np.arange(n_rows), self.test) if self.train is None else self.train)
 
-    def test_rows(self, model: Model, fitted: Design) -> tuple[Matrix, Array]:
+    def test_rows(self, model: Regression, fitted: Design) -> tuple[Matrix, Array]:
         """A and c in η = Aθ + c, for the model's test rows and a θ of the design that was `fitted` without them."""
-        offset = model._dataset.rows.offset
+        offset = model.dataset.rows.offset
         offset = None if offset is None else offset[self.test]
-        return fitted.new_rows(model._dataset.features(self.test), offset, extrapolate=True)[:2]
+        return fitted.new_rows(model.dataset.features(self.test), offset, extrapolate=True)[:2]
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +50,7 @@ class Splitting:
     seed: int | None
 
     @classmethod
-    def of(cls, model: Model, name: str, rule: Any, groups: Any, seed: int | None) -> Splitting:
+    def of(cls, model: Regression, name: str, rule: Any, groups: Any, seed: int | None) -> Splitting:
         if hasattr(rule, "test_fold"):  # PredefinedSplit is tied to the user's rows, as a list is.
             rule = rule.split()
         if isinstance(rule, numbers.Number):
@@ -58,12 +58,12 @@ class Splitting:
         elif isinstance(rule, str) or not (hasattr(rule, "split") or isinstance(rule, Iterable)):
             raise InputError(f"{name} must be {_FORMS}, not {rule!r}.")
         elif not hasattr(rule, "split"):
-            rule = list(_checked(name, rule, model._dataset.n_given))
-        return cls(name, rule, None if groups is None else _group_codes(groups, model._dataset), seed)
+            rule = list(_checked(name, rule, model.dataset.n_given))
+        return cls(name, rule, None if groups is None else _group_codes(groups, model.dataset), seed)
 
-    def folds(self, model: Model, *, is_subset: bool = False) -> list[Fold]:
+    def folds(self, model: Regression, *, is_subset: bool = False) -> list[Fold]:
         """A splitter sees all of the user's rows, even those that the model left out, unless this `is_subset`."""
-        dataset, rows = model._dataset, model._dataset.rows
+        dataset, rows = model.dataset, model.dataset.rows
         y = dataset.coded_response(model.likelihood)[0]
         if isinstance(self.rule, numbers.Integral):
             return self._random(rows.positions, model.likelihood.escape_directions(y))

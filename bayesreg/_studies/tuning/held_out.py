@@ -11,23 +11,30 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import lapack
 
-from bayesreg._api.model import Model
 from bayesreg._core.errors import InputError, listed
 from bayesreg._core.limits import require_memory
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.linalg import Spectrum
-from bayesreg._core.numerics.matrix import blocks
+from bayesreg._core.numerics.matrix import batches
 from bayesreg._core.parallel import run_jobs
 from bayesreg._engine.optimise.certificate import certify
 from bayesreg._engine.optimise.existence import require_mode
 from bayesreg._engine.optimise.modes import Solution, find_modes
-from bayesreg._engine.optimise.path import at_alpha, solve_path
+from bayesreg._engine.optimise.path import solve_path
+from bayesreg._engine.regression import Regression
 from bayesreg._engine.target import Target
 from bayesreg._studies.tuning.folds import Fold
 from bayesreg.likelihoods import Likelihood
 
 # A leverage this near to 1 is 1, but for rounding.
 _FULL_LEVERAGE = 1 - 1e-9
+
+
+class Yardstick(NamedTuple):
+    """The loss by which held-out rows are scored."""
+
+    likelihood: Likelihood
+    sigma: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,33 +49,39 @@ class HeldOut:
     least_sigma: float
 
     @classmethod
-    def of(cls, model: Model, folds: list[Fold] | None) -> HeldOut:
+    def of(cls, model: Regression, folds: list[Fold] | None) -> HeldOut:
         """With no `folds`, each row is its own."""
-        rows, y = model._dataset.rows, model._dataset.coded_response(model.likelihood)[0]
+        rows, y = model.dataset.rows, model.y
         test = number = np.arange(y.size)
         if folds is not None:
             test = np.concatenate([fold.test for fold in folds])
             number = np.repeat(np.arange(len(folds)), [fold.test.size for fold in folds])
-        floor = model._untuned.problem.sigma_floor
+        floor = model.target.problem.sigma_floor
         return cls(y[test], rows.weights[test], number, rows.labels[test], rows.positions[test], floor)
 
-    def scoring_sigma(self, likelihood: Likelihood, etas: Array) -> float:
-        """One σ for every fold and α: the smallest that the held-out residuals give for any row of `etas`.
+    def yardstick(self, likelihood: Likelihood, etas: Array) -> Yardstick:
+        """One loss for every fold and α: σ and the shapes are those that suit the best row of `etas`.
 
-        A fit's own σ would not do, as it falls when the fit overfits and takes Huber's δ and the loss with it.
+        A fit's own would not do. Its σ falls when it overfits, and takes Huber's δ and the loss with it.
         """
+        if likelihood.learned:
+            fits = [(likelihood.maximised(self.y, eta, self.weights), eta) for eta in etas]
+            likelihood = min(fits, key=lambda fit: self.weights @ fit[0].loss(self.y, fit[1], 1.0))[0]
         if not likelihood.loss_uses_sigma or likelihood.fixed_sigma is not None:
-            return likelihood.fixed_sigma or 1.0
+            return Yardstick(likelihood, likelihood.fixed_sigma or 1.0)
         sigmas = (likelihood.mode_sigma(self.y - eta, self.weights, self.weights.sum(), 0.0) for eta in etas)
-        return max(min(sigmas), self.least_sigma)
+        return Yardstick(likelihood, max(min(sigmas), self.least_sigma))
 
     def has_collapsed(self, sigma: float) -> bool:
         return sigma < 1e3 * self.least_sigma
 
-    def loss(self, likelihood: Likelihood, eta: Array, sigma: float) -> tuple[float, float, Array]:
+    def loss(self, yardstick: Yardstick, eta: Array) -> tuple[float, float, Array]:
         """The mean ℓ, its standard error from the spread of the folds (of the rows, in one fold), and each fold's."""
         with np.errstate(over="ignore", invalid="ignore"):
-            by_row, fold_weight = likelihood.loss(self.y, eta, sigma), np.bincount(self.fold, self.weights)
+            by_row, fold_weight = (
+                yardstick.likelihood.loss(self.y, eta, yardstick.sigma),
+                np.bincount(self.fold, self.weights),
+            )
             by_fold = np.bincount(self.fold, self.weights * by_row) / fold_weight
             values, weights = (by_fold, fold_weight) if by_fold.size > 1 else (by_row, self.weights)
             mean = float(np.average(values, weights=weights))
@@ -93,24 +106,24 @@ def require_room(n_alphas: int, n_rows: int) -> None:
     require_memory(2 * n_alphas * n_rows, what, "Give fewer alphas.")
 
 
-def refitted(model: Model, folds: list[Fold], alphas: Array, n_jobs: int, progress: bool | None) -> Predictions:
+def refitted(model: Regression, folds: list[Fold], alphas: Array, n_jobs: int, progress: bool | None) -> Predictions:
     """Each fold's path, with its own scaling and formula state."""
     require_room(alphas.size, sum(fold.test.size for fold in folds))
     parts = run_jobs(partial(_one_fold, model, alphas), enumerate(folds), n_jobs, "Fitting folds", progress)
     return Predictions(np.hstack([part.etas for part in parts]), np.all([part.converged for part in parts], axis=0))
 
 
-def _one_fold(model: Model, alphas: Array, job: tuple[int, Fold]) -> Predictions:
+def _one_fold(model: Regression, alphas: Array, job: tuple[int, Fold]) -> Predictions:
     number, fold = job
     try:
-        target = fold.training_model(model)._untuned
+        target = fold.training_model(model).target
         solutions = modes_along(target, alphas)
         matrix, constant = fold.test_rows(model, target.design)
     except InputError as error:
         raise InputError(f"Fold {number} cannot be fitted without its test rows. {error}") from error
 
     def is_certified(k: int) -> bool:
-        return certify(at_alpha(target, alphas[k]), solutions[k].theta, solutions[k].dual).converged
+        return certify(target.at_alpha(alphas[k]), solutions[k].theta, solutions[k].dual).converged
 
     # The weakest penalty is the hardest problem, so the others are certified only if it fails.
     converged = [True] * alphas.size if is_certified(-1) else [is_certified(k) for k in range(alphas.size)]
@@ -120,22 +133,22 @@ def _one_fold(model: Model, alphas: Array, job: tuple[int, Fold]) -> Predictions
 
 def modes_along(target: Target, alphas: Array) -> list[Solution]:
     """`solve_path`, which may end at α = 0 or, in a fold where they are constant, have no penalised columns."""
-    positive = alphas[alphas > 0] if at_alpha(target, 1.0).layout.penalised.size else alphas[:0]
+    positive = alphas[alphas > 0] if target.at_alpha(1.0).focused.entries.size else alphas[:0]
     solutions = solve_path(target, positive) if positive.size else []
     if positive.size == alphas.size:
         return solutions
-    flat = at_alpha(target, 0.0)
+    flat = target.at_alpha(0.0)
     require_mode(flat)
     return solutions + find_modes(flat)[:1] * (alphas.size - positive.size)
 
 
-def exact_ridge(model: Model, spectrum: Spectrum, alphas: Array) -> Predictions:
+def exact_ridge(model: Regression, spectrum: Spectrum, alphas: Array) -> Predictions:
     """Leave-one-out without refits: the held-out residual is r/(1 − h), for the leverage h of all of a row's copies.
 
     With U the rows of the SVD and g = α/(s² + α), both r and 1 − h are their values at α = 0 plus a sum over g.
     A row that α = 0 fits exactly has neither first term, and dropping their rounding keeps a tiny α accurate.
     """
-    problem, split, k = model._untuned.problem, spectrum.split, spectrum.split.flat.size
+    problem, split, k = model.target.problem, spectrum.split, spectrum.split.flat.size
     require_room(alphas.size, problem.y.size)
     centred = replace(split, head_y=np.zeros(k))
     basis = np.zeros((problem.size, k + spectrum.values.size))  # √w A · basis has orthonormal columns.
@@ -145,14 +158,14 @@ def exact_ridge(model: Model, spectrum: Spectrum, alphas: Array) -> Predictions:
     coordinates = np.append(split.head_y, spectrum.projection)
     strength = np.where(alphas > 0, alphas, 1e-30 * spectrum.values.min(initial=1.0) ** 2)[:, None]
     given_up = strength / (spectrum.values**2 + strength)
-    etas = np.tile(model._dataset.coded_response(model.likelihood)[0], (alphas.size, 1))
-    for rows in blocks(problem.y.size, problem.size + alphas.size):
+    etas = np.tile(model.y, (alphas.size, 1))
+    for rows in batches(problem.y.size, problem.size + alphas.size):
         left, weights = problem.matrix.dense_rows(rows) @ basis, problem.weights[rows]
         squares = left**2 * weights[:, None]
         essential = squares[:, :k].sum(axis=1) > _FULL_LEVERAGE
         if essential.any():
             raise InputError(
-                f"The row {listed(model._dataset.rows.labels[rows][essential])} alone determines a coefficient that "
+                f"The row {listed(model.dataset.rows.labels[rows][essential])} alone determines a coefficient that "
                 "has no penalty, so it cannot be left out. Penalise that column, or remove the row."
             )
         leverage = squares.sum(axis=1)

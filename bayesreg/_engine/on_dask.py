@@ -10,30 +10,27 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import numpy as np
 
 from bayesreg import likelihoods
-from bayesreg._api.mode import Mode
-from bayesreg._core.errors import DataWarning, InputError, listed
+from bayesreg._core.errors import DataWarning, Doubt, InputError, listed
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.linalg import find_rank
 from bayesreg._core.numerics.matrix import DenseMatrix
 from bayesreg._core.numerics.penalty import Penalty
 from bayesreg._core.numerics.weighted import weighted_quantile
 from bayesreg._data.dask.dataset import IN_MEMORY, DistributedDataset
-from bayesreg._engine.doubts import Doubt, mode_doubts
-from bayesreg._engine.fit import Fit
+from bayesreg._engine.answers import Estimate
+from bayesreg._engine.doubts import mode_doubts
 from bayesreg._engine.optimise.certificate import GAP_LIMIT, RESIDUAL_LIMIT, Certificate
 from bayesreg._engine.optimise.existence import PROPER_PRIOR
 from bayesreg._engine.optimise.least_squares import LeastSquares
 from bayesreg._engine.optimise.modes import ROUGH, Solution, find_modes, is_global
 from bayesreg._engine.optimise.passes import Expansion, Passes, Point
+from bayesreg._engine.regression import Regression
 from bayesreg._engine.target import Target
-
-if TYPE_CHECKING:
-    from bayesreg._api.model import Model
 
 _TOLERANCE = 1e-9
 _MOST_STEPS = 300
@@ -42,47 +39,37 @@ _STEPS_TO_SEPARATE = 25  # Each moves a separated row's η by about 1, so by the
 _LENGTHS = 2.0 ** -np.append(np.arange(0.25, 4, 0.25), np.arange(4, 64, 2))
 
 
-def distributed_mode(model: Model) -> Mode:
-    passes = _passes_of(model)
-    target, constant = passes.target, np.zeros(passes.target.layout.size)
+def distributed_mode(regression: Regression) -> Estimate:
+    passes = _passes_of(regression)
+    target, constant = passes.target, np.zeros(passes.target.size)
     if target.likelihood.has_sigma:  # y has been shifted by its median.
         starts = passes.on_sample(_rough_modes)
     else:
-        constant[: int(target.design.intercept)] = passes.constant()
+        constant[: int(target.has_flat_intercept)] = passes.constant()
         starts = [Solution(constant, 1.0)]
     best, *others = sorted((_descend(passes, start) for start in starts), key=lambda state: state.height)
     _refuse_separation(passes, best.point.theta)
     certificate = _certify(passes, best, constant)
-    theta, flat = best.point.theta.copy(), target.layout.flat
+    theta, flat = best.point.theta.copy(), target.flat
     theta[flat] = target.flat_rank.minimum_norm(theta[flat])
     solution = Solution(theta, 0.0 if best.has_collapsed else best.point.sigma)
-    alpha = target.alpha(solution.sigma)
-    return Mode(
-        prior=target.prior,
-        likelihood=target.likelihood,
-        sigma=solution.sigma if target.likelihood.has_sigma else None,
-        alpha=None if alpha is None else float(alpha),
-        objective=float(best.near.loss + best.penalty.value(best.point.theta)),
-        residual_scale=math.sqrt(best.near.squared_residual / target.problem.total_weight),
-        certificate=certificate,
-        _design=target.design,
-        _doubts=tuple(_doubts(passes, solution, certificate, any(map(best.is_rivalled_by, others)))),
-        _model=model,
-        _theta=theta,
-    )
+    objective = float(best.near.loss + best.penalty.value(best.point.theta))
+    found = Estimate.measured(regression, target, solution, certificate, objective, best.near.squared_residual)
+    return replace(found, doubts=tuple(_doubts(passes, solution, certificate, any(map(best.is_rivalled_by, others)))))
 
 
-def _passes_of(model: Model) -> Passes:
-    dataset, prior, likelihood = cast(DistributedDataset, model._dataset), model.prior, model.likelihood
+def _passes_of(model: Regression) -> Passes:
+    dataset, prior, likelihood = cast(DistributedDataset, model.dataset), model.prior, model.likelihood
     if dataset.chunks is None:
         raise InputError("A pickled model on Dask does not keep its rows, which this needs. Make the model again.")
     if likelihood.kink is not None:
         raise InputError(f"{likelihood!r} is not smooth, so it cannot be fitted on Dask. Use Huber, or {IN_MEMORY}.")
-    target = Target(*dataset.compressed(likelihood), prior, likelihood)
-    if target.learns_scale or target.learns_nu or prior.tuning_criterion:
+    target = Target.of(*dataset.compressed(likelihood), prior, likelihood)
+    if target.learned_blocks or likelihood.learned or model.criteria or not target.has_convex_penalty:
         raise InputError(
             f"On Dask, {likelihood!r} with the prior {prior!r} has something to learn or tune, which needs the rows "
-            f"in memory. Use a prior with a number for alpha or scale, and a number for any nu; or {IN_MEMORY}."
+            f"in memory. Use a prior with a number for alpha or scale, and a number for any nu or theta; "
+            f"or {IN_MEMORY}."
         )
     return Passes(dataset.chunks, target)
 
@@ -112,7 +99,7 @@ class _State:
         target, sizes = self.target, self.near.sizes
         if sizes is None:
             return self.point.sigma
-        penalty = 0.0 if target.prior.ignores_sigma else self.penalty.value(self.point.theta)
+        penalty = target.penalty_over_phi(self.point.theta)
         sigma = target.likelihood.mode_sigma(sizes.values, sizes.weights, target.problem.total_weight, penalty)
         return max(sigma, target.problem.sigma_floor)
 
@@ -143,7 +130,7 @@ class _State:
         target, theta, rows = self.target, self.point.theta, self.near.triangle
         matrix = DenseMatrix(np.asfortranarray(rows[:, :-1]))
         local = replace(target.problem, matrix=matrix, y=rows[:, -1] + matrix.dot(theta), weights=np.ones(len(rows)))
-        penalty = self.penalty.pinning(np.delete(target.layout.flat, target.flat_rank.independent))
+        penalty = self.penalty.pinning(np.delete(target.flat, target.flat_rank.independent))
         return LeastSquares(local).solve(penalty, theta, self.near.rounding + 1e-12 * self.largest_gradient)
 
     @property
@@ -222,7 +209,7 @@ def _certify(passes: Passes, state: _State, constant: Array) -> Certificate:
 def _refuse_separation(passes: Passes, theta: Array) -> None:
     """If the rows that still pull on η span the flat columns, no direction lets the likelihood rise for ever."""
     target, design = passes.target, passes.target.design
-    flat, independent = target.layout.flat, target.flat_rank.independent
+    flat, independent = target.flat, target.flat_rank.independent
     if target.likelihood.escape_directions(np.zeros(1)) is None or not independent.size:
         return
     columns = flat[independent]
@@ -241,11 +228,9 @@ def _refuse_separation(passes: Passes, theta: Array) -> None:
 
 
 def _doubts(passes: Passes, solution: Solution, certificate: Certificate, has_rival: bool) -> Iterator[Doubt]:
-    # The doubts about rank, collapse and convergence need only the compressed rows, as under a Gaussian likelihood.
+    # The doubts about rank, collapse and convergence need only the compressed rows.
     target = passes.target
-    fit = Fit(replace(target, likelihood=likelihoods.Gaussian(sigma=target.likelihood.fixed_sigma)))
-    vars(fit)["modes"] = fit.target, [solution]
-    yield from mode_doubts(fit, certificate)
+    yield from mode_doubts(target, [solution], certificate)
     if has_rival:
         yield Doubt(
             DataWarning, "The objective has another local mode that is nearly as good, so no one fit sums it up."

@@ -1,0 +1,89 @@
+"""How a model, a mode and a posterior print."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from bayesreg._core.display import Section
+from bayesreg._core.errors import listed
+from bayesreg._engine.answers import Answer, Estimate, Sample
+from bayesreg._engine.regression import Regression
+from bayesreg._studies.arguments import tails_of
+from bayesreg._studies.summaries.blocks import blocks_at_mode, blocks_of_draws
+from bayesreg._studies.summaries.coefficients import summary_of
+from bayesreg.priors import Flat
+
+WORKING_LIKELIHOOD = (
+    "This is a working-likelihood posterior: its intervals hold only if the errors follow that density. "
+    "summary(adjust='sandwich') gives intervals that do not rest on it."
+)
+
+
+def model_sections(regression: Regression) -> list[Section]:
+    """Each part of the objective beside the assumption that it amounts to."""
+    design, likelihood, blocks = regression.dataset.design, regression.likelihood, regression.blocks
+    sides, uneven, flat = {"data": likelihood.describe()}, False, []
+    for block in (block for block in blocks if block.columns.members.size or len(blocks) == 1):
+        label = "coefficients" if len(blocks) == 1 else "other columns" if block is blocks[-1] else f"on {block.name}"
+        sides[label] = (block.prior if block.entries.size else Flat()).describe(block.layout, likelihood.fixed_sigma)
+        if block.entries.size and getattr(block.prior, "penalty_factor", None) is not None:
+            flat += design.names[np.setdiff1d(block.columns.entries, [-1, *block.entries])].tolist()
+            uneven |= bool(flat) or bool(np.any(block.layout.factor != 1))
+    if design.intercept and not any(0 in block.columns.entries for block in blocks):
+        sides["intercept"] = ("0", "b₀ flat")
+    if likelihood.fixed_sigma is None:
+        sides["noise"] = ("", f"σ ~ {likelihood.sigma_prior.describe()}" if likelihood.sigma_prior else "log σ flat")
+    table = pd.DataFrame.from_dict(sides, orient="index", columns=["the mode minimises", "the posterior assumes"])
+    eta = " + ".join(["b₀"] * design.intercept + ["Zβ"] + ["offset"] * design.has_offset)
+    facts = [f"η = {eta} and r = y − η, where Z holds the {'standardised ' * design.standardize}columns."]
+    if uneven:
+        facts.append(
+            "Each term is multiplied by its penalty factor" + (f"; {listed(flat)} stay flat." if flat else ".")
+        )
+    labels = None if regression.dataset.is_distributed else regression.target.design.labels
+    if labels is not None:
+        facts.append(f"y is 1 for {labels[1]!r} and 0 for {labels[0]!r}.")
+    weight = f" (N = {design.total_weight:g})" if design.total_weight != design.n_rows else ""
+    title = f"Model of {design.response!r}: {design.n_rows:,} rows{weight}, {len(design.features):,} columns"
+    return [f"{title}; prior {regression.prior!r}, likelihood {likelihood!r}", table, " ".join(facts)]
+
+
+def _warnings(answer: Answer) -> list[Section]:
+    return [f"Warning: {doubt.message}" for doubt in answer.doubts]
+
+
+def mode_sections(mode: Estimate) -> list[Section]:
+    design, certificate = mode.design, mode.certificate
+    table = pd.DataFrame({"coef": mode.by_name})
+    standardised = pd.Series(design.standardised(mode.theta) + 0.0, list(design.features))
+    table["coef_std"] = standardised.map("{:.4g}".format).reindex(table.index, fill_value="")
+    facts = [f"{np.count_nonzero(mode.coef)} of {mode.coef.size} coefficients are not zero."]
+    if mode.alpha is not None:
+        facts.append(f"At α = {mode.alpha:.4g} the objective is {mode.objective:.6g}.")
+    outcome = "converged" if certificate.converged else "NOT converged"
+    facts.append(
+        f"Certificate: {certificate.kind}, {outcome} (gap {certificate.gap:.2g}, residual {certificate.residual:.2g})."
+    )
+    title = f"Mode: prior {mode.prior!r}, likelihood {mode.likelihood!r}"
+    by_block = blocks_at_mode(mode) if len(mode.blocks) > 1 else None
+    return [title, table, by_block, " ".join(facts), *mode.remarks, *_warnings(mode)]
+
+
+def posterior_sections(sample: Sample) -> list[Section]:
+    draws = sample.draws
+    count = f"{draws.chains} × {len(draws) // draws.chains:,} draws"
+    facts = [f"Method: {sample.method}. Intervals are 95% and equal-tailed."]
+    for name, values in sample.learned.items():
+        if values.ndim == 1:
+            median, lower, upper = np.quantile(values, [0.5, 0.025, 0.975])
+            facts.append(f"{name} has median {median:.3g} ({lower:.3g} to {upper:.3g}).")
+    table = summary_of(sample, tails_of(0.95)).drop(columns=["median", "mcse"])
+    return [
+        f"Posterior: prior {sample.prior!r}, likelihood {sample.likelihood!r}; {count}",
+        table.round({"p_positive": 3, "ess_bulk": 0, "ess_tail": 0}),
+        " ".join(facts),
+        WORKING_LIKELIHOOD if sample.likelihood.is_working else None,
+        blocks_of_draws(sample) if len(sample.blocks) > 1 else None,
+        *_warnings(sample),
+    ]

@@ -1,0 +1,167 @@
+"""A block: some of a model's columns, with one prior and one strength."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bayesreg._core.numerics.frame import Frame
+from bayesreg._core.numerics.jit import Array
+from bayesreg._core.numerics.penalty import Penalty
+from bayesreg._core.parameters import Parameter
+from bayesreg._data.design import Design
+from bayesreg._engine.draws import Draws
+from bayesreg.likelihoods import Likelihood
+from bayesreg.priors import Gaussian
+from bayesreg.priors._base import DEFAULT_BLOCK, BlockPrior, HeavyTail, Prior, ScaleLaw, Values
+from bayesreg.priors._layout import Columns, Layout
+
+# Among the draws, these come before a block's name.
+SCALE_PREFIX, LOCAL_PREFIX = "scale of ", "local scales of "
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    name: str
+    prior: BlockPrior
+    columns: Columns
+    s: float = 1.0  # The learned scale, over σ, at which a mode is sought.
+
+    def under(self, prior: BlockPrior) -> Block:
+        """The same columns under another prior, which must have the same frame."""
+        return replace(self, prior=prior)
+
+    def under_ridge(self, alpha: float, factor: Array) -> Block:
+        """Under α/2 · Σ fⱼβⱼ², given fⱼ for each of `entries`."""
+        by_member = self.layout.spread(factor)[self.columns.entries]
+        return self.under(Gaussian(alpha=alpha, penalty_factor=by_member.tolist()))
+
+    @cached_property
+    def layout(self) -> Layout:
+        layout = self.prior.layout(self.columns)
+        return layout.part(np.arange(0)) if self.prior.fixed_alpha == 0 else layout
+
+    @property
+    def entries(self) -> Array:
+        """Those of θ that the prior is on. The block's other columns are flat or constant."""
+        return self.layout.penalised
+
+    @cached_property
+    def law(self) -> ScaleLaw:
+        return self.prior.scale_law(self.layout) if self.entries.size else ScaleLaw(1.0, 1.0)
+
+    @property
+    def has_own_units(self) -> bool:
+        """Whether the prior's scale is a number, and neither follows φ nor is learned."""
+        return self.prior.fixed_alpha is None and self.law.hyperprior is None
+
+    @property
+    def shrinkage(self) -> Array:
+        """For each entry of θ, the factor that a ridge or a lasso in this prior's place should have."""
+        return self.layout.spread(
+            self.layout.factor if hasattr(self.prior, "penalty_factor") else np.ones(self.entries.size)
+        )
+
+    @property
+    def tails(self) -> list[HeavyTail]:
+        return self.prior.tails(self.layout) if self.entries.size else []
+
+    # Its parameters
+
+    @property
+    def scale_key(self) -> str:
+        """The name of s among the draws."""
+        return SCALE_PREFIX + self.name
+
+    @property
+    def local_key(self) -> str:
+        """That of the local scales."""
+        return LOCAL_PREFIX + self.name
+
+    @cached_property
+    def parameter(self) -> Parameter | None:
+        """s, if it is learned."""
+        if self.law.hyperprior is None:
+            return None
+        label = "(prior scale)" if self.name == DEFAULT_BLOCK else f"(prior scale of {self.name})"
+        return Parameter(self.scale_key, label, self.law.hyperprior)
+
+    def scale_of(self, draws: Draws) -> Array:
+        return self.law.scale(draws.sigma, draws.values.get(self.scale_key, self.s))
+
+    def alpha(self, sigma: Values, s: Values = 1.0) -> Any:
+        """α at this σ and s; None for a prior that has none."""
+        if self.prior.fixed_alpha is not None:
+            return self.prior.fixed_alpha
+        return self.prior.alpha_of(self.layout, self.law.scale(sigma, s), sigma)
+
+    # Its penalty and its density
+
+    def penalty(self, sigma: float, theta: Array) -> Penalty:
+        """P or, if that is not convex, a penalty that touches it at θ and lies above it."""
+        return self.prior.penalty(self.layout, self.law.scale(sigma, self.s), sigma, theta)
+
+    def penalty_value(self, sigma: float, theta: Array) -> float:
+        """P itself. A prior with a pole has none."""
+        if self.prior.is_convex:
+            return self.penalty(sigma, theta).value(theta)
+        return (
+            0.0 if self.prior.has_pole else float(self.energy(Draws.at(theta, sigma))[0]) * sigma**self.layout.phi_power
+        )
+
+    def energy(self, draws: Draws) -> Array:
+        """P/φ for each draw."""
+        return self.log_density(replace(draws, theta=np.zeros_like(draws.theta))) - self.log_density(draws)
+
+    def _arguments(self, draws: Draws) -> tuple[Any, ...]:
+        beta, local = draws.theta[:, self.entries], draws.values.get(self.local_key)
+        return self.layout, beta, self.scale_of(draws)[:, None], draws.sigma[:, None], local
+
+    def log_density(self, draws: Draws) -> Array:
+        """log p(β | σ, s), jointly with any local scales that the draws keep."""
+        return self.prior.log_density(*self._arguments(draws))
+
+    def log_density_slope(self, draws: Draws) -> Array:
+        """Its derivative in each of `entries`."""
+        return self.prior.log_density_slope(*self._arguments(draws))
+
+    def draw(self, rng: np.random.Generator, draws: Draws) -> Array:
+        """β from its prior, at each draw's σ and s."""
+        return self.prior.draw(rng, self.layout, self.scale_of(draws)[:, None], draws.sigma[:, None])
+
+
+def columns_of(design: Design, likelihood: Likelihood) -> Columns:
+    """All of a design's columns."""
+    return Columns(
+        names=design.features,
+        terms=design.encoder.terms,
+        kept=design.kept,
+        centre=design.centre,
+        scale=design.scale,
+        intercept=design.intercept,
+        shift=design.shift,
+        total_weight=design.total_weight,
+        phi_power=likelihood.phi_power,
+        members=np.arange(len(design.features)),
+    )
+
+
+def blocks_of(prior: Prior, design: Design, likelihood: Likelihood) -> tuple[Block, ...]:
+    """The default block comes last. A key, a factor or a group that names no column is an error here."""
+    columns, priors = columns_of(design, likelihood), prior.by_block
+    blocks = tuple(
+        Block(name, priors[name], replace(columns, members=own)) for name, own in prior.members(columns).items()
+    )
+    for block in blocks:
+        block.layout  # noqa: B018 - it checks the prior's arguments against the columns.
+    return blocks
+
+
+def frame_of(blocks: tuple[Block, ...]) -> Frame | None:
+    """The coordinates in which every block's prior is centred on 0 and has no correlations."""
+    frames = [(block.columns.entries, block.prior.frame(block.columns)) for block in blocks]
+    parts = [(entries[entries >= 0], frame) for entries, frame in frames if frame is not None]
+    return Frame.joined(blocks[0].columns.size, parts)

@@ -1,0 +1,56 @@
+"""Effective degrees of freedom: Σ ∂η̂ᵢ/∂yᵢ for squared error, and its analogue for other losses."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from bayesreg._core.numerics.jit import Array
+from bayesreg._core.numerics.linalg import Spectrum, Split
+from bayesreg._engine.optimise.modes import Solution
+from bayesreg._engine.optimise.working_set import most_columns
+from bayesreg._engine.target import Target
+
+
+def degrees_of_freedom(target: Target, mode: Solution) -> float:
+    """The sum of `shares_fitted`. A loss with a kink has no Hessian, so the rows on the fit are counted."""
+    problem = target.working
+    if target.likelihood.kink is None:
+        return float(min(shares_fitted(target, mode).sum(), target.design.n_rows))
+    distance = np.abs(problem.y - problem.eta(mode.theta))
+    return float(np.sum(distance <= 1e-8 * problem.unit + problem.eta_rounding(mode.theta)))
+
+
+def shares_fitted(target: Target, mode: Solution) -> Array:
+    """For each entry of θ, the diagonal of (H + P″)⁻¹H, where H is the loss's Hessian over the coefficients in use.
+
+    It is 1 for a flat coefficient and 0 for a zero. All are NaN if H is too large to form.
+    """
+    target = target.maximised(mode.theta)
+    problem, likelihood, sigma = target.working, target.likelihood, mode.sigma or target.problem.sigma_floor
+    penalty, shares = target.penalty(sigma, mode.theta), np.zeros(target.size)
+    is_used = ~penalty.is_flat & np.isfinite(penalty.l2) & ((penalty.norms(mode.theta) > 0) | (penalty.l1 == 0))
+    columns = np.union1d(target.flat[target.flat_rank.independent], np.flatnonzero(is_used))
+    shares[columns], penalty = 1.0, penalty.take(columns)
+    if not is_used.any() or (penalty.group is None and not penalty.l2.any()):
+        return shares
+    if columns.size > most_columns(problem) and (problem.matrix.is_sparse or penalty.group is not None):
+        return shares * np.nan
+    _, curvature, expected = likelihood.derivatives(problem.y, problem.eta(mode.theta), sigma)
+    weights = problem.weights * (curvature if likelihood.kink is None else expected)
+    if penalty.group is None and columns.size > problem.y.size and not problem.matrix.is_sparse:
+        curved = np.flatnonzero(penalty.l2)
+        split = Split.of(problem.take(columns).reweighted(problem.y, weights).compressed, curved)
+        spectrum = Spectrum.of(split, penalty.l2[curved])
+        shares[columns[curved]] = spectrum.right**2 @ (spectrum.values**2 / (spectrum.values**2 + 1))
+        return shares
+    hessian = problem.matrix.gram(columns, columns, weights)
+    total = hessian + penalty.hessian(mode.theta[columns])
+    # The jitter leaves out directions that neither the data nor the penalty determine.
+    total[np.diag_indices(columns.size)] += 1e-12 * np.diag(total) + 1e-300
+    shares[columns] = np.diag(np.linalg.solve(total, hessian))
+    return shares
+
+
+def ridge_degrees_of_freedom(spectrum: Spectrum, alphas: Array | float) -> Array:
+    """The number of flat coefficients, plus Σ s²/(s² + α)."""
+    return spectrum.split.flat.size + np.sum(spectrum.values**2 / np.add.outer(alphas, spectrum.values**2), axis=-1)

@@ -1,0 +1,1 @@
+"""What did a fit find? Its coefficients and its blocks, as tables."""

@@ -1,0 +1,181 @@
+"""Counts that vary more than a Poisson allows."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from scipy import special
+
+from bayesreg._core.errors import require_number
+from bayesreg._core.numerics import elementary
+from bayesreg._core.numerics.jit import Array, kernel, vector_kernel
+from bayesreg._core.parameters import Hyperprior, Parameter
+from bayesreg.likelihoods._base import CountLikelihood, Derivatives, Kernels, Values, poisson_draws
+
+# Beyond this θ, differences of gamma functions have lost their digits, and Stirling's series has them all.
+_LARGE_THETA = 1e4
+# The search for θ stops where the variance is within this share of the Poisson's in every row.
+_LEAST_OVERDISPERSION = 1e-6
+_LEAST_THETA = 1e-8
+
+
+@vector_kernel
+def _rows(y: Array, eta: Array, weights: Array, parameters: Array, constants: Array, slope: Array) -> float:
+    theta, total = parameters[1], 0.0
+    for i in range(y.size):
+        mean = elementary.exp(eta[i])
+        total += weights[i] * (y[i] * eta[i] - (y[i] + theta) * elementary.log1p(mean / theta))
+        slope[i] = weights[i] * (y[i] - mean) / (1 + mean / theta)
+    return total
+
+
+@kernel
+def _normaliser(parameters: Array, constants: Array) -> float:
+    """Σ w log(Γ(y + θ)/Γ(θ)θʸ), over the distinct counts that follow N in `constants`, each with its weight."""
+    theta, total = parameters[1], 0.0
+    log_gamma, log_theta = math.lgamma(theta), math.log(theta)
+    for k in range(1, constants.size, 2):
+        y = constants[k]
+        if theta < _LARGE_THETA:
+            term = math.lgamma(y + theta) - log_gamma - y * log_theta
+        else:
+            term = (y + theta - 0.5) * math.log1p(y / theta) - y - y / (12 * theta * (y + theta))
+        total += constants[k + 1] * term
+    return total
+
+
+@kernel
+def _theta_log_density(theta: float, unused: float, also_unused: float) -> float:
+    return -math.log(theta) / 2 - math.log1p(theta)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class _ThetaPrior(Hyperprior):
+    """1/√θ, the rates' coefficient of variation, is half-Cauchy(0, 1) as other scales are. So is √θ."""
+
+    kernel = staticmethod(_theta_log_density)
+
+    def log_density(self, x: Array) -> Array:
+        return -np.log(math.pi * np.sqrt(x)) - np.log1p(x)
+
+    def quantile(self, level: Array) -> Array:
+        return np.tan(math.pi / 2 * level) ** 2
+
+    def pymc(self, name: str) -> Any:
+        import pymc as pm
+
+        return pm.Deterministic(name, pm.HalfCauchy("variation", 1) ** -2)
+
+
+def _log_rising(y: Values, theta: Values) -> Array:
+    """log(Γ(y + θ)/Γ(θ)θʸ), which goes to 0 as θ grows."""
+    small = np.minimum(theta, _LARGE_THETA)
+    exact = special.gammaln(y + small) - special.gammaln(small) - y * np.log(small)
+    if np.max(theta) < _LARGE_THETA:
+        return exact
+    series = (y + theta - 0.5) * np.log1p(y / theta) - y - y / (12 * theta * (y + theta))
+    return np.where(theta < _LARGE_THETA, exact, series)
+
+
+def _theta_score(y: Array, mean: Array, theta: float) -> Array:
+    """∂ log p/∂θ for each row, as two parts that each keep their digits as θ grows."""
+    if theta < _LARGE_THETA:
+        of_count = special.digamma(y + theta) - special.digamma(theta) - np.log1p(y / theta)
+    else:
+        of_count = y / (2 * theta * (y + theta)) + (theta**-2 - (y + theta) ** -2) / 12
+    excess = (y - mean) / (theta + mean)
+    log_ratio = np.where(excess > -0.5, np.log1p(np.maximum(excess, -0.5)), np.log((theta + y) / (theta + mean)))
+    return of_count + log_ratio - excess
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class NegativeBinomial(CountLikelihood):
+    """Counts of mean μ = exp η and variance μ + μ²/θ. For rates, give the log of the exposure as the `offset`.
+
+    With `Flat()` the mode equals `MASS::glm.nb`.
+
+    Args:
+        theta: A number fixes θ. By default the mode has its maximum likelihood, as `mode.theta`, and the posterior
+            learns it, as `theta`, from a half-Cauchy(0, 1) prior on 1/√θ.
+    """
+
+    theta: Any = None  # A number or None; once `given`, perhaps an array of draws.
+
+    name = "negative-binomial"
+    shapes = (Parameter("theta", "(theta)", _ThetaPrior(), is_maximised=True),)
+    kernels = Kernels(_rows, _normaliser)
+
+    def __post_init__(self) -> None:
+        if self.theta is not None:
+            require_number("theta", self.theta)
+
+    def maximised(self, y: Array, eta: Array, weights: Array) -> Self:
+        """The root of θ's score, by Brent's method. Counts with no overdispersion get the largest θ that is tried."""
+        if not self.learned:
+            return self
+        from scipy.optimize import brentq
+
+        mean = np.minimum(self.inverse_link(eta), 1e100)
+
+        def score(log_theta: float) -> float:
+            return float(weights @ _theta_score(y, mean, math.exp(log_theta))) * math.exp(log_theta)
+
+        low, high = math.log(_LEAST_THETA), math.log(max(y.max(), 1) / _LEAST_OVERDISPERSION)
+        grid = np.linspace(low, high, 12)
+        falling = np.array([not score(point) > 0 for point in grid])
+        # The likelihood can have a peak and then rise again towards the Poisson's, so all candidates are compared.
+        peaks = [brentq(score, *grid[k : k + 2], xtol=1e-12) for k in np.flatnonzero(~falling[:-1] & falling[1:])]
+        candidates = [self.given({"theta": math.exp(x)}) for x in peaks + [low] * falling[0].item() + [high]]
+        return min(candidates, key=lambda candidate: weights @ candidate.loss(y, eta, 1.0))
+
+    def doubt(self, y: Array, eta: Array, weights: Array, n_fitted: float) -> str | None:
+        if self.learned and self.maximised(y, eta, weights).theta * _LEAST_OVERDISPERSION > 0.99 * max(y.max(), 1):
+            return (
+                "The counts vary no more than a Poisson allows, so theta's maximum likelihood is infinite, and any "
+                "large value means only that. The coefficients are sound; Poisson() gives much the same."
+            )
+        return None
+
+    def kernel_constants(self, y: Array, weights: Array) -> Array:
+        counts, place = np.unique(y, return_inverse=True)
+        return np.append(weights.sum(), np.column_stack([counts, np.bincount(place, weights)]))
+
+    def loss(self, y: Values, eta: Array, sigma: Values) -> Array:
+        theta = self.theta
+        of_fit = (y + theta) * np.logaddexp(0, eta - np.log(theta)) - y * eta
+        return of_fit - _log_rising(y, theta) + special.gammaln(y + 1)
+
+    def derivatives(self, y: Values, eta: Array, sigma: Values) -> Derivatives:
+        """In η the loss is that of y successes in y + θ trials, with the probability μ/(μ + θ)."""
+        log_odds = eta - np.log(self.theta)
+        yes, no = special.expit(log_odds), special.expit(-log_odds)
+        curvature = (y + self.theta) * yes * no
+        # Far above a count the loss is nearly straight, and Fisher's information, θ · yes, keeps the step short.
+        return Derivatives(self.theta * yes - y * no, curvature, np.maximum(curvature, self.theta * yes))
+
+    def dual_gap(self, y: Array, eta: Array, sigma: float, dual: Array) -> Array:
+        trials, log_odds = y + self.theta, eta - math.log(self.theta)
+        successes = np.clip(y + dual, 0, trials)
+        yes, no = (np.maximum(trials * special.expit(sign * log_odds), 1e-300) for sign in (1, -1))
+        # The failures number about θ, so their term is written in what they differ by.
+        excess = np.maximum((yes - successes) / no, -1)
+        return special.kl_div(successes, yes) + no * (special.xlog1py(1 + excess, excess) - excess)
+
+    def moments(self, eta: Array, sigma: Values) -> tuple[Array, Values]:
+        mean = self.inverse_link(eta)
+        return mean, mean * (1 + mean / self.theta)
+
+    def draw(self, rng: np.random.Generator, eta: Array, sigma: Values) -> Array:
+        return poisson_draws(rng, self.inverse_link(eta) * rng.gamma(self.theta, 1 / self.theta, eta.shape))
+
+    def pymc(self, eta: Any, sigma: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
+        import pymc as pm
+
+        return pm.NegativeBinomial, (), {"mu": pm.math.exp(eta), "alpha": self.theta}
+
+    def describe(self) -> tuple[str, str]:
+        theta = "θ), 1/√θ ~ HalfCauchy(1)" if self.learned else f"θ = {self.theta:g})"
+        return "Σ −log p(yᵢ | ηᵢ, θ)", f"yᵢ ~ NegativeBinomial(exp ηᵢ, {theta}"

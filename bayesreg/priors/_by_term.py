@@ -1,0 +1,86 @@
+"""A prior for each term."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from bayesreg._core.errors import InputError, listed
+from bayesreg._core.numerics.jit import Array
+from bayesreg.priors._base import DEFAULT_BLOCK, BlockPrior, Prior
+from bayesreg.priors._gaussian import Gaussian
+from bayesreg.priors._layout import INTERCEPT, INTERCEPT_POSITION, Columns
+
+
+def _parts(key: Any) -> tuple[Any, ...]:
+    return key if isinstance(key, tuple) else (key,)
+
+
+def _name_of(key: Any) -> str:
+    return " + ".join(map(str, _parts(key)))
+
+
+def positions_of(key: Any, columns: Columns, setting: str) -> list[int]:
+    """The columns that a term, a column, the intercept or a tuple of these stands for, in that order."""
+
+    def positions(part: Any) -> Sequence[int]:
+        if part != INTERCEPT:
+            return columns.positions(part, setting)
+        if not columns.intercept:
+            raise InputError(f"{setting} names {INTERCEPT!r}, but the model has no intercept. Leave it out.")
+        return [INTERCEPT_POSITION]
+
+    return [position for part in _parts(key) for position in positions(part)]
+
+
+@dataclass(frozen=True, repr=False)
+class ByTerm(Prior):
+    """Blocks of columns, each with its own prior and its own strength. The penalty is the sum of theirs.
+
+    A plain dict given as a model's prior means `ByTerm(dict)`.
+
+    Args:
+        terms: A prior for each key. A key is a term, a column, a tuple of them that share one strength, or
+            `"(intercept)"`, which is η at the columns' means.
+        default: The prior for the other columns. By default `Gaussian()`, whose scale is learned.
+    """
+
+    terms: Mapping[Any, BlockPrior]
+    default: BlockPrior | None = field(default=None, kw_only=True)
+
+    name = "by-term"
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.terms, Mapping):
+            raise InputError(f'ByTerm maps terms to priors, as in ByTerm({{"age": Flat()}}); got {self.terms!r}.')
+        for key, prior in [*self.terms.items(), *([("default", self.default)] if self.default is not None else [])]:
+            if not isinstance(prior, BlockPrior):
+                raise InputError(f"In ByTerm, {key!r} needs one prior, such as br.priors.Laplace(); got {prior!r}.")
+        names = [_name_of(key) for key in self.terms]
+        for name in names:
+            if name in ("", DEFAULT_BLOCK) or names.count(name) > 1:
+                raise InputError(f"ByTerm cannot have a block called {name!r}: each needs a name of its own.")
+        object.__setattr__(self, "terms", dict(self.terms))
+
+    def __repr__(self) -> str:
+        return f"ByTerm({self.terms!r}" + (")" if self.default is None else f", default={self.default!r})")
+
+    @property
+    def by_block(self) -> dict[str, BlockPrior]:
+        return {_name_of(key): prior for key, prior in self.terms.items()} | {DEFAULT_BLOCK: self.default or Gaussian()}
+
+    def members(self, columns: Columns) -> dict[str, Array]:
+        named = {_name_of(key): np.array(positions_of(key, columns, "ByTerm"), dtype=int) for key in self.terms}
+        positions, counts = np.unique(np.concatenate([np.arange(0), *named.values()]), return_counts=True)
+        if np.any(counts > 1):
+            repeated = [[*columns.names, INTERCEPT][position] for position in positions[counts > 1]]
+            raise InputError(f"ByTerm gives {listed(repeated)} more than one prior. Name each column once.")
+        return named | {DEFAULT_BLOCK: np.setdiff1d(np.arange(len(columns.names)), positions)}
+
+    def with_blocks(self, priors: Mapping[str, BlockPrior]) -> Prior:
+        terms = {key: priors.get(_name_of(key), prior) for key, prior in self.terms.items()}
+        default = priors.get(DEFAULT_BLOCK, self.default)
+        return ByTerm(terms, default=None if self.default is None and default == Gaussian() else default)
