@@ -84,12 +84,14 @@ class Model(Printable):
         missing: str = "raise",
     ) -> None:
         parts, scaling = _checked_parts(prior, likelihood), _checked_flags(standardize=standardize, intercept=intercept)
-        source: Any = Dataset
+        dataset: Any
         if any(map(is_distributed, (X, y, weights, offset))):
             from bayesreg._data.dask.dataset import DistributedDataset
 
-            source = DistributedDataset
-        self._wrap(Regression(source.from_arrays(X, y, weights, offset, missing, **scaling), *parts))
+            dataset = DistributedDataset.from_arrays(X, y, weights, offset, missing, **scaling)
+        else:
+            dataset = Dataset.from_arrays(X, y, weights, offset, missing, combine=parts[1].from_two_columns, **scaling)
+        self._wrap(Regression(dataset, *parts))
 
     @classmethod
     def from_formula(
@@ -115,8 +117,9 @@ class Model(Printable):
         if is_distributed(data):
             raise InputError("A formula needs a table in memory. With Dask, make the columns and call Model(X, y).")
         context = _callers_names(sys._getframe(1)) if trusted else None
+        combine = parts[1].from_two_columns
         dataset = Dataset.from_formula(
-            formula, data, weights, offset, missing, **scaling, trusted=trusted, context=context
+            formula, data, weights, offset, missing, **scaling, trusted=trusted, context=context, combine=combine
         )
         return cls._of(Regression(dataset, *parts))
 

@@ -50,6 +50,7 @@ class Dataset:
     spread: Array  # Each feature's root mean square about its centre; 0 if it is constant.
     n_given: int
     source: Any = None  # A formula's table, or sparse X. Dense X is rebuilt from `matrix`, to keep one copy.
+    is_coded: bool = False  # Whether y has been turned into the numbers that the likelihood takes.
     # The warnings that are due once, if a likelihood makes them apply. Subsets and loaded copies have none.
     _unsaid: set[str] = field(default_factory=set, repr=False)
 
@@ -197,24 +198,40 @@ class Dataset:
         scaling = {"standardize": design.standardize, "intercept": design.intercept} | scaling
         built = self.build(encoder, values, np.arange(part.y.size), part, design.response, self.n_given, **scaling)
         facts = {name: getattr(design, name) for name in ("offset_text", "response_levels", "levels_stated")}
-        return (built if table is None else replace(built, source=table))._described(**facts)
+        source = built.source if table is None else table
+        return replace(built, source=source, is_coded=self.is_coded)._described(**facts)
 
     def with_response(self, y: Array) -> Dataset:
         """With another y, of numbers, to which the order of the old one's labels no longer applies."""
-        return replace(self, rows=self.rows._replace(y=y))._described(response_levels=None, levels_stated=False)
+        coded = replace(self, rows=self.rows._replace(y=y), is_coded=True)
+        return coded._described(response_levels=None, levels_stated=False)
+
+    def split(self, rows: Array, y: Array, weights: Array) -> Dataset:
+        """Each row as several of one outcome each, which share out its weight. The scaling therefore holds."""
+        single = self.rows.take(rows)._replace(weights=weights, trials=np.ones(rows.size))
+        source = None if self.source is None else self.features(rows)
+        parts = replace(self, matrix=self.matrix.take_rows(rows), rows=single, source=source)
+        return parts.with_response(y)._described(n_rows=rows.size)
+
+    def trials(self, likelihood: Likelihood) -> Array | None:
+        """How many outcomes each y is the mean of; None unless the likelihood pools them."""
+        if not likelihood.pools_outcomes:
+            return None
+        return self.rows.weights if self.rows.trials is None else self.rows.trials
 
     def coded_response(self, likelihood: Likelihood) -> tuple[Array, tuple[Any, ...] | None]:
         """y as numbers that the likelihood accepts, and the labels that they stand for."""
         name, y = self.design.response, self.rows.y
-        labels = likelihood.labels(y, name)
-        if isinstance(likelihood, Bernoulli) and getattr(likelihood, "event", None) is None:
+        labels = None if self.is_coded else likelihood.labels(y, name)
+        if isinstance(likelihood, Bernoulli) and likelihood.event is None:
             labels = self._in_order(labels)
         if labels is not None:
             return 1.0 * (y == labels[1]), labels
         y = inputs.as_numbers(y, f"The response {name!r}", "Mend the cell, or for two labels use Bernoulli().")
         inputs.complete_rows([(y[:, None], [name])], drop=False, remedy="Fill them.")
         likelihood.check_support(y, name)
-        return y, None
+        trials = self.trials(likelihood)
+        return y if trials is None else likelihood.exact_means(y, trials, name), None
 
     def _in_order(self, labels: tuple[Any, ...] | None) -> tuple[Any, ...] | None:
         """The sorted classes (None for 0 and 1), or their reverse if the formula states that order.
@@ -253,7 +270,8 @@ class Dataset:
                 raise InputError(f"The values of {design.response!r} are too large or small to square. Rescale them.")
         distance = np.abs(design.centre) / np.where(self.spread > 0, self.spread, np.inf)
         rounding = EPS * np.concatenate([np.zeros(int(design.intercept)), distance[design.kept], [y_size / unit]])
-        problem = Problem(self.matrix, y, weights, offset, design.total_weight, unit, rounding)
+        trials = self.trials(likelihood)
+        problem = Problem(self.matrix, y, weights, offset, design.total_weight, unit, rounding, trials=trials)
         return replace(design, shift=shift, labels=labels), problem
 
 

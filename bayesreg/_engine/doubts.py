@@ -82,9 +82,9 @@ def _has_rival(target: Target, best: Solution, others: list[Solution]) -> bool:
 
 def _misfit(target: Target, theta: Array) -> Iterator[Doubt]:
     if target.problem.has_rows and not target.likelihood.is_additive:
-        problem = target.problem
-        n_fitted = min(float(np.count_nonzero(theta)), problem.total_weight / 2)
-        message = target.likelihood.doubt(problem.y, problem.eta(theta), problem.weights, n_fitted)
+        law, y, weights = target.totals
+        n_fitted = min(float(np.count_nonzero(theta)), weights.sum() / 2)
+        message = law.doubt(y, target.problem.eta(theta), weights, n_fitted)
         if message:
             yield Doubt(DataWarning, message)
 

@@ -80,10 +80,38 @@ class Regression:
     def replace(self, **changes: Any) -> Regression:
         """A changed copy. The arrays, and with them their factorisations, are shared if they can be."""
         other = dataclasses.replace(self, **changes)
-        if "target" in vars(self) and other.dataset is self.dataset and type(other.likelihood) is type(self.likelihood):
+        if other.dataset is not self.dataset:
+            return other
+        if self.likelihood.pools_outcomes and not other.likelihood.pools_outcomes:
+            self._require_single_outcomes(other.likelihood)
+        if "target" in vars(self) and _coding(other.likelihood) == _coding(self.likelihood):
             vars(other)["arrays"] = self.arrays
             vars(other)["target"] = other._target(like=self.target)
         return other
+
+    def _require_single_outcomes(self, likelihood: Likelihood) -> None:
+        if not self.dataset.is_distributed and (self.dataset.rows.trials is not None or self._unpooled):
+            raise InputError(
+                f"Each row of {self.dataset.design.response!r} pools several trials, which {likelihood!r} would take "
+                "for that many copies of their share. Make a new model, with the response that it should have."
+            )
+
+    @property
+    def outcomes(self) -> tuple[Regression, Array]:
+        """The same model on rows whose weights count identical outcomes, and the row that each came from.
+
+        θ, the prior and N mean what they do here. Whatever takes a weight for so many copies must use these rows.
+        """
+        return self._unpooled or (self, np.arange(self.dataset.design.n_rows))
+
+    @cached_property
+    def _unpooled(self) -> tuple[Regression, Array] | None:
+        if not self.likelihood.pools_outcomes:
+            return None
+        rows, y, weights = self.likelihood.outcomes(self.y, self.dataset.rows.weights)
+        if rows.size == self.dataset.design.n_rows:
+            return None
+        return self.replace(dataset=self.dataset.split(rows, y, weights)), rows
 
     def with_focused(self, prior: BlockPrior) -> Regression:
         """With this prior on the block in focus."""
@@ -126,3 +154,8 @@ class Regression:
         held = [block for block in fixed.blocks if block.name in [other.name for other in others]]
         prior = self.prior.with_blocks({block.name: block.prior for block in held})
         return self.replace(prior=prior, focus=name, held_scales={block.name: block.s for block in held})
+
+
+def _coding(likelihood: Likelihood) -> tuple[type, Any]:
+    """What decides the numbers that stand for y."""
+    return type(likelihood), getattr(likelihood, "event", None)

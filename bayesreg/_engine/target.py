@@ -156,6 +156,31 @@ class Target:
         frame = self.design.frame
         return 0.0 if frame is None else -self.problem.matrix.dot(frame.inward(np.zeros(self.size)))
 
+    # Rows that pool several outcomes
+
+    @property
+    def outcomes(self) -> tuple[Target, Array]:
+        """The same target on rows whose weights count identical outcomes, and the row that each came from."""
+        return self._unpooled or (self, np.arange(self.problem.y.size))
+
+    @cached_property
+    def _unpooled(self) -> tuple[Target, Array] | None:
+        problem = self.problem
+        rows, y, weights = self.likelihood.outcomes(problem.y, problem.weights)
+        if rows.size == problem.y.size:
+            return None
+        matrix, offset = problem.matrix.take_rows(rows), problem.offsets[rows]
+        single = replace(problem, matrix=matrix, y=y, weights=weights, offset=offset, trials=np.ones(y.size))
+        return replace(self, design=replace(self.design, n_rows=y.size), problem=single), rows
+
+    @property
+    def totals(self) -> tuple[Likelihood, Array, Array]:
+        """The law, the y and the weight of each row as one observation: a count, where a row pools outcomes."""
+        problem, trials = self.problem, self.problem.trials
+        if trials is None:
+            return self.likelihood, problem.y, problem.weights
+        return self.likelihood.total_of(trials), np.round(problem.y * trials), problem.weights / trials
+
     # Least squares
 
     @property

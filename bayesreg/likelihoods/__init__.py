@@ -3,6 +3,7 @@
 from bayesreg._core.specification import discover as _discover
 from bayesreg.likelihoods._base import Likelihood
 from bayesreg.likelihoods._bernoulli import Bernoulli
+from bayesreg.likelihoods._binomial import Binomial
 from bayesreg.likelihoods._gaussian import Gaussian
 from bayesreg.likelihoods._huber import Huber
 from bayesreg.likelihoods._negative_binomial import NegativeBinomial
@@ -10,7 +11,7 @@ from bayesreg.likelihoods._poisson import Poisson
 from bayesreg.likelihoods._quantile import Quantile
 from bayesreg.likelihoods._student_t import StudentT
 
-__all__ = ["Bernoulli", "Gaussian", "Huber", "Likelihood", "NegativeBinomial", "Poisson", "Quantile", "StudentT"]
+__all__ = ["Bernoulli", "Binomial", "Gaussian", "Huber", "Likelihood", "NegativeBinomial", "Poisson", "Quantile", "StudentT"]
 
 # A new file in this folder is picked up here; the imports above are for editors and type checkers.
 globals().update(_discover(__name__, Likelihood))

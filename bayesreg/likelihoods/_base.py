@@ -69,6 +69,7 @@ class Likelihood(Specification, abc.ABC):
     is_canonical: ClassVar[bool] = False  # ℓ = b(η) − yη, up to terms in y.
     is_working: ClassVar[bool] = False  # A loss dressed as a density, not a belief about the errors.
     is_robust: ClassVar[bool] = False  # A row's pull stays bounded as its residual grows.
+    pools_outcomes: ClassVar[bool] = False  # A row's y is the mean of several outcomes, which its weight counts.
     sigma_minimises_criterion: ClassVar[bool] = True  # False if `mode_sigma` follows a rule of its own.
 
     # Parameters
@@ -130,7 +131,8 @@ class Likelihood(Specification, abc.ABC):
     def from_two_columns(self, y: Array, name: str) -> tuple[Array, Array]:
         """For a response of two columns: one number for each row, and how many outcomes the row pools."""
         raise InputError(
-            f"{self!r} takes one column of responses, but {name!r} has two. For successes and failures use Binomial()."
+            f"The response {name!r} has two columns, but {self!r} takes one column. For successes and failures use "
+            "Binomial(); otherwise fit one response at a time."
         )
 
     def labels(self, y: Array, name: str) -> tuple[Any, ...] | None:
@@ -139,6 +141,18 @@ class Likelihood(Specification, abc.ABC):
 
     def check_support(self, y: Array, name: str) -> None:
         """Raise if some y has no density."""
+
+    def exact_means(self, y: Array, trials: Array, name: str) -> Array:
+        """y without its rounding, if it `pools_outcomes`. Raises if it cannot be the mean of this many."""
+        return y
+
+    def outcomes(self, y: Array, weights: Array) -> tuple[Array, Array, Array]:
+        """Rows whose weights count identical outcomes: the row that each comes from, its y and its weight."""
+        return np.arange(y.size), y, weights
+
+    def total_of(self, trials: Array) -> Likelihood:
+        """The law of the sum of a row's outcomes, if it `pools_outcomes`."""
+        raise InputError(f"trials are for the Binomial likelihood, not for {self!r}. Leave them out.")
 
     def doubt(self, y: Array, eta: Array, weights: Array, n_fitted: float) -> str | None:
         """A sentence on how the fitted rows contradict the likelihood, if they do."""

@@ -28,46 +28,13 @@ def _rows(y: Array, eta: Array, weights: Array, parameters: Array, constants: Ar
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Bernoulli(Likelihood):
-    """P(y = 1) = 1/(1 + exp(−η)).
+class LogitLikelihood(Likelihood):
+    """Each outcome is 1 with probability 1/(1 + exp(−η)), and otherwise 0."""
 
-    y may hold 0 and 1, booleans, or any two labels. The label that sorts last counts as 1, and the model
-    prints which that is.
-    """
-
-    name = "bernoulli"
     is_canonical = True
-    kernels = Kernels(_rows, scale_normaliser)
-
-    def labels(self, y: Array, name: str) -> tuple[Any, ...] | None:
-        found = pd.Series(y).drop_duplicates().tolist()
-        if all(isinstance(label, int | float) and label in (0, 1) for label in found):
-            return None
-        if len(found) != 2:
-            raise InputError(
-                f"The Bernoulli likelihood needs two classes, but {name!r} has {len(found)}: {listed(found, 5)}. "
-                "Recode it to two labels, or use Poisson() for counts and Gaussian() for measurements."
-            )
-        return tuple(sorted(found, key=None if len({isinstance(label, str) for label in found}) == 1 else str))
-
-    def escape_directions(self, y: Array) -> Array:
-        return 2 * y - 1
 
     def inverse_link(self, eta: Array) -> Array:
         return special.expit(eta)
-
-    def loss(self, y: Values, eta: Array, sigma: Values) -> Array:
-        return -special.log_expit((2 * y - 1) * eta)
-
-    def derivatives(self, y: Values, eta: Array, sigma: Values) -> Derivatives:
-        yes, no = special.expit(eta), special.expit(-eta)
-        return Derivatives(np.where(y == 1, -no, yes), yes * no, yes * no)
-
-    def dual_gap(self, y: Array, eta: Array, sigma: float, dual: Array) -> Array:
-        sign = 2 * y - 1
-        wrong = np.clip(-sign * dual, 0, 1)
-        fitted = wrong * special.log_expit(-sign * eta) + (1 - wrong) * special.log_expit(sign * eta)
-        return -special.entr(wrong) - special.entr(1 - wrong) - fitted
 
     def constant_fit(self, y: Array, weights: Array, offset: Values) -> float:
         share = np.clip(np.average(y, weights=weights), 1e-12, 1 - 1e-12)
@@ -87,5 +54,76 @@ class Bernoulli(Likelihood):
 
         return pm.Bernoulli, (), {"logit_p": eta}
 
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Bernoulli(LogitLikelihood):
+    """P(y = 1) = 1/(1 + exp(−η)). y may hold 0 and 1, booleans, or any two labels.
+
+    Args:
+        event: The label that counts as 1. By default it is the one that sorts last. Results print which it is.
+    """
+
+    event: str | float | bool | None = None
+
+    name = "bernoulli"
+    kernels = Kernels(_rows, scale_normaliser)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.event, np.generic):
+            object.__setattr__(self, "event", self.event.item())
+        if not isinstance(self.event, str | int | float | None):
+            raise InputError(f"event must be one label of y: text, a number or a boolean, not {self.event!r}.")
+
+    def labels(self, y: Array, name: str) -> tuple[Any, ...] | None:
+        found = pd.Series(y).drop_duplicates().tolist()
+        are_shares = all(isinstance(label, int | float) and 0 <= label <= 1 for label in found)
+        if are_shares and set(found) <= {0, 1}:
+            pair = self._ending_with_event([False, True] if isinstance(found[0], bool) else [0, 1], name)
+            return None if pair[1] else pair
+        if are_shares and (self.event is None or len(found) != 2):
+            raise InputError(
+                f"{name!r} holds shares, such as {listed(found, 2)}, and Bernoulli takes single outcomes. Use "
+                "Binomial(), with each row's trials as weights. If these are two labels, name one with event=."
+            )
+        if len(found) != 2:
+            raise InputError(
+                f"The Bernoulli likelihood needs two classes, but {name!r} has {len(found)}: {listed(found, 5)}. "
+                "Recode it to two labels, or use Binomial() for successes out of trials, Poisson() for counts and "
+                "Gaussian() for measurements."
+            )
+        is_mixed = len({isinstance(label, str) for label in found}) > 1
+        return self._ending_with_event(sorted(found, key=str if is_mixed else None), name)
+
+    def _ending_with_event(self, pair: list[Any], name: str) -> tuple[Any, ...]:
+        """A command line cannot tell 1 from "1", so a label also matches the text that spells it."""
+        if self.event is None:
+            return tuple(pair)
+        for is_event in ([label == self.event for label in pair], [_spelt(v) == _spelt(self.event) for v in pair]):
+            if sum(is_event) == 1:
+                return tuple(pair if is_event[1] else pair[::-1])
+        raise InputError(f"The event {self.event!r} is not a class of {name!r}. Choose one of {listed(pair)}.")
+
+    def escape_directions(self, y: Array) -> Array:
+        return 2 * y - 1
+
+    def loss(self, y: Values, eta: Array, sigma: Values) -> Array:
+        return -special.log_expit((2 * y - 1) * eta)
+
+    def derivatives(self, y: Values, eta: Array, sigma: Values) -> Derivatives:
+        yes, no = special.expit(eta), special.expit(-eta)
+        return Derivatives(np.where(y == 1, -no, yes), yes * no, yes * no)
+
+    def dual_gap(self, y: Array, eta: Array, sigma: float, dual: Array) -> Array:
+        sign = 2 * y - 1
+        wrong = np.clip(-sign * dual, 0, 1)
+        fitted = wrong * special.log_expit(-sign * eta) + (1 - wrong) * special.log_expit(sign * eta)
+        return -special.entr(wrong) - special.entr(1 - wrong) - fitted
+
     def describe(self) -> tuple[str, str]:
         return "Σ log(1 + exp ηᵢ) − yᵢηᵢ", "yᵢ ~ Bernoulli(logit⁻¹ ηᵢ)"
+
+
+def _spelt(label: Any) -> str:
+    """A label as text, with one spelling for a whole number and for a boolean."""
+    text = str(label)
+    return {"true": "1", "false": "0"}.get(text.lower(), text.removesuffix(".0"))

@@ -17,6 +17,7 @@ def _loss(likelihood, y, eta, sigma):
         "huber": lambda: cp.huber(residual, likelihood.delta or likelihood.k * sigma) / 2,
         "quantile": lambda: cp.maximum(likelihood.q * residual, (likelihood.q - 1) * residual),
         "bernoulli": lambda: cp.logistic(eta) - cp.multiply(y, eta),
+        "binomial": lambda: cp.multiply(y, cp.logistic(-eta)) + cp.multiply(1 - y, cp.logistic(eta)),
         "negative-binomial": lambda: (
             cp.multiply(y + likelihood.theta, cp.logistic(eta - np.log(likelihood.theta))) - cp.multiply(y, eta)
         ),

@@ -46,6 +46,9 @@ class DenseMatrix:
     def take(self, columns: Array) -> DenseMatrix:
         return DenseMatrix(self.values.T[columns].T)
 
+    def take_rows(self, rows: Array) -> DenseMatrix:
+        return DenseMatrix(np.asfortranarray(self.values[rows]))
+
     def times(self, basis: Any) -> DenseMatrix:
         """A · basis, for a sparse basis."""
         return DenseMatrix(np.asfortranarray(self.values @ basis))
@@ -94,6 +97,9 @@ class SparseMatrix:
 
     def take(self, columns: Array) -> SparseMatrix:
         return SparseMatrix(self.values[:, columns], self.centre[columns])
+
+    def take_rows(self, rows: Array) -> SparseMatrix:
+        return SparseMatrix(self.values[rows], self.centre)
 
     def times(self, basis: Any) -> SparseMatrix:
         """A · basis, for a sparse basis."""

@@ -29,6 +29,7 @@ class Problem:
     unit: float  # A typical size of η: tolerances are relative to it.
     rounding: Array  # The relative error that storing each column, and then y, as floats has put into it.
     has_rows: bool = True  # False if these rows only have the data's sums of squares.
+    trials: Array | None = None  # How many outcomes each y is the mean of, under a likelihood that pools them.
 
     def require_rows(self, what: str) -> None:
         if not self.has_rows:
