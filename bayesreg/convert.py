@@ -33,7 +33,7 @@ from bayesreg.priors._layout import factor_by_member
 __all__ = ["from_alpha", "to_alpha"]
 
 _SEPARABLE = ("gaussian", "laplace", "elastic-net")
-_GLM: dict[str, tuple[str, ...]] = dict.fromkeys(("gaussian", "bernoulli", "poisson"), _SEPARABLE)
+_GLM: dict[str, tuple[str, ...]] = dict.fromkeys(("gaussian", "bernoulli", "binomial", "poisson"), _SEPARABLE)
 # The priors that each library can fit with each likelihood.
 _LIBRARIES: dict[str, dict[str, tuple[str, ...]]] = {
     "sklearn": _GLM | {"poisson": ("gaussian",), "quantile": ("laplace",)},
@@ -138,7 +138,7 @@ def _checked(model: Model, convention: Any, l1_ratio: float | None, sigma: float
 
 def _is_inverse(target: Target, convention: str) -> bool:
     """Whether a larger value is a weaker penalty, and 0 is not allowed."""
-    return convention == "scale" or (convention == "sklearn" and target.likelihood.name == "bernoulli")
+    return convention == "scale" or (convention == "sklearn" and target.likelihood.name in ("bernoulli", "binomial"))
 
 
 def _sigma(target: Target, sigma: float | None) -> float:

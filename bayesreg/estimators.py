@@ -173,7 +173,8 @@ class BayesClassifier(ClassifierMixin, _Estimator):
     prior `Gaussian(alpha=1)`: that of `LogisticRegression()`, which stays sound where the classes separate.
 
     Attributes:
-        classes_: The two labels, sorted. The model is of the second.
+        classes_: The two labels, sorted. `coef_`, `intercept_` and `decision_function` are of the second, as
+            scikit-learn requires. The prior, `model_` and `result_` are of the likelihood's `event`, if it has one.
         coef_: Of shape (1, columns), as in `LogisticRegression`.
         intercept_: Of shape (1,).
     """
@@ -194,7 +195,7 @@ class BayesClassifier(ClassifierMixin, _Estimator):
         X, y = validate_data(self, X, y, **_ARRAYS)
         check_classification_targets(y)
         likelihood, weights = self._part("likelihood"), _weights(sample_weight, len(y))
-        if not isinstance(likelihood, Likelihood) or likelihood.labels(np.array(["no", "yes"]), "y") is None:
+        if not isinstance(likelihood, likelihoods.Bernoulli):
             raise InputError(f"A classifier needs a likelihood of classes, such as Bernoulli(), not {likelihood!r}.")
         classes, codes = np.unique(y, return_inverse=True)
         if len(classes) > 2:
@@ -204,9 +205,16 @@ class BayesClassifier(ClassifierMixin, _Estimator):
             )
         if np.ptp(codes if weights is None else codes[weights != 0]) == 0:
             raise InputError("The rows that have weight are all of one class. Give rows of both classes.")
-        self._fit(X, codes, weights)
-        self.classes_, self.coef_, self.intercept_ = classes, self.coef_[None], np.array([self.intercept_])
+        self._fit(X, codes if likelihood.event is None else y, weights)
+        self.classes_ = classes
+        self.coef_, self.intercept_ = self._sign * self.coef_[None], self._sign * np.array([self.intercept_])
         return self
+
+    @property
+    def _sign(self) -> int:
+        """−1 if the model's event is the first class."""
+        labels = self.result_._answer.design.labels
+        return 1 if labels is None or labels[1] == self.classes_[1] else -1
 
     def predict_proba(self, X: Any) -> Array:
         """The probability of each class: at the mode, or averaged over the posterior."""
@@ -223,7 +231,7 @@ class BayesClassifier(ClassifierMixin, _Estimator):
 
     def _log_odds(self, eta: Array) -> Array:
         first, second = (special.logsumexp(self.result_.likelihood.log_density(y, eta, 1.0), axis=1) for y in (0, 1))
-        return second - first
+        return self._sign * (second - first)
 
     def predict(self, X: Any) -> Array:
         """The more probable class."""

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from bayesreg._api.printing import event_sentence
 from bayesreg._core.display import Printable, Section
-from bayesreg._core.errors import InputError
+from bayesreg._core.errors import DataWarning, InputError, warn
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.parallel import run_jobs
 from bayesreg._data import inputs
@@ -18,7 +19,7 @@ from bayesreg._engine.answers import Estimate
 from bayesreg._engine.optimise.modes import constant_fit
 from bayesreg._engine.regression import Regression
 from bayesreg._engine.target import Target
-from bayesreg._studies.prediction.responses import coded_response, pairing_index
+from bayesreg._studies.prediction.responses import pairing_index, pooled_response
 from bayesreg._studies.tuning.criteria import Search, best_of
 from bayesreg._studies.tuning.folds import Fold
 from bayesreg._studies.tuning.held_out import HeldOut, modes_along
@@ -27,6 +28,11 @@ from bayesreg.priors import Flat
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_COLLAPSED = (
+    "The residual scale collapses to zero: most held-out rows are predicted exactly, so the loss, which is measured "
+    "in that scale, means nothing. R² and the residual scale still hold. Fix the likelihood's sigma."
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -41,7 +47,8 @@ class Assessment(Printable):
         r2: 1 − Σw(y − ŷ)²/Σw(y − ȳ)² over the held-out rows.
         residual_scale: √(Σw(y − ŷ)²/Σw) over them.
         folds: By outer fold: the `alpha` chosen in it, and its `loss`.
-        predictions: By held-out row: `observed predicted residual fold`.
+        predictions: By held-out row, as in `Tuning`.
+        warnings: The reasons to doubt the score, each of which was also raised as a warning.
     """
 
     method: str
@@ -52,6 +59,8 @@ class Assessment(Printable):
     residual_scale: float
     folds: pd.DataFrame
     predictions: pd.DataFrame
+    warnings: tuple[str, ...] = ()
+    _event: str | None = None
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw the held-out responses against their predictions."""
@@ -60,10 +69,11 @@ class Assessment(Printable):
         return plot_predictions(self.predictions, f"Scored by {self.method}: R² = {self.r2:.3f}", ax)
 
     def _sentence(self) -> str:
-        return (
+        scores = (
             f"By {self.method} the mean loss is {self.loss:.4g} ± {self.se:.2g}, against {self.baseline_loss:.4g} for "
             f"a constant. R² is {self.r2:.3f} and the residual scale {self.residual_scale:.4g}."
         )
+        return " Warning: ".join([scores, *self.warnings])
 
     def _sections(self) -> list[Section]:
         title = f"Assessment on {len(self.predictions):,} held-out rows"
@@ -79,7 +89,7 @@ class _Outcome(NamedTuple):
 def nested(model: Regression, search: Search, folds: list[Fold], n_jobs: int, progress: bool | None) -> Assessment:
     """Repeat the whole search, grid included, on the training rows of each outer fold."""
     outcomes = run_jobs(partial(_outer_fold, model, search), enumerate(folds), n_jobs, "Outer folds", progress)
-    return _assessed("nested cross-validation", model.likelihood, HeldOut.of(model, folds), outcomes)
+    return _assessed("nested cross-validation", model, model.likelihood, HeldOut.of(model, folds), outcomes)
 
 
 def _outer_fold(model: Regression, search: Search, job: tuple[int, Fold]) -> _Outcome:
@@ -108,26 +118,31 @@ def _baseline(model: Regression, known: Array) -> Array:
 def on_test_set(mode: Estimate, alpha: float, X: Any, y: Any, weights: Any, offset: Any) -> Assessment:
     design, likelihood, model = mode.design, mode.likelihood, mode.regression
     matrix, constant, labels = design.new_rows(X, offset)
-    y, n = coded_response(design, likelihood, y, X, labels), len(labels)
+    n, is_weighted = len(labels), weights is not None
     weights = np.ones(n) if weights is None else inputs.aligned(weights, "weights", pairing_index(X, labels), n)
     weights = inputs.as_numbers(weights, "weights")
     inputs.complete_rows([(weights[:, None], ["weights"])], drop=False, remedy="Fill them, or leave those rows out.")
     if np.any(weights < 0) or not weights.any():
         raise InputError("The test set needs rows, with weights that are not negative and not all 0.")
-    held_out = HeldOut(y, weights, np.zeros(n, dtype=int), labels, np.arange(n), model.target.problem.sigma_floor)
-    outcome = _Outcome(
-        alpha, matrix.dot(mode.theta) + constant, _baseline(model, model.arrays[0].new_rows(X, offset)[1])
-    )
-    return _assessed("a test set", likelihood, held_out, [outcome])
+    y, weights = pooled_response(design, likelihood, y, X, labels, weights, is_weighted)
+    rows, y, weights = likelihood.outcomes(y, weights)
+    held_out = HeldOut(y, weights, np.zeros(y.size, dtype=int), labels[rows], rows, model.target.problem.sigma_floor)
+    eta, baseline = matrix.dot(mode.theta) + constant, _baseline(model, model.arrays[0].new_rows(X, offset)[1])
+    return _assessed("a test set", model, likelihood, held_out, [_Outcome(alpha, eta[rows], baseline[rows])])
 
 
-def _assessed(method: str, likelihood: Likelihood, held_out: HeldOut, outcomes: list[_Outcome]) -> Assessment:
+def _assessed(
+    method: str, model: Regression, likelihood: Likelihood, held_out: HeldOut, outcomes: list[_Outcome]
+) -> Assessment:
     alphas, etas, constants = zip(*outcomes, strict=True)
     eta = np.concatenate(etas)
     yardstick, predicted = held_out.yardstick(likelihood, eta[None]), likelihood.inverse_link(eta)
     loss, se, by_fold = held_out.loss(yardstick, eta)
     scale = held_out.root_mean_square(held_out.y - predicted)
     spread = held_out.root_mean_square(held_out.y - np.average(held_out.y, weights=held_out.weights))
+    warnings = (_COLLAPSED,) * held_out.has_collapsed(yardstick)
+    for message in warnings:
+        warn(message, DataWarning)
     return Assessment(
         method=method,
         loss=loss,
@@ -137,4 +152,6 @@ def _assessed(method: str, likelihood: Likelihood, held_out: HeldOut, outcomes: 
         residual_scale=scale,
         folds=pd.DataFrame({"alpha": alphas, "loss": by_fold}).rename_axis("fold"),
         predictions=held_out.table(predicted),
+        warnings=warnings,
+        _event=event_sentence(model.dataset.design.response, model.labels),
     )

@@ -58,6 +58,7 @@ class Model(Printable):
     Args:
         X: The predictors: an array, a pandas or polars table, a SciPy sparse matrix, or a Dask array or table.
         y: The response. A pandas Series is matched to a DataFrame by index, as are `weights` and `offset`.
+            Under `Binomial` it may have two columns: the successes and the failures.
         prior: From `bayesreg.priors`, or a dict of them by term. The default is `Gaussian()`, whose scale is learned.
         likelihood: From `bayesreg.likelihoods`. The default is `Gaussian()`.
         weights: Frequency weights: weight 2 is the row twice.
@@ -217,6 +218,10 @@ class Model(Printable):
             cause = f"with a flat prior, nothing determines the coefficient of the constant column {listed(constant)}"
             raise InputError(f"The posterior is improper: {cause}. Drop it, or use {PROPER_PRIOR}.")
 
+    @property
+    def _event(self) -> str | None:
+        return printing.event_sentence(self._regression.dataset.design.response, self._regression.labels)
+
     def _sections(self) -> list[Section]:
         return printing.model_sections(self._regression)
 
@@ -229,6 +234,10 @@ class _Fitted(Printable):
     @property
     def _answer(self) -> Answer:
         raise NotImplementedError
+
+    @property
+    def _event(self) -> str | None:
+        return printing.event_sentence(self._answer.design.response, self._answer.design.labels)
 
     @property
     def model(self) -> Model:
@@ -397,17 +406,21 @@ class Posterior(_Fitted):
 
         return replace(self._sample, draws=adjusted_draws(self._sample))
 
-    def predict(self, X_new: Any, offset: Any = None, prob: float = 0.95, *, adjust: str | None = None) -> pd.DataFrame:
+    def predict(
+        self, X_new: Any, offset: Any = None, prob: float = 0.95, *, adjust: str | None = None, trials: Any = None
+    ) -> pd.DataFrame:
         """For each new row, the fitted `mean` within `mean_lower` to `mean_upper`, and a new y's `lower` to `upper`.
 
-        A model with an offset needs one here. `adjust` is as in `summary`.
+        A model with an offset needs one here. `adjust` is as in `summary`. Under `Binomial` the mean is a probability
+        and a new y is a count out of `trials`: a number, one for each row, or a column's name. By default they are
+        those of the formula's left side, if `X_new` has its columns, and otherwise 1.
         """
         tails, sample = tails_of(prob), self._adjusted(adjust)
         if is_distributed(X_new):
             from bayesreg._studies.prediction.on_dask import lazy_intervals
 
-            return lazy_intervals(sample, X_new, offset, tails)
-        return intervals(sample, tails, X_new, offset)
+            return lazy_intervals(sample, X_new, offset, tails, trials)
+        return intervals(sample, tails, X_new, offset, trials)
 
     @property
     def blocks(self) -> pd.DataFrame:

@@ -9,17 +9,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from bayesreg._api.printing import event_sentence
 from bayesreg._core.display import Printable, Section
 from bayesreg._core.errors import InputError, require_count
 from bayesreg._core.limits import require_memory
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.matrix import Matrix, batches
+from bayesreg._data.design import Design
 from bayesreg._engine.answers import Sample
 from bayesreg._engine.draws import Draws
 from bayesreg._engine.regression import Regression
 from bayesreg._studies.arguments import require_seed, tails_of
 from bayesreg._studies.prediction.discrepancies import MEANINGS, Statistics
-from bayesreg._studies.prediction.responses import coded_response
+from bayesreg._studies.prediction.responses import counted_response
 from bayesreg.likelihoods import Likelihood
 
 if TYPE_CHECKING:
@@ -38,6 +40,7 @@ class PredictiveCheck(Printable):
         source: `"posterior"` or `"prior"`.
         draws: The simulated responses, with a row for each draw and a column for each row of the data.
         observed: The responses that they are compared with, if there are any. Classes are coded 0 and 1.
+            Under `Binomial`, these and the `draws` are counts of successes.
         table: By statistic: the `observed` value; the simulated `median`, `lower` and `upper`; and `p_value`, the
             probability of a simulated value above the observed one, with ties counted as half.
         simulated: Each statistic, for each draw.
@@ -55,6 +58,7 @@ class PredictiveCheck(Printable):
     held: dict[str, float]
     findings: tuple[str, ...]
     _weights: Array
+    _event: str | None = None
 
     def plot(self, ax: Axes | None = None, kind: str | None = None) -> Axes:
         """Draw the `"distribution"` of y (a posterior's default), `"r2"` (a prior's), or a statistic by its name."""
@@ -75,6 +79,8 @@ class _Simulated(NamedTuple):
     labels: pd.Index
     weights: Array
     y: Array | None
+    trials: Array | None  # Where y is the total of that many outcomes.
+    design: Design
 
 
 def posterior_predictive(
@@ -83,6 +89,7 @@ def posterior_predictive(
     offset: Any = None,
     *,
     y: Any = None,
+    trials: Any = None,
     draws: int = 1000,
     statistics: Mapping[str, Callable[[Array], float]] | None = None,
     prob: float = 0.95,
@@ -94,7 +101,9 @@ def posterior_predictive(
         posterior: The posterior.
         X_new: The rows to simulate. By default the training rows, whose responses are then checked.
         offset: The offset of `X_new`, if the model has one.
-        y: The responses of `X_new`, to check the model on rows that it has not seen.
+        y: The responses of `X_new`, to check the model on rows that it has not seen. Under `Binomial`: counts
+            of successes, or two columns.
+        trials: Under `Binomial`, those of `X_new`, as in `Posterior.predict`.
         draws: The most posterior draws to use.
         statistics: More statistics, by name: each takes an array of responses and returns a number.
         prob: The probability of the intervals.
@@ -106,12 +115,14 @@ def posterior_predictive(
         matrix, constant, labels = posterior.design.new_rows(X_new, offset)
         if not len(labels):
             raise InputError("X_new has no rows. Give at least one.")
-        y = None if y is None else coded_response(posterior.design, posterior.likelihood, y, X_new, labels)
-        rows = _Simulated(matrix, constant, labels, np.ones(len(labels)), y)
-    elif offset is None and y is None:
+        y, trials = counted_response(posterior.design, posterior.likelihood, y, X_new, labels, trials)
+        rows = _Simulated(matrix, constant, labels, np.ones(len(labels)), y, trials, posterior.design)
+    elif offset is None and y is None and trials is None:
         rows = training_rows(posterior.regression)
     else:
-        raise InputError("offset and y describe new rows, so they need X_new. The training rows have their own.")
+        raise InputError(
+            "trials, offset and y describe new rows, so they need X_new. The training rows have their own."
+        )
     found = simulate("posterior", posterior.likelihood, posterior.draws.thinned(draws), rows, statistics, prob, rng)
     remarks = []
     if X_new is None:
@@ -131,8 +142,9 @@ def training_rows(model: Regression) -> _Simulated:
     constant = (
         np.full(rows.y.size, target.design.shift) + (0 if rows.offset is None else rows.offset) + target.prior_fit
     )
-    y = model.y
-    return _Simulated(target.problem.matrix, constant, rows.labels, rows.weights, y)
+    trials = target.problem.trials
+    y, weights = (model.y, rows.weights) if trials is None else target.totals[1:]
+    return _Simulated(target.problem.matrix, constant, rows.labels, weights, y, trials, target.design)
 
 
 def simulate(
@@ -145,14 +157,17 @@ def simulate(
     on_residuals = source == "posterior" and rows.y is not None
     statistics = Statistics(likelihood, {} if own is None else own, on_residuals, copies.max() == 1)
     y = None if rows.y is None else np.repeat(rows.y, copies)[None]
+    trials = None if rows.trials is None else np.repeat(rows.trials, copies)
     responses, r2, simulated, observed = np.empty((count, n)), np.empty(count), [], []
     for part in batches(count, 4 * copies.sum()):
         eta = np.repeat(rows.matrix.dot(draws.theta[part].T).T + rows.constant, copies, axis=1)
         eta = eta if likelihood.is_additive else np.minimum(eta, _LARGEST_ETA)
         some = draws.take(part).as_columns()
         given = likelihood.given(some.values)
+        r2[part] = _r2(given, eta, some.sigma, trials)
+        given = given if trials is None else given.total_of(trials)
         new = given.draw(rng, eta, some.sigma)
-        responses[part], r2[part] = new[:, np.cumsum(copies) - 1], _r2(given, eta, some.sigma)
+        responses[part] = new[:, np.cumsum(copies) - 1]
         simulated.append(pd.DataFrame(statistics.of_residuals(given, new, eta) | statistics.of_responses(new)))
         if y is not None:
             observed.append(pd.DataFrame(statistics.of_residuals(given, y, eta), range(len(eta))))
@@ -175,13 +190,19 @@ def simulate(
         held={},
         findings=tuple(findings),
         _weights=rows.weights.copy(),
+        _event=event_sentence(rows.design.response, rows.design.labels),
     )
 
 
-def _r2(likelihood: Likelihood, eta: Array, sigma: Array) -> Array:
-    """Bayesian R² (Gelman, Goodrich, Gabry and Vehtari 2019). A heavy tail's variance is that of its Gaussian match."""
-    signal = likelihood.inverse_link(eta).var(axis=1)
-    noise = np.mean(np.square(likelihood.spread(eta, sigma)), axis=1)
+def _r2(likelihood: Likelihood, eta: Array, sigma: Array, trials: Array | None) -> Array:
+    """Bayesian R² (Gelman, Goodrich, Gabry and Vehtari 2019). A heavy tail's variance is that of its Gaussian match.
+
+    It is that of single outcomes, so each row counts as often as it has `trials`.
+    """
+    weights = trials if trials is not None and trials.any() else None
+    mean, variance = np.broadcast_arrays(likelihood.inverse_link(eta), np.square(likelihood.spread(eta, sigma)))
+    signal = np.average((mean - np.average(mean, 1, weights, keepdims=True)) ** 2, 1, weights)
+    noise = np.average(variance, 1, weights)
     return signal / np.maximum(signal + noise, np.finfo(float).tiny)
 
 

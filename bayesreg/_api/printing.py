@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -18,6 +20,13 @@ WORKING_LIKELIHOOD = (
     "This is a working-likelihood posterior: its intervals hold only if the errors follow that density. "
     "summary(adjust='sandwich') gives intervals that do not rest on it."
 )
+
+
+def event_sentence(response: str, labels: tuple[Any, ...] | None) -> str | None:
+    """Which label counts as 1, unless y is that number already."""
+    if labels is None:
+        return None
+    return f"The event is {response} = {labels[1]!r}: y is 1 for {labels[1]!r} and 0 for {labels[0]!r}."
 
 
 def model_sections(regression: Regression) -> list[Section]:
@@ -41,9 +50,6 @@ def model_sections(regression: Regression) -> list[Section]:
         facts.append(
             "Each term is multiplied by its penalty factor" + (f"; {listed(flat)} stay flat." if flat else ".")
         )
-    labels = None if regression.dataset.is_distributed else regression.target.design.labels
-    if labels is not None:
-        facts.append(f"y is 1 for {labels[1]!r} and 0 for {labels[0]!r}.")
     weight = f" (N = {design.total_weight:g})" if design.total_weight != design.n_rows else ""
     title = f"Model of {design.response!r}: {design.n_rows:,} rows{weight}, {len(design.features):,} columns"
     return [f"{title}; prior {regression.prior!r}, likelihood {likelihood!r}", table, " ".join(facts)]

@@ -24,6 +24,7 @@ from bayesreg._studies.diagnostics.refits import (
     Change,
     Refitter,
     bootstrap_weights,
+    on_outcomes,
     resampled,
     reweighted,
     spawn,
@@ -123,7 +124,7 @@ def probes(
     plan = {
         **_on_rows(estimate, drop, in_time),
         **_on_variables(Variables(dataset), rare, noise, seeds[:_NOISY_REFITS]),
-        "bootstrap": _bootstrap(seeds[_NOISY_REFITS:]),
+        "bootstrap": _bootstrap(estimate, seeds[_NOISY_REFITS:]),
     }
     changes = [change for probe in plan.values() for change in probe.changes]
     outcomes = iter(run_jobs(Refitter.of(estimate).fit, changes, n_jobs, "Probing"))
@@ -145,18 +146,22 @@ def probes(
 
 
 def _on_rows(mode: Estimate, drop: float, in_time: Array) -> dict[str, _Probe]:
+    pooled, origin = mode.regression.dataset.rows.weights, mode.regression.outcomes[1]
+    mode = mode.on_outcomes
     weights = mode.regression.dataset.rows.weights
     # A row of leverage 1 has no distance and comes last: dropping it would only lose the column that fits it.
     by_influence = np.argsort(-Expansion(mode).cooks_distance(np.minimum(weights, 1)), kind="stable")
     dropped = first_copies(weights, by_influence, share_of(weights, drop))
-    early = first_copies(weights, in_time, share_of(weights, 0.5))
+    # A row's trials have no order, so the row in the middle gives each half the same share of each outcome.
+    early = first_copies(pooled, in_time, share_of(pooled, 0.5))
+    early = np.where((early == pooled)[origin], weights, early[origin] * (weights / pooled[origin]))
     labels = listed(mode.regression.dataset.rows.labels[by_influence[: np.count_nonzero(dropped)]], 5)
     # By chance a half's estimate lies about one sd from the whole's. One study in 100 passes this limit.
     by_chance = float(-special.ndtri(0.005 / mode.theta.size))
     drift = "The relation may drift along the rows, or that half may cover other values of the predictors."
 
     def keeping(kept: Array) -> list[Change]:
-        return [partial(reweighted, weights=kept)]
+        return [partial(on_outcomes, mode.likelihood, partial(reweighted, weights=kept))]
 
     what = f"Dropping the {dropped.sum():,.4g} most influential row(s) ({labels})"
     return {
@@ -181,11 +186,11 @@ def _on_variables(variables: Variables, rare: float, noise: float, seeds: list[A
     return found
 
 
-def _bootstrap(seeds: list[Any]) -> _Probe:
+def _bootstrap(mode: Estimate, seeds: list[Any]) -> _Probe:
     if not seeds:
         return _Probe("No bootstrap samples were asked for", [])
     meaning = "The mode varies more than the posterior suggests; about 1 sd is usual."
-    changes: list[Change] = [partial(resampled, bootstrap_weights, seed) for seed in seeds]
+    changes: list[Change] = [partial(resampled, bootstrap_weights, mode.likelihood, seed) for seed in seeds]
     return _Probe("A typical bootstrap sample", changes, 1.5, meaning, is_spread=True)
 
 

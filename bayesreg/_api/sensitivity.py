@@ -58,6 +58,7 @@ class Sensitivity(Printable):
     warnings: tuple[str, ...]
     _own: dict[str, float]  # The model's own "alpha" or "scale", where it lies on a grid's axis.
     _units: pd.Series  # By column, the spread that puts coefficients on one scale.
+    _event: str | None = None
 
     def plot(
         self, ax: Axes | None = None, kind: str | None = None, features: str | Sequence[str] | None = None
@@ -181,5 +182,6 @@ def sensitivity(
         prob=float(prob),
         warnings=tuple(doubt.message for doubt in study.doubts),
         _own=own_strength(tuned(regression)),
+        _event=model._event,
         _units=pd.Series(regression.target.design.scale, list(model.features)),
     )

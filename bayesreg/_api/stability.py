@@ -82,7 +82,7 @@ def stability(
     require_count("resamples", resamples)
     require_choice("method", method, _SCHEMES)
     require_n_jobs(n_jobs)
-    changes = [partial(resampled, _SCHEMES[method], one) for one in spawn(seed, resamples)]
+    changes = [partial(resampled, _SCHEMES[method], model.likelihood, one) for one in spawn(seed, resamples)]
     dataset.rows  # noqa: B018 - a model on Dask has none, and says so before anything is fitted.
     mode = model.map()
     names, remarks = mode._estimate.design.row_names, []

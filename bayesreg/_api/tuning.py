@@ -38,7 +38,8 @@ class Tuning(Printable):
         scores: By falling `alpha`, within `l1_ratio` if several were tried: `loss` and its standard error `se`.
             The loss is the mean held-out ℓ, or how far the log evidence lies below its peak, with an `se` of ½.
         fold_scores: For `"cv"`, the same rows with each fold's mean loss; else None.
-        predictions: By held-out row, at `alpha`: `observed predicted residual fold`. None for the evidence.
+        predictions: By held-out row, at `alpha`: `observed predicted residual fold`, and `weight` if any is not 1.
+            A row appears once for each fold and outcome that its copies have. None for the evidence.
         residual_scale: √(Σwr²/Σw) of those residuals. None for the evidence.
         nested: The `Assessment` by nested cross-validation, if `outer_cv` was given.
         criterion: `"cv"`, `"loo"` or `"evidence"`.
@@ -69,7 +70,10 @@ class Tuning(Printable):
         )
 
     def assess(self, X_test: Any, y_test: Any, weights: Any = None, offset: Any = None) -> Assessment:
-        """Score the tuned model's mode on rows that it has never seen. For a formula, `y_test` is its left side."""
+        """Score the tuned model's mode on rows that it has never seen. For a formula, `y_test` is its left side.
+
+        Under `Binomial` it is two columns, or shares with the trials as `weights`.
+        """
         return assessment.on_test_set(self.model.map()._estimate, self.alpha, X_test, y_test, weights, offset)
 
     def plot(self, ax: Axes | None = None, kind: str = "curve") -> Axes:
@@ -119,6 +123,7 @@ def tune(
     *,
     term: Any = None,
     groups: Any = None,
+    unit: str = "copy",
     l1_ratios: Sequence[float] | None = None,
     outer_cv: Any = None,
     progress: bool | None = None,
@@ -137,12 +142,15 @@ def tune(
         term: With a prior for each term, a name from the block to tune; by default, the default block. Any other
             block's learned scale is held where the model's mode has it.
         groups: A label for each row. A number of folds keeps each group together; a splitter is handed them.
+        unit: With whole weights, `"copy"` deals each row's copies, or a `Binomial` row's trials, among the folds,
+            and `"loo"` leaves out one. `"row"` keeps them together, as a splitter, `groups` or fractional weights do.
         l1_ratios: For the elastic net, values of ρ to try, each with its own default grid.
         outer_cv: Folds, given as for `cv`, in each of which the whole search is repeated and then scored.
         progress: Whether to show a bar. By default one appears on a terminal once a run proves long.
     """
     regression = regression_of(model)
     require_choice("criterion", criterion, TUNING_CRITERIA)
+    require_choice("unit", unit, ["copy", "row"])
     require_n_jobs(n_jobs)
     require_seed(seed)
     if criterion != "cv" and (groups is not None or not isinstance(cv, int | np.integer)):
@@ -150,8 +158,8 @@ def tune(
     outer, block = None, regression.block_of(term)
     if outer_cv is not None:
         require_rows(regression)
-        outer = Splitting.of(regression, "outer_cv", outer_cv, groups, seed).folds(regression)
-    choice = choose(regression, block, criterion, cv, alphas, seed, groups, l1_ratios, n_jobs, progress)
+        outer = Splitting.of(regression, "outer_cv", outer_cv, groups, seed, unit).folds(regression)
+    choice = choose(regression, block, criterion, cv, alphas, seed, groups, l1_ratios, n_jobs, progress, unit)
     best, scorer, doubts = choice.best, choice.scorer, choice.doubts
     announce(doubts)
     scores, fold_scores = _tables(choice.curves)

@@ -62,7 +62,7 @@ def _fit(arguments: argparse.Namespace, recipe: Recipe) -> _Answer:
             raise InputError(f"--{name} applies to the posterior, and fit finds the mode. Add --posterior.")
     mode = load_model(recipe).map()
     table = pd.DataFrame({"coef": mode._estimate.by_name}).assign(coef_std=mode.coef_std)
-    sections = [*mode.model._sections(), *mode._sections()]
+    sections = [*mode.model._shown(), *mode._sections()]
     return _Answer(mode, sections, _mode_content(mode), _named(table), mode.certificate.converged)
 
 
@@ -91,7 +91,7 @@ def _fit_posterior(arguments: argparse.Namespace, recipe: Recipe) -> _Answer:
         "method": posterior.method,
         "seed": posterior.seed,
     }
-    sections = [*posterior.model._sections(), *sections]
+    sections = [*posterior.model._shown(), *sections]
     has_mixed = posterior._sample.convergence.complaint() is None
     return _Answer(posterior, sections, content | _context(posterior), _named(summary), has_mixed)
 
@@ -102,7 +102,7 @@ def _crosscheck(arguments: argparse.Namespace, recipe: Recipe) -> _Answer:
     check = br.crosscheck(model, posterior=posterior, reference=arguments.reference, **recipe.given("seed"))
     content = {"verdict": check.verdict, "table": check.table, "checks": check.checks, "seed": posterior.seed}
     content |= {"mode": _mode_content(check.mode)} | _context(posterior)
-    sections = [*model._sections(), *check._sections()]
+    sections = [*model._shown(), *check._sections()]
     return _Answer(check, sections, content, _named(check.table), check.verdict == "pass")
 
 
@@ -115,7 +115,7 @@ def _sensitivity(arguments: argparse.Namespace, recipe: Recipe) -> _Answer:
     study = br.sensitivity(load_model(recipe), n_jobs=arguments.jobs, **options)
     names = ("table", "settings", "ranges", "tipping_points", "power_scaling", "prob")
     content = {name: getattr(study, name) for name in names}
-    return _Answer(study, study._sections(), content, study.table, "failed" not in set(study.settings["method"]))
+    return _Answer(study, study._shown(), content, study.table, "failed" not in set(study.settings["method"]))
 
 
 def _families(kind: str, words: list[str] | None) -> list[Any] | None:

@@ -14,7 +14,7 @@ from bayesreg._core.specification import letters_of, overridden, setting_names
 
 _BETTER_KNOWN_AS = {
     "prior": {"ridge": "gaussian", "normal": "gaussian", "lasso": "laplace", "grouplasso": "group-laplace"},
-    "likelihood": {"normal": "gaussian", "t": "student-t", "logistic": "bernoulli", "binomial": "bernoulli"},
+    "likelihood": {"normal": "gaussian", "t": "student-t", "logistic": "bernoulli"},
 }
 
 

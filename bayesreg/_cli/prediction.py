@@ -25,7 +25,8 @@ def predictions(arguments: argparse.Namespace, intervals: dict[str, Any]) -> pd.
         raise InputError(f"{arguments.fit} holds a mode, which has no intervals. Save one with fit --posterior --out.")
     offset = _offset(arguments.offset, fit)
     reading = {"decimal": arguments.decimal, "sheet": arguments.sheet}
-    rows = _new_rows(arguments.table, fit._answer.design, offset, na=arguments.na or (), **reading)
+    has_trials = isinstance(fit, br.Posterior) and fit.likelihood.pools_outcomes
+    rows = _new_rows(arguments.table, fit._answer.design, offset, has_trials, na=arguments.na or (), **reading)
     rows = _complete(rows, drop=arguments.missing == "drop")
     if isinstance(fit, br.Mode):
         table = pd.DataFrame({"prediction": fit.predict(rows, offset)}, index=rows.index)
@@ -41,7 +42,7 @@ def predictions(arguments: argparse.Namespace, intervals: dict[str, Any]) -> pd.
     return table
 
 
-def _new_rows(path: str, design: Design, offset: str | float | None, **reading: Any) -> pd.DataFrame:
+def _new_rows(path: str, design: Design, offset: str | float | None, has_trials: bool, **reading: Any) -> pd.DataFrame:
     """The columns that the fit and the offset need, with labels read as they were for the fit."""
     encoder: Any = design.encoder
 
@@ -52,7 +53,9 @@ def _new_rows(path: str, design: Design, offset: str | float | None, **reading: 
             in_offset = [offset] if has_column(offset, names) else resolve_offset(offset, names, trusted=False)[1]
         else:
             in_offset = []
-        return [*getattr(encoder, "variables", encoder.names), *in_offset]
+        in_trials = getattr(encoder, "response_variables", ()) if has_trials else ()
+        in_trials = in_trials if all(has_column(name, names) for name in in_trials) else ()
+        return [*getattr(encoder, "variables", encoder.names), *in_offset, *in_trials]
 
     labels = getattr(encoder, "text_variables", ())
     rows = read_table(path, columns=needed, text_columns=labels, **reading)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import html
 import textwrap
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import pandas as pd
 
@@ -32,8 +32,15 @@ class Printable:
         """The title, then paragraphs and tables. None and empty text are left out."""
         raise NotImplementedError
 
-    def _shown(self) -> list[str | pd.DataFrame]:
-        return [section for section in self._sections() if section is not None and len(section)]
+    @property
+    def _event(self) -> str | None:
+        """A sentence on which label of y counts as 1. A study has that of the model or the fit that it holds."""
+        held = (part._event for part in vars(self).values() if isinstance(part, Printable))
+        return next(held, None)
+
+    def _shown(self) -> list[Any]:
+        title, *rest = self._sections()
+        return [section for section in (title, self._event, *rest) if section is not None and len(section)]
 
     def __repr__(self) -> str:
         parts = (

@@ -206,12 +206,19 @@ class Dataset:
         coded = replace(self, rows=self.rows._replace(y=y), is_coded=True)
         return coded._described(response_levels=None, levels_stated=False)
 
-    def split(self, rows: Array, y: Array, weights: Array) -> Dataset:
-        """Each row as several of one outcome each, which share out its weight. The scaling therefore holds."""
+    def outcomes(self, likelihood: Likelihood) -> tuple[Dataset, Array]:
+        """Rows of one outcome each, and the row that each came from. They share its weight, so the scaling holds."""
+        rows, y, weights = likelihood.outcomes(self.coded_response(likelihood)[0], self.rows.weights)
+        if rows.size == self.design.n_rows:
+            return self, rows
         single = self.rows.take(rows)._replace(weights=weights, trials=np.ones(rows.size))
         source = None if self.source is None else self.features(rows)
         parts = replace(self, matrix=self.matrix.take_rows(rows), rows=single, source=source)
-        return parts.with_response(y)._described(n_rows=rows.size)
+        return parts.with_response(y)._described(n_rows=rows.size), rows
+
+    def labels(self, likelihood: Likelihood) -> tuple[Any, ...] | None:
+        """The classes that are coded 0 and 1, if y is not those numbers."""
+        return self.coded_response(likelihood)[1]
 
     def trials(self, likelihood: Likelihood) -> Array | None:
         """How many outcomes each y is the mean of; None unless the likelihood pools them."""
@@ -230,7 +237,7 @@ class Dataset:
         y = inputs.as_numbers(y, f"The response {name!r}", "Mend the cell, or for two labels use Bernoulli().")
         inputs.complete_rows([(y[:, None], [name])], drop=False, remedy="Fill them.")
         likelihood.check_support(y, name)
-        trials = self.trials(likelihood)
+        trials = None if self.is_coded else self.trials(likelihood)
         return y if trials is None else likelihood.exact_means(y, trials, name), None
 
     def _in_order(self, labels: tuple[Any, ...] | None) -> tuple[Any, ...] | None:

@@ -228,6 +228,16 @@ class Design:
         """The y of the new rows X, on the scale of a response such as `log(y)`."""
         return y if self._formula is None else self._formula.on_fitted_scale(y, self._table(X)[0])
 
+    def two_columns_in(self, X: Any) -> Array | None:
+        """A left side such as `cbind(k, n - k)` in the new rows X; None if there is none, or they cannot supply it."""
+        if self._formula is None:
+            return None
+        try:
+            values = self._formula.response_of(self._table(X)[0])
+        except InputError:
+            return None
+        return values if values.ndim == 2 else None
+
     def _table(self, X: Any) -> tuple[Any, pd.Index | None]:
         """New rows in a form that the encoder takes, and their labels if they came with any."""
         if self._formula is None:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -59,6 +60,12 @@ class Answer:
         """The model's arrays, under this fit's prior and likelihood."""
         return replace(self.regression.target, blocks=self.blocks, likelihood=self.likelihood)
 
+    @property
+    def on_outcomes(self) -> Self:
+        """The same fit, to the rows of its regression's `outcomes`."""
+        single = self.regression.outcomes[0]
+        return self if single is self.source else replace(self, source=single)
+
 
 def _resolved(regression: Regression, target: Target) -> Prior:
     return regression.prior.with_blocks({block.name: block.prior for block in target.blocks})
@@ -91,9 +98,10 @@ class Estimate(Answer):
         """Any point, certified against a target that has numbers for all that is taken at its median."""
         certificate, target = certify(target, point.theta, point.dual), target.maximised(point.theta)
         problem = target.working
-        residual = problem.y - target.likelihood.inverse_link(problem.eta(point.theta))
+        rows, y, weights = target.likelihood.outcomes(problem.y, problem.weights)
+        residual = y - target.likelihood.inverse_link(problem.eta(point.theta))[rows]
         objective = target.objective(point.theta, point.sigma or problem.sigma_floor)
-        return cls.measured(regression, target, point, certificate, objective, problem.weights @ residual**2)
+        return cls.measured(regression, target, point, certificate, objective, weights @ residual**2)
 
     @classmethod
     def measured(

@@ -77,6 +77,11 @@ class Regression:
         """The response as numbers, in its own units."""
         return self.dataset.coded_response(self.likelihood)[0]
 
+    @property
+    def labels(self) -> tuple[Any, ...] | None:
+        """The classes that are coded 0 and 1, if y is not those numbers."""
+        return self.dataset.labels(self.likelihood)
+
     def replace(self, **changes: Any) -> Regression:
         """A changed copy. The arrays, and with them their factorisations, are shared if they can be."""
         other = dataclasses.replace(self, **changes)
@@ -108,10 +113,8 @@ class Regression:
     def _unpooled(self) -> tuple[Regression, Array] | None:
         if not self.likelihood.pools_outcomes:
             return None
-        rows, y, weights = self.likelihood.outcomes(self.y, self.dataset.rows.weights)
-        if rows.size == self.dataset.design.n_rows:
-            return None
-        return self.replace(dataset=self.dataset.split(rows, y, weights)), rows
+        dataset, rows = self.dataset.outcomes(self.likelihood)
+        return None if dataset is self.dataset else (self.replace(dataset=dataset), rows)
 
     def with_focused(self, prior: BlockPrior) -> Regression:
         """With this prior on the block in focus."""

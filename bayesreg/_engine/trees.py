@@ -108,7 +108,7 @@ def for_arviz(tree: xarray.DataTree, target: Target, draws: Draws, rows: Rows) -
         "log_likelihood": _group(draws, {"y": by_row}, {"row": labels}),
         "log_prior": _group(draws, _log_priors(target, draws)),
         "observed_data": xarray.Dataset(
-            {"y": ("row", target.problem.y if target.design.labels else rows.y.astype(float))}, {"row": labels}
+            {"y": ("row", rows.y.astype(float) if target.likelihood.is_additive else target.totals[1])}, {"row": labels}
         ),
     }
     extended = xarray.DataTree.from_dict(groups)

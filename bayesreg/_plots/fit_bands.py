@@ -14,12 +14,13 @@ from scipy import sparse
 from bayesreg._core.errors import InputError
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.weighted import weighted_quantile
-from bayesreg._data import inputs
 from bayesreg._engine.answers import Sample
 from bayesreg._plots.columns import positions_of
+from bayesreg._plots.fit_rows import response_name
 from bayesreg._plots.style import INK, MODE, POSTERIOR, distinct, dots, legend_below, plain, styled_axes
 from bayesreg._studies.arguments import tails_of
 from bayesreg._studies.prediction.new_rows import intervals
+from bayesreg._studies.prediction.responses import counted_response
 
 _MOST_INTERVALS = 500
 _MOST_TYPICAL_ROWS = 5000
@@ -33,15 +34,18 @@ def bands(
     X_new: Any = None,
     y_new: Any = None,
     offset: Any = None,
+    trials: Any = None,
     prob: float = 0.95,
 ) -> Axes:
     if X_new is not None:
         if feature is not None:
             raise InputError("feature varies one column and X_new gives whole rows. Pass only one of them.")
-        table = intervals(posterior, tails_of(prob), X_new, offset)
-        return _by_row(ax, posterior, table, None if y_new is None else _coded(posterior, y_new, X_new, table), prob)
-    if y_new is not None or offset is not None:
-        raise InputError("y_new and offset belong to new rows. Pass X_new with them.")
+        labels = posterior.design.new_rows(X_new, offset)[2]
+        y_new, trials = counted_response(posterior.design, posterior.likelihood, y_new, X_new, labels, trials)
+        shown = y_new if y_new is None or trials is None else y_new / np.maximum(trials, 1)
+        return _by_row(ax, posterior, _per_trial(posterior, prob, X_new, offset, trials), shown, prob)
+    if y_new is not None or offset is not None or trials is not None:
+        raise InputError("trials, y_new and offset belong to new rows. Pass X_new with them.")
     dataset = posterior.regression.dataset
     y, known = dataset.coded_response(posterior.likelihood)[0], dataset.rows.offset
     if feature is None and known is None and len(_variables(posterior)) == 1:
@@ -49,8 +53,16 @@ def bands(
     if feature is not None:
         return _along(ax, posterior, feature, y, prob)
     rows = _spaced(y.size, _MOST_INTERVALS)
-    table = intervals(posterior, tails_of(prob), dataset.features(rows), None if known is None else known[rows])
-    return _by_row(ax, posterior, table, y[rows], prob)
+    offset, trials = (None if part is None else part[rows] for part in (known, posterior.target.problem.trials))
+    return _by_row(ax, posterior, _per_trial(posterior, prob, dataset.features(rows), offset, trials), y[rows], prob)
+
+
+def _per_trial(posterior: Sample, prob: float, X: Any, offset: Any, trials: Array | None) -> pd.DataFrame:
+    """The intervals, with a count of successes as a share, so that it lies on the scale of the fit."""
+    table = intervals(posterior, tails_of(prob), X, offset, trials)
+    if trials is not None:
+        table[["lower", "upper"]] /= np.maximum(trials, 1)[:, None]
+    return table
 
 
 def _spaced(count: int, most: int) -> Array:
@@ -63,20 +75,9 @@ def _variables(posterior: Sample) -> list[str]:
     return list(getattr(design.encoder, "variables", design.features))
 
 
-def _coded(posterior: Sample, y_new: Any, X_new: Any, table: pd.DataFrame) -> Array:
-    index = table.index if isinstance(X_new, pd.DataFrame) else None
-    y, labels = inputs.aligned(y_new, "y_new", index, len(table)), posterior.design.labels
-    y = posterior.design.on_fitted_scale(y, X_new)
-    if labels is None:
-        return inputs.as_numbers(y, "y_new")
-    if not all(value in labels for value in y):
-        raise InputError(f"y_new must hold only the classes of the fit, {labels[0]!r} and {labels[1]!r}.")
-    return 1.0 * (y == labels[1])
-
-
 def _is_binary(posterior: Sample, table: pd.DataFrame) -> bool:
     """The interval of a yes-or-no outcome is nearly always both, and not worth drawing."""
-    return not posterior.likelihood.is_additive and table["upper"].max() <= 1
+    return not posterior.likelihood.is_additive and bool(table[["lower", "upper"]].isin([0, 1]).all(axis=None))
 
 
 def _intervals(draw: Callable[..., Any], posterior: Sample, table: pd.DataFrame, prob: float) -> None:
@@ -122,7 +123,7 @@ def _along(ax: Axes | None, posterior: Sample, feature: str, y: Array, prob: flo
     elif is_numeric:  # The rows differ in other columns too, so only their x belongs in this picture.
         ax.plot(x, np.full(x.size, 0.015), "|", color=INK, alpha=0.3, transform=ax.get_xaxis_transform())
     note = "" if is_alone else " (the rest held at typical values)"
-    ax.set(xlabel=plain(feature) + note, ylabel=plain(posterior.design.response))
+    ax.set(xlabel=plain(feature) + note, ylabel=response_name(posterior))
     legend_below(ax)
     return ax
 
@@ -148,7 +149,7 @@ def _by_row(ax: Axes | None, posterior: Sample, table: pd.DataFrame, y: Array | 
         if is_outside.any():
             style |= {"s": 2 * style["s"], "label": f"outside: {is_outside.sum()} of {y.size}"}
             ax.scatter(places[is_outside], y[is_outside], color=MODE, marker="^", **style)
-    ax.set(xlabel="rows, in order of their prediction", ylabel=plain(posterior.design.response))
+    ax.set(xlabel="rows, in order of their prediction", ylabel=response_name(posterior))
     ax.locator_params(axis="x", integer=True)
     legend_below(ax)
     return ax

@@ -29,6 +29,7 @@ class _Residuals(NamedTuple):
     labels: pd.Index
     sigma: float
     likelihood: Likelihood  # With a number for each shape.
+    trials: Array | None = None  # Where `observed` is a share of that many.
 
     @classmethod
     def of(cls, fit: Estimate | Sample) -> _Residuals:
@@ -47,7 +48,16 @@ class _Residuals(NamedTuple):
         if isinstance(fit, Sample):
             for part, etas in eta_batches(problem.matrix, problem.offsets, fit.draws):
                 mean[part] = likelihood.inverse_link(etas).mean(axis=1)
-        return cls(y, mean, _pearson(likelihood, y, eta), eta, rows.weights, rows.labels, sigma, likelihood)
+        residual = _pearson(likelihood, y, eta) * np.sqrt(1 if problem.trials is None else problem.trials)
+        return cls(y, mean, residual, eta, rows.weights, rows.labels, sigma, likelihood, problem.trials)
+
+
+def response_name(fit: Estimate | Sample) -> str:
+    """What an axis of fitted means shows."""
+    design = fit.design
+    if design.labels is not None:
+        return plain(f"{design.response} = {design.labels[1]}")
+    return "share of successes" if fit.likelihood.pools_outcomes else plain(design.response)
 
 
 def _pearson(likelihood: Likelihood, y: Array, eta: Array) -> Array:
@@ -55,7 +65,7 @@ def _pearson(likelihood: Likelihood, y: Array, eta: Array) -> Array:
 
 
 def fitted(fit: Estimate | Sample, ax: Axes | None) -> Axes:
-    rows, response = _Residuals.of(fit), plain(fit.design.response)
+    rows, response = _Residuals.of(fit), response_name(fit)
     ax = styled_axes(ax, width=5.2)
     _scatter(ax, fit, rows, rows.observed)
     ends = [rows.fitted.min(), rows.fitted.max()]
@@ -63,6 +73,7 @@ def fitted(fit: Estimate | Sample, ax: Axes | None) -> Axes:
     ax.set(xlabel=f"fitted {response}", ylabel=f"observed {response}")
     if fit.design.labels is not None:
         ax.set_yticks([0, 1], distinct(fit.design.labels, 12))
+        ax.set_ylabel(f"observed {plain(fit.design.response)}")
     return ax
 
 
@@ -75,7 +86,7 @@ def residuals(fit: Estimate | Sample, ax: Axes | None) -> Axes:
         if abs(rows.residual[row]) > 3 * np.median(np.abs(rows.residual)) / MEDIAN_OF_NORMAL_SIZE:
             place = (rows.fitted[row], rows.residual[row])
             ax.annotate(plain(rows.labels[row], 16), place, (4, 2), textcoords="offset points", fontsize=8, color=INK)
-    ax.set(xlabel=f"fitted {plain(fit.design.response)}", ylabel=_residual_name(fit.likelihood))
+    ax.set(xlabel=f"fitted {response_name(fit)}", ylabel=_residual_name(fit.likelihood))
     return ax
 
 
@@ -103,15 +114,16 @@ def qq(fit: Estimate | Sample, ax: Axes | None) -> Axes:
     """The sorted residuals against those that the fitted likelihood expects, with a pointwise 95% band."""
     rows = _Residuals.of(fit)
     likelihood = rows.likelihood
-    copies = _copies(rows.weights)
+    copies = _copies(rows.weights if rows.trials is None else rows.weights / rows.trials)
     ranks = _thinned_ranks(copies.size)
     if isinstance(likelihood, LocationLikelihood):  # The k-th of n uniform values is Beta(k, n + 1 − k).
         levels = special.betaincinv(ranks + 1, copies.size - ranks, _ENVELOPE[:, None])
         lower, expected, upper = likelihood.noise_quantile(levels, rows.sigma)
     else:
         rng, eta = np.random.default_rng(0), rows.eta[copies]
-        outcomes = (likelihood.draw(rng, eta, 1.0) for _ in range(_SIMULATIONS))
-        simulated = [np.sort(_pearson(likelihood, y, eta))[ranks] for y in outcomes]
+        law = likelihood if rows.trials is None else likelihood.total_of(rows.trials[copies])
+        outcomes = (law.draw(rng, eta, 1.0) for _ in range(_SIMULATIONS))
+        simulated = [np.sort(_pearson(law, y, eta))[ranks] for y in outcomes]
         lower, expected, upper = np.quantile(simulated, _ENVELOPE, axis=0)
     ax = styled_axes(ax, width=5.2)
     ax.fill_between(expected, lower, upper, color=GREY, alpha=0.2, linewidth=0, label="95% band, if the model is right")

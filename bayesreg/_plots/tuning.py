@@ -61,7 +61,10 @@ def plot_curve(
 
 def plot_predictions(predictions: pd.DataFrame, title: str, ax: Axes | None) -> Axes:
     ax = styled_axes(ax, 5.2, 4.6)
-    ax.scatter(predictions["predicted"], predictions["observed"], color=POSTERIOR, **dots(len(predictions)))
+    style = dots(len(predictions))
+    if "weight" in predictions:  # A point's area is in proportion to the copies that it stands for.
+        style["s"] = style["s"] * predictions["weight"] / predictions["weight"].mean()
+    ax.scatter(predictions["predicted"], predictions["observed"], color=POSTERIOR, **style)
     middle = float(predictions["predicted"].median())
     ax.axline((middle, middle), slope=1, color=GREY, linewidth=1)
     ax.set(xlabel="predicted while held out", ylabel="observed", title=title)

@@ -37,7 +37,7 @@ def _lead(text: str) -> Html:
 
 
 def _model(subject: Subject) -> Part:
-    return Part(prose(subject.model._sections()[1:]))
+    return Part(prose(subject.model._shown()[1:]))
 
 
 def _crosscheck(subject: Subject) -> Part:

@@ -40,6 +40,9 @@ class AbsentRows:
         """The design serves predictions. The arrays are as absent as the rows."""
         return self.design, self
 
+    def labels(self, likelihood: Likelihood) -> tuple[Any, ...] | None:
+        return self.design.labels
+
     def in_frame(self, *arguments: Any) -> AbsentRows:
         return self
 

@@ -66,11 +66,12 @@ RECORDS = {
         block="_block",
     ),
     "assessment": Record(
-        "_api.assessment.Assessment", "method loss se baseline_loss r2 residual_scale folds predictions"
+        "_api.assessment.Assessment", "method loss se baseline_loss r2 residual_scale folds predictions warnings",
+        event="_event",
     ),
     "sensitivity": Record(
         "_api.sensitivity.Sensitivity", "table settings ranges tipping_points power_scaling prob warnings",
-        own="_own", units="_units",
+        own="_own", units="_units", event="_event",
     ),
     "loo": Record(
         "_api.loo.Loo", "elpd se p mcse elpd_i pareto_k k_limit refitted flagged method reliable warnings",
@@ -83,7 +84,8 @@ RECORDS = {
         theta="_theta",
     ),
     "predictive": Record(
-        "_api.predictive.PredictiveCheck", "source draws observed table simulated r2 held findings", weights="_weights"
+        "_api.predictive.PredictiveCheck", "source draws observed table simulated r2 held findings",
+        weights="_weights", event="_event",
     ),
     "inference": Record(
         "_api.inference.Inference", "table cov prob df sigma r2 adjusted_r2 loss baseline baseline_loss mode",

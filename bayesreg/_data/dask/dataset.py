@@ -42,6 +42,11 @@ class DistributedDataset:
         for name, part in (("y", y), ("weights", weights)):
             if np.isscalar(part) or (name == "y" and part is None):
                 raise InputError(f"{name} must have a value for each row of X, not be {part!r}.")
+        if getattr(y, "shape", ())[1:] == (2,):
+            raise InputError(
+                "On Dask, y is read as one column. For successes and failures give the share of successes as y and "
+                "the trials as weights, with Binomial()."
+            )
         chunks, encoder = Chunks.of(X, y, weights, offset), encoder_of(X)
         p = len(encoder.names)
         require_memory(20 * (p + 2) ** 2, f"The factors of {p:,} columns", "Dask spreads rows, not columns. Use fewer.")
@@ -96,7 +101,7 @@ class DistributedDataset:
         if not likelihood.has_sigma:
             rows = self._landmark_rows()
             design, problem = rows.with_response(np.zeros(rows.rows.y.size)).bind(Gaussian())
-            design, problem = replace(design, shift=0.0, labels=self._labels(likelihood)), replace(problem, unit=1.0)
+            design, problem = replace(design, shift=0.0, labels=self.labels(likelihood)), replace(problem, unit=1.0)
         elif self.scan.not_numeric:
             raise InputError(self.scan.not_numeric)
         else:
@@ -108,7 +113,7 @@ class DistributedDataset:
         matrix, y = DenseMatrix(np.asfortranarray(triangle[:, :-1])), triangle[:, -1].copy()
         return design, replace(problem, matrix=matrix, y=y, weights=np.ones(y.size), has_rows=False)
 
-    def _labels(self, likelihood: Likelihood) -> tuple[Any, ...] | None:
+    def labels(self, likelihood: Likelihood) -> tuple[Any, ...] | None:
         classes, name = self.scan.classes, self.design.response
         try:
             labels = likelihood.labels(np.array(classes, dtype=object), name)

@@ -96,6 +96,8 @@ def _on_rows(target: Target, function: Callable[..., Any], arguments: tuple[Any,
     rows = rows if design.frame is None else rows.in_frame(design.frame, likelihood.is_additive)
     try:
         likelihood.check_support(y, design.response)
+        if likelihood.pools_outcomes:
+            rows = replace(rows, y=likelihood.exact_means(y, block.weights, design.response), trials=block.weights)
     except InputError as error:
         raise InputError(f"In one of the chunks: {error}") from None
     with np.errstate(over="ignore", invalid="ignore"):
@@ -124,16 +126,17 @@ def _advance(
     score, curvature, local = _newton_terms(rows, likelihood, point, eta)
     if not math.isfinite(weights @ score**2):
         return None, slopes
-    residual = rows.y - likelihood.inverse_link(eta)
+    origin, outcome, copies = likelihood.outcomes(rows.y, weights)
+    residual = outcome - likelihood.inverse_link(eta)[origin]
     return Expansion(
         weights @ likelihood.loss(rows.y, eta, point.sigma),
         weights @ likelihood.log_density(rows.y, eta, point.sigma),
         rows.matrix.transpose_dot(weights * score),
         rows.gradient_tolerance(point.theta, score, curvature, 0.0),
         weights @ score**2,
-        weights @ residual**2,
+        copies @ residual**2,
         local.compressed,
-        Sizes.of(np.abs(residual), weights, point.pivot) if likelihood.fixed_sigma is None else None,
+        Sizes.of(np.abs(residual), copies, point.pivot) if likelihood.fixed_sigma is None else None,
         np.abs(moved).max(),
     ), slopes
 

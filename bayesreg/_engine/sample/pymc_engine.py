@@ -94,12 +94,12 @@ def _build_about(target: Target, start: Basin) -> Any:
         # Under additive noise a prior's mean has been taken off y, and is put back on both sides.
         known = design.shift + likelihood.is_additive * target.prior_fit
         eta = pt.dot(np.ascontiguousarray(problem.matrix.dense_rows()), theta) + np.float64(problem.offset + known)
-        distribution, arguments, keywords = likelihood.given(shapes).pymc(eta, sigma)
-        y = problem.y + known
-        if np.all(problem.weights == 1):
-            distribution("y", *arguments, **keywords, observed=y)
+        law, y, weights = target.totals
+        distribution, arguments, keywords = law.given(shapes).pymc(eta, sigma)
+        if np.all(weights == 1):
+            distribution("y", *arguments, **keywords, observed=y + known)
         else:
-            pm.Potential("y", pt.dot(problem.weights, pm.logp(distribution.dist(*arguments, **keywords), y)))
+            pm.Potential("y", pt.dot(weights, pm.logp(distribution.dist(*arguments, **keywords), y + known)))
         if likelihood.is_working:
             # Where the loss is linear the rows' pulls can cancel, and nutpie aborts on a gradient of exactly zero.
             pm.Potential("tilt", _TILT * sum(pt.arctan(variable).sum() for variable in model.free_RVs))

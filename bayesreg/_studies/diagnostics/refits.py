@@ -39,6 +39,11 @@ def reweighted(dataset: Dataset, weights: Array) -> Dataset:
     return dataset.subset(rows, weights[rows])
 
 
+def on_outcomes(likelihood: Likelihood, change: Change, dataset: Dataset) -> Dataset:
+    """A change that picks among copies, which the trials of one row are only if they had the same outcome."""
+    return change(dataset.outcomes(likelihood)[0])
+
+
 def spawn(seed: int | None, count: int) -> list[np.random.SeedSequence]:
     require_seed(seed)
     return np.random.SeedSequence(seed).spawn(count)
@@ -57,7 +62,11 @@ def half_weights(seed: np.random.SeedSequence, weights: Array) -> Array:
     return np.random.default_rng(seed).binomial(copies.astype(np.int64), 0.5) * (weights / copies)
 
 
-def resampled(scheme: Callable[[Any, Array], Array], seed: np.random.SeedSequence, dataset: Dataset) -> Dataset:
+def resampled(
+    scheme: Callable[[Any, Array], Array], likelihood: Likelihood, seed: np.random.SeedSequence, dataset: Dataset
+) -> Dataset:
+    """The rows with the weights that this scheme draws for their outcomes."""
+    dataset = dataset.outcomes(likelihood)[0]
     return reweighted(dataset, scheme(seed, dataset.rows.weights))
 
 

@@ -43,9 +43,10 @@ def row_influence(mode: Estimate) -> RowInfluence:
         "weight": mode.row_weights.to_numpy(),
     }
     centre, variance = local.noise
-    slack = 1 - local.leverage / np.maximum(problem.weights, 1)
+    trials = 1.0 if problem.trials is None else problem.trials
+    slack = 1 - local.leverage / np.maximum(problem.weights / trials, 1)
     slack = np.where((slack > 1e-10) & (mode.sigma != 0), slack, np.nan)
-    standardized = (residual - centre) / np.sqrt(variance * slack)
+    standardized = (residual - centre) / np.sqrt(variance / trials * slack)
     warnings = tuple(_false_comfort(local)) if mode.likelihood.is_robust else ()
     for message in warnings:
         warn(message, DataWarning)

@@ -27,6 +27,7 @@ def covariance_root(mode: Estimate, cov: str) -> Array:
     number is never squared. With ψ and c the rows' scores and curvatures, the sandwich is
     (Σwc uuᵀ)⁻¹ (Σwψ² uuᵀ) (Σwc uuᵀ)⁻¹; the classical form takes ψ² and c to be unrelated to u.
     """
+    mode = mode.on_outcomes
     target = mode.target
     problem, likelihood, sigma = target.problem, target.likelihood, mode.sigma or 1.0
     n, d, eta = problem.total_weight, problem.size, problem.eta(mode.theta)

@@ -24,7 +24,7 @@ _ROWS_PER_COEFFICIENT = 5
 
 def adjusted_draws(posterior: Sample) -> Draws:
     """The draws of θ, stretched about their mean. Those of σ and of the hyperparameters are left as they are."""
-    target, draws = posterior.target, posterior.draws
+    target, draws = posterior.target.outcomes[0], posterior.draws
     _require_enough(target, draws)
     _require_density(posterior)
     centre = draws.theta.mean(axis=0)

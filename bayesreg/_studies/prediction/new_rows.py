@@ -11,6 +11,7 @@ from bayesreg._core.errors import DataWarning, warn
 from bayesreg._core.numerics.jit import Array
 from bayesreg._engine.answers import Answer, Sample
 from bayesreg._engine.target import eta_batches
+from bayesreg._studies.prediction.responses import trials_of
 
 
 def fitted_means(answer: Answer, theta: Array, X: Any, offset: Any) -> Array:
@@ -19,16 +20,18 @@ def fitted_means(answer: Answer, theta: Array, X: Any, offset: Any) -> Array:
     return answer.likelihood.inverse_link(matrix.dot(theta) + constant)
 
 
-def intervals(sample: Sample, tails: Array, X: Any, offset: Any) -> pd.DataFrame:
+def intervals(sample: Sample, tails: Array, X: Any, offset: Any, trials: Any = None) -> pd.DataFrame:
     """`Posterior.predict`."""
     likelihood, draws = sample.by_draw, sample.draws
     matrix, constant, index = sample.design.new_rows(X, offset)
+    trials = trials_of(sample.design, likelihood, trials, X, index)
     table = np.empty((len(index), 5))
     for rows, eta in eta_batches(matrix, constant, draws):
         mean = likelihood.inverse_link(eta)
         table[rows, 0] = np.where(sample.tail_index_of(matrix, rows) > 1, mean.mean(axis=1), np.nan)
         table[rows, 1:3] = np.quantile(mean, tails, axis=1).T
-        table[rows, 3:] = likelihood.predictive_limits(eta, draws.sigma, tails)
+        law = likelihood if trials is None else likelihood.total_of(trials[rows, None])
+        table[rows, 3:] = law.predictive_limits(eta, draws.sigma, tails)
     return pd.DataFrame(table, index=index, columns=["mean", "mean_lower", "mean_upper", "lower", "upper"])
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesreg._core.errors import InputError
 from bayesreg._core.numerics.jit import Array
 from bayesreg._data.dask.chunks import Chunk, Chunks, encoder_of, is_table
 from bayesreg._engine.answers import Estimate, Sample
@@ -25,12 +26,14 @@ def lazy_means(mode: Estimate, X: Any, offset: Any) -> Any:
     return dask.array.concatenate([dask.array.from_delayed(piece, (size,), float) for piece, size in pieces])
 
 
-def lazy_intervals(sample: Sample, X: Any, offset: Any, tails: Array) -> Any:
+def lazy_intervals(sample: Sample, X: Any, offset: Any, tails: Array, trials: Any) -> Any:
     """`Posterior.predict` as a Dask table. An array's rows are numbered, from 0 in each chunk if sizes are unknown."""
     import dask.dataframe
 
+    if not (trials is None or np.isscalar(trials)):
+        raise InputError("For rows on Dask, trials must be one number, or the name of a column of the table.")
     chunks = Chunks.of(X, offset=offset)
-    predict = partial(_intervals, replace(sample, source=None), tails)
+    predict = partial(_intervals, replace(sample, source=None), tails, trials)
     empty, pieces = predict(_without_rows(X, offset)), chunks.map(predict)
     if not is_table(X) and chunks.sizes:
         starts = np.cumsum([0, *chunks.sizes]).tolist()
@@ -54,5 +57,5 @@ def _means(mode: Estimate, chunk: Chunk) -> Array:
     return fitted_means(mode, mode.theta, _as_rows(chunk.X), chunk.offset)
 
 
-def _intervals(sample: Sample, tails: Array, chunk: Chunk) -> pd.DataFrame:
-    return intervals(sample, tails, _as_rows(chunk.X), chunk.offset)
+def _intervals(sample: Sample, tails: Array, trials: Any, chunk: Chunk) -> pd.DataFrame:
+    return intervals(sample, tails, _as_rows(chunk.X), chunk.offset, trials)

@@ -34,7 +34,7 @@ class Choice:
 def choose(
     regression: Regression, block: str, criterion: str, cv: Any = DEFAULT_FOLDS, alphas: Any = None,
     seed: int | None = 0, groups: Any = None, l1_ratios: Sequence[float] | None = None, n_jobs: int = 1,
-    progress: bool | None = None,
+    progress: bool | None = None, unit: str = "copy",
 ) -> Choice:  # fmt: skip
     """The arguments are those of `tune`."""
     regression.replace(focus=block).target.at_alpha(1.0)  # A prior with no α is refused before any work.
@@ -42,9 +42,9 @@ def choose(
         require_rows(regression)
     # A learned ν keeps its starting value in the folds: its median would take a posterior for every fit.
     varied = regression.varying(block).replace(likelihood=regression.likelihood.starting())
-    splitting = Splitting.of(varied, "cv", cv, groups, seed) if criterion == "cv" else None
+    splitting = Splitting.of(varied, "cv", cv, groups, seed, unit) if criterion == "cv" else None
     grid = None if alphas is None else np.sort(as_grid("alphas", alphas))[::-1]
-    search = Search(criterion, splitting, _families(varied, l1_ratios), grid)
+    search = Search(criterion, splitting, _families(varied, l1_ratios), grid, unit)
     scorer = search.scorer(varied, n_jobs, progress)
     curves = search.curves(scorer)
     best = best_of([best_of(curve) for curve in curves])

@@ -18,7 +18,7 @@ from bayesreg._engine.regression import Regression
 from bayesreg._engine.sample.conjugate import Conjugate
 from bayesreg._engine.target import Target
 from bayesreg._studies.loo.tabulated import TABULATED, is_tabulated
-from bayesreg._studies.tuning.folds import Fold, Splitting
+from bayesreg._studies.tuning.folds import Fold, Splitting, are_counts, leaving_one_out
 from bayesreg._studies.tuning.held_out import HeldOut, Yardstick, exact_ridge, refitted
 from bayesreg.priors._base import BlockPrior
 
@@ -53,13 +53,14 @@ class Scorer:
     model: Regression
     criterion: str
     folds: list[Fold] | None  # None for the closed forms.
+    by_copy: bool  # Whether a row's copies are held out apart.
     n_jobs: int
     progress: bool | None
     yardstick: Yardstick | None = None
 
     @cached_property
     def held_out(self) -> HeldOut:
-        return HeldOut.of(self.model, self.folds)
+        return HeldOut.of(self.model, self.folds, self.by_copy)
 
     @cached_property
     def _conjugate(self) -> Conjugate:
@@ -77,15 +78,11 @@ class Scorer:
             losses[alphas > 0] = -self._conjugate.log_evidence(alphas[alphas > 0], likelihood.fixed_sigma)
             return [Trial(*row, _EVIDENCE_MARGIN) for row in zip(priors, alphas.tolist(), losses, strict=True)]
         if self.folds is None:
-            etas, converged = exact_ridge(self.model, self._conjugate.spectrum, alphas)
+            etas, converged = exact_ridge(self.model, self._conjugate.spectrum, alphas, self.by_copy)
         else:
             etas, converged = refitted(self.model.with_focused(family), self.folds, alphas, self.n_jobs, self.progress)
         self.yardstick = self.yardstick or self.held_out.yardstick(likelihood, etas)
-        if (
-            likelihood.loss_uses_sigma
-            and likelihood.fixed_sigma is None
-            and self.held_out.has_collapsed(self.yardstick.sigma)
-        ):
+        if self.held_out.has_collapsed(self.yardstick):
             raise InputError(
                 "The residual scale collapses to zero: most held-out rows are predicted exactly, as when y is mostly "
                 "one value, so the loss cannot tell one alpha from another. Fix the likelihood's sigma."
@@ -107,11 +104,18 @@ class Search:
     splitting: Splitting | None
     families: list[BlockPrior]
     alphas: Array | None  # Falling.
+    unit: str = "copy"
+
+    def _is_by_copy(self, model: Regression) -> bool:
+        if self.splitting is not None:
+            return self.splitting.deals_copies(model)
+        return self.criterion == "loo" and self.unit == "copy" and are_counts(model.outcomes[0].dataset.rows.weights)
 
     def scorer(
         self, model: Regression, n_jobs: int = 1, progress: bool | None = False, is_subset: bool = False
     ) -> Scorer:
-        folds, n_rows = None, model.dataset.design.n_rows
+        folds, by_copy = None, self._is_by_copy(model)
+        n_rows = (model.outcomes[0] if by_copy else model).dataset.design.n_rows
         if self.splitting is not None:
             folds = self.splitting.folds(model, is_subset=is_subset)
         elif not self._has_closed_form(model.target.at_alpha(1.0)):
@@ -127,8 +131,8 @@ class Search:
                     f"Only ridge has leave-one-out in closed form; {pair} would need {n_rows:,} paths. "
                     f"Use 'cv', or to run them all, br.tune(model, cv={n_rows})."
                 )
-            folds = [Fold(None, np.array([row])) for row in range(n_rows)]
-        return Scorer(model, self.criterion, folds, n_jobs, progress)
+            folds = leaving_one_out(model, by_copy)
+        return Scorer(model, self.criterion, folds, by_copy, n_jobs, progress)
 
     def _has_closed_form(self, unit: Target) -> bool:
         return is_plain_ridge(unit) and (unit.is_conjugate or self.criterion != "evidence")
@@ -145,7 +149,7 @@ class Search:
         if not best.converged:
             remedy = "Standardise the columns, or remove near copies among them."
             yield Doubt(ConvergenceWarning, f"{found} was scored from a fold whose mode did not converge. {remedy}")
-        if self.criterion != "evidence" and is_tabulated(model.target.problem):
+        if self.criterion != "evidence" and not self._is_by_copy(model) and is_tabulated(model.target.problem):
             yield Doubt(DataWarning, f"{found} may be far too large: {TABULATED}")
         if len(curve) == 1 or best.alpha == 0 or not (best is curve[0] or best is curve[-1]):
             return

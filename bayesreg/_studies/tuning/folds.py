@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from bayesreg._core.errors import InputError, require_count
 from bayesreg._core.numerics.jit import Array
@@ -20,24 +21,49 @@ from bayesreg._engine.regression import Regression
 from bayesreg._studies.arguments import places_by_label
 
 _FORMS = "a number of folds, a scikit-learn splitter, or a list of (train, test) row positions"
+_MOST_SHUFFLED = 1_000_000  # Copies.
+
+
+def are_counts(weights: Array) -> bool:
+    """Whether each weight is a whole number of copies."""
+    return bool(np.all(weights == np.round(weights)))
 
 
 class Fold(NamedTuple):
-    """Positions among the rows that the model kept."""
+    """Positions among the rows of the model's `outcomes`, which are its own rows unless they pool trials."""
 
-    train: Array | None  # None stands for every row but the test rows.
+    train: Array | None  # None stands for every copy that is not tested.
     test: Array
+    copies: Array | None = None  # How many of each test row are held out; None for all of them.
+    repeats: float = 1  # The number of identical folds that this one stands for.
 
     def training_model(self, model: Regression) -> Regression:
         """The model of the training rows, with its scaling and formula state refitted."""
-        n_rows = model.dataset.design.n_rows
-        return model.subset(np.delete(np.arange(n_rows), self.test) if self.train is None else self.train)
+        model = model.outcomes[0]
+        if self.train is not None:
+            return model.subset(self.train)
+        left = model.dataset.rows.weights.copy()
+        left[self.test] -= left[self.test] if self.copies is None else self.copies
+        return model.subset(np.flatnonzero(left), left[left > 0])
 
     def test_rows(self, model: Regression, fitted: Design) -> tuple[Matrix, Array]:
         """A and c in η = Aθ + c, for the model's test rows and a θ of the design that was `fitted` without them."""
-        offset = model.dataset.rows.offset
-        offset = None if offset is None else offset[self.test]
-        return fitted.new_rows(model.dataset.features(self.test), offset, extrapolate=True)[:2]
+        dataset = model.outcomes[0].dataset
+        offset = None if dataset.rows.offset is None else dataset.rows.offset[self.test]
+        return fitted.new_rows(dataset.features(self.test), offset, extrapolate=True)[:2]
+
+    def test_weights(self, model: Regression) -> Array:
+        """How much each test row counts in the score."""
+        held = model.outcomes[0].dataset.rows.weights[self.test] if self.copies is None else self.copies
+        return held * self.repeats
+
+
+def leaving_one_out(model: Regression, by_copy: bool) -> list[Fold]:
+    """A fold for each of the user's rows or, `by_copy`, one that stands for all the copies of each outcome."""
+    rows = model.outcomes[0].dataset.rows
+    if by_copy:
+        return [Fold(None, np.array([row]), np.ones(1), copies) for row, copies in enumerate(rows.weights.tolist())]
+    return [Fold(None, np.flatnonzero(rows.positions == position)) for position in pd.unique(rows.positions)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,9 +74,12 @@ class Splitting:
     rule: Any  # A number of folds, a splitter, or a list of splits of the user's rows.
     groups: Array | None  # For each of the user's rows.
     seed: int | None
+    unit: str = "copy"  # "row" keeps a row's copies together.
 
     @classmethod
-    def of(cls, model: Regression, name: str, rule: Any, groups: Any, seed: int | None) -> Splitting:
+    def of(
+        cls, model: Regression, name: str, rule: Any, groups: Any, seed: int | None, unit: str = "copy"
+    ) -> Splitting:
         if hasattr(rule, "test_fold"):  # PredefinedSplit is tied to the user's rows, as a list is.
             rule = rule.split()
         if isinstance(rule, numbers.Number):
@@ -59,18 +88,35 @@ class Splitting:
             raise InputError(f"{name} must be {_FORMS}, not {rule!r}.")
         elif not hasattr(rule, "split"):
             rule = list(_checked(name, rule, model.dataset.n_given))
-        return cls(name, rule, None if groups is None else _group_codes(groups, model.dataset), seed)
+        return cls(name, rule, None if groups is None else _group_codes(groups, model.dataset), seed, unit)
+
+    def deals_copies(self, model: Regression) -> bool:
+        """Whether the copies of a row may go to different folds."""
+        is_free = isinstance(self.rule, numbers.Integral) and self.groups is None and self.unit == "copy"
+        return is_free and are_counts(model.outcomes[0].dataset.rows.weights)
 
     def folds(self, model: Regression, *, is_subset: bool = False) -> list[Fold]:
         """A splitter sees all of the user's rows, even those that the model left out, unless this `is_subset`."""
-        dataset, rows = model.dataset, model.dataset.rows
-        y = dataset.coded_response(model.likelihood)[0]
+        model = model.outcomes[0]
+        rows, y, classes_of = model.dataset.rows, model.y, model.likelihood.escape_directions
+        if self.deals_copies(model):
+            return self._of_copies(rows.weights, classes_of(y))
+        # From here on, the outcomes of one of the user's rows stay together, and its y is their mean.
+        row, positions = pd.factorize(rows.positions)
+        first = np.unique(row, return_index=True)[1]
+        y = y[first] + np.bincount(row, rows.weights * (y - y[first][row])) / np.bincount(row, rows.weights)
         if isinstance(self.rule, numbers.Integral):
-            return self._random(rows.positions, model.likelihood.escape_directions(y))
-        shown = rows.positions if is_subset and not isinstance(self.rule, list) else np.arange(dataset.n_given)
-        place = pd.Index(rows.positions).get_indexer(shown)  # −1 for a row that the model does not have.
-        splits = self.rule if isinstance(self.rule, list) else self._ask(rows.labels[place], y[place], shown)
-        kept = ([part[part >= 0] for part in (place[train], place[test])] for train, test in splits)
+            if self.groups is None:
+                number = self._dealt(positions.size, classes_of(y), np.random.default_rng(self.seed))[row]
+            else:
+                group = pd.factorize(self.groups[rows.positions])[0]
+                number = self._dealt(group.max() + 1, None, np.random.default_rng(self.seed))[group]
+            return [Fold(None, np.flatnonzero(number == k)) for k in range(self.rule)]
+        shown = positions if is_subset and not isinstance(self.rule, list) else np.arange(model.dataset.n_given)
+        place, index = pd.Index(positions).get_indexer(shown), pd.Index(rows.positions)
+        splits = self.rule if isinstance(self.rule, list) else self._ask(rows.labels[first[place]], y[place], shown)
+        found = ([index.get_indexer_for(shown[part]) for part in split] for split in splits)
+        kept = ([part[part >= 0] for part in split] for split in found)  # −1 is a row that the model does not have.
         folds = [Fold(train, test) for train, test in kept if train.size and test.size]
         if not folds:
             raise InputError(f"{self.name} gives no split that has rows both to fit and to score.")
@@ -84,20 +130,33 @@ class Splitting:
             raise InputError(f"The splitter given as {self.name} refused these rows: {error}") from error
         return list(_checked(self.name, splits, shown.size))
 
-    def _random(self, positions: Array, strata: Array | None) -> list[Fold]:
-        """Rows or groups are shuffled and dealt in turn; rows by class, so that a rare one reaches every fit."""
-        unit = np.arange(positions.size) if self.groups is None else pd.factorize(self.groups[positions])[0]
-        order = np.random.default_rng(self.seed).permutation(unit.max() + 1)
-        if order.size < self.rule:
+    def _dealt(self, count: int, classes: Array | None, rng: np.random.Generator) -> Array:
+        """The fold of each unit. They are shuffled and dealt in turn; by class, so a rare one reaches every fit."""
+        if count < self.rule:
             what = "rows" if self.groups is None else "groups"
             raise InputError(
-                f"{self.rule} folds need at least as many {what}, but there are {order.size}. "
+                f"{self.rule} folds need at least as many {what}, but there are {count}. "
                 f"Call br.tune with a smaller {self.name}, or leave one out with 'loo'."
             )
-        if strata is not None and self.groups is None:
-            order = order[np.argsort(pd.factorize(strata[order])[0], kind="stable")]
-        number = (np.argsort(order) % self.rule)[unit]
-        return [Fold(None, np.flatnonzero(number == k)) for k in range(self.rule)]
+        order = rng.permutation(count)
+        if classes is not None:
+            order = order[np.argsort(pd.factorize(classes[order])[0], kind="stable")]
+        return np.argsort(order) % self.rule
+
+    def _of_copies(self, weights: Array, classes: Array | None) -> list[Fold]:
+        """The folds of the repeated rows. Copies past the most that are shuffled each draw a fold, a row at a time."""
+        rng, n, k = np.random.default_rng(self.seed), weights.size, self.rule
+        shuffled = weights if weights.sum() <= _MOST_SHUFFLED else np.minimum(weights, max(2, _MOST_SHUFFLED // n))
+        row = np.repeat(np.arange(n), shuffled.astype(np.int64))
+        number = self._dealt(row.size, None if classes is None else classes[row], rng)
+        held = sparse.csr_array((np.ones(row.size), (number, row)), shape=(k, n))
+        left, folds = (weights - shuffled).astype(np.int64), []
+        for fold in range(k):
+            drawn = rng.binomial(left, 1 / (k - fold))
+            left -= drawn
+            copies = held[[fold]].toarray()[0] + drawn
+            folds.append(Fold(None, np.flatnonzero(copies), copies[copies > 0]))
+        return folds
 
 
 def _group_codes(groups: Any, dataset: Dataset) -> Array:

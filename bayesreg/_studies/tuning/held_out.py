@@ -23,7 +23,7 @@ from bayesreg._engine.optimise.modes import Solution, find_modes
 from bayesreg._engine.optimise.path import solve_path
 from bayesreg._engine.regression import Regression
 from bayesreg._engine.target import Target
-from bayesreg._studies.tuning.folds import Fold
+from bayesreg._studies.tuning.folds import Fold, are_counts
 from bayesreg.likelihoods import Likelihood
 
 # A leverage this near to 1 is 1, but for rounding.
@@ -47,17 +47,21 @@ class HeldOut:
     labels: pd.Index
     positions: Array
     least_sigma: float
+    n_folds: float = 1  # With the repeats of each.
 
     @classmethod
-    def of(cls, model: Regression, folds: list[Fold] | None) -> HeldOut:
-        """With no `folds`, each row is its own."""
+    def of(cls, model: Regression, folds: list[Fold] | None, by_copy: bool = False) -> HeldOut:
+        """With no `folds`, each row is its own or, `by_copy`, each of its copies is."""
+        floor, model = model.target.problem.sigma_floor, model.outcomes[0]
         rows, y = model.dataset.rows, model.y
         test = number = np.arange(y.size)
+        weights, n_folds = rows.weights, rows.weights.sum() if by_copy else y.size
         if folds is not None:
             test = np.concatenate([fold.test for fold in folds])
             number = np.repeat(np.arange(len(folds)), [fold.test.size for fold in folds])
-        floor = model.target.problem.sigma_floor
-        return cls(y[test], rows.weights[test], number, rows.labels[test], rows.positions[test], floor)
+            weights = np.concatenate([fold.test_weights(model) for fold in folds])
+            n_folds = sum(fold.repeats for fold in folds)
+        return cls(y[test], weights, number, rows.labels[test], rows.positions[test], floor, n_folds)
 
     def yardstick(self, likelihood: Likelihood, etas: Array) -> Yardstick:
         """One loss for every fold and α: σ and the shapes are those that suit the best row of `etas`.
@@ -72,8 +76,10 @@ class HeldOut:
         sigmas = (likelihood.mode_sigma(self.y - eta, self.weights, self.weights.sum(), 0.0) for eta in etas)
         return Yardstick(likelihood, max(min(sigmas), self.least_sigma))
 
-    def has_collapsed(self, sigma: float) -> bool:
-        return sigma < 1e3 * self.least_sigma
+    def has_collapsed(self, yardstick: Yardstick) -> bool:
+        """Whether the loss rests on a σ that was estimated as zero."""
+        likelihood, sigma = yardstick
+        return likelihood.loss_uses_sigma and likelihood.fixed_sigma is None and sigma < 1e3 * self.least_sigma
 
     def loss(self, yardstick: Yardstick, eta: Array) -> tuple[float, float, Array]:
         """The mean ℓ, its standard error from the spread of the folds (of the rows, in one fold), and each fold's."""
@@ -86,10 +92,13 @@ class HeldOut:
             values, weights = (by_fold, fold_weight) if by_fold.size > 1 else (by_row, self.weights)
             mean = float(np.average(values, weights=weights))
             spread = math.sqrt(np.average((values / mean - 1) ** 2, weights=weights)) * mean if mean else 0.0
-        return mean, spread / math.sqrt(values.size - 1) if values.size > 1 else math.nan, by_fold
+        count = self.n_folds if by_fold.size > 1 else weights.sum() if are_counts(weights) else weights.size
+        return mean, spread / math.sqrt(count - 1) if count > 1 else math.nan, by_fold
 
     def table(self, predicted: Array) -> pd.DataFrame:
         columns = {"observed": self.y, "predicted": predicted, "residual": self.y - predicted, "fold": self.fold}
+        if np.any(self.weights != 1):
+            columns["weight"] = self.weights
         return pd.DataFrame(columns, index=self.labels).iloc[np.argsort(self.positions, kind="stable")]
 
     def root_mean_square(self, residual: Array) -> float:
@@ -142,8 +151,8 @@ def modes_along(target: Target, alphas: Array) -> list[Solution]:
     return solutions + find_modes(flat)[:1] * (alphas.size - positive.size)
 
 
-def exact_ridge(model: Regression, spectrum: Spectrum, alphas: Array) -> Predictions:
-    """Leave-one-out without refits: the held-out residual is r/(1 − h), for the leverage h of all of a row's copies.
+def exact_ridge(model: Regression, spectrum: Spectrum, alphas: Array, by_copy: bool) -> Predictions:
+    """Leave-one-out without refits: the held-out residual is r/(1 − h), for the leverage h of one copy or of all.
 
     With U the rows of the SVD and g = α/(s² + α), both r and 1 − h are their values at α = 0 plus a sum over g.
     A row that α = 0 fits exactly has neither first term, and dropping their rounding keeps a tiny α accurate.
@@ -160,8 +169,8 @@ def exact_ridge(model: Regression, spectrum: Spectrum, alphas: Array) -> Predict
     given_up = strength / (spectrum.values**2 + strength)
     etas = np.tile(model.y, (alphas.size, 1))
     for rows in batches(problem.y.size, problem.size + alphas.size):
-        left, weights = problem.matrix.dense_rows(rows) @ basis, problem.weights[rows]
-        squares = left**2 * weights[:, None]
+        left = problem.matrix.dense_rows(rows) @ basis
+        squares = left**2 if by_copy else left**2 * problem.weights[rows, None]
         essential = squares[:, :k].sum(axis=1) > _FULL_LEVERAGE
         if essential.any():
             raise InputError(
