@@ -136,7 +136,7 @@ def test_the_sd_of_a_new_y_has_its_closed_form(method):
 
 @pytest.mark.parametrize("likelihood", [*LIKELIHOODS.values(), br.likelihoods.Quantile(q=0.8)], ids=repr)
 def test_the_sd_of_a_new_y_is_that_of_simulated_ones(likelihood):
-    likelihood = likelihood.at_nu(9)  # The error of a variance needs a fourth moment.
+    likelihood = likelihood.given({"nu": 9.0, "theta": 9.0})  # The error of a variance needs a fourth moment.
     X, y = simulate(likelihood, n=200)
     estimator = BayesRegressor(Gaussian(alpha=1), likelihood, "posterior").fit(X, y)
     draws = estimator.result_.idata["posterior"]

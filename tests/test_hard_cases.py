@@ -164,12 +164,13 @@ def test_separation_under_a_proper_prior_is_finite(kind, prior):
 
 
 @pytest.mark.filterwarnings("ignore::bayesreg.ConvergenceWarning")
-def test_separation_under_a_learned_scale_has_no_posterior_and_a_mode_at_scale_one():
-    model = br.Model(*SEPARATED["complete"][:2], likelihood=Bernoulli())
+def test_separation_refuses_a_half_cauchy_scale_and_lightens_the_default():
+    X, y = SEPARATED["complete"][:2]
     with pytest.raises(br.InputError, match=r"Separation.*improper"):
-        model.sample()
-    with pytest.warns(br.PriorWarning, match="Separation"):
-        assert_digits(line(model.map()), [-2.623166, 0.582926])
+        br.Model(X, y, Ridge(scale=br.priors.HalfT()), Bernoulli()).sample()
+    with pytest.warns(br.PriorWarning, match="Separation.*HalfT"):
+        posterior = br.Model(X, y, likelihood=Bernoulli()).sample()
+    assert posterior.prior.scale.nu > 1
 
 
 def test_skew_under_separation_is_no_fault():

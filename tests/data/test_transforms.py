@@ -12,6 +12,7 @@ from scipy.interpolate import BSpline, CubicSpline, make_lsq_spline
 
 import bayesreg as br
 from bayesreg._data.formula.encoder import FormulaEncoder
+from bayesreg._engine.answers import Estimate
 from bayesreg._studies.tuning.folds import Fold
 
 SMALL = pd.DataFrame(
@@ -57,9 +58,9 @@ def repeated(table, weights):
 def held_out(model, test):
     """The predictions for these rows from the fold that lacks them."""
     fold = Fold(None, np.asarray(test))
-    mode = fold.training_model(model).map()
-    matrix, constant = fold.test_rows(model._regression, mode._answer.design)
-    return matrix.dot(mode._answer.theta) + constant
+    mode = Estimate.of(fold.training_model(model._regression))
+    matrix, constant = fold.test_rows(model._regression, mode.design)
+    return matrix.dot(mode.theta) + constant
 
 
 def test_a_main_effect_is_at_the_weighted_mean():

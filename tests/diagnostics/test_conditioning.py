@@ -45,7 +45,7 @@ def test_published_diabetes_bias_and_variance(diabetes, published):
     train, test = np.split(rng.permutation(442), [60])
     picks = rng.choice(60, (26, 200, 60))
     model, held = br.Model(X.iloc[train], y.iloc[train], priors.Flat()), (X.iloc[test], y.iloc[test])
-    local = Expansion(model.map())
+    local = Expansion(model.map()._estimate)
     # The source draws other resamples for each α. With those, the figures are the same to rounding.
     same = pd.concat(
         _tradeoff.bootstrap(

@@ -82,7 +82,7 @@ def test_many_columns_run_along_their_numbers_or_are_cut_to_the_largest():
 
 def test_coefficients_need_no_rows(lasso):
     for fit in (lasso.mode, lasso.posterior):
-        bare = dataclasses.replace(fit, _model=None)
+        bare = type(fit)(dataclasses.replace(fit._answer, source=None), None)
         assert names_of(bare.plot(axes(), features=["s5", "age"])) == ["s5", "age"]
         with pytest.raises(br.InputError, match="training rows"):
             bare.plot(axes(), "residuals")

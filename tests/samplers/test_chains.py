@@ -91,7 +91,7 @@ def test_a_learned_scale_passes_the_crosscheck_with_more_columns_than_rows(likel
     assert br.crosscheck(br.Model(*simulate(likelihood, n=20, p=30), P.Laplace(), likelihood)).verdict == "pass"
 
 
-@pytest.mark.parametrize("prior", [P.Gaussian(), P.Laplace()], ids=repr)
+@pytest.mark.parametrize("prior", [P.Gaussian(scale=P.HalfT()), P.Laplace(scale=P.HalfT())], ids=repr)
 def test_a_scale_that_separation_lets_run_away_is_refused(prior):
     with pytest.raises(br.InputError, match=r"Separation.*improper"):
         br.Model(*simulate("bernoulli", n=20, p=30), prior, L.Bernoulli()).sample()

@@ -56,7 +56,7 @@ def test_a_group_too_light_to_bound_its_coefficient_is_refused(nu):
 @pytest.mark.parametrize("prior", [P.Gaussian(), P.Laplace()], ids=repr)
 def test_an_empty_cell_leaves_a_learned_scale_no_mean(prior):
     x, y = np.repeat([0.0, 1.0], 20), np.r_[np.tile([0, 1], 10), np.ones(20)]
-    with pytest.warns(br.DataWarning, match="Cauchy tail"):
+    with pytest.warns(br.DataWarning, match="heavy tail"):
         posterior = br.Model(x, y, prior, L.Bernoulli()).sample()
     assert missing(posterior.summary(), "mean") == ["x0"]
     assert posterior.predict([0.0, 1.0])["mean"].between(0, 1).all()
@@ -64,7 +64,7 @@ def test_an_empty_cell_leaves_a_learned_scale_no_mean(prior):
 
 def test_separation_through_the_origin_leaves_no_mean():
     X = np.random.default_rng(0).normal(size=(30, 2))
-    with pytest.warns(br.DataWarning, match="Cauchy tail"):
+    with pytest.warns(br.DataWarning, match="heavy tail"):
         posterior = br.Model(X, X.sum(axis=1) > 0, likelihood=L.Bernoulli(), intercept=False).sample()
     assert missing(posterior.summary(), "mean") == ["x0", "x1"]
 
@@ -72,7 +72,7 @@ def test_separation_through_the_origin_leaves_no_mean():
 def test_two_copies_of_the_only_column_have_no_sd_under_a_learned_scale():
     data = groups("c").assign(copy=lambda table: table.x)
     model = br.Model(data[["x", "copy"]], data.y)
-    with pytest.warns(br.DataWarning, match="Cauchy tail"):
+    with pytest.warns(br.DataWarning, match="heavy tail"):
         summary = model.sample().summary()
     assert (missing(summary, "mean"), missing(summary, "sd")) == ([], ["x", "copy"])
     assert not missing(model.replace(prior=P.Gaussian(alpha=1.0)).sample().summary(), "sd")
@@ -96,6 +96,6 @@ def test_a_horseshoe_without_a_slab_gives_a_separating_column_no_mean():
     rng = np.random.default_rng(0)
     X = np.c_[np.arange(200) < 15, rng.normal(size=(200, 5))]
     y = (rng.logistic(size=200) < X[:, 1]) | (X[:, 0] == 1)
-    with pytest.warns(br.DataWarning, match="Cauchy tail"):
+    with pytest.warns(br.DataWarning, match="heavy tail"):
         summary = br.Model(X, y, P.Horseshoe(slab_scale=np.inf), L.Bernoulli()).sample().summary()
     assert missing(summary, "mean") == ["x0"]

@@ -32,7 +32,8 @@ def assert_same(found, expected):
         assert_same(*((model.prior, model.likelihood, model.dataset) for model in (found, expected)))
     elif dataclasses.is_dataclass(expected):
         for field in dataclasses.fields(expected):
-            assert_same(getattr(found, field.name), getattr(expected, field.name))
+            if field.name != "_unsaid":  # A note that is said once, when the model is first fitted.
+                assert_same(getattr(found, field.name), getattr(expected, field.name))
     elif hasattr(expected, "refit"):  # A formula.
         assert found.to_dict() == expected.to_dict()
     elif isinstance(expected, dict):

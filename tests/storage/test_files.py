@@ -161,7 +161,7 @@ def test_only_what_is_listed_is_built(path, old, new, message):
 def test_a_newer_format(path):
     br.save(MODE, path)
     with h5py.File(path, "r+") as file:
-        file.attrs["bayesreg_format"] = 2
+        file.attrs["bayesreg_format"] = 3
         del file["bayesreg"], file.attrs["bayesreg_metadata"]
-    with pytest.raises(br.InputError, match=r"format version 2.*upgrade"):
+    with pytest.raises(br.InputError, match=r"format version 3.*upgrade"):
         br.load(path)

@@ -75,7 +75,7 @@ def test_xarray_opens_the_files(path):
     br.save(check.mode, path)
     with xarray.open_dataset(path, engine="h5netcdf") as found:
         assert found["coef"].to_series().to_dict() == check.mode.coef.to_dict()
-        assert (found["intercept"], found.attrs["bayesreg_format"]) == (check.mode.intercept, 1)
+        assert (found["intercept"], found.attrs["bayesreg_format"]) == (check.mode.intercept, 2)
         assert br.load(path).sigma == check.mode.sigma  # While xarray has it open.
     for result in (check.posterior, check):
         br.save(result, path)

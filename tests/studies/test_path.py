@@ -64,7 +64,7 @@ def test_every_pair_gives_the_modes(prior, likelihood):
     assert path.gaps.max() <= 1e-8
     assert_equals_modes(path, [4, 13])
     assert np.all((path.df > 0) & (path.df < 7.001))
-    if not prior.is_gaussian:
+    if not prior.is_quadratic:
         assert not path.coef.iloc[0, :4].any()
         assert br.path(model, [0.97 * path.alphas[0]]).coef.iloc[0, :4].any()
 

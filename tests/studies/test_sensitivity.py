@@ -285,7 +285,7 @@ def test_failures_stay_in_their_rows(monkeypatch):
     sample = fits.sample
 
     def failing(target, plan):
-        if target.prior.fixed_alpha == 0.05:
+        if target.focused.prior.fixed_alpha == 0.05:
             raise np.linalg.LinAlgError("not positive definite")
         return sample(target, plan)
 
