@@ -120,9 +120,7 @@ def posterior_predictive(
     elif offset is None and y is None and trials is None:
         rows = training_rows(posterior.regression)
     else:
-        raise InputError(
-            "trials, offset and y describe new rows, so they need X_new. The training rows have their own."
-        )
+        raise InputError("trials, offset and y describe new rows, so they need X_new. Training rows have their own.")
     found = simulate("posterior", posterior.likelihood, posterior.draws.thinned(draws), rows, statistics, prob, rng)
     remarks = []
     if X_new is None:

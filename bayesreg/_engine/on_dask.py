@@ -235,13 +235,14 @@ def _doubts(passes: Passes, solution: Solution, certificate: Certificate, has_ri
         yield Doubt(
             DataWarning, "The objective has another local mode that is nearly as good, so no one fit sums it up."
         )
-    if type(target.likelihood).doubt is not likelihoods.Likelihood.doubt:
+    if target.likelihood.pools_outcomes or type(target.likelihood).doubt is not likelihoods.Likelihood.doubt:
         message = passes.on_sample(partial(_misfit, solution.theta))
         if message:
             yield Doubt(DataWarning, message)
 
 
 def _misfit(theta: Array, sample: Target) -> str | None:
-    problem = sample.problem
-    n_fitted = min(np.count_nonzero(theta) / problem.total_weight, 0.5) * problem.weights.sum()
-    return sample.likelihood.doubt(problem.y, problem.eta(theta), problem.weights, n_fitted)
+    problem, (law, y, weights) = sample.problem, sample.totals
+    whole = problem.total_weight if problem.trials is None else sample.design.n_rows
+    n_fitted = min(np.count_nonzero(theta) / whole, 0.5) * weights.sum()
+    return law.doubt(y, problem.eta(theta), weights, n_fitted)

@@ -185,4 +185,5 @@ def _with_sample(target: Target, function: Callable[[Target], Any], table: Array
     y, weights, offset = table[:, -3:].T.copy()
     matrix = DenseMatrix(np.asfortranarray(table[:, :-3]))
     rows = replace(target.problem, matrix=matrix, y=y, weights=weights, offset=offset, has_rows=True)
+    rows = replace(rows, trials=weights) if target.likelihood.pools_outcomes else rows
     return function(replace(target, problem=rows))
