@@ -13,7 +13,8 @@ def test_counts_from_flags_and_from_a_model_file(run):
     flags = "doses.csv --formula 'cbind(k, n - k) ~ dose' --likelihood binomial --prior flat"
     assert_allclose(run(f"fit {flags} --json").json["coef"]["dose"], np.log(9))
     Path("model.toml").write_text(
-        'data = "doses.csv"\nformula = "cbind(k, n - k) ~ dose"\n[prior]\nname = "flat"\n[likelihood]\nname = "binomial"\n'
+        'data = "doses.csv"\nformula = "cbind(k, n - k) ~ dose"\n'
+        '[prior]\nname = "flat"\n[likelihood]\nname = "binomial"\n'
     )
     assert run("fit model.toml --posterior --out fit.nc").status == 0
     found = pd.read_csv(io.StringIO(run("predict fit.nc doses.csv").out))

@@ -385,10 +385,10 @@ def test_groups_follow_the_rows_labels_and_never_made_up_ones():
 def test_a_frequency_table_is_named_as_the_cause_of_a_large_alpha():
     cells = np.indices((3, 2, 2)).reshape(3, -1).T
     counts = np.where(cells[:, 1] == cells[:, 2], 90, 10)
+    model = br.Model(cells[:, :2], cells[:, 2], Lasso(), br.likelihoods.Bernoulli(), weights=counts)
     with pytest.warns(br.DataWarning, match="frequency table"):
-        br.tune(br.Model(cells[:, :2], cells[:, 2], Lasso(), br.likelihoods.Bernoulli(), weights=counts))
-    rows = np.repeat(cells, counts, axis=0)
-    assert br.tune(br.Model(rows[:, :2], rows[:, 2], Lasso(), br.likelihoods.Bernoulli())).model.map().coef["x1"] > 3
+        br.tune(model, unit="row")
+    assert br.tune(model).model.map().coef["x1"] > 3
 
 
 @pytest.mark.parametrize("likelihood", [br.likelihoods.Huber(), br.likelihoods.StudentT(nu=2)], ids=repr)
