@@ -224,7 +224,8 @@ class Dataset:
         """How many outcomes each y is the mean of; None unless the likelihood pools them."""
         if not likelihood.pools_outcomes:
             return None
-        return self.rows.weights if self.rows.trials is None else self.rows.trials
+        rows = self.rows
+        return inputs.trials_of_shares(rows.y, rows.weights) if rows.trials is None else rows.trials
 
     def coded_response(self, likelihood: Likelihood) -> tuple[Array, tuple[Any, ...] | None]:
         """y as numbers that the likelihood accepts, and the labels that they stand for."""

@@ -201,6 +201,12 @@ def aligned_response(y: Any, index: pd.Index | None, n_rows: int) -> Array:
     return np.column_stack([as_numbers(aligned(column, "y", index, n_rows), "Each column of y") for column in pair])
 
 
+def trials_of_shares(y: Array, weights: Array) -> Array:
+    """A share's weight is its number of trials. But 0s and 1s with fractional weights are weighted single trials."""
+    is_whole = np.allclose(weights, np.round(weights), rtol=0, atol=1e-6)
+    return np.ones(y.size) if not is_whole and np.all((y == 0) | (y == 1)) else weights
+
+
 def _has_finite_sum(values: Array) -> bool:
     """A quick proof that every cell is finite."""
     with np.errstate(over="ignore", invalid="ignore"):

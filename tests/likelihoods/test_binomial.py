@@ -220,7 +220,7 @@ def test_overdispersion_warns_but_copies_and_tables_of_outcomes_do_not():
         ([3, 1], [5, 5], "shares from 0 to 1"),
         ([0.25, 0.75], None, "0.25 of 1 trials"),
         ([0.33, 0.5], [10, 10], "3.3 successes"),
-        ([0, 1], [2.5, 2], "whole counts"),
+        ([1, 0.5], [2.5, 2], "whole counts"),
     ],
 )
 def test_bad_counts_are_refused(y, weights, message):

@@ -94,9 +94,9 @@ def test_the_classifier_models_the_event_and_keeps_its_classes_sorted():
 
 
 def test_the_event_on_dask():
-    import dask.dataframe as dd
+    import dask.array as da
 
-    table = dd.from_pandas(X.assign(status=LABELS), npartitions=3)
-    model = br.Model(table[["a", "b"]], table["status"], PRIOR, L.Bernoulli(event="case"))
-    assert_allclose(model.map().coef, by_hand().map().coef, rtol=1e-6)
-    assert "status = 'case'" in repr(model)
+    prior = P.Gaussian(alpha=1.0)
+    model = br.Model(da.from_array(X.to_numpy(), 30), LABELS.to_numpy(), prior, L.Bernoulli(event="case"))
+    assert_allclose(model.map().coef, by_hand().replace(prior=prior).map().coef, rtol=1e-6)
+    assert "y = 'case'" in repr(model)

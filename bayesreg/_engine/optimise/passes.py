@@ -97,7 +97,8 @@ def _on_rows(target: Target, function: Callable[..., Any], arguments: tuple[Any,
     try:
         likelihood.check_support(y, design.response)
         if likelihood.pools_outcomes:
-            rows = replace(rows, y=likelihood.exact_means(y, block.weights, design.response), trials=block.weights)
+            trials = inputs.trials_of_shares(y, block.weights)
+            rows = replace(rows, y=likelihood.exact_means(y, trials, design.response), trials=trials)
     except InputError as error:
         raise InputError(f"In one of the chunks: {error}") from None
     with np.errstate(over="ignore", invalid="ignore"):
@@ -185,5 +186,5 @@ def _with_sample(target: Target, function: Callable[[Target], Any], table: Array
     y, weights, offset = table[:, -3:].T.copy()
     matrix = DenseMatrix(np.asfortranarray(table[:, :-3]))
     rows = replace(target.problem, matrix=matrix, y=y, weights=weights, offset=offset, has_rows=True)
-    rows = replace(rows, trials=weights) if target.likelihood.pools_outcomes else rows
+    rows = replace(rows, trials=inputs.trials_of_shares(y, weights)) if target.likelihood.pools_outcomes else rows
     return function(replace(target, problem=rows))

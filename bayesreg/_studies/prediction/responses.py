@@ -100,4 +100,5 @@ def pooled_response(
             raise InputError("Every row of y has 0 trials. Check its two columns.")
         return y, weights * trials
     likelihood.check_support(y, "y")
-    return likelihood.exact_means(y * (weights > 0), np.where(weights > 0, weights, 1), "y"), weights
+    y = y * (weights > 0)
+    return likelihood.exact_means(y, inputs.trials_of_shares(y, np.where(weights > 0, weights, 1)), "y"), weights
