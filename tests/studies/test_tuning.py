@@ -94,18 +94,19 @@ def test_published_california_split(shared, published):
 @pytest.mark.parametrize(("n", "p"), [(30, 4), (12, 11), (12, 40)])
 @pytest.mark.parametrize("intercept", [True, False])
 @pytest.mark.parametrize("container", [np.array, sparse.csr_array])
-def test_exact_leave_one_out_equals_refits(n, p, intercept, container):
+@pytest.mark.parametrize("unit", ["copy", "row"])
+def test_exact_leave_one_out_equals_refits(n, p, intercept, container, unit):
     X, y = simulate("gaussian", n, p)
     rng = np.random.default_rng(1)
     w, offset, factor = rng.integers(1, 4, n), rng.normal(size=n), np.append(0, rng.uniform(0.5, 2, p - 1))
     model = br.Model(container(X), y, Ridge(penalty_factor=factor), weights=w, offset=offset, intercept=intercept)
     Z = X - intercept * np.average(X, axis=0, weights=w)
     A = np.column_stack([np.ones((n, int(intercept))), Z / np.sqrt(np.average(Z**2, axis=0, weights=w))])
-    tuned = br.tune(model, "loo", alphas=[1e-10, 0.1, 30])
+    tuned = br.tune(model, "loo", alphas=[1e-10, 0.1, 30], unit=unit)
     for alpha, loss in tuned.scores["loss"].items():
         penalty, residual = np.diag(np.sqrt(alpha * np.append([0] * intercept, factor))), np.empty(n)
         for i in range(n):
-            root = np.sqrt(w * (np.arange(n) != i))
+            root = np.sqrt(w - (np.arange(n) == i) * (w if unit == "row" else 1))
             stacked = np.vstack([A * root[:, None], penalty]), np.append(root * (y - offset), np.zeros(len(penalty)))
             residual[i] = y[i] - offset[i] - A[i] @ np.linalg.lstsq(*stacked)[0]
         assert loss == pytest.approx(np.average(residual**2, weights=w) / 2, rel=1e-7)
