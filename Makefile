@@ -24,6 +24,7 @@ calibrate: .venv/installed-test
 	$(BIN)/python -m calibration.samplers
 	$(BIN)/python -m calibration.crosscheck
 	$(BIN)/python -m calibration.coverage
+	$(BIN)/python -m calibration.loo
 
 bench: .venv/installed
 	$(BIN)/python -m benchmarks $(ONLY)

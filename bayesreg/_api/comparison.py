@@ -55,7 +55,8 @@ def compare(fits: Mapping[str, Posterior | Loo], **options: Any) -> Comparison:
 
     Args:
         fits: By name, two or more posteriors, or results of their `loo`.
-        **options: Those of `Posterior.loo`: `max_refits`, `seed`, `n_jobs` and `progress`.
+        **options: Those of `Posterior.loo`: `unit`, `max_refits`, `seed`, `n_jobs` and `progress`. By default
+            `unit` is that of the results that are given.
     """
     if not isinstance(fits, Mapping) or len(set(map(str, fits))) < max(2, len(fits)):
         raise InputError('compare needs two or more fits by name, as in compare({"ridge": post, "lasso": other}).')
@@ -63,11 +64,14 @@ def compare(fits: Mapping[str, Posterior | Loo], **options: Any) -> Comparison:
         if not isinstance(fit, Posterior | Loo):
             raise InputError(f"{name!r} is a {type(fit).__name__}, but compare needs posteriors. Pass model.sample().")
     _require_same_rows(list(fits), [_rows_of(fit) for fit in fits.values()])
+    if any(isinstance(fit, Loo) and fit._unit == "row" for fit in fits.values()):
+        options = {"unit": "row"} | options
     loos = {str(name): fit if isinstance(fit, Loo) else quiet_loo(fit._sample, **options) for name, fit in fits.items()}
     found = list(loos.values())
     table = pd.DataFrame({name: [getattr(one, name) for one in found] for name in ("elpd", "se", "p", "reliable")})
-    weights, reliable = found[0]._weights, table.pop("reliable")
-    table = table.join(against_best(np.array([one.elpd_i / weights for one in found]), weights, reliable.to_numpy()))
+    terms, counts = _paired_terms(loos)
+    reliable = table.pop("reliable")
+    table = table.join(against_best(terms, counts, reliable.to_numpy(), found[0]._unit))
     verdict = np.select([~reliable, table.elpd_diff == 0, table.pop("tied")], ["unreliable", "best", "tied"], "worse")
     table = table.assign(reliable=reliable, verdict=verdict).set_axis(list(loos))
     doubts = [f"For {name!r}, {message}" for name, one in loos.items() for message in one.warnings]
@@ -80,6 +84,21 @@ def compare(fits: Mapping[str, Posterior | Loo], **options: Any) -> Comparison:
         warn(message, BayesregWarning)
     ranked = table.sort_values(["reliable", "elpd"], ascending=False)
     return Comparison(table=ranked, loos=loos, warnings=tuple(doubts))
+
+
+def _paired_terms(loos: Mapping[str, Loo]) -> tuple[Array, Array]:
+    """The terms of each elpd (models × terms) and their counts, which all the models must share."""
+    (name, first), *others = loos.items()
+    counts = first._terms[1]
+    for other_name, other in others:
+        if other._unit != first._unit and np.any(first._weights != 1):
+            cause = f"one leaves out a {first._unit} and the other a {other._unit}. Give both the same unit"
+        elif not np.array_equal(other._terms[1], counts):
+            cause = "one predicts the outcomes that a row pools, and the other their share"
+        else:
+            continue
+        raise InputError(f"The scores of {name!r} and {other_name!r} are not comparable: {cause}.")
+    return np.array([one._terms[0] for one in loos.values()]), counts
 
 
 def _rows_of(fit: Posterior | Loo) -> tuple[Array, Array, pd.Index]:

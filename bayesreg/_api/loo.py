@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -18,10 +18,11 @@ from bayesreg._core.parallel import run_jobs
 from bayesreg._engine.answers import Sample
 from bayesreg._engine.sample.closed_form import ClosedForm
 from bayesreg._studies.arguments import require_seed
-from bayesreg._studies.loo.left_out import Scores, efficiency_of, refit_score, smoothed_scores
+from bayesreg._studies.loo.left_out import Scores, efficiency_of, exact_scores, refit_score, smoothed_scores
 from bayesreg._studies.loo.pareto import k_limit
 from bayesreg._studies.loo.ranking import standard_error
 from bayesreg._studies.loo.tabulated import TABULATED, is_tabulated
+from bayesreg._studies.loo.units import Units
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -32,17 +33,17 @@ class Loo(Printable):
     """How well a model predicts each row from the others, from `Posterior.loo`.
 
     Attributes:
-        elpd: Σ wᵢ log p(yᵢ | the other rows). Higher is better.
+        elpd: Σ wᵢ log p(yᵢ | the rest). Higher is better.
         se: Its standard error over samples of rows.
         p: The effective number of parameters: how much better the rows score when they are left in.
-        mcse: The Monte Carlo error of `elpd`; 0 if it is exact.
-        elpd_i: Each row's term, with all its copies.
+        mcse: The Monte Carlo error of `elpd`, with the bias of importance sampling; 0 if it is exact.
+        elpd_i: Each row's part of `elpd`: the sum over its copies.
         pareto_k: Each row's Pareto k, before any refit; NaN if the method is exact.
         k_limit: The k above which importance sampling is not trusted.
         refitted: Whether each row's term comes from a refit without it.
         flagged: Whether each row's term is still in doubt.
         method: `"exact"` or `"psis"`.
-        reliable: False if a row is flagged, the draws did not converge, or the rows are a frequency table.
+        reliable: False if a row is flagged, the draws did not converge, or whole cells left a frequency table.
         warnings: The reasons for doubt, each of which was also raised as a warning.
     """
 
@@ -61,6 +62,15 @@ class Loo(Printable):
     _y: Array
     _weights: Array
     _is_density: bool
+    _unit: str = "row"
+    _outcomes: Array | None = None  # Where rows pool outcomes, each outcome's term and its count.
+
+    @property
+    def _terms(self) -> tuple[Array, Array]:
+        """The distinct terms of `elpd`, and how many times each enters it."""
+        if self._outcomes is None:
+            return self.elpd_i.to_numpy() / self._weights, self._weights
+        return self._outcomes[0], self._outcomes[1]
 
     @property
     def table(self) -> pd.DataFrame:
@@ -91,72 +101,80 @@ class Loo(Printable):
         ]
 
 
-def loo(
-    posterior: Sample, *, max_refits: int = 20, seed: int | None = 0, n_jobs: int = 1, progress: bool | None = None
-) -> Loo:
-    """Leave-one-out predictive accuracy. A row leaves with all its copies.
-
-    Args:
-        posterior: From `Model.sample`.
-        max_refits: At most this many rows of high Pareto k are refitted, worst first. The rest are flagged.
-        seed: The seed of the refits.
-        n_jobs: How many refits run at once. It changes no result.
-        progress: Whether to show a bar. By default one appears on a terminal once the refits prove long.
-    """
-    result = quiet_loo(posterior, max_refits=max_refits, seed=seed, n_jobs=n_jobs, progress=progress)
+def loo(posterior: Sample, **options: Any) -> Loo:
+    """`quiet_loo`, with its doubts raised as warnings."""
+    result = quiet_loo(posterior, **options)
     for message in result.warnings:
         warn(message, BayesregWarning)
     return result
 
 
 def quiet_loo(
-    posterior: Sample, *, max_refits: int = 20, seed: int | None = 0, n_jobs: int = 1, progress: bool | None = None
+    posterior: Sample,
+    *,
+    unit: str = "copy",
+    max_refits: int = 20,
+    seed: int | None = 0,
+    n_jobs: int = 1,
+    progress: bool | None = None,
 ) -> Loo:
+    """Leave-one-out predictive accuracy.
+
+    Args:
+        posterior: From `Model.sample`.
+        unit: What is left out: one `"copy"` of a row, or the whole `"row"`. Fractional weights imply `"row"`.
+        max_refits: At most this many rows that importance sampling cannot reach are refitted. The rest are flagged.
+        seed: The seed of the refits.
+        n_jobs: How many refits run at once. It changes no result.
+        progress: Whether to show a bar. By default one appears on a terminal once the refits prove long.
+    """
     require_count("max_refits", max_refits, 0)
     require_seed(seed)
     target, draws, model = posterior.target, posterior.draws, posterior.regression
     target.problem.require_rows("Leave-one-out")
+    units = Units.of(target, unit)
     with single_threaded_blas():
         if target.is_conjugate:
-            elpd, fitted = ClosedForm(target).left_out()
-            scores, shared_error = Scores.of(elpd), 0.0
+            (scores, fitted), shared_error = exact_scores(ClosedForm(target), unit), 0.0
         else:
-            scores, fitted, shared_error = smoothed_scores(target, draws, efficiency_of(posterior.convergence, draws))
+            scores, fitted, shared_error = smoothed_scores(units, draws, efficiency_of(posterior.convergence, draws))
     rows = scores.worst()[: None if target.is_conjugate else max_refits].tolist()
-    refits = run_jobs(partial(refit_score, target, seed=seed), rows, n_jobs, "Refitting rows", progress)
+    refits = run_jobs(partial(refit_score, target, seed=seed, unit=unit), rows, n_jobs, "Refitting rows", progress)
     for row, score in zip(rows, refits, strict=True):
         scores.mend(row, score)
-    weights, labels = target.problem.weights, model.dataset.rows.labels
-    refitted = np.isin(np.arange(weights.size), rows)
-    doubts = [f"elpd is unreliable: {TABULATED}"] * is_tabulated(target.problem) + _row_doubts(scores, refitted, labels)
+    counts, labels = units.counts, model.dataset.rows.labels
+    refitted = np.isin(np.arange(counts.size), rows)
+    doubts = [f"elpd is unreliable: {TABULATED}"] * is_tabulated(target.problem, unit)
+    doubts += _row_doubts(scores, refitted, labels[units.source])
     if not target.is_conjugate and posterior.convergence.complaint():
         doubts.append("elpd is unreliable: the posterior's draws missed their diagnostics. Ask for more draws.")
     is_reliable = not doubts
     if model.tuned_by:
         doubts.append("elpd is optimistic: alpha was chosen from all the rows, and is not chosen again without each.")
     return Loo(
-        elpd=float(weights @ scores.elpd),
-        se=standard_error(scores.elpd, weights),
-        p=float(weights @ (fitted - scores.elpd)),
-        mcse=math.hypot(shared_error, *(weights * scores.mcse)[refitted | scores.doubtful]),
-        elpd_i=pd.Series(weights * scores.elpd, labels, name="elpd_i"),
-        pareto_k=pd.Series(scores.pareto_k, labels, name="pareto_k"),
+        elpd=float(counts @ scores.elpd),
+        se=standard_error(scores.elpd, counts, units.name),
+        p=float(counts @ (fitted - scores.elpd)),
+        mcse=math.hypot(shared_error, *(counts * scores.mcse)[refitted | scores.doubtful]),
+        elpd_i=pd.Series(units.total(scores.elpd), labels, name="elpd_i"),
+        pareto_k=pd.Series(units.largest(scores.pareto_k), labels, name="pareto_k"),
         k_limit=k_limit(len(draws.theta)),
-        refitted=pd.Series(refitted, labels, name="refitted"),
-        flagged=pd.Series(scores.doubtful, labels, name="flagged"),
+        refitted=pd.Series(units.largest(refitted), labels, name="refitted"),
+        flagged=pd.Series(units.largest(scores.doubtful), labels, name="flagged"),
         method="exact" if target.is_conjugate else "psis",
         reliable=is_reliable,
         warnings=tuple(doubts),
         _y=model.y.copy(),
-        _weights=weights.copy(),
+        _weights=target.problem.weights.copy(),
         _is_density=target.likelihood.has_sigma,
+        _unit=units.name,
     )
 
 
 def _row_doubts(scores: Scores, refitted: Array, labels: pd.Index) -> list[str]:
     improper = refitted & (scores.elpd == -np.inf)
     causes = {
-        "have a high Pareto k and were not refitted, so it is probably too high. Raise max_refits": ~refitted,
+        "have a high Pareto k or leverage and were not refitted, so it may be too high. Raise max_refits": ~refitted,
         "cannot be predicted, as without them the posterior is improper. Use a proper prior, or fix sigma": improper,
         "defeated their refits too. Check them, or try a robust likelihood": refitted & ~improper,
     }

@@ -74,7 +74,7 @@ RECORDS = {
     ),
     "loo": Record(
         "_api.loo.Loo", "elpd se p mcse elpd_i pareto_k k_limit refitted flagged method reliable warnings",
-        y="_y", weights="_weights", is_density="_is_density",
+        y="_y", weights="_weights", is_density="_is_density", unit="_unit", outcomes="_outcomes",
     ),
     "comparison": Record("_api.comparison.Comparison", "table loos warnings"),
     "selection": Record(

@@ -149,18 +149,18 @@ class ClosedForm(Conjugate):
         density = _t_log_density(nodes.freedom, y[:, None] - centre, (1 + spread) * nodes.variance)
         return np.logaddexp.reduce(density + nodes.log_weight, axis=1)
 
-    def left_out(self) -> tuple[Array, Array]:
-        """log p(yᵢ | the other rows), or NaN where only a refit can give it, and log p(yᵢ | all rows)."""
+    def left_out(self, leaving: Array) -> tuple[Array, Array]:
+        """log p(yᵢ | all but `leaving` copies of row i), or NaN where that needs a refit, and log p(yᵢ | all rows)."""
         problem = self.target.problem
         elpd, fitted = np.empty((2, problem.y.size))
         for part in batches(elpd.size, 4 * max(problem.size, self.nodes.alpha.size)):
             rows, y = problem.matrix.dense_rows(part), problem.y[part]
             fitted[part] = self.log_predictive(rows, y)
             with np.errstate(all="ignore"):
-                elpd[part] = self._left_out(self._project(rows), y, problem.weights[part, None])
+                elpd[part] = self._left_out(self._project(rows), y, problem.weights[part, None], leaving[part, None])
         return elpd, fitted
 
-    def _left_out(self, found: _Projection, y: Array, w: Array) -> Array:
+    def _left_out(self, found: _Projection, y: Array, copies: Array, w: Array) -> Array:
         """Without a row of weight w and leverage h, its residual is r/(1 − h), and 2J falls by w r²/(1 − h).
 
         Both r and 1 − h are built up from their values at α = 0, so that nothing cancels when p > n.
@@ -168,12 +168,12 @@ class ClosedForm(Conjugate):
         spectrum, nodes = self.spectrum, self.nodes
         left = found.seen / spectrum.values
         shrinkage = nodes.alpha / np.add.outer(spectrum.values**2, nodes.alpha)
-        slack = 1 - w[:, 0] * (found.flat_variance + np.sum(left**2, axis=1))
+        slack = 1 - copies[:, 0] * (found.flat_variance + np.sum(left**2, axis=1))
         residual = y - found.flat_fit - left @ spectrum.projection
         fits_all = spectrum.values.size + spectrum.split.flat.size == self.target.problem.y.size
         is_fitted = fits_all | (slack < 1e-12)
         slack[is_fitted] = residual[is_fitted] = 0
-        slack = slack[:, None] + w * (left**2 @ shrinkage)
+        slack = 1 - w / copies + w / copies * slack[:, None] + w * (left**2 @ shrinkage)
         is_lost = (1 - w[:, 0] * found.flat_variance if fits_all else slack.min(axis=1)) < _FEW_DIGITS_LEFT
         error = (residual[:, None] + (left * spectrum.projection) @ shrinkage) / slack
         fall, freedom = w * slack * error**2 / nodes.variance, nodes.freedom - w

@@ -1,6 +1,6 @@
-"""log p(yᵢ | the other rows) for one copy of each row: in closed form, by importance sampling, or by refitting.
+"""log p(yᵢ | the rest) for each of a model's `Units`: in closed form, by importance sampling, or by refitting.
 
-A row leaves with all its copies. The prior stays as it is, and so do the columns' scaling and the N in Nα.
+The prior stays as it is, and so do the columns' scaling and the N in Nα.
 """
 
 from __future__ import annotations
@@ -23,11 +23,19 @@ from bayesreg._engine.sample.convergence import Convergence, mean_error
 from bayesreg._engine.sample.native import Plan
 from bayesreg._engine.target import Target
 from bayesreg._studies.loo.pareto import effective_share, k_limit, normalised, scaled_exp, smooth
+from bayesreg._studies.loo.reach import leverage, unseen_share
+from bayesreg._studies.loo.units import Units
 
-_LARGEST_ERROR = 0.3  # In one row's log density, by importance sampling.
+# Importance sampling is trusted for a row up to these. `calibration/loo.py` measures how well they serve.
+_LARGEST_ERROR = 0.3  # In its log density.
+_LARGEST_BIAS = 0.05
+_LARGEST_LEVERAGE = 0.45  # The ratios have no variance from ½ on, which is the leverage in a level of two rows.
+_LARGEST_ROBUST_LEVERAGE = 0.3  # Under a loss that is not convex, two rows of three may disagree, and make two modes.
+
 _SCREEN_SIZE = 500  # The effective size that a first pass over the rows keeps.
+_SCREEN_MARGIN = 0.6  # That pass is rough, so it trusts a row only up to this share of the limits.
 _MOST_STEPS = 24
-_STEP_SHARE = 0.2
+_STEP_SHARE = 0.2  # The effective share of the draws that each stepping stone keeps.
 
 
 class Score(NamedTuple):
@@ -38,38 +46,93 @@ class Score(NamedTuple):
     is_doubtful: bool
 
 
+class Batch(NamedTuple):
+    """A few of the units at each draw. Arrays are rows × draws."""
+
+    units: Units
+    draws: Draws
+    rows: Array
+    eta: Array
+    density: Array  # The log likelihood of one copy.
+
+    @classmethod
+    def each(cls, units: Units, draws: Draws, rows: Array) -> Iterator[Batch]:
+        """These rows, so few at a time that they stay in the processor's cache."""
+        problem, theta = units.target.problem, np.ascontiguousarray(draws.theta.T)
+        likelihood, sigma = units.target.likelihood.given(draws.values), np.ascontiguousarray(draws.sigma)
+        for part in batches(rows.size, max(16 * sigma.size, problem.size)):
+            some = rows[part]
+            eta = problem.matrix.dense_rows(some) @ theta
+            if np.ndim(problem.offset):
+                eta += np.asarray(problem.offset)[some, None]
+            yield cls(units, draws, some, eta, likelihood.log_density(problem.y[some, None], eta, sigma))
+
+    def take(self, some: Array) -> Batch:
+        return self._replace(rows=self.rows[some], eta=self.eta[some], density=self.density[some])
+
+    @property
+    def log_ratios(self) -> Array:
+        """Of the posterior without each unit to that with it, up to a constant."""
+        return -self.units.leaving[self.rows, None] * self.density
+
+    @property
+    def log_likelihood(self) -> Array:
+        """Of what is predicted, without its constant."""
+        return self.units.scored[self.rows, None] * self.density
+
+    def strain(self, weights: Array, efficiency: float) -> tuple[Array, Array]:
+        """Each row's bias, and the larger of that and its leverage as a share of its limit."""
+        target, draws = self.units.target, self.draws
+        y, likelihood = target.problem.y[self.rows, None], target.likelihood.given(draws.values)
+        with np.errstate(all="ignore"):
+            slope = likelihood.log_density_slope(y, self.eta, draws.sigma)
+            own = self.units.leaving[self.rows] * leverage(self.eta, slope, weights)
+            bias = unseen_share(self.log_ratios, weights, efficiency / (weights @ weights))
+        limit = _LARGEST_LEVERAGE if likelihood.is_convex else _LARGEST_ROBUST_LEVERAGE
+        return bias, np.maximum(bias / _LARGEST_BIAS, own / limit)
+
+
 @dataclass(frozen=True, eq=False)
 class Scores:
-    """A value for each row. k is NaN where no smoothing was needed."""
+    """A value for each unit. k is NaN where no smoothing was needed."""
 
     elpd: Array
-    mcse: Array
+    mcse: Array  # It includes the bias.
+    bias: Array
     pareto_k: Array
     doubtful: Array
 
     @classmethod
     def of(cls, elpd: Array) -> Scores:
         """Values that are trusted, unless they are NaN."""
-        return cls(elpd, np.zeros(elpd.size), np.full(elpd.size, np.nan), np.isnan(elpd))
+        return cls(elpd, np.zeros(elpd.size), np.zeros(elpd.size), np.full(elpd.size, np.nan), np.isnan(elpd))
 
     def worst(self) -> Array:
-        """The doubtful rows, from the highest k down."""
+        """The doubtful rows, from the largest error down."""
         rows = np.flatnonzero(self.doubtful)
-        return rows[np.argsort(-self.pareto_k[rows], kind="stable")]
+        return rows[np.argsort(-np.nan_to_num(self.mcse[rows], nan=np.inf), kind="stable")]
 
     def mend(self, row: int, score: Score) -> None:
         self.elpd[row], self.mcse[row], self.doubtful[row] = score
 
-    def estimate(self, rows: Array, log_likelihood: Array, log_ratios: Array, efficiency: float) -> Array:
-        """Fill these rows in from importance ratios (rows × draws). Returns each draw's share in each row's error."""
+    def estimate(self, batch: Batch, efficiency: float, weights: Array | None = None) -> tuple[Array, Array]:
+        """Fill these rows in by Pareto-smoothed importance sampling, from draws that may have `weights` already.
+
+        Returns the weights that leave each row out, and each draw's share in each row's error.
+        """
+        rows, log_ratios, count = batch.rows, batch.log_ratios, len(batch.draws)
+        if weights is not None:
+            log_ratios += np.log(np.maximum(weights, 1e-300))
         log_weights, k = smooth(log_ratios, efficiency)
         with np.errstate(invalid="ignore"):
-            (weights, below), (terms, above) = normalised(log_weights), normalised(log_weights + log_likelihood)
-        terms -= weights
+            (without, below), (terms, above) = normalised(log_weights), normalised(log_weights + batch.log_likelihood)
+        terms -= without
         error = np.sqrt(np.einsum("ij,ij->i", terms, terms) / efficiency)
-        self.elpd[rows], self.mcse[rows], self.pareto_k[rows] = above - below, error, k
-        self.doubtful[rows] = ~((k <= k_limit(weights.shape[1])) & (error <= _LARGEST_ERROR))
-        return terms
+        bias, strain = batch.strain(np.full(count, 1 / count) if weights is None else weights, efficiency)
+        self.elpd[rows], self.pareto_k[rows] = above - below + batch.units.constant[rows], k
+        self.mcse[rows], self.bias[rows] = np.hypot(error, bias), bias
+        self.doubtful[rows] = ~((k <= k_limit(count)) & (error <= _LARGEST_ERROR) & (strain <= 1))
+        return without, terms
 
 
 def efficiency_of(convergence: Convergence, draws: Draws) -> float:
@@ -77,68 +140,70 @@ def efficiency_of(convergence: Convergence, draws: Draws) -> float:
     return float(np.clip(np.nan_to_num(convergence.ess_bulk.mean()) / len(draws.theta), 1e-3, 1))
 
 
-def _log_likelihoods(target: Target, draws: Draws, rows: Array) -> Iterator[tuple[Array, Array]]:
-    """Some of these rows and their log likelihood (rows × draws): so few that it stays in the processor's cache."""
-    problem, theta = target.problem, np.ascontiguousarray(draws.theta.T)
-    likelihood, sigma = target.likelihood.given(draws.values), np.ascontiguousarray(draws.sigma)
-    for part in batches(rows.size, max(16 * sigma.size, problem.size)):
-        some = rows[part]
-        eta = problem.matrix.dense_rows(some) @ theta
-        if np.ndim(problem.offset):
-            eta += np.asarray(problem.offset)[some, None]
-        yield some, likelihood.log_density(problem.y[some, None], eta, sigma)
+def exact_scores(form: ClosedForm, unit: str = "copy") -> tuple[Scores, Array]:
+    """Every row of a conjugate model, and log p(yᵢ | all rows)."""
+    elpd, fitted = form.left_out(Units.of(form.target, unit).leaving)
+    return Scores.of(elpd), fitted
 
 
-def smoothed_scores(target: Target, draws: Draws, efficiency: float) -> tuple[Scores, Array, float]:
-    """Every row by Pareto-smoothed importance sampling, log p(yᵢ | all rows), and the error of the sound rows' sum.
+def smoothed_scores(units: Units, draws: Draws, efficiency: float) -> tuple[Scores, Array, float]:
+    """Every unit by Pareto-smoothed importance sampling, log p(yᵢ | all rows), and the error of the sound ones' sum.
 
-    The rows share their draws, so their errors add draw by draw, and not as if they were independent.
+    The rows share their draws, so their errors add draw by draw, and not as if they were independent. Their biases
+    are all upward, so they add too.
     """
-    copies, by_draw = target.problem.weights, np.zeros(len(draws.theta))
-    scores, fitted = Scores.of(np.zeros(copies.size)), np.empty(copies.size)
-    for rows, density in _log_likelihoods(target, draws, np.arange(copies.size)):
-        errors = scores.estimate(rows, density, -copies[rows, None] * density, efficiency)
-        is_sound = ~scores.doubtful[rows]
-        by_draw += copies[rows[is_sound]] @ errors[is_sound]
-        fitted[rows] = normalised(density)[1] - math.log(density.shape[1])
-    return scores, fitted, float(by_draw.size * mean_error(by_draw[:, None], draws.chains)[0])
+    counts, by_draw = units.counts, np.zeros(len(draws))
+    scores, fitted = Scores.of(np.zeros(counts.size)), units.constant - math.log(len(draws))
+    for batch in Batch.each(units, draws, np.arange(counts.size)):
+        errors, is_sound = scores.estimate(batch, efficiency)[1], ~scores.doubtful[batch.rows]
+        by_draw += counts[batch.rows[is_sound]] @ errors[is_sound]
+        fitted[batch.rows] += normalised(batch.log_likelihood)[1]
+    noise = by_draw.size * mean_error(by_draw[:, None], draws.chains)[0]
+    return scores, fitted, math.hypot(noise, (counts * scores.bias)[~scores.doubtful].sum())
 
 
 def reweighted_scores(target: Target, draws: Draws, weights: Array, efficiency: float) -> list[Scores]:
-    """Every row under each of several posteriors, which are these draws with a row of `weights` each.
+    """Every unit under each of several posteriors, which are these draws with a row of `weights` each.
 
-    One pass over the likelihood, at some of the draws, serves them all. A row gets every draw, and smoothing, only if
-    leaving it out costs over half of the weights' effective size; short of that, neither changes what matters.
+    One pass over the likelihood, at some of the draws, serves them all. Only the rows that it cannot vouch for get
+    every draw, and smoothing.
     """
-    copies, size = target.problem.weights, weights.shape[1]
+    units, size, weights = Units.of(target), weights.shape[1], weights / weights.sum(axis=1, keepdims=True)
     stride = int(np.clip(size * effective_share(weights).min() // _SCREEN_SIZE, 1, max(size // 1000, 1)))
-    elpd = _plain_scores(target, draws.take(slice(None, None, stride)), weights[:, ::stride])
+    elpd = _plain_scores(units, draws.take(slice(None, None, stride)), weights[:, ::stride], size * efficiency)
     found, is_hard = [Scores.of(values) for values in elpd], ~np.isfinite(elpd)
-    log_weights = np.log(np.maximum(weights, 1e-300))
-    for rows, density in _log_likelihoods(target, draws, np.flatnonzero(is_hard.any(axis=0))):
-        for scores, log_weight, hard in zip(found, log_weights, is_hard[:, rows], strict=True):
+    for batch in Batch.each(units, draws, np.flatnonzero(is_hard.any(axis=0))):
+        for scores, own, hard in zip(found, weights, is_hard[:, batch.rows], strict=True):
             if hard.any():
-                log_ratios = log_weight - copies[rows[hard], None] * density[hard]
-                scores.estimate(rows[hard], density[hard], log_ratios, efficiency)
+                scores.estimate(batch.take(hard), efficiency, own)
     return found
 
 
-def _plain_scores(target: Target, draws: Draws, weights: Array) -> Array:
-    """By importance sampling without smoothing (posteriors × rows); NaN where the ratios are too uneven for that."""
-    copies, weights = target.problem.weights, weights / weights.sum(axis=1, keepdims=True)
-    elpd, squares = np.empty((len(weights), copies.size)), weights**2
+def _plain_scores(units: Units, draws: Draws, weights: Array, full_size: float) -> Array:
+    """By importance sampling without smoothing (posteriors × rows), or NaN where that may not do.
 
-    def log_mean(log_values: Array) -> Array:
+    It may not if leaving the row out costs over half of the weights' effective size, or if the row comes near the
+    limits of `Batch.strain` for all the draws, whose effective size is `full_size`.
+    """
+    weights, count = weights / weights.sum(axis=1, keepdims=True), len(draws)
+    elpd, squares = np.empty((len(weights), units.leaving.size)), weights**2
+
+    def log_mean(log_values: Array) -> tuple[Array, Array]:
         values, top = scaled_exp(log_values)
         mean = weights @ values.T
         values *= values
         is_even = squares @ values.T < 2 * mean**2 * squares.sum(axis=1, keepdims=True)
-        return np.log(np.where(is_even, mean, np.nan)) + top
+        return np.log(np.where(is_even, mean, np.nan)) + top, top
 
-    for rows, density in _log_likelihoods(target, draws, np.arange(copies.size)):
-        w = copies[rows, None]
+    for batch in Batch.each(units, draws, np.arange(units.leaving.size)):
+        rows, extra = batch.rows, (units.scored - units.leaving)[batch.rows, None]
         with np.errstate(invalid="ignore"):
-            elpd[:, rows] = (0.0 if np.all(w == 1) else log_mean((1 - w) * density)) - log_mean(-w * density)
+            below, top = log_mean(batch.log_ratios)
+            elpd[:, rows] = (log_mean(extra * batch.density)[0] if extra.any() else 0) - below + units.constant[rows]
+        # A row is far from both limits if no ratio is e times their mean, and in a large table few have one that is.
+        if (uneven := np.any(top - below > 1, axis=0)).any():
+            strain = batch.take(uneven).strain(np.full(count, 1 / count), full_size / count)[1]
+            elpd[:, rows[uneven][~(strain <= _SCREEN_MARGIN)]] = np.nan
     return elpd
 
 
@@ -160,40 +225,44 @@ def _with_copies(target: Target, row: int, copies: float) -> Target:
     return replace(target, design=design, problem=reduced)
 
 
-def refit_score(target: Target, row: int, seed: int | None) -> Score:
-    """One row, from the posterior of the others. Where that is improper, the row's predictive density is 0."""
+def refit_score(target: Target, row: int, seed: int | None, unit: str = "copy") -> Score:
+    """One of the target's `Units`, from the posterior of the rest. Where that is improper, its density is 0."""
+    units = Units.of(target, unit)
+    target, staying = units.target, units.target.problem.weights[row] - units.leaving[row]
     try:
-        others = _with_copies(target, row, 0.0)
+        others = _with_copies(target, row, staying)
         if with_proper_posterior(others) is not others:
             raise InputError("Without this row, the model's own prior gives no posterior.")
         if not target.is_conjugate:
-            return _stepping_stones(target, row, seed)
+            score = _stepping_stones(target, row, staying, staying + units.scored[row], seed)
+            return score._replace(elpd=score.elpd + units.constant[row])
         form = ClosedForm(others)
-        form.reach(_with_copies(target, row, 1.0))
+        form.reach(_with_copies(target, row, staying + 1))
     except InputError:
         return Score(-math.inf, 0.0, True)
     problem, rows = target.problem, np.array([row])
     return Score(form.log_predictive(problem.matrix.dense_rows(rows), problem.y[rows])[0], 0.0, False)
 
 
-def _stepping_stones(target: Target, row: int, seed: int | None) -> Score:
-    """log E[L], where L is the row's likelihood and the mean is over the posterior of the other rows.
+def _stepping_stones(target: Target, row: int, copies: float, last: float, seed: int | None) -> Score:
+    """log E[L^(last − copies)], where L is the row's likelihood and the posterior has so many `copies` of the row.
 
     A surprising row lies where few of those draws go, so a plain mean would be far too low. Instead the row comes
-    back by fractions of a copy, 0 = t₀ < t₁ < … = 1, and E[L] = Π E_j[L^(tⱼ₊₁ − tⱼ)] under the posterior with tⱼ of it.
+    back by fractions, copies = t₀ < t₁ < … = last, and the mean is Π E_j[L^(tⱼ₊₁ − tⱼ)] under the posterior with tⱼ of
+    it (Xie, Lewis, Fan, Kuo and Chen 2011).
     """
-    total = variance = copies = 0.0
+    total = variance = 0.0
     is_doubtful = False
     for number, state in enumerate(np.random.SeedSequence(seed, spawn_key=(row,)).generate_state(_MOST_STEPS), 1):
         run = native.sample(_with_copies(target, row, copies), Plan(seed=int(state)))
-        density, step = target.row_log_likelihood(run.draws, np.array([row])).T, 1 - copies
+        density, step = target.row_log_likelihood(run.draws, np.array([row])).T, last - copies
         while number < _MOST_STEPS and step > 1e-30 and effective_share(scaled_exp(step * density)[0]) < _STEP_SHARE:
             step *= 0.8
         terms, log_sum = normalised(step * density)
         total += log_sum[0] - math.log(terms.size)
         variance += (terms.size * mean_error(terms.T, run.draws.chains)[0]) ** 2
         is_doubtful |= bool(run.convergence.complaint()) or not effective_share(terms)[0] >= _STEP_SHARE
-        if step == 1 - copies:
+        if step == last - copies:
             break
         copies += step
     return Score(total, math.sqrt(variance), is_doubtful)

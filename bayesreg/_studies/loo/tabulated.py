@@ -1,4 +1,4 @@
-"""Frequency tables, on which leaving rows out misleads.
+"""Frequency tables, on which leaving whole rows out misleads.
 
 Without the cell of survivors in first class, the rows that are left say that nobody in first class survived.
 """
@@ -8,18 +8,19 @@ from __future__ import annotations
 import numpy as np
 
 from bayesreg._core.numerics.problem import Problem
+from bayesreg._studies.loo.units import leaves_one_copy
 
 TABULATED = (
     "the rows look like cells of a frequency table. A row is held out with all its copies, so the best models score "
-    "worst. Repeat each row by its weight."
+    "worst. With whole-number weights, the default holds out one copy at a time."
 )
 _LARGE_SHARE = 0.1
 
 
-def is_tabulated(problem: Problem) -> bool:
-    """Whether counted rows share their x and their y with others, and a row holds much of the count of its pair."""
+def is_tabulated(problem: Problem, unit: str = "copy") -> bool:
+    """Whether whole rows are left out, they share their x and their y, and a row holds much of its pair's count."""
     n, weights = problem.y.size, problem.weights
-    if not problem.has_rows or problem.total_weight < 2 * n or np.any(weights % 1):
+    if not problem.has_rows or problem.total_weight < 2 * n or leaves_one_copy(weights, unit):
         return False
     key = problem.matrix.dot(np.random.default_rng(0).normal(size=problem.size))
     key = np.round(key / (np.abs(key).max() or 1), 9)

@@ -21,7 +21,7 @@ from bayesreg._engine.sample.convergence import Convergence
 from bayesreg._engine.sample.native import Plan, Run
 from bayesreg._engine.tails import Tails
 from bayesreg._engine.target import Target
-from bayesreg._studies.loo.left_out import Scores, refit_score, reweighted_scores
+from bayesreg._studies.loo.left_out import Scores, exact_scores, refit_score, reweighted_scores
 from bayesreg._studies.sensitivity.quantities import Quantities
 from bayesreg._studies.sensitivity.reweighting import Anchor, Weights
 from bayesreg._studies.sensitivity.settings import Setting
@@ -204,7 +204,7 @@ def _scores(anchor: Anchor, members: Sequence[tuple[Target, Weights]]) -> Sequen
 
 
 def _assess_exactly(form: ClosedForm, outcome: Outcome, options: Options) -> _Assessment:
-    scores = Scores.of(form.left_out()[0]) if form.target.problem.has_rows else None
+    scores = exact_scores(form)[0] if form.target.problem.has_rows else None
     run = Run(form.draw(np.random.default_rng(0), _DRAWS_FOR_DOUBTS), _NOTHING_TO_CONVERGE, "")
     return exact_summary(form, options.quantities, options.levels), scores, _doubts(outcome, run)
 

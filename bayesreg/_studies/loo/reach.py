@@ -1,0 +1,42 @@
+"""Whether the draws reach the posterior without a row, judged from their bulk.
+
+Pareto k is fitted to the few largest ratios. It is noisy, and is lowest in just those runs that missed the tail.
+The two measures here are moments of all the draws, and change little from one run to the next.
+Arrays are rows × draws, and `weights` are those of the draws, which sum to 1.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import special
+
+from bayesreg._core.numerics.jit import Array
+
+_LEAST_SCALE = 1e-3  # A gamma of this scale is as good as normal.
+_MOST_SCALE = 1 - 1e-9  # From 1 on, the ratios have no mean.
+
+
+def leverage(eta: Array, slope: Array, weights: Array) -> Array:
+    """The share of the information on its own η that each row supplies: −Cov(η, ∂ log L/∂η), for its likelihood L.
+
+    By Stein's identity the same covariance for the whole posterior is 1. In a Gaussian linear model this is the
+    diagonal of the hat matrix, and also the true Pareto k (Peruggia 1997).
+    """
+    return -((eta - (eta @ weights)[:, None]) * slope) @ weights
+
+
+def unseen_share(log_ratios: Array, weights: Array, size: float) -> Array:
+    """The share of each row's mean ratio that `size` independent draws miss, and so the bias of its logarithm.
+
+    The log ratios are taken to be a shifted gamma with their variance and third moment (Pearson's type III). Weighting
+    by the ratio turns its scale k into k/(1 − k). What is missed is the weighted mass beyond the 1 − 1/size quantile,
+    less the weight of one draw at that quantile.
+    """
+    centred = log_ratios - (log_ratios @ weights)[:, None]
+    squares = centred * centred
+    variance = np.maximum(squares @ weights, 1e-12)
+    scale = np.clip((squares * centred) @ weights / (2 * variance), _LEAST_SCALE, _MOST_SCALE)
+    shape, level = variance / scale**2, 1 / max(size, 2)
+    edge = special.gammainccinv(shape, level)
+    seen = level * np.exp(scale * edge + shape * np.log1p(-scale))
+    return np.maximum(special.gammaincc(shape, (1 - scale) * edge) - seen, 0)
