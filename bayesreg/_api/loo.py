@@ -63,7 +63,7 @@ class Loo(Printable):
     _weights: Array
     _is_density: bool
     _unit: str = "row"
-    _outcomes: Array | None = None  # Where rows pool outcomes, each outcome's term and its count.
+    _outcomes: Array | None = None  # Where rows pool outcomes, the terms and their counts.
 
     @property
     def _terms(self) -> tuple[Array, Array]:
@@ -145,7 +145,7 @@ def quiet_loo(
     counts, labels = units.counts, model.dataset.rows.labels
     refitted = np.isin(np.arange(counts.size), rows)
     doubts = [f"elpd is unreliable: {TABULATED}"] * is_tabulated(target.problem, unit)
-    doubts += _row_doubts(scores, refitted, labels[units.source])
+    doubts += _row_doubts(scores, refitted, labels, units.source)
     if not target.is_conjugate and posterior.convergence.complaint():
         doubts.append("elpd is unreliable: the posterior's draws missed their diagnostics. Ask for more draws.")
     is_reliable = not doubts
@@ -168,10 +168,11 @@ def quiet_loo(
         _weights=target.problem.weights.copy(),
         _is_density=target.likelihood.has_sigma,
         _unit=units.name,
+        _outcomes=None if np.array_equal(counts, target.problem.weights) else np.array([scores.elpd, counts]),
     )
 
 
-def _row_doubts(scores: Scores, refitted: Array, labels: pd.Index) -> list[str]:
+def _row_doubts(scores: Scores, refitted: Array, labels: pd.Index, source: Array) -> list[str]:
     improper = refitted & (scores.elpd == -np.inf)
     causes = {
         "have a high Pareto k or leverage and were not refitted, so it may be too high. Raise max_refits": ~refitted,
@@ -179,7 +180,7 @@ def _row_doubts(scores: Scores, refitted: Array, labels: pd.Index) -> list[str]:
         "defeated their refits too. Check them, or try a robust likelihood": refitted & ~improper,
     }
     return [
-        f"elpd is unreliable: the rows {listed(labels[scores.doubtful & rows])} {cause}."
+        f"elpd is unreliable: the rows {listed(labels[np.unique(source[scores.doubtful & rows])])} {cause}."
         for cause, rows in causes.items()
         if np.any(scores.doubtful & rows)
     ]

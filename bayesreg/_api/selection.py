@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from bayesreg import priors
-from bayesreg._api.loo import standard_error
 from bayesreg._core.display import Printable, Section
 from bayesreg._core.errors import BayesregWarning, InputError, listed, require_count, suggestion, warn
 from bayesreg._core.numerics.jit import Array
@@ -19,7 +18,9 @@ from bayesreg._core.parallel import require_n_jobs
 from bayesreg._engine.answers import Estimate, Sample
 from bayesreg._engine.target import Target
 from bayesreg._studies.arguments import require_seed, tails_of
+from bayesreg._studies.loo.ranking import standard_error
 from bayesreg._studies.loo.tabulated import TABULATED, is_tabulated
+from bayesreg._studies.loo.units import Units
 from bayesreg._studies.prediction.new_rows import fitted_means
 from bayesreg._studies.selection.projection import Projector, Term
 from bayesreg._studies.selection.scores import Candidates, Validation, by_folds, by_left_out_rows
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 
 _MOST_TERMS = 20
 _NEGLIGIBLE = 0.5  # In elpd. Near the full size the standard error vanishes with the difference.
-_MOST_UNRELIABLE = 0.05  # The share of the rows that may have a high Pareto k without a warning.
+_MOST_UNRELIABLE = 0.05  # The share of the rows that importance sampling may fail for without a warning.
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -105,6 +106,7 @@ def select(
     size: int | None = None,
     keep: Any = None,
     cv: int | None = None,
+    unit: str = "copy",
     lasso: bool = True,
     draws: int | None = None,
     prob: float = 0.95,
@@ -120,6 +122,7 @@ def select(
         keep: Terms that every submodel has. By default, those with a penalty factor of 0.
         cv: The number of folds, in each of which the posterior is sampled again. By default each row is left out
             by importance sampling, which needs no refit.
+        unit: What is held out: one `"copy"` of a row, or the whole `"row"`. Fractional weights imply `"row"`.
         lasso: Whether to show the lasso's choice too.
         draws: The most draws to project. By default 2,000, falling to 400 as the rows grow from 2,500 to 12,500.
         prob: The probability of the coefficients' intervals.
@@ -141,6 +144,7 @@ def select(
             f"A projection needs additive noise or a canonical link, and {target.likelihood!r} has neither. "
             "Select with the Laplace or Horseshoe prior, and rank the submodels with br.compare."
         )
+    units = Units.of(target, unit)
     search, kept = _search(target, keep, max(_MOST_TERMS, size or 0) if max_size is None else max_size)
     if size is not None and size > search.most:
         raise InputError(f"size is {size}, but the search adds only {search.most} terms. Ask for fewer.")
@@ -148,10 +152,10 @@ def select(
         projector = Projector(target, posterior.draws.thinned(draws), search.base, search.terms)
         *_, (path, _) = projector.search(projector.moments.mean(axis=0, keepdims=True), search.most)
         if cv is None:
-            scores = by_left_out_rows(posterior, projector, search.most)
+            scores = by_left_out_rows(posterior, projector, search.most, units)
         else:
-            scores = by_folds(posterior, search, draws, cv, seed, n_jobs)
-    table = _table(scores, path, search.terms, target.problem.weights)
+            scores = by_folds(posterior, search, draws, units, cv, seed, n_jobs)
+    table = _table(scores, path, search.terms, target.problem.total_weight, units.name)
     adequate = table.index[-table["elpd_diff"] <= np.fmax(table["se_diff"], _NEGLIGIBLE)]
     suggested = int(adequate[0]) if adequate.size else None
     chosen = path[: next(count for count in (size, suggested, table["loss"].argmin()) if count is not None)]
@@ -162,7 +166,7 @@ def select(
     lasso_terms, on_lasso = _lasso(posterior, search.terms) if lasso else (None, "")
     if lasso_terms is not None:
         table["lasso"] = table["term"].isin(lasso_terms)
-    labels = posterior.regression.dataset.rows.labels
+    labels, sampling = posterior.regression.dataset.rows.labels, scores.sampling
     found = Selection(
         table=table,
         suggested_size=suggested,
@@ -170,11 +174,11 @@ def select(
         kept=kept,
         coefficients=pd.DataFrame({"mean": values.mean(), "sd": values.std(), "lower": lower, "upper": upper}),
         lasso=lasso_terms,
-        full_loss=-float(np.average(scores.full, weights=target.problem.weights)),
+        full_loss=-float(scores.counts @ scores.full) / target.problem.total_weight,
         method=f"{cv}-fold cross-validation" if cv else "leave-one-out, by importance sampling",
-        pareto_k=None if cv else pd.Series(scores.pareto_k, labels, name="pareto_k"),
+        pareto_k=None if sampling is None else pd.Series(units.largest(sampling.pareto_k), labels, name="pareto_k"),
         findings=(),
-        warnings=tuple(_doubts(posterior, scores, suggested is None and size is None)),
+        warnings=tuple(_doubts(posterior, scores, unit, suggested is None and size is None)),
         posterior=fit,
         _theta=centre,
     )
@@ -210,14 +214,14 @@ def _search(target: Target, keep: Any, most: int) -> tuple[Candidates, tuple[str
     return Candidates(base, terms, min(most, len(terms))), kept
 
 
-def _table(scores: Validation, path: tuple[int, ...], terms: list[Term], weights: Array) -> pd.DataFrame:
-    differences = (scores.by_size - scores.full[:, None]).T
+def _table(scores: Validation, path: tuple[int, ...], terms: list[Term], total: float, unit: str) -> pd.DataFrame:
+    differences, weights = (scores.by_size - scores.full[:, None]).T, scores.counts
     holding = [np.any(scores.paths[:, : size + 1] == index, axis=1) for size, index in enumerate(path)]
     columns = {
         "term": ["", *(terms[index].name for index in path)],
-        "loss": -np.average(scores.by_size, axis=0, weights=weights),
+        "loss": -weights @ scores.by_size / total,
         "elpd_diff": differences @ weights,
-        "se_diff": [standard_error(by_row, weights) for by_row in differences],
+        "se_diff": [standard_error(by_row, weights, unit) for by_row in differences],
         "agreement": [np.nan, *(np.average(by_row, weights=weights) for by_row in holding)],
     }
     return pd.DataFrame(columns).rename_axis("size")
@@ -240,13 +244,13 @@ def _lasso(posterior: Sample, terms: list[Term]) -> tuple[tuple[str, ...] | None
     return kept, source + ("" if mode.alpha is None else f", at α = {mode.alpha:.3g},")
 
 
-def _doubts(posterior: Sample, scores: Validation, is_short: bool) -> Iterator[str]:
-    if is_tabulated(posterior.target.problem):
+def _doubts(posterior: Sample, scores: Validation, unit: str, is_short: bool) -> Iterator[str]:
+    if is_tabulated(posterior.target.problem, unit):
         yield f"The losses and the size are unreliable: {TABULATED}"
-    elif scores.unreliable.mean() > _MOST_UNRELIABLE:
+    elif scores.unreliable_share > _MOST_UNRELIABLE:
         yield (
-            f"{scores.unreliable.sum():,} of {scores.unreliable.size:,} rows have a Pareto k too high for importance "
-            "sampling, so the losses are optimistic and the size is in doubt. Use select(cv=10)."
+            f"{scores.unreliable_share:.0%} of the rows have a Pareto k too high for importance sampling, or too much "
+            "leverage, so the losses are optimistic and the size is in doubt. Use select(cv=10)."
         )
     yield from scores.doubts
     if posterior.convergence.complaint():
@@ -268,7 +272,7 @@ def _findings(found: Selection, scores: Validation, chosen: tuple[int, ...], on_
     if found.suggested_size == 0 and len(found.table) > 1:
         yield "These rows are too few or too noisy to show that any term helps to predict."
     yield f"The submodel has {listed(found.selected, 12) or 'no term'}{beside}."
-    held = [np.mean(np.any(scores.paths[:, :size] == index, axis=1)) for index in chosen]
+    held = [np.average(np.any(scores.paths[:, :size] == index, axis=1), weights=scores.counts) for index in chosen]
     shaky = [name for name, share in zip(found.selected, held, strict=True) if share < 0.8]
     if shaky:
         yield f"Other terms often take the place of {listed(shaky)}."
@@ -280,7 +284,8 @@ def _findings(found: Selection, scores: Validation, chosen: tuple[int, ...], on_
     elif on_lasso:
         yield on_lasso
     yield f"The loss is −log predictive density per row, from {found.method}, with the search repeated each time."
-    if 0 < scores.unreliable.mean() <= _MOST_UNRELIABLE:
-        yield f"It is unreliable for {scores.unreliable.sum():,} row(s) with a high Pareto k; cv=10 avoids that."
+    if 0 < scores.unreliable_share <= _MOST_UNRELIABLE:
+        count = scores.unreliable_share * scores.counts.sum()
+        yield f"It is unreliable for {count:,.0f} row(s) with a high Pareto k or leverage; cv=10 avoids that."
     if found.posterior._sample.regression.tuned_by:
         yield "It is a little optimistic, as alpha was chosen from all the rows."

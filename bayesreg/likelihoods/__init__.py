@@ -11,7 +11,17 @@ from bayesreg.likelihoods._poisson import Poisson
 from bayesreg.likelihoods._quantile import Quantile
 from bayesreg.likelihoods._student_t import StudentT
 
-__all__ = ["Bernoulli", "Binomial", "Gaussian", "Huber", "Likelihood", "NegativeBinomial", "Poisson", "Quantile", "StudentT"]
+__all__ = [
+    "Bernoulli",
+    "Binomial",
+    "Gaussian",
+    "Huber",
+    "Likelihood",
+    "NegativeBinomial",
+    "Poisson",
+    "Quantile",
+    "StudentT",
+]
 
 # A new file in this folder is picked up here; the imports above are for editors and type checkers.
 globals().update(_discover(__name__, Likelihood))

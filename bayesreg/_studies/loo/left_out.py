@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -209,18 +209,16 @@ def _plain_scores(units: Units, draws: Draws, weights: Array, full_size: float) 
 
 def _with_copies(target: Target, row: int, copies: float) -> Target:
     """The target with so many copies of this row. Its blocks, and so its prior, stay those of all the rows."""
-    problem, matrix, weights = target.problem, target.problem.matrix, target.problem.weights.copy()
+    problem, weights = target.problem, target.problem.weights.copy()
     weights[row] = copies
     kept, total = np.flatnonzero(weights), float(weights.sum())
     if not kept.size:
         raise InputError("No row is left.")
-    if copies == 0:
-        values = matrix.values[kept]
-        matrix = replace(matrix, values=values if matrix.is_sparse else np.asfortranarray(values))
+    matrix = problem.matrix if copies else problem.matrix.take_rows(kept)
     offset = np.asarray(problem.offset)[kept] if np.ndim(problem.offset) else problem.offset
-    reduced = replace(
-        problem, matrix=matrix, y=problem.y[kept], weights=weights[kept], offset=offset, total_weight=total
-    )
+    trials = None if problem.trials is None else problem.trials[kept]
+    rows: dict[str, Any] = {"y": problem.y[kept], "weights": weights[kept], "offset": offset, "trials": trials}
+    reduced = replace(problem, matrix=matrix, total_weight=total, **rows)
     design = replace(target.design, n_rows=kept.size, total_weight=total)
     return replace(target, design=design, problem=reduced)
 

@@ -22,6 +22,8 @@ def is_tabulated(problem: Problem, unit: str = "copy") -> bool:
     n, weights = problem.y.size, problem.weights
     if not problem.has_rows or problem.total_weight < 2 * n or leaves_one_copy(weights, unit):
         return False
+    if problem.trials is not None and np.any(problem.y % 1):  # Such a row holds both outcomes of its x.
+        return False
     key = problem.matrix.dot(np.random.default_rng(0).normal(size=problem.size))
     key = np.round(key / (np.abs(key).max() or 1), 9)
     if 2 * np.unique(problem.y).size > n or np.unique(key).size > 0.75 * n:

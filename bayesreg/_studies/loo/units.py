@@ -23,16 +23,27 @@ class Units(NamedTuple):
 
     target: Target
     name: str  # "copy" or "row".
-    source: Array  # The model's row that each came from.
+    source: Array  # The model's row that each came from, in order.
     leaving: Array
     scored: Array
     constant: Array
 
     @classmethod
     def of(cls, target: Target, unit: str = "copy") -> Units:
-        weights = target.problem.weights
-        ones, name = np.ones(weights.size), "copy" if leaves_one_copy(weights, unit) else "row"
-        return cls(target, name, np.arange(weights.size), ones if name == "copy" else weights, ones, 0 * ones)
+        """A copy of a row that pools outcomes is one outcome. The whole row is scored by the law of their total."""
+        if leaves_one_copy(target.problem.weights, unit):
+            single, source = target.outcomes
+            ones = np.ones(source.size)
+            return cls(single, "copy", source, ones, ones, 0 * ones)
+        problem, n = target.problem, target.problem.y.size
+        if problem.trials is None:
+            return cls(target, "row", np.arange(n), problem.weights, np.ones(n), np.zeros(n))
+        # The two densities differ by the number of orders that the outcomes can come in, at any η.
+        (law, totals, _), eta = target.totals, np.zeros(n)
+        log_ways = law.log_density(totals, eta, 1.0) - problem.trials * target.likelihood.log_density(
+            problem.y, eta, 1.0
+        )
+        return cls(target, "row", np.arange(n), problem.weights, problem.trials, log_ways)
 
     @property
     def counts(self) -> Array:
@@ -45,5 +56,4 @@ class Units(NamedTuple):
 
     def largest(self, values: Array) -> Array:
         """For each of the model's rows, the largest of its values."""
-        order = np.argsort(self.source, kind="stable")
-        return np.maximum.reduceat(values[order], np.flatnonzero(np.diff(self.source[order], prepend=-1)))
+        return np.maximum.reduceat(values, np.flatnonzero(np.diff(self.source, prepend=-1)))

@@ -5,7 +5,7 @@ A search that had seen a row would flatter the terms that it chose, so it is rep
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -20,8 +20,9 @@ from bayesreg._engine.answers import Sample
 from bayesreg._engine.regression import Regression
 from bayesreg._engine.sample.native import Plan
 from bayesreg._engine.target import Target
-from bayesreg._studies.loo.left_out import efficiency_of
-from bayesreg._studies.loo.pareto import k_limit, normalised, smooth
+from bayesreg._studies.loo.left_out import Batch, Scores, efficiency_of
+from bayesreg._studies.loo.pareto import normalised
+from bayesreg._studies.loo.units import Units
 from bayesreg._studies.selection.projection import Held, Projector, Term
 from bayesreg._studies.tuning.folds import Fold, Splitting
 
@@ -33,95 +34,102 @@ class Candidates(NamedTuple):
 
 
 class _Scored(NamedTuple):
+    """Rows to predict. The last three are as in `Units`."""
+
     matrix: Matrix
     y: Array
     offset: Array
-    copies: Array  # How many of each are among the projector's rows.
+    leaving: Array  # How many copies of each are among the projector's rows, and must leave them.
+    scored: Array
+    constant: Array
 
 
 @dataclass(frozen=True, eq=False)
 class Validation:
-    """For one copy of each row, its log predictive density under the whole posterior and under each size."""
+    """The log predictive density of each held-out unit, under the whole posterior and under each size."""
 
+    counts: Array  # How many times each enters the sum.
     full: Array
     by_size: Array
-    paths: Array  # The terms that the search chose without the row.
-    pareto_k: Array
-    unreliable: Array
-    doubts: list[str]
+    paths: Array  # The terms that the search chose without it.
+    doubts: tuple[str, ...] = ()
+    sampling: Scores | None = None  # Those of the importance sampling, if that is how the units were left out.
 
     @classmethod
-    def empty(cls, rows: int, most: int) -> Validation:
-        paths = np.zeros((rows, most), int)
-        return cls(np.zeros(rows), np.zeros((rows, most + 1)), paths, np.zeros(rows), np.zeros(rows, bool), [])
+    def empty(cls, counts: Array, most: int) -> Validation:
+        rows = counts.size
+        return cls(counts, np.zeros(rows), np.zeros((rows, most + 1)), np.zeros((rows, most), int))
 
-    def fill(self, projector: Projector, part: slice, rows: _Scored, log_weights: Array) -> None:
+    @property
+    def unreliable_share(self) -> float:
+        return 0.0 if self.sampling is None else float(np.average(self.sampling.doubtful, weights=self.counts))
+
+    def fill(self, projector: Projector, part: slice, rows: _Scored, weights: Array) -> None:
         """Score this part of the rows, each under its own normalised weights on the draws."""
-        draws, likelihood, weights = (
-            projector.draws,
-            projector.target.likelihood.given(projector.draws.values),
-            np.exp(log_weights),
-        )
+        draws, likelihood = projector.draws, projector.target.likelihood.given(projector.draws.values)
         dense, y, offset = rows.matrix.dense_rows(part), rows.y[part], rows.offset[part]
-        eta = dense @ draws.theta.T + offset[:, None]
-        held = Held(dense, offset, rows.copies[part], np.sum(weights * likelihood.inverse_link(eta), axis=1))
-        self.full[part] = normalised(log_weights + likelihood.log_density(y[:, None], eta, draws.sigma))[1]
+        eta, log_weights = dense @ draws.theta.T + offset[:, None], np.log(np.maximum(weights, 1e-300))
+        held = Held(dense, offset, rows.leaving[part], np.sum(weights * likelihood.inverse_link(eta), axis=1))
+
+        def log_mean(density: Array, some: Array | slice) -> Array:
+            return (
+                normalised(log_weights[some] + rows.scored[part][some, None] * density)[1] + rows.constant[part][some]
+            )
+
+        self.full[part] = log_mean(likelihood.log_density(y[:, None], eta, draws.sigma), slice(None))
         for path, some in projector.search(weights @ projector.moments, self.paths.shape[1], held):
             density = projector.log_density(projector.submodel(frozenset(path)), held.take(some), y[some], eta[some])
-            self.by_size[part][some, len(path)] = normalised(log_weights[some] + density)[1]
+            self.by_size[part][some, len(path)] = log_mean(density, some)
             self.paths[part][some, : len(path)] = path
 
 
-def by_left_out_rows(posterior: Sample, projector: Projector, most: int) -> Validation:
-    """Leave each row out, with all its copies, by Pareto-smoothed importance sampling."""
-    target, draws = projector.target, projector.draws
-    problem, count = target.problem, len(draws.theta)
-    efficiency = min(efficiency_of(posterior.convergence, posterior.draws) * len(posterior.draws.theta) / count, 1)
-    scores, offset = Validation.empty(problem.y.size, most), problem.offsets
-    rows = _Scored(problem.matrix, problem.y, offset, problem.weights)
+def by_left_out_rows(posterior: Sample, projector: Projector, most: int, units: Units) -> Validation:
+    """Leave each unit out by Pareto-smoothed importance sampling."""
+    problem, draws = units.target.problem, projector.draws
+    efficiency = min(efficiency_of(posterior.convergence, posterior.draws) * len(posterior.draws) / len(draws), 1)
+    scores, sampling = Validation.empty(units.counts, most), Scores.of(np.zeros(problem.y.size))
+    rows = _Scored(problem.matrix, problem.y, problem.offsets, units.leaving, units.scored, units.constant)
     with Progress(None) as bar:
-        for part in batches(problem.y.size, max(count, problem.size)):
-            log_ratios = -problem.weights[part, None] * target.row_log_likelihood(draws, part).T
-            log_weights, scores.pareto_k[part] = smooth(log_ratios, efficiency)
-            log_weights -= normalised(log_weights)[1][:, None]
-            scores.fill(projector, part, rows, log_weights)
+        for part in batches(problem.y.size, max(len(draws), problem.size)):
+            some = Batch.each(units, draws, np.arange(part.start, part.stop))
+            scores.fill(projector, part, rows, np.vstack([sampling.estimate(batch, efficiency)[0] for batch in some]))
             bar.update("Selecting", part.stop, problem.y.size)
-    scores.unreliable[:] = ~(scores.pareto_k <= k_limit(count))
-    return scores
+    return replace(scores, sampling=sampling)
 
 
-def by_folds(posterior: Sample, search: Candidates, draws: int, cv: int, seed: int | None, n_jobs: int) -> Validation:
+def by_folds(
+    posterior: Sample, search: Candidates, draws: int, units: Units, cv: int, seed: int | None, n_jobs: int
+) -> Validation:
     """Sample the posterior again without each fold, with all the preprocessing refitted."""
     model, n = posterior.regression, posterior.design.n_rows
     if cv > n:
         raise InputError(f"cv is {cv}, but there are only {n} rows. Ask for fewer folds.")
     folds = Splitting.of(model, "cv", cv, None, seed).folds(model)
-    score = partial(_score_fold, model.replace(prior=posterior.prior), search, draws, seed)
-    scores = Validation.empty(n, search.most)
-    for fold, part in zip(folds, run_jobs(score, folds, n_jobs, "Selecting"), strict=True):
-        rows = fold.test
-        scores.full[rows], scores.by_size[rows], scores.paths[rows] = part.full, part.by_size, part.paths
-        scores.doubts[:] = scores.doubts or part.doubts
-    return scores
+    score = partial(_score_fold, model.replace(prior=posterior.prior), search, draws, units, seed)
+    parts = run_jobs(score, folds, n_jobs, "Selecting")
+    counts, full, by_size, paths = (
+        np.concatenate([getattr(part, name) for part in parts]) for name in ("counts", "full", "by_size", "paths")
+    )
+    return Validation(counts, full, by_size, paths, next((part.doubts for part in parts if part.doubts), ()))
 
 
-def _score_fold(model: Regression, search: Candidates, most_draws: int, seed: int | None, fold: Fold) -> Validation:
+def _score_fold(
+    model: Regression, search: Candidates, most_draws: int, units: Units, seed: int | None, fold: Fold
+) -> Validation:
     try:
         fit = fold.training_model(model).fit
         run, target = fit.sample(Plan(seed=seed)), fit.density
     except InputError as error:
         raise InputError(f"The model cannot be fitted without one of the folds. Try more folds. {error}") from None
-    draws = run.draws.thinned(most_draws)
+    draws, test = run.draws.thinned(most_draws), fold.test
     projector = Projector(target, draws, *_placed(search, model.target, target))
-    matrix, constant = fold.test_rows(model, target.design)
-    y = model.y[fold.test]
-    scores = Validation.empty(y.size, search.most)
-    for part in batches(y.size, max(draws.theta.shape)):
-        log_weights = np.full((part.stop - part.start, len(draws.theta)), -np.log(len(draws.theta)))
-        scores.fill(projector, part, _Scored(matrix, y, constant, np.zeros(y.size)), log_weights)
-    if run.convergence.complaint():
-        scores.doubts.append(f"The draws of a fold missed their diagnostics: {run.convergence.complaint()}.")
-    return scores
+    matrix, offset = fold.test_rows(model, target.design)
+    rows = _Scored(matrix, model.y[test], offset, np.zeros(test.size), units.scored[test], units.constant[test])
+    scores = Validation.empty(units.counts[test], search.most)
+    for part in batches(test.size, max(draws.theta.shape)):
+        scores.fill(projector, part, rows, np.full((part.stop - part.start, len(draws)), 1 / len(draws)))
+    complaint = run.convergence.complaint()
+    return replace(scores, doubts=(f"The draws of a fold missed their diagnostics: {complaint}.",) * bool(complaint))
 
 
 def _placed(search: Candidates, whole: Target, fold: Target) -> tuple[Array, list[Term]]:

@@ -14,6 +14,7 @@ from bayesreg._core.limits import require_memory
 from bayesreg._engine.regression import Regression
 from bayesreg._studies.loo.ranking import against_best, standard_error
 from bayesreg._studies.loo.tabulated import TABULATED, is_tabulated
+from bayesreg._studies.loo.units import Units
 from bayesreg._studies.sensitivity.fits import Options, Outcome, fit_all
 from bayesreg._studies.sensitivity.power_scaling import power_scaling
 from bayesreg._studies.sensitivity.quantities import Quantities
@@ -50,7 +51,7 @@ def run_study(model: Regression, settings: Sequence[Setting], options: Options) 
     outcomes = fit_all(settings, options)
     points = tipping_points(outcomes, options)
     scaling, scaling_doubts = _power_scaling(model, outcomes, options)
-    by_setting = _by_setting(outcomes, model.target.problem.weights)
+    by_setting = _by_setting(outcomes, Units.of(model.target).counts)
     doubts = [*_gathered(outcomes), *scaling_doubts]
     if is_tabulated(model.target.problem):
         by_setting = by_setting.assign(reliable=False, tied=by_setting["method"] != "failed")
