@@ -1,7 +1,7 @@
 """How often a leave-one-out score that is marked reliable lies within four Monte Carlo errors of the exact value.
 
-Each case is a small model on which importance sampling is at its worst. Its exact score is a sum over a grid of
-the intercept, the slope and any third parameter, with densities that owe nothing to the package.
+Each case is a small model on which importance sampling is at its worst. The exact score of a `Case` is a sum over a
+grid of the intercept, the slope and any third parameter, with densities that owe nothing to the package.
 """
 
 import sys
@@ -35,8 +35,8 @@ class Case(NamedTuple):
         x = np.array(self.x, float)[:, None]
         return br.Model(x, self.y, self.prior, self.likelihood, weights=self.weights, standardize=False)
 
-    def exact(self) -> float:
-        """The grid is in η at x = 0 and x = 1, and is finest near 0."""
+    def exact(self) -> Any:
+        """Each row's term. The grid is in η at x = 0 and x = 1, and is finest near 0."""
         rows, place = np.unique(np.c_[self.x, self.y], axis=0, return_inverse=True)
         counts, nodes = np.bincount(place, self.weights), np.linspace(-6, 6, 601 if len(self.third) == 1 else 241)
         low, high, third = np.meshgrid(np.sinh(nodes), np.sinh(nodes), self.third, sparse=True)
@@ -44,7 +44,23 @@ class Case(NamedTuple):
             by_row = [np.maximum(self.log_density(y, low + (high - low) * x, third), -1e9) for x, y in rows]
         joint = self.log_prior(high - low) + np.log(np.hypot(1, low) * np.hypot(1, high))
         joint = joint + sum(count * density for count, density in zip(counts, by_row, strict=True))
-        return counts @ [special.logsumexp(joint) - special.logsumexp(joint - density) for density in by_row]
+        terms = np.array([special.logsumexp(joint) - special.logsumexp(joint - density) for density in by_row])
+        return terms[place] * (self.weights or 1)
+
+
+class Ridge(NamedTuple):
+    """Many rows of moderate leverage. An elastic net with no lasso part is sampled, but has a ridge's closed form."""
+
+    rows: int
+    columns: int
+
+    def model(self) -> br.Model:
+        rng = np.random.default_rng(0)
+        X = rng.normal(size=(self.rows, self.columns))
+        return br.Model(X, X[:, 0] + rng.normal(size=self.rows), priors.ElasticNet(alpha=1 / self.rows, l1_ratio=0))
+
+    def exact(self) -> Any:
+        return self.model().replace(prior=priors.Gaussian(alpha=1)).sample().loo().elpd_i.to_numpy()
 
 
 def bernoulli(y: Any, eta: Any, _: Any) -> Any:
@@ -73,7 +89,7 @@ def level(rare: list[float], common: Any) -> tuple[Any, Any]:
     return np.r_[np.ones(len(rare)), np.zeros(len(common))], np.r_[rare, common]
 
 
-def cases() -> dict[str, Case]:
+def cases() -> dict[str, Case | Ridge]:
     wide, log_wide = priors.Laplace(scale=10), stats.laplace(scale=10).logpdf
     known = priors.ByTerm({"x0": priors.Informative(mean=1, sd=2, nu=3)})
     coin, counts, errors = [0, 1] * 20, [0, 1, 2, 3, 1, 2, 5, 0] * 2, stats.norm.ppf((np.arange(12) + 0.5) / 12)
@@ -114,13 +130,14 @@ def cases() -> dict[str, Case]:
         "a median of three": Case(
             *level([0, 0.5, 6], errors), wide, likelihoods.Quantile(sigma=0.5), log_wide, noise(stats.laplace.logpdf)
         ),
+        **{f"{n} rows, {p} columns": Ridge(n, p) for n, p in ((20, 3), (40, 10), (60, 22), (150, 40))},
     }
 
 
 def errors_of(name: str, runs: int) -> tuple[list[float], float]:
     """The errors of the reliable runs, in their own Monte Carlo errors, and the mean number of refits."""
     case = cases()[name]
-    model, exact = case.model(), case.exact()
+    model, exact = case.model(), case.exact().sum()
     with warnings.catch_warnings(action="ignore", category=br.BayesregWarning):
         found = [model.sample(seed=seed).loo(seed=seed) for seed in range(runs)]
     refits = np.mean([one.refitted.sum() for one in found])
