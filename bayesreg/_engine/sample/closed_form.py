@@ -17,6 +17,7 @@ from scipy import linalg, special
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.matrix import batches
 from bayesreg._engine.sample.conjugate import Conjugate, Line
+from bayesreg._engine.sample.hat import Hat
 from bayesreg._engine.target import Target
 
 _GRID_STRIDE = 8
@@ -152,30 +153,18 @@ class ClosedForm(Conjugate):
     def left_out(self, leaving: Array) -> tuple[Array, Array]:
         """log p(yᵢ | all but `leaving` copies of row i), or NaN where that needs a refit, and log p(yᵢ | all rows)."""
         problem = self.target.problem
-        elpd, fitted = np.empty((2, problem.y.size))
+        hat, (elpd, fitted) = Hat(problem, self.spectrum, self.nodes.alpha), np.empty((2, problem.y.size))
         for part in batches(elpd.size, 4 * max(problem.size, self.nodes.alpha.size)):
-            rows, y = problem.matrix.dense_rows(part), problem.y[part]
-            fitted[part] = self.log_predictive(rows, y)
+            fitted[part] = self.log_predictive(problem.matrix.dense_rows(part), problem.y[part])
+            error, slack, flat_slack = hat.left_out(part, leaving[part])
+            is_lost = (flat_slack if hat.fits_all else slack.min(axis=0)) < _FEW_DIGITS_LEFT
             with np.errstate(all="ignore"):
-                elpd[part] = self._left_out(self._project(rows), y, problem.weights[part, None], leaving[part, None])
+                elpd[part] = np.where(is_lost, np.nan, self._left_out(error.T, slack.T, leaving[part, None]))
         return elpd, fitted
 
-    def _left_out(self, found: _Projection, y: Array, copies: Array, w: Array) -> Array:
-        """Without a row of weight w and leverage h, its residual is r/(1 − h), and 2J falls by w r²/(1 − h).
-
-        Both r and 1 − h are built up from their values at α = 0, so that nothing cancels when p > n.
-        """
-        spectrum, nodes = self.spectrum, self.nodes
-        left = found.seen / spectrum.values
-        shrinkage = nodes.alpha / np.add.outer(spectrum.values**2, nodes.alpha)
-        slack = 1 - copies[:, 0] * (found.flat_variance + np.sum(left**2, axis=1))
-        residual = y - found.flat_fit - left @ spectrum.projection
-        fits_all = spectrum.values.size + spectrum.split.flat.size == self.target.problem.y.size
-        is_fitted = fits_all | (slack < 1e-12)
-        slack[is_fitted] = residual[is_fitted] = 0
-        slack = 1 - w / copies + w / copies * slack[:, None] + w * (left**2 @ shrinkage)
-        is_lost = (1 - w[:, 0] * found.flat_variance if fits_all else slack.min(axis=1)) < _FEW_DIGITS_LEFT
-        error = (residual[:, None] + (left * spectrum.projection) @ shrinkage) / slack
+    def _left_out(self, error: Array, slack: Array, w: Array) -> Array:
+        """Without w copies of a row, of leverage h, its residual is `error`, and 2J falls by w (1 − h) error²."""
+        nodes, is_lost = self.nodes, np.zeros(len(error), bool)
         fall, freedom = w * slack * error**2 / nodes.variance, nodes.freedom - w
         # Each node's weight changes by the ratio of the evidence without the row to that with it.
         log_weight, variance = nodes.log_weight + (w * np.log(nodes.variance) - np.log(slack)) / 2, nodes.variance

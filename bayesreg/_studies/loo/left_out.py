@@ -28,8 +28,10 @@ from bayesreg._studies.loo.units import Units
 
 # Importance sampling is trusted for a row up to these. `calibration/loo.py` measures how well they serve.
 _LARGEST_ERROR = 0.3  # In its log density.
-_LARGEST_BIAS = 0.05
-_LARGEST_LEVERAGE = 0.45  # The ratios have no variance from ½ on, which is the leverage in a level of two rows.
+_LARGEST_BIAS = 0.03
+_LARGEST_BIAS_SHARE = 0.1  # Of the error of the sum. A run that missed a tail can put the bias ten times too low.
+_NEGLIGIBLE = 1e-4
+_LARGEST_LEVERAGE = 0.6
 _LARGEST_ROBUST_LEVERAGE = 0.3  # Under a loss that is not convex, two rows of three may disagree, and make two modes.
 
 _SCREEN_SIZE = 500  # The effective size that a first pass over the rows keeps.
@@ -150,7 +152,7 @@ def smoothed_scores(units: Units, draws: Draws, efficiency: float) -> tuple[Scor
     """Every unit by Pareto-smoothed importance sampling, log p(yᵢ | all rows), and the error of the sound ones' sum.
 
     The rows share their draws, so their errors add draw by draw, and not as if they were independent. Their biases
-    are all upward, so they add too.
+    are all upward, so they add too. A row whose bias is a large part of that error is doubted, however small it is.
     """
     counts, by_draw = units.counts, np.zeros(len(draws))
     scores, fitted = Scores.of(np.zeros(counts.size)), units.constant - math.log(len(draws))
@@ -158,8 +160,16 @@ def smoothed_scores(units: Units, draws: Draws, efficiency: float) -> tuple[Scor
         errors, is_sound = scores.estimate(batch, efficiency)[1], ~scores.doubtful[batch.rows]
         by_draw += counts[batch.rows[is_sound]] @ errors[is_sound]
         fitted[batch.rows] += normalised(batch.log_likelihood)[1]
-    noise = by_draw.size * mean_error(by_draw[:, None], draws.chains)[0]
-    return scores, fitted, math.hypot(noise, (counts * scores.bias)[~scores.doubtful].sum())
+
+    def shared_error() -> float:
+        noise = by_draw.size * mean_error(by_draw[:, None], draws.chains)[0]
+        return math.hypot(noise, (counts * scores.bias)[~scores.doubtful].sum())
+
+    weighty = np.flatnonzero(~scores.doubtful & (scores.bias > _LARGEST_BIAS_SHARE * shared_error() + _NEGLIGIBLE))
+    for batch in Batch.each(units, draws, weighty):
+        by_draw -= counts[batch.rows] @ scores.estimate(batch, efficiency)[1]
+    scores.doubtful[weighty] = True
+    return scores, fitted, shared_error()
 
 
 def reweighted_scores(target: Target, draws: Draws, weights: Array, efficiency: float) -> list[Scores]:

@@ -101,10 +101,10 @@ def by_folds(
     posterior: Sample, search: Candidates, draws: int, units: Units, cv: int, seed: int | None, n_jobs: int
 ) -> Validation:
     """Sample the posterior again without each fold, with all the preprocessing refitted."""
-    model, n = posterior.regression, posterior.design.n_rows
+    model, n = posterior.regression, int(units.counts.sum()) if units.name == "copy" else units.counts.size
     if cv > n:
         raise InputError(f"cv is {cv}, but there are only {n} rows. Ask for fewer folds.")
-    folds = Splitting.of(model, "cv", cv, None, seed).folds(model)
+    folds = Splitting.of(model, "cv", cv, None, seed, units.name).folds(model)
     score = partial(_score_fold, model.replace(prior=posterior.prior), search, draws, units, seed)
     parts = run_jobs(score, folds, n_jobs, "Selecting")
     counts, full, by_size, paths = (
@@ -121,11 +121,16 @@ def _score_fold(
         run, target = fit.sample(Plan(seed=seed)), fit.density
     except InputError as error:
         raise InputError(f"The model cannot be fitted without one of the folds. Try more folds. {error}") from None
-    draws, test = run.draws.thinned(most_draws), fold.test
+    draws = run.draws.thinned(most_draws)
     projector = Projector(target, draws, *_placed(search, model.target, target))
     matrix, offset = fold.test_rows(model, target.design)
-    rows = _Scored(matrix, model.y[test], offset, np.zeros(test.size), units.scored[test], units.constant[test])
-    scores = Validation.empty(units.counts[test], search.most)
+    if units.name == "copy":
+        test, y, counts = fold.test, model.outcomes[0].y, fold.test_weights(model)
+    else:  # A fold lists outcomes, and those of one row are scored together.
+        test, first = np.unique(model.outcomes[1][fold.test], return_index=True)
+        matrix, offset, y, counts = matrix.take_rows(first), offset[first], model.y, units.counts[test]
+    rows = _Scored(matrix, y[test], offset, np.zeros(test.size), units.scored[test], units.constant[test])
+    scores = Validation.empty(counts, search.most)
     for part in batches(test.size, max(draws.theta.shape)):
         scores.fill(projector, part, rows, np.full((part.stop - part.start, len(draws)), 1 / len(draws)))
     complaint = run.convergence.complaint()

@@ -149,7 +149,7 @@ class Search:
         if not best.converged:
             remedy = "Standardise the columns, or remove near copies among them."
             yield Doubt(ConvergenceWarning, f"{found} was scored from a fold whose mode did not converge. {remedy}")
-        if self.criterion != "evidence" and not self._is_by_copy(model) and is_tabulated(model.target.problem):
+        if self.criterion != "evidence" and not self._is_by_copy(model) and is_tabulated(model.target.problem, "row"):
             yield Doubt(DataWarning, f"{found} may be far too large: {TABULATED}")
         if len(curve) == 1 or best.alpha == 0 or not (best is curve[0] or best is curve[-1]):
             return

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import lapack
 
 from bayesreg._core.errors import InputError, listed
 from bayesreg._core.limits import require_memory
@@ -22,12 +21,10 @@ from bayesreg._engine.optimise.existence import require_mode
 from bayesreg._engine.optimise.modes import Solution, find_modes
 from bayesreg._engine.optimise.path import solve_path
 from bayesreg._engine.regression import Regression
+from bayesreg._engine.sample.hat import ROUNDING, Hat
 from bayesreg._engine.target import Target
 from bayesreg._studies.tuning.folds import Fold, are_counts
 from bayesreg.likelihoods import Likelihood
-
-# A leverage this near to 1 is 1, but for rounding.
-_FULL_LEVERAGE = 1 - 1e-9
 
 
 class Yardstick(NamedTuple):
@@ -152,33 +149,18 @@ def modes_along(target: Target, alphas: Array) -> list[Solution]:
 
 
 def exact_ridge(model: Regression, spectrum: Spectrum, alphas: Array, by_copy: bool) -> Predictions:
-    """Leave-one-out without refits: the held-out residual is r/(1 − h), for the leverage h of one copy or of all.
-
-    With U the rows of the SVD and g = α/(s² + α), both r and 1 − h are their values at α = 0 plus a sum over g.
-    A row that α = 0 fits exactly has neither first term, and dropping their rounding keeps a tiny α accurate.
-    """
-    problem, split, k = model.target.problem, spectrum.split, spectrum.split.flat.size
+    """Leave-one-out without refits, of one copy of each row or of all its copies."""
+    problem = model.target.problem
     require_room(alphas.size, problem.y.size)
-    centred = replace(split, head_y=np.zeros(k))
-    basis = np.zeros((problem.size, k + spectrum.values.size))  # √w A · basis has orthonormal columns.
-    basis[:, k:] = centred.complete(spectrum.right.T / spectrum.root_factor / spectrum.values[:, None]).T
-    if k:
-        basis[split.flat, :k] = lapack.dtrtri(split.triangle)[0]
-    coordinates = np.append(split.head_y, spectrum.projection)
-    strength = np.where(alphas > 0, alphas, 1e-30 * spectrum.values.min(initial=1.0) ** 2)[:, None]
-    given_up = strength / (spectrum.values**2 + strength)
-    etas = np.tile(model.y, (alphas.size, 1))
+    hat, etas = Hat(problem, spectrum, alphas), np.tile(model.y, (alphas.size, 1))
+    leaving = np.ones(problem.y.size) if by_copy else problem.weights
     for rows in batches(problem.y.size, problem.size + alphas.size):
-        left = problem.matrix.dense_rows(rows) @ basis
-        squares = left**2 if by_copy else left**2 * problem.weights[rows, None]
-        essential = squares[:, :k].sum(axis=1) > _FULL_LEVERAGE
+        found = hat.left_out(rows, leaving[rows])
+        essential = found.flat_slack < ROUNDING
         if essential.any():
             raise InputError(
                 f"The row {listed(model.dataset.rows.labels[rows][essential])} alone determines a coefficient that "
                 "has no penalty, so it cannot be left out. Penalise that column, or remove the row."
             )
-        leverage = squares.sum(axis=1)
-        is_free = leverage < _FULL_LEVERAGE
-        residual = is_free * (problem.y[rows] - left @ coordinates) + (given_up * spectrum.projection) @ left[:, k:].T
-        etas[:, rows] -= residual / (is_free * (1 - leverage) + given_up @ squares[:, k:].T)
+        etas[:, rows] -= found.error
     return Predictions(etas, np.ones(alphas.size, dtype=bool))
