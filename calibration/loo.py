@@ -45,7 +45,7 @@ class Case(NamedTuple):
         joint = self.log_prior(high - low) + np.log(np.hypot(1, low) * np.hypot(1, high))
         joint = joint + sum(count * density for count, density in zip(counts, by_row, strict=True))
         terms = np.array([special.logsumexp(joint) - special.logsumexp(joint - density) for density in by_row])
-        return terms[place] * (self.weights or 1)
+        return terms[place] * (1 if self.weights is None else self.weights)
 
 
 class Ridge(NamedTuple):

@@ -42,7 +42,7 @@ def log_evidence(Z, y, w, sigma, tau):
     return -misfit / 2 - (w.sum() - y.size) * np.log(sigma) - (w.sum() * np.log(2 * np.pi) + np.log(w.sum())) / 2
 
 
-def brute_force(X, y, w, prior, fixed_sigma):
+def brute_force(X, y, w, prior, fixed_sigma, by_copy=False):
     """Each row's term as a ratio of two evidences, integrated over a grid of log σ and log s."""
     Z = X - np.average(X, axis=0, weights=w)
     Z /= np.sqrt(np.average(Z**2, axis=0, weights=w))
@@ -55,8 +55,10 @@ def brute_force(X, y, w, prior, fixed_sigma):
         rows = copies > 0
         return special.logsumexp(log_evidence(Z[rows], y[rows], copies[rows], sigma, tau) - np.log(s + 1 / s))
 
+    staying = w - 1 if by_copy else 0 * w
     return [
-        w[i] * (evidence(np.where(row, 1, w)) - evidence(np.where(row, 0, w))) for i, row in enumerate(np.eye(w.size))
+        w[i] * (evidence(np.where(row, staying + 1, w)) - evidence(np.where(row, staying, w)))
+        for i, row in enumerate(np.eye(w.size))
     ]
 
 
@@ -71,11 +73,12 @@ def brute_force(X, y, w, prior, fixed_sigma):
     ],
     ids=str,
 )
-def test_conjugate_rows_equal_n_refits(prior, p, sigma):
+@pytest.mark.parametrize("least_weight", [0.5, 1], ids=["whole rows", "copies"])
+def test_conjugate_rows_equal_n_refits(prior, p, sigma, least_weight):
     X, y = simulate("gaussian", 9, p)
-    w = np.array([1, 2, 1, 3, 1, 0.5, 2, 1, 1])
+    w = np.array([1, 2, 1, 3, 1, least_weight, 2, 1, 1])
     found = quietly(br.Model(X, y, prior, likelihoods.Gaussian(sigma=sigma), weights=w).sample).loo()
-    np.testing.assert_allclose(found.elpd_i, brute_force(X, y, w, prior, sigma), atol=1e-6)
+    np.testing.assert_allclose(found.elpd_i, brute_force(X, y, w, prior, sigma, least_weight == 1), atol=1e-6)
     assert (found.method, found.mcse, found.reliable) == ("exact", 0, True)
 
 
@@ -281,12 +284,18 @@ def test_the_plot_marks_the_refitted_row():
 
 @pytest.mark.filterwarnings("ignore::bayesreg.BayesregWarning")
 @pytest.mark.parametrize("columns", [[0, 1], [1]], ids=["every factor", "one factor"])
-def test_every_study_that_holds_rows_out_doubts_a_frequency_table(columns):
+def test_every_study_that_holds_whole_rows_out_doubts_a_frequency_table(columns):
     cells = np.indices((3, 2, 2)).reshape(3, -1).T
     parts = br.priors.Gaussian(scale=2.0), br.likelihoods.Bernoulli()
-    model = br.Model(cells[:, columns], cells[:, 2], *parts, weights=np.where(cells[:, 1] == cells[:, 2], 90, 10))
-    loo, study = model.sample().loo(), br.sensitivity(model, scales=[0.01, 2.0])
-    for result in (loo, study, br.tune(model), model.sample().select(lasso=False)):
-        assert any("frequency table" in text for text in result.warnings)
-    assert not loo.reliable
-    assert study.settings["tied"].all()
+    counts = np.where(cells[:, 1] == cells[:, 2], 90, 10)
+    for weights, unit, is_doubted in [(counts, "copy", False), (counts, "row", True), (counts + 0.5, "copy", True)]:
+        model = br.Model(cells[:, columns], cells[:, 2], *parts, weights=weights)
+        posterior = model.sample()
+        results = [posterior.loo(unit=unit, max_refits=0), br.tune(model, unit=unit)]
+        results.append(posterior.select(lasso=False, unit=unit))
+        if unit == "copy":
+            results.append(br.sensitivity(model, scales=[0.01, 2.0], max_refits=0))
+            assert results[-1].settings["tied"].all() == is_doubted
+        for result in results:
+            assert any("frequency table" in text for text in result.warnings) == is_doubted
+        assert results[0].reliable != is_doubted

@@ -12,6 +12,7 @@ from scipy import sparse, stats
 
 import bayesreg as br
 from bayesreg import likelihoods, priors
+from bayesreg._studies.loo.units import Units
 from bayesreg._studies.selection.projection import Held, Projector, Term
 from bayesreg._studies.selection.scores import by_left_out_rows
 from tests.oracles.catalogue import LIKELIHOODS, simulate
@@ -82,15 +83,18 @@ def test_the_losses_are_those_of_refitting_without_each_row():
             losses.append(-np.log(stats.norm.pdf(y[row], np.append(1, X[row, path[:size]]) @ theta, spread).mean()))
     expected = np.average(np.reshape(losses, (50, 3)), axis=0, weights=weights)
     # The folds have the very same draws.
-    np.testing.assert_allclose(model.sample().select(lasso=False, cv=50, draws=4000).table["loss"][:3], expected)
+    np.testing.assert_allclose(
+        model.sample().select(lasso=False, cv=50, draws=4000, unit="row").table["loss"][:3], expected
+    )
     # Other draws may break a near tie between two terms the other way, so rows are compared where the paths agree.
     post, terms = model.sample(), [Term("", np.array([j])) for j in range(1, 5)]
-    scores = by_left_out_rows(post._sample, Projector(post._answer.target, post._answer.draws, np.array([0]), terms), 2)
+    projector = Projector(post._answer.target, post._answer.draws, np.array([0]), terms)
+    scores = by_left_out_rows(post._sample, projector, 2, Units.of(projector.target, "row"))
     agree = np.all(scores.paths == paths, axis=1)
     assert agree.mean() >= 0.9
     # Importance sampling errs by about 0.02 in a row, and the rows share their draws.
     np.testing.assert_allclose(-scores.by_size[agree].mean(0), np.reshape(losses, (50, 3))[agree].mean(0), atol=0.01)
-    public = post.select(lasso=False, draws=4000).table["loss"][:3]
+    public = post.select(lasso=False, draws=4000, unit="row").table["loss"][:3]
     np.testing.assert_allclose(public, -np.average(scores.by_size, axis=0, weights=weights))
 
 
