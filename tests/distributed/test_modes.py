@@ -12,15 +12,25 @@ import bayesreg as br
 from bayesreg._core.numerics.weighted import weighted_quantile
 from bayesreg._data.dask.sizes import Sizes
 from bayesreg._engine import on_dask as modes
-from tests.oracles.catalogue import LIKELIHOODS, PRIORS, simulate
+from tests.oracles import catalogue
+from tests.oracles.catalogue import PRIORS, simulate
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
+LIKELIHOODS = {name: found.given({"theta": 2.0}) for name, found in catalogue.LIKELIHOODS.items()}
 SMOOTH = [name for name, found in LIKELIHOODS.items() if found.kink is None and not found.is_quadratic]
 CONVEX = {name: prior for name, prior in PRIORS.items() if prior.is_convex} | {
-    "scale": br.priors.Laplace(scale=0.1, penalty_factor={"x2": 0})
+    "scale": br.priors.Laplace(scale=0.1, penalty_factor={"x2": 0}),
+    "weak": br.priors.Gaussian(alpha=1e-12),
 }
 FLAT, RIDGE, BERNOULLI = br.priors.Flat(), br.priors.Gaussian(alpha=1.0), br.likelihoods.Bernoulli()
+CORRELATED = br.priors.Informative(mean=[0.3, -0.2], cov=[[0.04, 0.03], [0.03, 0.09]])
+BLOCKS = {
+    "by-term": br.priors.ByTerm({"x0": FLAT, "x1": RIDGE}, default=CONVEX["laplace"]),
+    "informative": br.priors.Informative(mean=0.2, sd=0.3),
+    "correlated": br.priors.ByTerm({("x0", "x2"): CORRELATED, "x1": FLAT}, default=CONVEX["laplace"]),
+    "intercept": br.priors.ByTerm({"(intercept)": br.priors.Informative(mean=1.0, sd=0.2)}, default=RIDGE),
+}
 
 
 def on_dask(X, y, *settings, **options):
@@ -34,8 +44,8 @@ def assert_agree(X, y, *settings, **options):
         found, expected = (build(X, y, *settings, **options).map() for build in (on_dask, br.Model))
     np.testing.assert_allclose(found._estimate.by_name, expected._estimate.by_name, rtol=1e-6, atol=1e-8)
     assert list(found.coef == 0) == list(expected.coef == 0)
-    for name in ("objective", "residual_scale", "alpha"):
-        assert getattr(found, name) == pytest.approx(getattr(expected, name), rel=1e-6, abs=1e-9)
+    for name in ("objective", "residual_scale", "alpha", "sigma"):
+        assert (getattr(found, name) or 0) == pytest.approx(getattr(expected, name) or 0, rel=1e-6, abs=1e-9)
     assert (found.certificate.kind, found.certificate.converged) == (expected.certificate.kind, True)
     assert [doubt.category for doubt in found._answer.doubts] == [doubt.category for doubt in expected._answer.doubts]
     return found
@@ -47,6 +57,14 @@ def test_the_mode_is_the_one_in_memory(likelihood, prior):
     X, y = simulate(likelihood, n=90)
     options = {"weights": np.arange(90) % 3, "offset": 0.3 * np.sin(np.arange(90))}
     assert_agree(X, y, CONVEX[prior], LIKELIHOODS[likelihood], **options)
+
+
+@pytest.mark.parametrize("prior", BLOCKS)
+@pytest.mark.parametrize("likelihood", ["gaussian", *SMOOTH])
+def test_blocks_and_informative_priors_give_the_mode_in_memory(likelihood, prior):
+    X, y = simulate(likelihood, n=90)
+    options = {"weights": np.arange(90) % 3, "offset": 0.3 * np.sin(np.arange(90))}
+    assert_agree(X, y, BLOCKS[prior], LIKELIHOODS[likelihood], **options)
 
 
 @pytest.mark.parametrize("likelihood", SMOOTH)
@@ -108,7 +126,8 @@ def test_an_unfinished_fit_is_not_certified_and_its_gap_is_a_bound(monkeypatch):
     X, y = simulate("bernoulli", n=300)
     best = br.Model(X, y, CONVEX["laplace"], BERNOULLI).map()
     baseline = br.Model(X, y, br.priors.Laplace(alpha=10.0), BERNOULLI).map().objective
-    monkeypatch.setattr(modes, "_MOST_STEPS", 1)
+    monkeypatch.setattr(modes, "_FIRST_STEPS", 1)
+    monkeypatch.setattr(modes, "_FURTHER_STEPS", 0)
     with pytest.warns(br.ConvergenceWarning):
         early = on_dask(X, y, CONVEX["laplace"], BERNOULLI).map()
     excess = (early.objective - best.objective) / baseline
@@ -166,7 +185,8 @@ def test_separation_is_refused_under_a_flat_prior_only(case):
         (br.priors.Gaussian(), BERNOULLI, "bernoulli", "number for alpha"),
         (br.priors.Horseshoe(), BERNOULLI, "bernoulli", "number for alpha"),
         (br.priors.Laplace(alpha="cv"), BERNOULLI, "bernoulli", "number for alpha"),
-        (RIDGE, br.likelihoods.StudentT(nu="learn"), "gaussian", "number for any nu"),
+        (RIDGE, br.likelihoods.StudentT(nu="learn"), "gaussian", "cannot learn nu"),
+        (RIDGE, br.likelihoods.NegativeBinomial(), "negative-binomial", "cannot learn theta"),
         (RIDGE, BERNOULLI, "gaussian", "more than 20 classes"),
         (RIDGE, BERNOULLI, "poisson", "needs two classes"),
         (RIDGE, br.likelihoods.Poisson(), "gaussian", "needs counts"),

@@ -98,6 +98,15 @@ class Penalty:
         smooth = gradient + self.l2 * theta
         return np.where(self.norms(theta) > 0, smooth + self.l1 * self.direction(theta), self.shrink(smooth, self.l1))
 
+    def movable_violation(self, theta: Array, gradient: Array) -> Array:
+        """`violation` for a penalty that may pin coefficients. Theirs is 0."""
+        movable = self.movable
+        if movable.size == theta.size:
+            return self.violation(theta, gradient)
+        violation = np.zeros(theta.size)
+        violation[movable] = self.take(movable).violation(theta[movable], gradient[movable])
+        return violation
+
     def hessian(self, theta: Array) -> Array:
         """The second derivatives of P at a θ none of whose penalised groups is zero."""
         if self.group is None:
@@ -109,4 +118,4 @@ class Penalty:
     def arriving_slope(self, theta: Array, step: Array) -> float:
         """The slope of P along `step` just before it reaches θ."""
         direction = np.where(self.norms(theta) > 0, self.direction(theta), -self.direction(step))
-        return float(step @ (self.l1 * direction + self.l2 * theta))
+        return float(step @ (self.l1 * direction + np.where(theta != 0, self.l2, 0) * theta))

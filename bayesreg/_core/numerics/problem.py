@@ -30,6 +30,15 @@ class Problem:
     rounding: Array  # The relative error that storing each column, and then y, as floats has put into it.
     has_rows: bool = True  # False if these rows only have the data's sums of squares.
 
+    def on_rows(self, matrix: Matrix, y: Array, weights: Array, offset: Array | float) -> Problem:
+        """Some real rows of the regression that this one stands for."""
+        return replace(self, matrix=matrix, y=y, weights=weights, offset=offset, has_rows=True)
+
+    def on_triangle(self, triangle: Array) -> Problem:
+        """The problem whose rows are the output of `compress`."""
+        matrix, y = DenseMatrix(np.asfortranarray(triangle[:, :-1])), triangle[:, -1].copy()
+        return replace(self, matrix=matrix, y=y, weights=np.ones(y.size), offset=0.0, has_rows=False)
+
     def require_rows(self, what: str) -> None:
         if not self.has_rows:
             raise InputError(
@@ -75,15 +84,15 @@ class Problem:
         n, d = self.matrix.shape
         if n < 2 * (d + 1) or d > _MOST_COMPRESSED_COLUMNS:
             return self
-        rows = self.compressed
-        matrix = DenseMatrix(np.asfortranarray(rows[:, :-1]))
-        return replace(
-            self, matrix=matrix, y=rows[:, -1].copy(), weights=np.ones(len(rows)), offset=0.0, has_rows=False
-        )
+        return self.on_triangle(self.compressed)
 
     def eta(self, theta: Array) -> Array:
         """η, with a row for each row of θ if there are several."""
         return self.matrix.dot(theta.T).T + self.offset
+
+    def gradient(self, score: Array) -> Array:
+        """That of Σ wℓ in θ, from each row's ∂ℓ/∂η. It has a row for each row of scores if there are several."""
+        return self.matrix.transpose_dot((score * self.weights).T).T
 
     @property
     def offsets(self) -> Array:

@@ -105,8 +105,7 @@ class DistributedDataset:
         columns = self.scan.triangle.about(np.append(design.centre, design.shift))
         columns[:, 1:-1] *= (self.spread > 0) / design.scale
         triangle = stacked([columns[:, np.concatenate([[design.intercept], design.kept, [True]])]])
-        matrix, y = DenseMatrix(np.asfortranarray(triangle[:, :-1])), triangle[:, -1].copy()
-        return design, replace(problem, matrix=matrix, y=y, weights=np.ones(y.size), has_rows=False)
+        return design, problem.on_triangle(triangle)
 
     def _labels(self, likelihood: Likelihood) -> tuple[Any, ...] | None:
         classes, name = self.scan.classes, self.design.response

@@ -20,7 +20,7 @@ MOST_CLASSES = 20
 _LANDMARKS = 255
 
 
-class Block(NamedTuple):
+class UsableRows(NamedTuple):
     """The rows of a chunk that are complete and have weight."""
 
     values: Array
@@ -31,7 +31,7 @@ class Block(NamedTuple):
     tally: Counter[str]  # How many rows were given, missing, infinite, or of negative weight.
 
     @classmethod
-    def of(cls, chunk: Chunk, names: tuple[str, ...], response: str) -> Block:
+    def of(cls, chunk: Chunk, names: tuple[str, ...], response: str) -> UsableRows:
         index = next((part.index for part in chunk if isinstance(part, pd.DataFrame | pd.Series)), None)
         values = inputs.numeric_features(inputs.as_features(chunk.X), names)
         n, by_row = len(values), {}
@@ -113,7 +113,7 @@ class Scan:
     """What any likelihood needs to know of the rows before it starts. Its size does not depend on their number."""
 
     faults: Counter[str]
-    tally: Counter[str]  # As in `Block`, and how many rows are used.
+    tally: Counter[str]  # As in `UsableRows`, and how many rows are used.
     triangle: Triangle | None  # Of X and y − offset. None if no row is used.
     landmarks: Array  # They give y's median and typical size.
     classes: list[object]
@@ -121,17 +121,17 @@ class Scan:
 
     @classmethod
     def of(cls, names: tuple[str, ...], response: str, chunk: Chunk) -> Scan:
-        block, not_numeric = Block.of(chunk, names, response), None
+        rows, not_numeric = UsableRows.of(chunk, names, response), None
         try:
             remedy = "Mend the cell, or for two labels use Bernoulli()."
-            y = inputs.as_numbers(block.y, f"The response {response!r}", remedy)
+            y = inputs.as_numbers(rows.y, f"The response {response!r}", remedy)
             inputs.complete_rows([(y[:, None], [response])], drop=False, remedy="Fill them.")
         except InputError as error:
-            y, not_numeric = np.zeros(block.y.size), str(error)
-        triangle = Triangle.of(block.values, y - block.offset, block.weights) if y.size else None
-        landmarks = _landmarks(np.column_stack([y, block.offset, block.weights]))
+            y, not_numeric = np.zeros(rows.y.size), str(error)
+        triangle = Triangle.of(rows.values, y - rows.offset, rows.weights) if y.size else None
+        landmarks = _landmarks(np.column_stack([y, rows.offset, rows.weights]))
         return cls(
-            block.faults, block.tally + Counter(used=y.size), triangle, landmarks, _classes(block.y), not_numeric
+            rows.faults, rows.tally + Counter(used=y.size), triangle, landmarks, _classes(rows.y), not_numeric
         )
 
     @classmethod

@@ -1,21 +1,30 @@
-"""Evidence that a point is the mode, computed from the data and the point alone."""
+"""Evidence that a point is the mode, computed from the data and the point alone.
+
+Any scores u, one for each row, that the penalty can balance give a lower bound on the objective, by Fenchel duality.
+The objective's height above that bound is the gap. The rows are seen only through `Scores`, so one certificate
+serves rows in memory and rows on Dask.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal, Protocol, Self
 
 import numpy as np
 
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.linalg import Split
+from bayesreg._core.numerics.penalty import Penalty
+from bayesreg._core.numerics.problem import Problem
 from bayesreg._engine.optimise.modes import Solution, constant_fit, improve, is_global
 from bayesreg._engine.optimise.newton import kink_scale
 from bayesreg._engine.target import Target
+from bayesreg.likelihoods import Likelihood
 
 GAP_LIMIT = 1e-8
 RESIDUAL_LIMIT = 1e-6
-_MOST_BALANCED = 2000
+_MOST_BALANCED = 2000  # Columns, since balancing factorises them.
 
 
 @dataclass(frozen=True)
@@ -37,100 +46,182 @@ class Certificate:
     converged: bool
 
 
+def is_within_limits(gap: float, residual: float) -> bool:
+    return bool(gap <= GAP_LIMIT and residual <= RESIDUAL_LIMIT)
+
+
+class Scores(Protocol):
+    """A score for each row, near the loss's own at θ: all that the certificate asks of the rows."""
+
+    @property
+    def gradient(self) -> Array:
+        """AᵀWu."""
+
+    @property
+    def size(self) -> Array | float:
+        """√Σ w u², which times a column's norm is the largest gradient that such scores could give it."""
+
+    @property
+    def slack(self) -> float:
+        """The part of the residual that is not in the gradient."""
+
+    def loss_gap(self, shrink: Array) -> Array:
+        """The loss's part of the gap, at these scores times `shrink`."""
+
+    def freedom_of(self, columns: Array) -> Problem:
+        """These columns, with each row weighted by how freely its score may move."""
+
+    def moved(self, step: Array) -> Self:
+        """Each score plus its freedom times the change that this step of θ makes in its η."""
+
+
+@dataclass(frozen=True, eq=False)
+class RowScores:
+    """The `Scores` of rows in memory. For a smooth loss θ may have several rows, and then so has each answer."""
+
+    problem: Problem
+    likelihood: Likelihood
+    theta: Array
+    sigma: float
+    eta: Array
+    values: Array
+    curvature: Array
+    freedom: Array
+    least: Array | float  # An exact fit has scores that are all rounding, so `size` takes none as smaller than this.
+
+    @classmethod
+    def at(cls, problem: Problem, likelihood: Likelihood, theta: Array, sigma: float) -> RowScores:
+        """The loss's own scores, each as free to move as the loss is curved."""
+        eta = problem.eta(theta)
+        score, true, safe = likelihood.derivatives(problem.y, eta, sigma)
+        return cls(problem, likelihood, theta, sigma, eta, score, true, true + 1e-8 * safe, 1e-6 * problem.unit * safe)
+
+    def at_kink(self, dual: Array, low: float, high: float) -> RowScores:
+        """The given scores instead, each as free to move as it is far from the kink's two extremes."""
+        values = np.clip(dual, low, high)
+        freedom = (values - low) * (high - values) + 1e-12
+        return replace(self, values=values, freedom=freedom, least=1e-2 * min(-low, high))
+
+    @cached_property
+    def gradient(self) -> Array:
+        return self.problem.gradient(self.values)
+
+    @property
+    def size(self) -> Array:
+        return np.sqrt((self.values**2 + self.least**2) @ self.problem.weights)
+
+    @property
+    def slack(self) -> float:
+        """At a kink, a score between the two extremes belongs only to a row on the line."""
+        if self.likelihood.kink is None:
+            return 0.0
+        problem, by_row = self.problem, self.likelihood.dual_gap(self.problem.y, self.eta, self.sigma, self.values)
+        return max(float(np.max(by_row - 4 * problem.eta_rounding(self.theta))), 0) / kink_scale(problem, self.eta)
+
+    def loss_gap(self, shrink: Array) -> Array:
+        shrunk = shrink[..., None] * self.values
+        return self.likelihood.dual_gap(self.problem.y, self.eta, self.sigma, shrunk) @ self.problem.weights
+
+    def freedom_of(self, columns: Array) -> Problem:
+        return self.problem.take(columns).reweighted(self.problem.y, self.problem.weights * self.freedom)
+
+    def moved(self, step: Array) -> Self:
+        values, kink = self.values + self.freedom * self.problem.matrix.dot(step.T).T, self.likelihood.kink
+        return replace(self, values=values if kink is None else np.clip(values, *kink))
+
+
+def constant_loss(target: Target, rows: Problem, constant: Array, sigma: float) -> float:
+    """Σ wℓ over these rows at `constant`, the θ of the model with no columns."""
+    return float(rows.weights @ target.likelihood.loss(rows.y, rows.eta(constant), sigma))
+
+
+def gap_unit(target: Target, baseline: float, sigma: float) -> float:
+    """What the gap is measured against: the `constant_loss` or, if y hardly varies, that of tiny residuals."""
+    problem = target.problem
+    tiny = 1e-4 * min(problem.unit, 1e11 * sigma)
+    return max(baseline, problem.total_weight * tiny ** max(target.likelihood.phi_power, 1))
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A θ, or several, and how far from optimal any given scores show it to be."""
+
+    theta: Array
+    penalty: Penalty
+    column_norms: Array  # This and the next are by group, as from `Penalty.norms`.
+    rounding: Array  # Of the gradient.
+    gap_unit: float
+
+    def residual(self, violation: Array, size: Array | float) -> Array:
+        """The largest entry of the shortest subgradient, beyond rounding, over the most that it could be."""
+        excess = (np.abs(violation) - self.rounding) / np.maximum(self.column_norms, 1e-300)
+        return np.max(excess, axis=-1, initial=0) / np.maximum(size, 1e-300)
+
+    def gap(self, gradient: Array, scores: Scores) -> Array:
+        """At these scores, shrunk until the penalty can balance their `gradient`. No coefficient may be pinned."""
+        shrink, of_penalty = self.penalty.dual_gap(self.theta, gradient, self.rounding)
+        gap = of_penalty + scores.loss_gap(shrink)
+        return np.where(np.isfinite(gap), np.maximum(gap, 0) / self.gap_unit, np.inf)
+
+
+@np.errstate(over="ignore", invalid="ignore")
 def certify(target: Target, theta: Array, dual: Array | None = None) -> Certificate:
-    """`dual` offers scores for a loss with a kink. They are checked, not trusted, and found afresh if absent."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        gap, residual = _measure(target, theta, dual)
-    converged = bool(gap <= GAP_LIMIT and residual <= RESIDUAL_LIMIT)
-    return Certificate("global" if is_global(target) else "local", gap, residual, converged)
-
-
-def _measure(target: Target, theta: Array, dual: Array | None) -> tuple[float, float]:
-    """Any feasible scores bound the gap, so better ones are sought only if the plain ones do not prove enough."""
+    """For rows in memory. `dual` offers scores for a loss with a kink: checked, not trusted, and found if absent."""
+    failed = Certificate("global" if is_global(target) else "local", np.inf, np.inf, False)
     if not np.isfinite(theta).all():
-        return np.inf, np.inf
+        return failed
     target = target.maximised(theta)
-    point = _Candidate(target, theta, dual)
-    if not np.isfinite(point.score).all():
-        return np.inf, np.inf
+    problem, kink = target.problem, target.likelihood.kink
+    sigma = max(target.mode_sigma(theta), problem.sigma_floor if target.learns_sigma else 0)
+    scores = RowScores.at(problem, target.likelihood, theta, sigma)
+    if kink is not None:
+        dual = improve(target, Solution(theta, sigma)).dual if dual is None else dual
+        assert dual is not None
+        scores = scores.at_kink(dual, *kink)
+    if not np.isfinite(scores.values).all():
+        return failed
+    rounding = problem.gradient_tolerance(theta, scores.values, scores.curvature, 0.0)
+    baseline = constant_loss(target, problem, constant_fit(target).theta, sigma)
+    return replace(certify_scores(target, Solution(theta, sigma), scores, rounding, baseline), kind=failed.kind)
+
+
+def certify_scores(target: Target, at: Solution, scores: Scores, rounding: Array, baseline: float) -> Certificate:
+    """From the scores at a point, their gradient's rounding and the `constant_loss`, wherever the rows are."""
+    penalty, theta = target.penalty(at.sigma, at.theta), at.theta
+    movable, rounding = penalty.movable, penalty.norms(rounding)  # A coefficient that is pinned adds nothing.
+    norms, unit = penalty.norms(target.problem.column_norms), gap_unit(target, baseline, at.sigma)
+    point = Candidate(theta[movable], penalty.take(movable), norms[movable], rounding[movable], unit)
+
+    def gap_at(scores: Scores) -> float:
+        return float(point.gap(scores.gradient[movable], scores))
+
+    def residual_at(scores: Scores) -> float:
+        violation = point.penalty.violation(point.theta, scores.gradient[movable])
+        return float(np.maximum(point.residual(violation, scores.size), scores.slack))
+
     flat = target.flat[target.flat_rank.independent]
-    gap, residual = point.gap(point.balanced(flat)), point.residual(point.score)
-    if gap > GAP_LIMIT or residual > RESIDUAL_LIMIT:
-        # Under a very weak ℓ₁ penalty, the least excess of gradient over it would shrink the scores by much.
-        penalty = point.penalty
-        tight = np.flatnonzero((penalty.norms(theta) > 0) & (penalty.l1 > 0))
-        score = point.balanced(np.union1d(flat, tight[:_MOST_BALANCED]))
-        gap = min(gap, point.gap(score), point.gap(np.zeros(score.size)))
+    gap, residual = gap_at(_balanced(scores, flat, penalty, theta, rounding)), residual_at(scores)
+    if not is_within_limits(gap, residual):
+        # Any feasible scores bound the gap, so better ones are sought only now. Under a very weak penalty the
+        # least error in a gradient costs much, so the columns in use are balanced too. Zeros suit an exact fit.
+        in_use = np.flatnonzero((penalty.norms(theta) > 0) & ~penalty.is_flat)
+        better = _balanced(scores, np.union1d(flat, in_use[:_MOST_BALANCED]), penalty, theta, rounding)
+        at_zero = (penalty.value(theta) + float(scores.loss_gap(np.zeros(())))) / unit
+        gap = min(gap, gap_at(better), max(at_zero, 0.0))
         if target.likelihood.kink is not None:
-            residual = min(residual, point.residual(score))
-    return gap, residual
+            residual = min(residual, residual_at(better))
+    return Certificate("global" if is_global(target) else "local", gap, residual, is_within_limits(gap, residual))
 
 
-class _Candidate:
-    """θ, with each row's score there, and how far from optimal any given scores show it to be."""
-
-    def __init__(self, target: Target, theta: Array, dual: Array | None) -> None:
-        problem, likelihood = target.problem, target.likelihood
-        self.target, self.theta, self.eta = target, theta, problem.eta(theta)
-        self.sigma = max(target.mode_sigma(theta), problem.sigma_floor if target.learns_sigma else 0)
-        self.penalty = target.penalty(self.sigma, theta)
-        self.score, curvature, safe_curvature = likelihood.derivatives(problem.y, self.eta, self.sigma)
-        self.freedom = curvature + 1e-8 * safe_curvature
-        # An exact fit has scores that are all rounding, which are no yardstick for the gradient.
-        self.least_score = 1e-6 * problem.unit * safe_curvature
-        if likelihood.kink is not None:
-            low, high = likelihood.kink
-            dual = improve(target, Solution(theta, self.sigma)).dual if dual is None else dual
-            assert dual is not None
-            self.score = np.clip(dual, low, high)
-            self.freedom = (self.score - low) * (high - self.score) + 1e-12
-            self.least_score = np.full(self.score.size, 1e-2 * min(-low, high))
-        self.rounding = self.penalty.norms(problem.gradient_tolerance(theta, self.score, curvature, 0.0))
-
-    def _gradient(self, score: Array) -> Array:
-        problem = self.target.problem
-        return problem.matrix.transpose_dot(problem.weights * score)
-
-    def _violation(self, score: Array) -> Array:
-        """The shortest subgradient, which is 0 for a coefficient that is pinned at a pole."""
-        movable, violation = self.penalty.movable, np.zeros(self.theta.size)
-        violation[movable] = self.penalty.take(movable).violation(self.theta[movable], self._gradient(score)[movable])
-        return violation
-
-    def residual(self, score: Array) -> float:
-        problem, likelihood = self.target.problem, self.target.likelihood
-        size = np.sqrt(problem.weights @ (score**2 + self.least_score**2))
-        largest = np.maximum(self.penalty.norms(problem.column_norms) * size, 1e-300)
-        slack = 0.0
-        if likelihood.kink is not None:  # A score between the two extremes belongs only to a row on the line.
-            off_line = likelihood.dual_gap(problem.y, self.eta, self.sigma, score) - 4 * problem.eta_rounding(
-                self.theta
-            )
-            slack = max(float(off_line.max()), 0) / kink_scale(problem, self.eta)
-        return float(np.max((np.abs(self._violation(score)) - self.rounding) / largest, initial=slack))
-
-    def balanced(self, columns: Array) -> Array:
-        """The nearest scores that make these columns stationary, moving each row as far as it is free to."""
-        score = self.score
-        if np.all(np.abs(self._violation(score)[columns]) <= self.rounding[columns]):
-            return score
-        problem = self.target.problem
-        part = problem.take(columns).reweighted(problem.y, problem.weights * self.freedom)
-        # Penalised columns may repeat each other, so they need a ridge.
-        penalised = np.flatnonzero(~self.penalty.is_flat[columns])
-        split, ridge = Split.of(part.compressed, penalised), 1e-15 * part.column_norms[penalised] ** 2 + 1e-200
-        for _ in range(2):
-            score = score + self.freedom * part.matrix.dot(split.newton_step(ridge, self._violation(score)[columns]))
-        kink = self.target.likelihood.kink
-        return score if kink is None else np.clip(score, *kink)
-
-    def gap(self, score: Array) -> float:
-        target, movable = self.target, self.penalty.movable
-        problem, likelihood = target.problem, target.likelihood
-        shrink, penalty_gap = self.penalty.take(movable).dual_gap(
-            self.theta[movable], self._gradient(score)[movable], self.rounding[movable]
-        )
-        gap = penalty_gap + problem.weights @ likelihood.dual_gap(problem.y, self.eta, self.sigma, shrink * score)
-        baseline = problem.weights @ likelihood.loss(problem.y, problem.eta(constant_fit(target).theta), self.sigma)
-        least = problem.total_weight * (1e-4 * min(problem.unit, 1e11 * self.sigma)) ** max(likelihood.phi_power, 1)
-        return max(float(gap), 0.0) / max(float(baseline), least) if np.isfinite(gap) else np.inf
+def _balanced(scores: Scores, columns: Array, penalty: Penalty, theta: Array, rounding: Array) -> Scores:
+    """The nearest scores that make these columns stationary, moving each row as far as it is free to."""
+    if np.all(np.abs(penalty.movable_violation(theta, scores.gradient)[columns]) <= rounding[columns]):
+        return scores
+    part, step = scores.freedom_of(columns), np.zeros(theta.size)
+    # Penalised columns may repeat each other, so they need a ridge.
+    penalised = np.flatnonzero(~penalty.is_flat[columns])
+    split, ridge = Split.of(part.compressed, penalised), 1e-15 * part.column_norms[penalised] ** 2 + 1e-200
+    for _ in range(2):  # The second step removes the rounding of the first.
+        step[columns] = split.newton_step(ridge, penalty.movable_violation(theta, scores.gradient)[columns])
+        scores = scores.moved(step)
+    return scores

@@ -12,27 +12,26 @@ _MOST_STEPS = 20_000
 
 
 def _gram_dot(problem: Problem, vector: Array) -> Array:
-    return problem.matrix.transpose_dot(problem.weights * problem.matrix.dot(vector))
+    return problem.gradient(problem.matrix.dot(vector))
 
 
 def conjugate_gradients(problem: Problem, l2: Array, theta: Array, gradient: Array, tolerance: Array) -> Array:
-    """Ridge, preconditioned by the diagonal. `gradient` is the loss's at θ."""
-    diagonal = np.maximum(problem.column_norms**2 + l2, 1e-300)
-    residual = -gradient - l2 * theta
-    direction, size = np.zeros_like(theta), 1.0
-    for _ in range(_MOST_STEPS):
-        if np.all(np.abs(residual) <= tolerance / 4):
-            break
-        size, previous = residual @ (residual / diagonal), size
-        direction = residual / diagonal + size / previous * direction
-        image = _gram_dot(problem, direction) + l2 * direction
-        step = size / (direction @ image)
-        theta, residual = theta + step * direction, residual - step * image
-    return theta
+    """Ridge, in units that give its Hessian a diagonal of 1. `gradient` is the loss's at θ."""
+    from scipy.sparse.linalg import LinearOperator, cg
+
+    units = np.sqrt(np.maximum(problem.column_norms**2 + l2, 1e-300))
+    hessian = LinearOperator(
+        (theta.size, theta.size), lambda v: (_gram_dot(problem, v / units) + l2 * v / units) / units, dtype=float
+    )
+    enough = np.min(tolerance / units, where=tolerance > 0, initial=np.inf) / 4
+    return theta + cg(hessian, -(gradient + l2 * theta) / units, rtol=0, atol=enough, maxiter=_MOST_STEPS)[0] / units
 
 
 def accelerated_proximal(problem: Problem, penalty: Penalty, theta: Array, gradient: Array, tolerance: Array) -> Array:
-    """FISTA with a diagonal metric, backtracking and restarts. `gradient` is the loss's at θ."""
+    """FISTA (Beck and Teboulle 2009) with a diagonal metric, backtracking and restarts (O'Donoghue and Candès 2015).
+
+    `gradient` is the loss's at θ.
+    """
     metric = np.maximum(penalty.norms(problem.column_norms) ** 2, 1e-300)
     ahead, ahead_gradient, age = theta, gradient, 0
     for _ in range(_MOST_STEPS):

@@ -38,7 +38,7 @@ class LeastSquares:
         problem, working = self.problem, working_set(self.problem, penalty)
         for rounds in range(100):
             score = problem.eta(theta) - problem.y
-            gradient = problem.matrix.transpose_dot(problem.weights * score)
+            gradient = problem.gradient(score)
             allowed = problem.gradient_tolerance(theta, score, 1.0, TOLERANCE) if tolerance is None else tolerance
             if rounds and np.all(np.abs(penalty.violation(theta, gradient)) <= 2 * penalty.norms(allowed)):
                 break

@@ -76,7 +76,7 @@ def shortest(target: Target, theta: Array) -> Array:
     return short
 
 
-def _penalty(target: Target, sigma: float, theta: Array) -> Penalty:
+def solver_penalty(target: Target, sigma: float, theta: Array) -> Penalty:
     """Empty columns are held at zero. So are flat ones that repeat others, until `shortest` gives them their share."""
     repeats = np.delete(target.flat, target.flat_rank.independent)
     return target.penalty(sigma, theta).pinning(np.append(repeats, np.flatnonzero(target.working.column_norms == 0)))
@@ -84,7 +84,7 @@ def _penalty(target: Target, sigma: float, theta: Array) -> Penalty:
 
 def improve(target: Target, at: Solution, tolerance: float = TOLERANCE) -> Solution:
     """Minimise J at this σ. What is not convex is replaced by a bound that touches it at the start."""
-    problem, likelihood, penalty = target.working, target.likelihood, _penalty(target, at.sigma, at.theta)
+    problem, likelihood, penalty = target.working, target.likelihood, solver_penalty(target, at.sigma, at.theta)
     loss = partial(likelihood.derivatives, problem.y, sigma=at.sigma)
     if likelihood.kink is not None:
         theta, dual = multipliers(problem, likelihood.kink, penalty, at.theta, at.dual, tolerance)
@@ -191,7 +191,7 @@ def _default_starts(target: Target) -> list[Solution]:
     problem = target.problem
 
     def fit(multiplier: Array, start: Array) -> Array:
-        penalty = _penalty(target, starting_sigma(target, start), start)
+        penalty = solver_penalty(target, starting_sigma(target, start), start)
         return LeastSquares(problem.reweighted(problem.y, problem.weights * multiplier)).solve(penalty, start)
 
     return [Solution(theta, starting_sigma(target, theta)) for theta in robust_starts(problem, constant.theta, fit)]
@@ -245,10 +245,14 @@ def _ranked(target: Target, modes: list[Solution]) -> list[Solution]:
     """The distinct modes among these, best first."""
     if len(modes) == 1:
         return modes
-    problem = target.working
     distinct: list[Solution] = []
     for mode in sorted(modes, key=partial(height, target)):
-        distances = (problem.weights @ problem.matrix.dot(mode.theta - other.theta) ** 2 for other in distinct)
-        if all(distance > 1e-3 * problem.total_weight * mode.sigma**2 for distance in distances):
+        if all(are_distinct(target.working, mode, other.theta) for other in distinct):
             distinct.append(mode)
     return distinct
+
+
+def are_distinct(problem: Problem, mode: Solution, theta: Array) -> bool:
+    """Whether the two fits differ by more than about 3% of σ, in root mean square."""
+    distance = problem.weights @ problem.matrix.dot(mode.theta - theta) ** 2
+    return bool(distance > 1e-3 * problem.total_weight * mode.sigma**2)

@@ -1,185 +1,250 @@
-"""The passes over the rows that a likelihood other than the Gaussian needs. Each returns sums, never rows."""
+"""Rows on Dask, as Newton's method and the certificate see them. Each pass over them returns sums, never rows.
+
+A chunk answers as any rows in memory do, through `RowLoss` and `RowScores`. This module adds the answers up.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, NamedTuple
+from functools import cache, cached_property, partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from bayesreg._core.errors import InputError
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.matrix import DenseMatrix
+from bayesreg._core.numerics.penalty import Penalty
 from bayesreg._core.numerics.problem import Problem
+from bayesreg._core.numerics.weighted import weighted_quantile
 from bayesreg._data import inputs
 from bayesreg._data.dask.chunks import Chunk, Chunks
-from bayesreg._data.dask.scan import Block, stacked
+from bayesreg._data.dask.scan import UsableRows, stacked
 from bayesreg._data.dask.sizes import Sizes
-from bayesreg._engine.optimise.newton import quadratic_model
+from bayesreg._engine.optimise.certificate import RowScores, constant_loss
+from bayesreg._engine.optimise.modes import solver_penalty
+from bayesreg._engine.optimise.newton import RowLoss, Slope
 from bayesreg._engine.target import Target
-from bayesreg.likelihoods import Likelihood
 
 _SAMPLE_ROWS = 5000
+# The shares of a step at which one pass measures the slope, when the full step is too long.
+_SHARES = 2.0 ** np.append(np.arange(-62, -4, 2), np.arange(-4, 0.25, 0.25))
 
 
-class Point(NamedTuple):
-    """Where the loss is expanded to second order."""
+@dataclass(frozen=True, eq=False)
+class Passes:
+    """A model, and the chunks of its rows."""
+
+    chunks: Chunks
+    target: Target  # On the compressed rows, which give it a layout, column norms and a rank.
+
+    def over(self, function: Callable[..., Any], merge: Callable[[list[Any]], Any], *arguments: Any) -> Any:
+        """One pass: `function(target, rows, *arguments)` for the rows of each chunk, and the answers merged."""
+        return self.chunks.reduce(partial(_on_rows, self.target, function, arguments), merge)
+
+    @cached_property
+    def constant(self) -> Array:
+        """The θ of the model with no columns. Under additive noise it is 0, since y has lost its median."""
+        target, theta = self.target, np.zeros(self.target.size)
+        if target.has_flat_intercept and not target.likelihood.is_additive:
+            theta[0] = target.likelihood.constant_fit(*self.over(_as_one_row, np.hstack))
+        return theta
+
+    def on_sample(self, function: Callable[[Target], Any]) -> Any:
+        """Call `function`, on a worker, with the target of a random sample of the rows."""
+        share = max(_SAMPLE_ROWS, 10 * self.target.size) / self.target.design.n_rows
+        finish = partial(_with_sample, self.target, function)
+        return self.chunks.reduce(partial(_on_rows, self.target, _sample, (share,)), np.vstack, finish)
+
+
+class Place(NamedTuple):
+    """Where a pass expands the loss."""
 
     theta: Array
     sigma: float
-    caution: float  # From 0 for the true curvature to 1 for the safe one.
+    caution: float
     pivot: float  # A guess at the median |r|.
 
 
-class Expansion(NamedTuple):
-    """The loss near a point. All but the last three are sums over the rows."""
+class Sums(NamedTuple):
+    """What a pass learns at a place. All but the last three add up over the rows."""
 
     loss: float
+    constant_loss: float
     log_likelihood: float
     gradient: Array
     rounding: Array  # Of the gradient.
     squared_score: float
     squared_residual: float
-    triangle: Array  # [R t]: a step Δ changes the loss by about ‖t − RΔ‖²/2, less a constant.
-    sizes: Sizes | None
-    reach: float  # The most that the step to this point moved any η.
+    slopes: Array  # Half way along the step that led here, and at its end.
+    triangle: Array  # The compressed rows of the quadratic model.
+    sizes: Sizes | None  # If σ is estimated.
+    reach: float  # The most that the step moved any η.
+
+    @classmethod
+    def of(cls, target: Target, rows: Problem, place: Place, before: Place, constant: Array) -> Sums:
+        likelihood, weights, near = target.likelihood, rows.weights, _near(target, rows, place)
+        size = RowScores.at(rows, likelihood, place.theta, place.sigma).size
+        residual = rows.y - likelihood.inverse_link(near.eta)
+        return cls(
+            weights @ likelihood.loss(rows.y, near.eta, place.sigma),
+            constant_loss(target, rows, constant, place.sigma),
+            weights @ likelihood.log_density(rows.y, near.eta, place.sigma),
+            near.gradient,
+            near.allowed(0.0),
+            float(size**2),
+            weights @ residual**2,
+            _slopes(target, rows, before, place.theta, np.array([0.5, 1.0])),
+            near.model.compressed if np.isfinite(size) else np.zeros((1, rows.size + 1)),
+            Sizes.of(np.abs(residual), weights, place.pivot) if target.learns_sigma else None,
+            np.abs(rows.matrix.dot(place.theta - before.theta)).max(),
+        )
+
+    @classmethod
+    def merged(cls, parts: list[Sums]) -> Sums:
+        *sums, triangles, sizes, reaches = map(list, zip(*parts, strict=True))
+        return cls._make([*map(sum, sums), stacked(triangles), sizes[0] and Sizes.merged(sizes), max(reaches)])
+
+
+class PassLoss:
+    """The `LocalLoss` of rows on Dask. Making one takes a pass.
+
+    In memory θ is solved for at each σ in turn. Here that would multiply the passes, so each step updates σ too.
+    """
+
+    def __init__(self, passes: Passes, place: Place, before: Place) -> None:
+        self.passes, self.place, self.theta, self.caution = passes, place, place.theta, place.caution
+        self.penalty = solver_penalty(passes.target, place.sigma, place.theta)
+        self.sums: Sums = passes.over(Sums.of, Sums.merged, place, before, passes.constant)
+        self.gradient, self.model = self.sums.gradient, passes.target.problem.on_triangle(self.sums.triangle)
+
+    @cached_property
+    def next_sigma(self) -> float:
+        """σ as the mode defines it at this θ, or its floor."""
+        target, sizes = self.passes.target, self.sums.sizes
+        if sizes is None:
+            return self.place.sigma
+        penalty = target.penalty_over_phi(self.theta)
+        sigma = target.likelihood.mode_sigma(sizes.values, sizes.weights, target.problem.total_weight, penalty)
+        return max(sigma, target.problem.sigma_floor)
+
+    @property
+    def drift(self) -> float:
+        """σ's relative distance from its fixed point, beyond rounding."""
+        sigma = self.place.sigma
+        return max(abs(self.next_sigma - sigma) - 1e-3 * self.passes.target.problem.sigma_floor, 0.0) / sigma
+
+    def allowed(self, tolerance: float) -> Array:
+        largest = self.passes.target.problem.column_norms * math.sqrt(self.sums.squared_score)
+        return self.sums.rounding + tolerance * largest
+
+    def is_settled(self, tolerance: float) -> bool:
+        # Separated rows have a vanishing gradient, but each step still moves their η by about 1.
+        return self.drift <= tolerance and (self.passes.target.likelihood.is_additive or self.sums.reach < 0.1)
+
+    def at(self, theta: Array, caution: float) -> Self:
+        sizes = self.sums.sizes
+        pivot = (sizes and weighted_quantile(sizes.values, sizes.weights)) or self.place.pivot
+        return type(self)(self.passes, Place(theta, self.next_sigma, caution, pivot), self.place)
+
+    def towards(self, theta: Array, caution: float) -> tuple[Self, Slope]:
+        """A full step costs one pass, and a shortened one three."""
+        ahead, noise = self.at(theta, caution), np.abs(theta - self.theta) @ self.sums.rounding
+        on_grid = cache(lambda: self.passes.over(_slopes, sum, self.place, theta, _SHARES))
+
+        def slope(share: float) -> float:
+            if not self.passes.target.likelihood.is_convex:
+                return -math.inf  # Reweighted least squares always descends.
+            if share in (0.5, 1):
+                return float(ahead.sums.slopes[int(share)] - noise)
+            # The slope of a convex loss only rises, so that at the next share on the grid bounds it.
+            return float(on_grid()[np.searchsorted(_SHARES, share)] - noise)
+
+        return ahead, slope
 
 
 @dataclass(frozen=True, eq=False)
-class Passes:
-    chunks: Chunks
-    target: Target  # On the compressed rows, which give it a layout, column norms and a rank.
+class PassScores:
+    """The `Scores` of rows on Dask: those that the quadratic model predicts after `step`. Only a gap takes a pass."""
 
-    def _over(self, function: Callable[..., Any], merge: Callable[[list[Any]], Any], *arguments: Any) -> Any:
-        return self.chunks.reduce(partial(_on_rows, self.target, function, arguments), merge)
+    near: PassLoss
+    step: Array
 
-    def constant(self) -> float:
-        """The intercept of the fit without columns, for a likelihood without σ. This pass checks y too."""
-        y, weights, offset = self._over(_as_one_row, np.hstack)
-        return self.target.likelihood.constant_fit(y, weights, offset)
+    @property
+    def gradient(self) -> Array:
+        model = self.near.model
+        return self.near.gradient + model.gradient(model.matrix.dot(self.step))
 
-    def advance(self, point: Point, step: Array, sigma: float) -> tuple[Expansion | None, Array]:
-        """The expansion, if it is finite, and the loss's slope at σ in the middle and at the end of the step there."""
-        return self._over(_advance, _merged_advances, point, step, sigma)
+    @property
+    def size(self) -> float:
+        return math.sqrt(self.near.sums.squared_score)
 
-    def slopes(self, theta: Array, step: Array, sigma: float, lengths: Array) -> Array:
-        return self._over(_slopes, sum, theta, step, sigma, lengths)
+    @property
+    def slack(self) -> float:
+        return self.near.drift
 
-    def gap(self, point: Point, step: Array, shrink: float, constant: Array) -> Array:
-        """The loss's part of the duality gap at the scores that the step predicts, and the loss at `constant`."""
-        return self._over(_gap, sum, point, step, shrink, constant)
+    def loss_gap(self, shrink: Array) -> Array:
+        return self.near.passes.over(_loss_gap, sum, self.near.place, self.step, shrink)
 
-    def pulling(self, theta: Array) -> Array:
-        """The triangle of the flat columns, over the rows that resist a move of η."""
-        return self._over(_pulling, stacked, theta, self.target.flat)
+    def freedom_of(self, columns: Array) -> Problem:
+        return self.near.model.take(columns)
 
-    def on_sample(self, function: Callable[[Target], Any]) -> Any:
-        """Call `function`, on a worker, with the target of a random sample of the rows."""
-        design, problem = self.target.design, self.target.problem
-        share = max(_SAMPLE_ROWS, 10 * problem.size) / design.n_rows
-        finish = partial(_with_sample, self.target, function)
-        return self.chunks.reduce(partial(_on_rows, self.target, _sample, (share,)), np.vstack, finish)
+    def moved(self, step: Array) -> Self:
+        return replace(self, step=self.step + step)
 
 
 def _on_rows(target: Target, function: Callable[..., Any], arguments: tuple[Any, ...], chunk: Chunk) -> Any:
+    """Call `function` on a chunk's rows, coded, scaled and framed as the model's are in memory."""
     design, likelihood = target.design, target.likelihood
-    block = Block.of(chunk, design.features, design.response)
-    if not block.y.size:
+    usable = UsableRows.of(chunk, design.features, design.response)
+    if not usable.y.size:
         return None
-    y = 1.0 * (block.y == design.labels[1]) if design.labels else inputs.as_numbers(block.y, design.response)
-    y, offset = (y - block.offset - design.shift, 0.0) if likelihood.is_additive else (y, block.offset)
-    matrix = design.matrix(block.values)
-    rows = replace(target.problem, matrix=matrix, y=y, weights=block.weights, offset=offset, has_rows=True)
+    y = 1.0 * (usable.y == design.labels[1]) if design.labels else inputs.as_numbers(usable.y, design.response)
+    y, offset = (y - usable.offset - design.shift, 0.0) if likelihood.is_additive else (y, usable.offset)
+    rows = target.problem.on_rows(design.matrix(usable.values), y, usable.weights, offset)
     rows = rows if design.frame is None else rows.in_frame(design.frame, likelihood.is_additive)
     try:
         likelihood.check_support(y, design.response)
     except InputError as error:
         raise InputError(f"In one of the chunks: {error}") from None
     with np.errstate(over="ignore", invalid="ignore"):
-        return function(rows, likelihood, *arguments)
+        return function(target, rows, *arguments)
 
 
-def _as_one_row(rows: Problem, likelihood: Likelihood) -> Array:
+def _near(target: Target, rows: Problem, place: Place) -> RowLoss:
+    """A loss that is not convex always takes the safe curvature, which makes each step reweighted least squares."""
+    loss = partial(target.likelihood.derivatives, rows.y, sigma=place.sigma)
+    caution = place.caution if target.likelihood.is_convex else 1.0
+    return RowLoss(rows, loss, Penalty.none(rows.size), place.theta, caution)
+
+
+def _slopes(target: Target, rows: Problem, place: Place, theta: Array, shares: Array) -> Array:
+    _, slope = _near(target, rows, place).towards(theta, place.caution)
+    return np.array([slope(share) for share in shares])
+
+
+def _loss_gap(target: Target, rows: Problem, place: Place, step: Array, shrink: Array) -> Array:
+    scores = RowScores.at(rows, target.likelihood, place.theta, place.sigma)
+    freedom = _near(target, rows, place).model.weights / rows.weights
+    return replace(scores, freedom=freedom).moved(step).loss_gap(shrink)
+
+
+def _as_one_row(target: Target, rows: Problem) -> Array:
     """The y, weight and offset of a row that pulls on the intercept as these rows do."""
+    fit = target.likelihood.constant_fit
     y, weight = np.average(rows.y, weights=rows.weights, keepdims=True), rows.weights.sum(keepdims=True)
-    offset = likelihood.constant_fit(y, weight, 0.0) - likelihood.constant_fit(rows.y, rows.weights, rows.offset)
-    return np.array([y, weight, [offset]])
+    return np.array([y, weight, [fit(y, weight, 0.0) - fit(rows.y, rows.weights, rows.offset)]])
 
 
-def _newton_terms(rows: Problem, likelihood: Likelihood, point: Point, eta: Array) -> tuple[Array, Array, Problem]:
-    """The scores, the true curvature, and the least-squares problem whose solution is Newton's step."""
-    score, curvature, safe_curvature = likelihood.derivatives(rows.y, eta, point.sigma)
-    used = curvature + point.caution * (safe_curvature - curvature)
-    return score, curvature, quadratic_model(replace(rows, offset=0.0), np.zeros(eta.size), score, used)
-
-
-def _advance(
-    rows: Problem, likelihood: Likelihood, point: Point, step: Array, sigma: float
-) -> tuple[Expansion | None, Array]:
-    eta, moved, weights = rows.eta(point.theta), rows.matrix.dot(step), rows.weights
-    slopes = np.array([_slope(rows, likelihood, eta - back * moved, moved, sigma) for back in (0.5, 0.0)])
-    score, curvature, local = _newton_terms(rows, likelihood, point, eta)
-    if not math.isfinite(weights @ score**2):
-        return None, slopes
-    residual = rows.y - likelihood.inverse_link(eta)
-    return Expansion(
-        weights @ likelihood.loss(rows.y, eta, point.sigma),
-        weights @ likelihood.log_density(rows.y, eta, point.sigma),
-        rows.matrix.transpose_dot(weights * score),
-        rows.gradient_tolerance(point.theta, score, curvature, 0.0),
-        weights @ score**2,
-        weights @ residual**2,
-        local.compressed,
-        Sizes.of(np.abs(residual), weights, point.pivot) if likelihood.fixed_sigma is None else None,
-        np.abs(moved).max(),
-    ), slopes
-
-
-def _merged_advances(parts: list[tuple[Any, Array]]) -> tuple[Expansion | None, Array]:
-    expansions, slopes = zip(*parts, strict=True)
-    if any(expansion is None for expansion in expansions):
-        return None, np.sum(slopes, axis=0)
-    *sums, triangles, sizes, reaches = map(list, zip(*expansions, strict=True))
-    merged_sizes = None if sizes[0] is None else Sizes.merged(sizes)
-    return Expansion._make([*map(sum, sums), stacked(triangles), merged_sizes, max(reaches)]), np.sum(slopes, axis=0)
-
-
-def _slope(rows: Problem, likelihood: Likelihood, eta: Array, moved: Array, sigma: float) -> float:
-    return float(rows.weights @ (likelihood.derivatives(rows.y, eta, sigma).score * moved))
-
-
-def _slopes(rows: Problem, likelihood: Likelihood, theta: Array, step: Array, sigma: float, lengths: Array) -> Array:
-    eta, moved = rows.eta(theta), rows.matrix.dot(step)
-    return np.array([_slope(rows, likelihood, eta + length * moved, moved, sigma) for length in lengths])
-
-
-def _gap(rows: Problem, likelihood: Likelihood, point: Point, step: Array, shrink: float, constant: Array) -> Array:
-    eta = rows.eta(point.theta)
-    score, _, local = _newton_terms(rows, likelihood, point, eta)
-    dual = shrink * (score + local.weights / rows.weights * rows.matrix.dot(step))
-    gap = likelihood.dual_gap(rows.y, eta, point.sigma, dual)
-    return np.array([gap, likelihood.loss(rows.y, rows.eta(constant), point.sigma)]) @ rows.weights
-
-
-def _pulling(rows: Problem, likelihood: Likelihood, theta: Array, flat: Array) -> Array:
-    score = likelihood.derivatives(rows.y, rows.eta(theta), 1.0).score
-    pulls = (np.abs(score) > 1e-6) | (likelihood.escape_directions(rows.y) == 0)
-    return rows.take(flat).reweighted(rows.y, rows.weights * pulls).compressed[:, :-1]
-
-
-def _sample(rows: Problem, likelihood: Likelihood, share: float) -> Array:
+def _sample(target: Target, rows: Problem, share: float) -> Array:
     # Every k-th row could fall in step with a pattern in the data.
     count = min(rows.y.size, math.ceil(share * rows.y.size))
     used = np.sort(np.random.default_rng(0).choice(rows.y.size, count, replace=False))
-    by_row = [rows.y, rows.weights, np.broadcast_to(rows.offset, rows.y.shape)]
-    return np.column_stack([rows.matrix.dense_rows(used), *(values[used] for values in by_row)])
+    return np.column_stack([rows.matrix.dense_rows(used), rows.y[used], rows.weights[used], rows.offsets[used]])
 
 
 def _with_sample(target: Target, function: Callable[[Target], Any], table: Array) -> Any:
-    y, weights, offset = table[:, -3:].T.copy()
-    matrix = DenseMatrix(np.asfortranarray(table[:, :-3]))
-    rows = replace(target.problem, matrix=matrix, y=y, weights=weights, offset=offset, has_rows=True)
+    rows = target.problem.on_rows(DenseMatrix(np.asfortranarray(table[:, :-3])), *table[:, -3:].T.copy())
     return function(replace(target, problem=rows))

@@ -102,7 +102,7 @@ def largest_alpha(target: Target) -> float:
     likelihood = target.maximised(null.theta).likelihood
     score, _, curvature = likelihood.derivatives(problem.y, problem.eta(null.theta), null.sigma or problem.unit)
     if penalty.l1.any():
-        gradient = problem.matrix.transpose_dot(problem.weights * (score if null.dual is None else null.dual))
+        gradient = problem.gradient(score if null.dual is None else null.dual)
         # A hair above, so that an iterative solver's last digits leave no coefficient there.
         return float(np.max(penalty.norms(gradient)[penalised] / penalty.l1[penalised])) * (1 + 1e-8) or 1.0
     typical = 1 / problem.unit if target.likelihood.kink else np.average(curvature, weights=problem.weights)

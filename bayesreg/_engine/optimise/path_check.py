@@ -1,15 +1,28 @@
-"""The certificates of many modes of one smooth convex problem, from one matrix product."""
+"""The certificates of many modes of one smooth convex problem, from one matrix product.
+
+The formulas are those of `certificate`, which takes one mode at a time. Doing that along the paths in
+benchmarks/paths.py makes them 3 to 8 times slower.
+"""
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
 
 from bayesreg._core.numerics.jit import Array
+from bayesreg._core.numerics.penalty import Penalty
 from bayesreg._core.numerics.problem import Problem
-from bayesreg._engine.optimise.certificate import GAP_LIMIT, RESIDUAL_LIMIT, Certificate
+from bayesreg._engine.optimise.certificate import (
+    Candidate,
+    Certificate,
+    RowScores,
+    constant_loss,
+    gap_unit,
+    is_within_limits,
+)
 from bayesreg._engine.optimise.modes import Solution, constant_fit
 from bayesreg._engine.target import Target
 
@@ -29,57 +42,60 @@ class Checker:
     """Measures what `certify` does, in bulk. A point that it cannot prove optimal is left for `certify` to judge."""
 
     def __init__(self, unit: Target) -> None:
-        """`unit` has α = 1."""
+        """`unit` has α = 1 for the block in focus."""
         self.problem, self.likelihood = unit.working, unit.likelihood
-        self.penalty = unit.penalty(1.0, np.zeros(unit.size))
         self.sigma = unit.likelihood.fixed_sigma or 1.0
+        self.penalty = unit.penalty(self.sigma, np.zeros(unit.size))
+        self._is_fixed = ~np.isin(np.arange(unit.size), unit.focused.entries) & ~self.penalty.is_flat
         self._flat = self.problem.take(unit.flat)
         self._floor = unit.problem.sigma_floor if unit.learns_sigma else None
-        problem = self.problem
-        loss = self.likelihood.loss(problem.y, problem.eta(constant_fit(unit).theta), self.sigma)
-        self.baseline = max(float(problem.weights @ loss), 1e-300)
+        baseline = constant_loss(unit, self.problem, constant_fit(unit).theta, self.sigma)
+        self.gap_unit = gap_unit(unit, baseline, unit.likelihood.fixed_sigma or unit.problem.sigma_floor)
 
     @staticmethod
     def applies(unit: Target) -> bool:
-        """Whether θ minimises a smooth convex loss that is the same at every α, with no flat column to spare."""
+        """Whether θ minimises a smooth convex objective in which only α changes, with no flat column to spare."""
         likelihood = unit.likelihood
-        is_fixed = not (likelihood.learned or (likelihood.loss_uses_sigma and unit.learns_sigma))
-        is_fixed &= unit.active == (unit.focused,)  # Then α multiplies the whole penalty.
+        uses_sigma = likelihood.loss_uses_sigma or any(block.prior.fixed_alpha is None for block in unit.active)
+        is_fixed = not (likelihood.learned or (uses_sigma and unit.learns_sigma))
         return likelihood.is_convex and likelihood.kink is None and is_fixed and not unit.flat_rank.collinear.size
+
+    def strengths(self, alpha: Array | float, columns: Array | slice = slice(None)) -> Array:
+        """What multiplies `penalty` at each α: α itself, but 1 for the coefficients of the other blocks."""
+        alpha, is_fixed = np.asarray(alpha)[..., None], self._is_fixed[columns]
+        return np.where(is_fixed, 1.0, alpha) if is_fixed.any() else alpha
+
+    def penalty_at(self, alpha: Array | float, columns: Array) -> Penalty:
+        return self.penalty.take(columns).times(self.strengths(alpha, columns))
 
     @np.errstate(over="ignore", invalid="ignore", divide="ignore")
     def check(self, alphas: Array, thetas: Array) -> Checked:
-        problem, weights = self.problem, self.problem.weights
-        eta = problem.eta(thetas)
-        raw, curvature, _ = self.likelihood.derivatives(problem.y, eta, self.sigma)
-        freedom = curvature.min(axis=0)
-        score = _balanced(self._flat, raw, freedom)
-        gradients = problem.matrix.transpose_dot((score * weights).T).T
+        """`thetas` has a row for each α."""
+        problem = self.problem
+        own = RowScores.at(problem, self.likelihood, thetas, self.sigma)
+        freedom = own.curvature.min(axis=0)
+        scores = replace(own, values=_balanced(self._flat, own.values, freedom))
 
         # Coefficients that are zero, and held there by the penalty, add nothing to either measure.
-        urge = self.penalty.norms(gradients) / alphas[:, None]
-        columns = np.flatnonzero(
-            ~(urge.max(axis=0) < self.penalty.l1) | (self.penalty.norms(np.abs(thetas).max(axis=0)) > 0)
-        )
-        penalty = self.penalty.take(columns).times(alphas[:, None])
-        theta, gradient = thetas[:, columns], gradients[:, columns]
-        rounding = penalty.norms(problem.gradient_tolerance(thetas[0], score[0], freedom, 0.0)[columns])
+        pull = self.penalty.norms(scores.gradient) / self.strengths(alphas)
+        is_used = self.penalty.norms(np.abs(thetas).max(axis=0)) > 0
+        columns = np.flatnonzero(is_used | ~(pull.max(axis=0) < self.penalty.l1))
+        penalty, theta, gradient = self.penalty_at(alphas, columns), thetas[:, columns], scores.gradient[:, columns]
+        rounding = penalty.norms(problem.gradient_tolerance(thetas[0], scores.values[0], freedom, 0.0)[columns])
+        modes = Candidate(theta, penalty, penalty.norms(problem.column_norms[columns]), rounding, self.gap_unit)
 
-        shrink, gaps = penalty.dual_gap(theta, gradient, rounding)
-        gaps += self.likelihood.dual_gap(problem.y, eta, self.sigma, shrink[:, None] * score) @ weights
-        gaps = np.maximum(gaps, 0) / self.baseline
+        gaps = modes.gap(gradient, scores)
         gaps[np.any((np.abs(gradient) > rounding) & penalty.is_flat, axis=1)] = np.inf
-        excess = (np.abs(penalty.violation(theta, gradient)) - rounding) / penalty.norms(problem.column_norms[columns])
         # Balancing has changed no column's gradient by more than its norm times the change in the scores.
-        residuals = np.fmax.reduce(excess, axis=1, initial=0) + np.sqrt((score - raw) ** 2 @ weights)
-        residuals /= np.sqrt(raw**2 @ weights) + 1e-300
+        size, change = own.size + 1e-300, np.sqrt((scores.values - own.values) ** 2 @ problem.weights)
+        residuals = modes.residual(penalty.violation(theta, gradient), size) + change / size
 
         points: list[PathPoint] = []
         for i, value in enumerate(penalty.values(theta)):
-            is_proved = gaps[i] <= GAP_LIMIT and residuals[i] <= RESIDUAL_LIMIT
-            certificate = Certificate("global", float(gaps[i]), float(residuals[i]), True) if is_proved else None
-            points.append((Solution(thetas[i], self._mode_sigma(eta[i], value)), certificate))
-        return Checked(points, residuals, gradients)
+            gap, residual = float(gaps[i]), float(residuals[i])
+            certificate = Certificate("global", gap, residual, True) if is_within_limits(gap, residual) else None
+            points.append((Solution(thetas[i], self._mode_sigma(own.eta[i], value)), certificate))
+        return Checked(points, residuals, scores.gradient)
 
     def _mode_sigma(self, eta: Array, penalty: float) -> float:
         if self._floor is None:
@@ -90,10 +106,9 @@ class Checker:
 
 
 def _balanced(flat: Problem, scores: Array, freedom: Array) -> Array:
-    """The nearest scores that leave no gradient on the flat columns, moving each row as far as it is free to."""
+    """The nearest scores that leave no gradient on the flat columns. One factorisation serves every α."""
     if not flat.size:
         return scores
     every = np.arange(flat.size)
-    gram = flat.matrix.gram(every, every, flat.weights * freedom)
-    _, steps, failed = lapack.dposv(gram, flat.matrix.transpose_dot((scores * flat.weights).T))
+    _, steps, failed = lapack.dposv(flat.matrix.gram(every, every, flat.weights * freedom), flat.gradient(scores).T)
     return scores if failed else scores - freedom * flat.matrix.dot(steps).T

@@ -2,7 +2,11 @@
 
 The columns that will enter over the next few α are foreseen from the trend of their gradients. The modes of that
 batch are found on those columns alone, and then checked against all of them in one matrix product. The modes before
-the first miss are kept, and the next batch starts there.
+the first miss are kept, and the next batch starts there. The screening is in the spirit of the strong rules
+(Tibshirani and others 2012).
+
+On the paths in benchmarks/paths.py, solving and certifying each α by the general route is 4 to 14 times slower.
+`_NewtonWalker` is a second Newton loop because `newton` in its place makes the logistic path 2.2 times slower.
 """
 
 from __future__ import annotations
@@ -22,6 +26,8 @@ from bayesreg._engine.optimise.working_set import GramSet, RowSet, most_columns,
 _BATCH = 10  # The most α that are checked at once, if some columns are left out.
 _REACH = 0.25  # No batch lowers α by more than this factor.
 _SPARE = 300  # Columns beyond those in use that a batch has, at least.
+_NEAR = 0.9  # A column is expected to enter if its gradient will reach this share of its penalty.
+_FEW = 600  # No more columns than this are all taken.
 _TRIES = 2  # The batches that may fail at their first α before the general solver takes it.
 _MOST_NEWTON_STEPS = 30
 _SLOW = 0.15  # A Newton step that leaves this share of the violation has the Hessian computed afresh.
@@ -54,7 +60,7 @@ def follow(checker: Checker, alphas: Array, solve: Callable[[float], Solution]) 
 def _foresee(checker: Checker, alphas: Array, theta: Array, seen: Array, gradients: Array) -> tuple[Array, Array]:
     """The next few α after `alphas[0]`, and the columns that they may need, given the gradients at the α `seen`."""
     problem = checker.problem
-    takes_all = problem.size <= min(problem.y.size, 600)
+    takes_all = problem.size <= min(problem.y.size, _FEW)
     is_exact = takes_all and checker.likelihood.is_quadratic and checker.penalty.group is None
     alphas = alphas[1 : None if is_exact else np.count_nonzero(alphas >= _REACH * alphas[0])]
     alphas = alphas[: max(4, 2**20 // problem.y.size)]  # The check holds several numbers for each row and α.
@@ -62,9 +68,9 @@ def _foresee(checker: Checker, alphas: Array, theta: Array, seen: Array, gradien
         return alphas, np.arange(problem.size)
     alphas = alphas[:_BATCH]
     slope = (gradients[-1] - gradients[0]) / (seen[-1] - seen[0]) if seen[-1] < seen[0] else 0.0
-    urge = np.abs(gradients[-1] + (alphas[-1] - seen[-1]) * slope) / alphas[-1]
-    urge = np.fmax(urge, np.max(np.abs(gradients) / seen[:, None], axis=0))
-    columns = nearest_to_entering(checker.penalty.times(0.9), theta, np.nan_to_num(urge), _SPARE)
+    pull = np.abs(gradients[-1] + (alphas[-1] - seen[-1]) * slope) / checker.strengths(alphas[-1])
+    pull = np.fmax(pull, np.max(np.abs(gradients) / checker.strengths(seen), axis=0))
+    columns = nearest_to_entering(checker.penalty.times(_NEAR), theta, np.nan_to_num(pull), _SPARE)
     return alphas if columns.size <= most_columns(problem) else alphas[:0], columns
 
 
@@ -82,13 +88,13 @@ def _extrapolated(penalty: Penalty, alphas: Array, thetas: Array) -> Array:
     )
 
 
-def _tolerance(checker: Checker, theta: Array) -> Array:
+def _tolerance(checker: Checker, alpha: float, theta: Array) -> Array:
     """For each column, a violation that leaves a gap well within its limit, which is about Σ violation · |θ|."""
-    problem, penalty = checker.problem, checker.penalty
+    problem, penalty = checker.problem, checker.penalty.times(checker.strengths(alpha))
     score, curvature, _ = checker.likelihood.derivatives(problem.y, problem.eta(theta), checker.sigma)
     tight, loose = (problem.gradient_tolerance(theta, score, curvature, TOLERANCE * times) for times in (1, 100))
     size = penalty.value(theta)
-    return np.clip(0.1 * GAP_LIMIT * checker.baseline * penalty.l1 / size, tight, loose) if size else tight
+    return np.clip(0.1 * GAP_LIMIT * checker.gap_unit * penalty.l1 / size, tight, loose) if size else tight
 
 
 class _QuadraticWalker:
@@ -100,15 +106,16 @@ class _QuadraticWalker:
     def walk(self, columns: Array, alphas: Array, thetas: Array, first: int, gradient: Array) -> None:
         """Fill `thetas[first:]` for `alphas[first:]`. `gradient` is the loss's at `thetas[first - 1]`."""
         columns = self._working.admit(columns)
-        penalty, tolerance = self._checker.penalty.take(columns), _tolerance(self._checker, thetas[first - 1])[columns]
+        tolerance = _tolerance(self._checker, alphas[first - 1], thetas[first - 1])[columns]
         theta, gradient = thetas[first - 1, columns], gradient[columns]
         thetas[first : alphas.size] = 0
         for i in range(first, alphas.size):
+            penalty = self._checker.penalty_at(alphas[i], columns)
             if penalty.group is not None:  # The lasso's exact solve needs no guess.
                 recent = max(i - 3, 0)
                 guess = _extrapolated(penalty, alphas[recent : i + 1], thetas[recent:i, columns])
                 theta, gradient = guess, gradient + self._working.gradient_change(guess - theta)
-            theta, gradient = self._working.solve(penalty.times(alphas[i]), theta, gradient, tolerance)
+            theta, gradient = self._working.solve(penalty, theta, gradient, tolerance)
             thetas[i, columns] = theta
 
 
@@ -120,14 +127,15 @@ class _NewtonWalker:
         self._working: GramSet | RowSet | None = None
 
     def walk(self, columns: Array, alphas: Array, thetas: Array, first: int, gradient: Array) -> None:
+        """As `_QuadraticWalker.walk`."""
         if not np.array_equal(columns, self._columns):
             self._columns, self._part, self._working = columns, self._checker.problem.take(columns), None
-        penalty, tolerance = self._checker.penalty.take(columns), _tolerance(self._checker, thetas[first - 1])[columns]
+        tolerance = _tolerance(self._checker, alphas[first - 1], thetas[first - 1])[columns]
         for i in range(first, alphas.size):
-            recent = max(i - 3, 0)
+            penalty, recent = self._checker.penalty_at(alphas[i], columns), max(i - 3, 0)
             guess = _extrapolated(penalty, alphas[recent : i + 1], thetas[recent:i, columns])
             thetas[i] = 0
-            thetas[i, columns] = self._solve(penalty.times(alphas[i]), guess.copy(), tolerance)
+            thetas[i, columns] = self._solve(penalty, guess.copy(), tolerance)
 
     @np.errstate(over="ignore", invalid="ignore")
     def _solve(self, penalty: Penalty, theta: Array, tolerance: Array) -> Array:
@@ -136,7 +144,7 @@ class _NewtonWalker:
         allowed = penalty.norms(tolerance) + 1e-300
         for _ in range(_MOST_NEWTON_STEPS):
             score, curvature, safe_curvature = checker.likelihood.derivatives(part.y, part.eta(theta), checker.sigma)
-            gradient = part.matrix.transpose_dot(part.weights * score)
+            gradient = part.gradient(score)
             excess = np.max(np.abs(penalty.violation(theta, gradient)) / allowed)
             if excess <= 1:
                 return theta
