@@ -17,6 +17,7 @@ EPS = float(np.finfo(float).eps)
 
 
 def _weighted_blocks(matrix: Matrix, y: Array, weights: Array) -> Iterator[Array]:
+    """√W [A y], a few rows at a time."""
     n, d = matrix.shape
     for rows in batches(n, d + 1, least=2 * d + 2):
         block = np.empty((rows.stop - rows.start, d + 1), order="F")
@@ -43,7 +44,7 @@ def _gram(matrix: Matrix, y: Array, weights: Array) -> Array:
 def _accurate_cholesky(gram: Array) -> Array | None:
     """The upper factor, or None if the matrix is so ill conditioned that a solve would keep under ten digits."""
     norms = np.sqrt(np.maximum(np.diag(gram), 0))
-    if not np.all((norms > 1e-140) & (norms < 1e140)):
+    if not np.all((norms > 1e-140) & (norms < 1e140)):  # Their products would leave the range of floats.
         return None
     scaled = gram / np.outer(norms, norms)
     factor, failed = lapack.dpotrf(scaled)
@@ -85,7 +86,7 @@ class Rank:
 
 
 def find_rank(columns: Array, rounding: Array) -> Rank:
-    """Rank by pivoted QR, whatever the columns' units.
+    """Rank by pivoted QR (Businger and Golub 1965), whatever the columns' units.
 
     A combination of columns counts as zero when it is no larger than the rounding already in them (`rounding`,
     relative to each column's norm), so a time in seconds and the same time in hours are collinear.
@@ -99,6 +100,7 @@ def find_rank(columns: Array, rounding: Array) -> Rank:
     floor = 32 * EPS * np.sqrt(max(columns.shape))
     rank = int(np.sum(np.abs(np.diag(factor)) > floor))
     combinations = lapack.dtrtri(factor[:rank, :rank])[0]
+    # Column k of the inverse combines the first k columns into one of length 1. Rounding must not account for that.
     drowned = np.linalg.norm((rounding[order[:rank], None] + floor) * combinations, axis=0) >= 1
     if drowned.any():
         rank = max(int(drowned.argmax()), 1)
@@ -200,7 +202,8 @@ def _thin_svd(matrix: Array) -> tuple[Array, Array, Array]:
         left, values, right_t = np.linalg.svd(matrix, full_matrices=False)
         right, noise = right_t.T, values[0]
     else:
-        # The usual SVD errs by eps times the largest column, which would drown the small ones. Jacobi's does not.
+        # The usual SVD errs by eps times the largest column, which would drown the small ones. Jacobi's does not
+        # (Drmač and Veselić 2008). The options ask for that accuracy under any scaling of the rows and columns.
         values, first, second, work, _, _ = lapack.dgejsv(matrix if m >= q else matrix.T, joba=2, jobr=0, jobp=1)
         left, right = (first, second) if m >= q else (second, first)
         values = values * (work[0] / work[1])
@@ -256,4 +259,5 @@ class Spectrum:
         return np.log1p(self._signal(alpha)).sum(axis=-1)
 
     def _signal(self, alpha: Array | float) -> Array:
+        """s²/α, with a row for each α."""
         return self.values**2 / np.asarray(alpha)[..., None]

@@ -25,6 +25,8 @@ def _is_uniform(weights: Array) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class DenseMatrix:
+    """A, the standardised columns."""
+
     values: Array  # In Fortran order, so that each column is contiguous.
 
     is_sparse = False
@@ -34,6 +36,7 @@ class DenseMatrix:
         return self.values.shape
 
     def dot(self, theta: Array) -> Array:
+        """Aθ, for a θ or a matrix with one in each column."""
         if self.values.size > _BATCH_FLOATS // 4:  # Large enough that skipping the columns of a sparse θ pays.
             used = np.flatnonzero(theta if theta.ndim == 1 else theta.any(axis=1))
             if 6 * used.size < len(theta):
@@ -54,6 +57,7 @@ class DenseMatrix:
         return self.values[rows]
 
     def squared_norms(self, weights: Array) -> Array:
+        """The diagonal of AᵀWA."""
         if _is_uniform(weights):
             return weights[0] * np.einsum("ij,ij->j", self.values, self.values)
         return np.einsum("ij,ij,i->j", self.values, self.values, weights)

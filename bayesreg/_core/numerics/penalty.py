@@ -42,6 +42,7 @@ class Penalty:
 
     @property
     def movable(self) -> Array:
+        """The positions of the coefficients that are not pinned."""
         return np.flatnonzero(np.isfinite(self.l2))
 
     def take(self, columns: Array) -> Penalty:
@@ -52,6 +53,7 @@ class Penalty:
         return Penalty(factor * self.l1, factor * self.l2, self.group)
 
     def pinning(self, columns: Array) -> Penalty:
+        """This penalty, with these coefficients held at zero."""
         l2 = self.l2.copy()
         l2[columns] = np.inf
         return Penalty(self.l1, l2, self.group)

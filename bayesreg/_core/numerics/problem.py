@@ -47,6 +47,7 @@ class Problem:
 
     @property
     def size(self) -> int:
+        """That of θ."""
         return self.matrix.shape[1]
 
     @property
@@ -76,6 +77,7 @@ class Problem:
 
     @cached_property
     def compressed(self) -> Array:
+        """The triangle [R t] with ‖t − Rθ‖² = Σ w (y − η)²."""
         return compress(self.matrix, self.y - self.offset, self.weights)
 
     @cached_property
@@ -107,6 +109,7 @@ class Problem:
         return replace(self, matrix=matrix, offset=self.offset + known)
 
     def take(self, columns: Array) -> Problem:
+        """The problem on these columns alone, which must be in their order."""
         if columns.size == self.size:
             return self
         return replace(self, matrix=self.matrix.take(columns), rounding=self.rounding[np.append(columns, -1)])

@@ -19,8 +19,8 @@ from bayesreg._core.errors import InputError
 from bayesreg._data import inputs
 from bayesreg._data.design import ColumnEncoder
 
-_FAN_IN = 8
-_CHUNK_BYTES = 2**26
+_FAN_IN = 8  # The results that one task merges.
+_CHUNK_BYTES = 2**26  # The most that joining blocks of columns may make of a chunk.
 
 
 class Chunk(NamedTuple):
@@ -34,6 +34,8 @@ class Chunk(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Chunks:
+    """The inputs of a model, cut at the same rows and not yet computed."""
+
     pieces: list[tuple[Any, ...]]  # For each chunk, the delayed fields of a `Chunk`.
     sizes: tuple[int, ...] | None
 
@@ -51,6 +53,7 @@ class Chunks:
         return cls(list(zip(*columns, strict=True)), cuts[leader].sizes)
 
     def map(self, function: Callable[[Chunk], Any]) -> list[Any]:
+        """A delayed call of `function` for each chunk."""
         task = dask.delayed(functools.partial(_on_chunk, function), name="bayesreg-chunk", pure=False)
         return [task(*piece) for piece in self.pieces]
 
@@ -105,6 +108,7 @@ def is_table(part: Any) -> bool:
 
 
 def encoder_of(X: Any) -> ColumnEncoder:
+    """The names of X's columns, found without reading a row."""
     if is_table(X):
         return ColumnEncoder(tuple(inputs.as_features(X._meta).columns), True)
     X = X if inputs.is_distributed(X) else inputs.as_features(X)
@@ -148,11 +152,13 @@ class _Cut(NamedTuple):
         return inputs.is_distributed(self.pieces[0])
 
     def counted(self) -> _Cut:
+        """With its pieces' sizes, which takes a pass if they are unknown."""
         if self.sizes is not None:
             return self
         return _Cut(self.pieces, dask.compute(*(piece.shape[0] for piece in self.pieces)))
 
     def like(self, leader: _Cut, name: str, leader_name: str) -> _Cut:
+        """Cut again, at the rows where `leader` is."""
         assert self.sizes is not None and leader.sizes is not None
         if sum(self.sizes) != sum(leader.sizes):
             raise InputError(
@@ -174,6 +180,7 @@ class _Cut(NamedTuple):
 
 
 def _joined(spans: list[tuple[int, int]], *pieces: Any) -> Any:
+    """These spans of rows, one from each piece, as one piece."""
     parts = [getattr(piece, "iloc", piece)[start:stop] for piece, (start, stop) in zip(pieces, spans, strict=True)]
     if len(parts) == 1:
         return parts[0]

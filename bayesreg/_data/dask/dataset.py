@@ -27,6 +27,8 @@ IN_MEMORY = "fit a sample of the rows that fits in memory"
 
 @dataclass(frozen=True, eq=False)
 class DistributedDataset:
+    """Stands where a `Dataset` does, and refuses whatever needs the rows themselves."""
+
     design: Design
     spread: Array
     scan: Scan
@@ -92,7 +94,7 @@ class DistributedDataset:
         return self.compressed(likelihood)
 
     def compressed(self, likelihood: Likelihood) -> tuple[Design, Problem]:
-        """As `Dataset.bind`, with rows that have only the sums of squares. y's count only if the likelihood has σ."""
+        """As `Dataset.bind`, with rows that have only the sums of squares. Without σ, their y means nothing."""
         if not likelihood.has_sigma:
             rows = self._landmark_rows()
             design, problem = rows.with_response(np.zeros(rows.rows.y.size)).bind(Gaussian())
@@ -108,6 +110,7 @@ class DistributedDataset:
         return design, problem.on_triangle(triangle)
 
     def _labels(self, likelihood: Likelihood) -> tuple[Any, ...] | None:
+        """The response's classes, or None if the likelihood takes it as numbers."""
         classes, name = self.scan.classes, self.design.response
         try:
             labels = likelihood.labels(np.array(classes, dtype=object), name)
@@ -143,6 +146,7 @@ def _moments(scan: Scan, intercept: bool) -> tuple[Array, Array]:
 
 
 def _announce(scan: Scan, drop: bool) -> None:
+    """Raise for rows that cannot be used, and warn of those that were dropped."""
     tally, counts = scan.tally, [f"{count} in {name!r}" for name, count in scan.faults.items()]
     where = ", ".join(counts[:8]) + (f" and more in {len(counts) - 8} other columns" if len(counts) > 8 else "")
     if not tally["given"]:

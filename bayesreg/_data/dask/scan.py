@@ -1,4 +1,7 @@
-"""The one pass that checks the rows and reduces them to a triangle: a tall-skinny QR factorisation."""
+"""The one pass that checks the rows and reduces them to a triangle: a tall-skinny QR factorisation.
+
+See Demmel, Grigori, Hoemmen and Langou (2012).
+"""
 
 from __future__ import annotations
 
@@ -16,8 +19,8 @@ from bayesreg._core.numerics.matrix import DenseMatrix
 from bayesreg._data import inputs
 from bayesreg._data.dask.chunks import Chunk
 
-MOST_CLASSES = 20
-_LANDMARKS = 255
+MOST_CLASSES = 20  # The distinct values of y that a scan remembers.
+_LANDMARKS = 255  # The rows that it keeps to stand for the distribution of y.
 
 
 class UsableRows(NamedTuple):
@@ -98,6 +101,7 @@ def _landmarks(table: Array) -> Array:
     reached = np.cumsum(table[:, 2])
     middle = table[np.searchsorted(reached, (np.arange(_LANDMARKS - 2) + 0.5) / (_LANDMARKS - 2) * reached[-1])]
     middle[:, 2] = reached[-1] / len(middle)
+    # The two extremes are kept for their values, with next to no weight.
     return np.vstack([table[:1] * [1, 1, 1e-9], middle, table[-1:] * [1, 1, 1e-9]])
 
 
@@ -130,9 +134,7 @@ class Scan:
             y, not_numeric = np.zeros(rows.y.size), str(error)
         triangle = Triangle.of(rows.values, y - rows.offset, rows.weights) if y.size else None
         landmarks = _landmarks(np.column_stack([y, rows.offset, rows.weights]))
-        return cls(
-            rows.faults, rows.tally + Counter(used=y.size), triangle, landmarks, _classes(rows.y), not_numeric
-        )
+        return cls(rows.faults, rows.tally + Counter(used=y.size), triangle, landmarks, _classes(rows.y), not_numeric)
 
     @classmethod
     def merged(cls, parts: list[Scan]) -> Scan:

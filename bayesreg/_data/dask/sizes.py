@@ -25,6 +25,7 @@ class Sizes(NamedTuple):
         order = np.argsort(values)
         values, weights = values[order], weights[order]
         distance = np.log(np.maximum(values, 1e-30 * pivot) / pivot)
+        # A bin spans at most 1/128 in log size, and at most 1/16 of its own distance from the pivot, down to 1e-12.
         key = np.sign(distance) * np.ceil(16 * np.log1p(1e12 * np.abs(distance)) + 128 * np.abs(distance))
         _, starts, member = np.unique(np.where(values > 0, key, -np.inf), return_index=True, return_inverse=True)
         low, high = values[starts], values[np.append(starts[1:], values.size) - 1]

@@ -35,6 +35,7 @@ class LeastSquares:
         return Split.of(problem.compressed, penalised).ridge(penalty.l2[penalised])
 
     def _iterate(self, penalty: Penalty, theta: Array, tolerance: Array | None) -> Array:
+        """Solve on the columns that are in use or near to entering, check all the others, and repeat."""
         problem, working = self.problem, working_set(self.problem, penalty)
         for rounds in range(100):
             score = problem.eta(theta) - problem.y

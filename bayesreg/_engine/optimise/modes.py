@@ -11,6 +11,7 @@ import numpy as np
 
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.penalty import Penalty
+from bayesreg._core.numerics.problem import Problem
 from bayesreg._core.numerics.weighted import MEDIAN_OF_NORMAL_SIZE, robust_scale
 from bayesreg._engine.blocks import Block
 from bayesreg._engine.optimise.least_squares import TOLERANCE, LeastSquares
@@ -178,13 +179,13 @@ def _default_starts(target: Target) -> list[Solution]:
         starts = [Solution(mode.theta, starting_sigma(free, mode.theta)) for mode in find_modes(free, tolerance=ROUGH)]
         if target.has_pole:
             return starts
-        held = target.with_blocks(
-            _as_ridge(target, block, 1e12) for block in target.active if not block.prior.is_convex
-        )
+        heavy = [block for block in target.active if not block.prior.is_convex]
+        held = target.with_blocks(_as_ridge(target, block, rows=1e12) for block in heavy)
         return starts + [replace(mode, sigma=mode.sigma or constant.sigma) for mode in find_modes(held, (), ROUGH)]
     if target.likelihood.is_convex:
         if not target.scale_fights_sigma or interpolates(target):
             return [constant]
+        # Either σ is large and the prior holds β, or σ is small and the data do.
         return [
             replace(constant, sigma=sigma) for sigma in (10 * target.mode_sigma(constant.theta), 1e-4 * constant.sigma)
         ]
@@ -211,6 +212,7 @@ def weak_ridge(target: Target, block: Block) -> Block:
 
 
 def _released(target: Target) -> Target:
+    """With a weak ridge in place of each prior that is not convex."""
     return target.with_blocks(weak_ridge(target, block) for block in target.active if not block.prior.is_convex)
 
 

@@ -85,6 +85,7 @@ class Sums(NamedTuple):
 
     @classmethod
     def of(cls, target: Target, rows: Problem, place: Place, before: Place, constant: Array) -> Sums:
+        """For one chunk. `before` is where the step to this place began."""
         likelihood, weights, near = target.likelihood, rows.weights, _near(target, rows, place)
         size = RowScores.at(rows, likelihood, place.theta, place.sigma).size
         residual = rows.y - likelihood.inverse_link(near.eta)
@@ -221,6 +222,7 @@ def _near(target: Target, rows: Problem, place: Place) -> RowLoss:
 
 
 def _slopes(target: Target, rows: Problem, place: Place, theta: Array, shares: Array) -> Array:
+    """The loss's slope at these shares of the way from the place to θ."""
     _, slope = _near(target, rows, place).towards(theta, place.caution)
     return np.array([slope(share) for share in shares])
 
@@ -239,6 +241,7 @@ def _as_one_row(target: Target, rows: Problem) -> Array:
 
 
 def _sample(target: Target, rows: Problem, share: float) -> Array:
+    """About this share of the rows, as a table of the columns, y, the weights and the offsets."""
     # Every k-th row could fall in step with a pattern in the data.
     count = min(rows.y.size, math.ceil(share * rows.y.size))
     used = np.sort(np.random.default_rng(0).choice(rows.y.size, count, replace=False))

@@ -26,13 +26,13 @@ def line_search(slope: Callable[[float], float]) -> float:
             high = middle
             continue
         low, steepest = middle, steepest or value
-        if high - low < 1e-3 * high or value > steepest / 20:
+        if high - low < 1e-3 * high or value > steepest / 20:  # Little more is to be gained along this line.
             break
     return low
 
 
 def extrapolate(points: list[Array], images: list[Array], metric: Array) -> Array:
-    """Anderson's guess at the fixed point of a map: the mixture of its images whose steps cancel best."""
+    """A guess at the fixed point of a map (Anderson 1965): the mixture of its images whose steps cancel best."""
     steps = (np.array(images) - np.array(points)) * metric
     mixture = np.linalg.lstsq(np.diff(steps, axis=0).T, steps[-1], rcond=1e-10)[0]
     return images[-1] - mixture @ np.diff(images, axis=0)

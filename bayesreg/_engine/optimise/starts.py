@@ -19,7 +19,7 @@ def robust_starts(problem: Problem, constant: Array, fit: Callable[[Array, Array
     """Least squares, the constant fit, and fits of high breakdown. `fit(multipliers, start)` is a reweighted fit."""
 
     def concentrated(theta: Array, trust: Array | float = 1.0) -> Array:
-        """Refit a few times on roughly the half of the rows that fit best."""
+        """Refit on roughly the half of the rows that fit best: soft C-steps (Rousseeuw and Van Driessen 2006)."""
         for _ in range(4):
             residual = problem.y - problem.eta(theta)
             scale = max(robust_scale(residual, problem.weights), problem.sigma_floor)
@@ -55,7 +55,7 @@ def _is_central(problem: Problem) -> Array:
 
 
 def _least_median(problem: Problem) -> Array:
-    """Among exact fits to random sets of d rows, the one with the least median residual."""
+    """Among exact fits to random sets of d rows, the one with the least median residual (Rousseeuw 1984)."""
     rows, d = _some_rows(problem, 300), problem.size
     norms = np.maximum(problem.column_norms / np.sqrt(problem.total_weight), 1e-300)
     matrix, y = problem.matrix.dense_rows(rows) / norms, problem.y[rows]

@@ -17,14 +17,17 @@ def most_columns(problem: Problem) -> int:
 
 
 def nearest_to_entering(penalty: Penalty, theta: Array, gradient: Array, spare: int = 32) -> Array:
-    """The columns in use and those nearest to entering, in whole groups: at least `spare`, at most as many again."""
+    """The columns in use and those nearest to entering, in whole groups.
+
+    It adds two for each column whose gradient exceeds its penalty: at least `spare`, and at most as many as are in use.
+    """
     in_use = (penalty.norms(theta) > 0) | (penalty.l1 == 0)
-    urge = np.where(in_use, np.inf, penalty.norms(gradient) / np.where(in_use, 1, penalty.l1))
+    pull = np.where(in_use, np.inf, penalty.norms(gradient) / np.where(in_use, 1, penalty.l1))
     used = int(in_use.sum())
-    size = used + max(spare, min(used, 2 * (int(np.sum(urge > 1)) - used)))
+    size = used + max(spare, min(used, 2 * (int(np.sum(pull > 1)) - used)))
     if size >= theta.size:
         return np.arange(theta.size)
-    return np.flatnonzero(urge >= max(np.partition(urge, -size)[-size], 1e-300))
+    return np.flatnonzero(pull >= max(np.partition(pull, -size)[-size], 1e-300))
 
 
 def working_set(problem: Problem, penalty: Penalty) -> GramSet | RowSet:
@@ -71,6 +74,7 @@ class GramSet:
         return self.columns
 
     def _grow(self, capacity: int) -> None:
+        """Reallocate for this many columns, keeping what is held."""
         gram, factor = np.empty((capacity, capacity)), np.empty((capacity, capacity))
         held, factored = slice(self.columns.size), slice(self._factored)
         gram[held, held], factor[factored, factored] = self._gram[held, held], self._factor[factored, factored]

@@ -206,7 +206,11 @@ def _t_log_density(freedom: Array | float, error: Array, variance: Array) -> Arr
 
 
 def _invert(cdf: Callable[[Array], Array], levels: Array) -> Array:
-    """Where a distribution of about unit scale reaches each level, by the Illinois method on probits."""
+    """Where a distribution of about unit scale reaches each level, by the Illinois method on probits.
+
+    The method is Dowell and Jarratt's (1971), for all levels at once. SciPy's `brentq`, one at a time, takes twice as
+    long, and its `elementwise.find_root` needs SciPy 1.15. Importing either takes longer than most summaries.
+    """
 
     def miss(x: Array) -> Array:
         with np.errstate(over="ignore"):
