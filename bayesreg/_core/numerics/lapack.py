@@ -17,6 +17,7 @@ from bayesreg._core.numerics.jit import Array, kernel, vector_kernel
 
 
 def _link(library: str, name: str, n_arguments: int) -> Any:
+    """SciPy's routine of this name, as a function that a kernel can call."""
     binding.add_symbol(f"bayesreg_{name}", get_cython_function_address(f"scipy.linalg.cython_{library}", name))
     return types.ExternalFunction(f"bayesreg_{name}", types.void(*[types.voidptr] * n_arguments))
 

@@ -1,5 +1,8 @@
 """The lasso on a Gram matrix G, compiled: min ½θᵀGθ − cᵀθ + Σ l1ⱼ|θⱼ|.
 
+Coordinate descent (Friedman, Hastie and Tibshirani 2010) alternates with exact solves on the non-zero coefficients,
+as in the active-set method of Osborne, Presnell and Turlach (2000).
+
 Every kernel updates θ and the gradient Gθ − c in place, and reads only the leading block of G that θ covers.
 """
 
@@ -70,6 +73,7 @@ def _refactor(gram: Array, theta: Array, factor: Array, support: Array, size: in
     for j in range(theta.size):
         wanted += theta[j] != 0
         kept += theta[j] != 0 and is_held[j]
+    # A removal costs about four additions, and beyond this many a new factorisation is quicker.
     is_updated = 4 * (size - kept) + (wanted - kept) <= 8 + wanted // 8
     for a in range(size - 1, -1, -1):
         if is_updated and theta[support[a]] == 0:

@@ -1,5 +1,6 @@
 """The group lasso on a quadratic: min ½θᵀGθ − cᵀθ + Σ l1‖θ_g‖.
 
+Block coordinate descent (Yuan and Lin 2006), with Anderson's extrapolation (Bertrand and Massias 2021).
 G is given either itself or as BBᵀ, which is cheaper once there are more coefficients than rows of data.
 """
 
@@ -17,7 +18,7 @@ from bayesreg._core.numerics.penalty import Penalty
 from bayesreg._engine.optimise.search import line_search
 
 _MEMORY = 30  # The sweeps that Anderson's extrapolation combines.
-_INNER_STEPS = 3
+_INNER_STEPS = 3  # The proximal gradient steps that a sweep takes in each group.
 
 
 class _Quadratic(NamedTuple):

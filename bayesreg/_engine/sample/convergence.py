@@ -1,7 +1,7 @@
 """R-hat and effective sample sizes (Vehtari, Gelman, Simpson, Carpenter and Bürkner 2021).
 
-They equal ArviZ's, and the tests say so. They are compiled here because every run needs them, and ArviZ's take
-longer than the sampling does.
+They equal ArviZ's, and the tests say so. They are compiled here because every run needs them, and those of
+arviz-stats take 30 times as long (100 variables, 4 chains of 1,000 draws), after two seconds to import.
 """
 
 from __future__ import annotations
