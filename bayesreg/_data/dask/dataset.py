@@ -27,6 +27,8 @@ IN_MEMORY = "fit a sample of the rows that fits in memory"
 
 @dataclass(frozen=True, eq=False)
 class DistributedDataset:
+    """Stands where a `Dataset` does, and refuses whatever needs the rows themselves."""
+
     design: Design
     spread: Array
     scan: Scan
@@ -97,7 +99,7 @@ class DistributedDataset:
         return self.compressed(likelihood)
 
     def compressed(self, likelihood: Likelihood) -> tuple[Design, Problem]:
-        """As `Dataset.bind`, with rows that have only the sums of squares. y's count only if the likelihood has σ."""
+        """As `Dataset.bind`, with rows that have only the sums of squares. Without σ, their y means nothing."""
         if not likelihood.has_sigma:
             rows = self._landmark_rows()
             design, problem = rows.with_response(np.zeros(rows.rows.y.size)).bind(Gaussian())
@@ -110,10 +112,10 @@ class DistributedDataset:
         columns = self.scan.triangle.about(np.append(design.centre, design.shift))
         columns[:, 1:-1] *= (self.spread > 0) / design.scale
         triangle = stacked([columns[:, np.concatenate([[design.intercept], design.kept, [True]])]])
-        matrix, y = DenseMatrix(np.asfortranarray(triangle[:, :-1])), triangle[:, -1].copy()
-        return design, replace(problem, matrix=matrix, y=y, weights=np.ones(y.size), has_rows=False)
+        return design, problem.on_triangle(triangle)
 
     def labels(self, likelihood: Likelihood) -> tuple[Any, ...] | None:
+        """The response's classes, or None if the likelihood takes it as numbers."""
         classes, name = self.scan.classes, self.design.response
         try:
             labels = likelihood.labels(np.array(classes, dtype=object), name)
@@ -149,6 +151,7 @@ def _moments(scan: Scan, intercept: bool) -> tuple[Array, Array]:
 
 
 def _announce(scan: Scan, drop: bool) -> None:
+    """Raise for rows that cannot be used, and warn of those that were dropped."""
     tally, counts = scan.tally, [f"{count} in {name!r}" for name, count in scan.faults.items()]
     where = ", ".join(counts[:8]) + (f" and more in {len(counts) - 8} other columns" if len(counts) > 8 else "")
     if not tally["given"]:

@@ -1,4 +1,7 @@
-"""The one pass that checks the rows and reduces them to a triangle: a tall-skinny QR factorisation."""
+"""The one pass that checks the rows and reduces them to a triangle: a tall-skinny QR factorisation.
+
+See Demmel, Grigori, Hoemmen and Langou (2012).
+"""
 
 from __future__ import annotations
 
@@ -16,11 +19,11 @@ from bayesreg._core.numerics.matrix import DenseMatrix
 from bayesreg._data import inputs
 from bayesreg._data.dask.chunks import Chunk
 
-MOST_CLASSES = 20
-_LANDMARKS = 255
+MOST_CLASSES = 20  # The distinct values of y that a scan remembers.
+_LANDMARKS = 255  # The rows that it keeps to stand for the distribution of y.
 
 
-class Block(NamedTuple):
+class UsableRows(NamedTuple):
     """The rows of a chunk that are complete and have weight."""
 
     values: Array
@@ -31,7 +34,7 @@ class Block(NamedTuple):
     tally: Counter[str]  # How many rows were given, missing, infinite, or of negative weight.
 
     @classmethod
-    def of(cls, chunk: Chunk, names: tuple[str, ...], response: str) -> Block:
+    def of(cls, chunk: Chunk, names: tuple[str, ...], response: str) -> UsableRows:
         index = next((part.index for part in chunk if isinstance(part, pd.DataFrame | pd.Series)), None)
         values = inputs.numeric_features(inputs.as_features(chunk.X), names)
         n, by_row = len(values), {}
@@ -98,6 +101,7 @@ def _landmarks(table: Array) -> Array:
     reached = np.cumsum(table[:, 2])
     middle = table[np.searchsorted(reached, (np.arange(_LANDMARKS - 2) + 0.5) / (_LANDMARKS - 2) * reached[-1])]
     middle[:, 2] = reached[-1] / len(middle)
+    # The two extremes are kept for their values, with next to no weight.
     return np.vstack([table[:1] * [1, 1, 1e-9], middle, table[-1:] * [1, 1, 1e-9]])
 
 
@@ -113,7 +117,7 @@ class Scan:
     """What any likelihood needs to know of the rows before it starts. Its size does not depend on their number."""
 
     faults: Counter[str]
-    tally: Counter[str]  # As in `Block`, and how many rows are used.
+    tally: Counter[str]  # As in `UsableRows`, and how many rows are used.
     triangle: Triangle | None  # Of X and y − offset. None if no row is used.
     landmarks: Array  # They give y's median and typical size.
     classes: list[object]
@@ -121,18 +125,16 @@ class Scan:
 
     @classmethod
     def of(cls, names: tuple[str, ...], response: str, chunk: Chunk) -> Scan:
-        block, not_numeric = Block.of(chunk, names, response), None
+        rows, not_numeric = UsableRows.of(chunk, names, response), None
         try:
             remedy = "Mend the cell, or for two labels use Bernoulli()."
-            y = inputs.as_numbers(block.y, f"The response {response!r}", remedy)
+            y = inputs.as_numbers(rows.y, f"The response {response!r}", remedy)
             inputs.complete_rows([(y[:, None], [response])], drop=False, remedy="Fill them.")
         except InputError as error:
-            y, not_numeric = np.zeros(block.y.size), str(error)
-        triangle = Triangle.of(block.values, y - block.offset, block.weights) if y.size else None
-        landmarks = _landmarks(np.column_stack([y, block.offset, block.weights]))
-        return cls(
-            block.faults, block.tally + Counter(used=y.size), triangle, landmarks, _classes(block.y), not_numeric
-        )
+            y, not_numeric = np.zeros(rows.y.size), str(error)
+        triangle = Triangle.of(rows.values, y - rows.offset, rows.weights) if y.size else None
+        landmarks = _landmarks(np.column_stack([y, rows.offset, rows.weights]))
+        return cls(rows.faults, rows.tally + Counter(used=y.size), triangle, landmarks, _classes(rows.y), not_numeric)
 
     @classmethod
     def merged(cls, parts: list[Scan]) -> Scan:

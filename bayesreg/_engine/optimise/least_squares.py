@@ -35,10 +35,11 @@ class LeastSquares:
         return Split.of(problem.compressed, penalised).ridge(penalty.l2[penalised])
 
     def _iterate(self, penalty: Penalty, theta: Array, tolerance: Array | None) -> Array:
+        """Solve on the columns that are in use or near to entering, check all the others, and repeat."""
         problem, working = self.problem, working_set(self.problem, penalty)
         for rounds in range(100):
             score = problem.eta(theta) - problem.y
-            gradient = problem.matrix.transpose_dot(problem.weights * score)
+            gradient = problem.gradient(score)
             allowed = problem.gradient_tolerance(theta, score, 1.0, TOLERANCE) if tolerance is None else tolerance
             if rounds and np.all(np.abs(penalty.violation(theta, gradient)) <= 2 * penalty.norms(allowed)):
                 break
