@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -20,7 +19,7 @@ from bayesreg._core.specification import Specification, overridden, setting_name
 from bayesreg._data.inputs import is_distributed
 from bayesreg._engine.answers import Estimate
 from bayesreg._engine.target import eta_batches
-from bayesreg._studies.prediction.new_rows import predictive_sd
+from bayesreg._studies.prediction.new_rows import posterior_means, predictive_sd
 from bayesreg.likelihoods import Likelihood
 from bayesreg.priors import Prior
 
@@ -111,13 +110,14 @@ class _Estimator(BaseEstimator):
         _refuse_dask(X)
         return validate_data(self, X, reset=False, **_ARRAYS)
 
-    def _by_row(self, X: Any, summarise: Callable[[Array], Array]) -> Array:
-        """`summarise` takes η (rows × draws) to one number for each row. A mode is a single draw."""
-        result = self.result_._answer
-        matrix, constant, _ = result.design.new_rows(X, None)
-        if isinstance(result, Estimate):
-            return summarise((matrix.dot(result.theta) + constant)[:, None])
-        return np.concatenate([summarise(eta) for _, eta in eta_batches(matrix, constant, result.draws)])
+    @property
+    def penalty(self) -> str | None:
+        """`"l1"` once the fit is a mode that can have exact zeros, so that `SelectFromModel` keeps all the rest."""
+        result = getattr(self, "result_", None)
+        if not isinstance(result, Mode):
+            return None
+        blocks, zero = result._estimate.target.active, np.zeros_like(result._estimate.theta)
+        return "l1" if any(block.prior.has_pole or block.penalty(1.0, zero).l1.any() for block in blocks) else None
 
 
 class BayesRegressor(RegressorMixin, _Estimator):
@@ -158,7 +158,7 @@ class BayesRegressor(RegressorMixin, _Estimator):
         With `method="map"`, the first call with `return_std` draws the posterior.
         """
         X = self._checked(X)
-        mean = self._by_row(X, lambda eta: self.result_.likelihood.inverse_link(eta).mean(axis=1))
+        mean = self.result_.predict(X) if isinstance(self.result_, Mode) else posterior_means(self.result_._sample, X)
         if not return_std:
             return mean
         if not self._posteriors:
@@ -219,9 +219,15 @@ class BayesClassifier(ClassifierMixin, _Estimator):
 
     def decision_function(self, X: Any) -> Array:
         """The log odds of the second class."""
-        return self._by_row(self._checked(X), self._log_odds)
+        X = self._checked(X)
+        result = self.result_._answer
+        matrix, constant, _ = result.design.new_rows(X, None)
+        if isinstance(result, Estimate):
+            return self._log_odds((matrix.dot(result.theta) + constant)[:, None])
+        return np.concatenate([self._log_odds(eta) for _, eta in eta_batches(matrix, constant, result.draws)])
 
     def _log_odds(self, eta: Array) -> Array:
+        """From η (rows × draws), of the probabilities averaged over the draws."""
         first, second = (special.logsumexp(self.result_.likelihood.log_density(y, eta, 1.0), axis=1) for y in (0, 1))
         return second - first
 

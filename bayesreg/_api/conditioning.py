@@ -15,6 +15,7 @@ from scipy.sparse.csgraph import connected_components
 from bayesreg._api.model import Mode, Model, quiet_mode, regression_of
 from bayesreg._core.display import Printable, Section
 from bayesreg._core.errors import InputError, listed, require_count, require_number
+from bayesreg._core.limits import MOST_RESAMPLES
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.linalg import Rank, Spectrum, Split, find_rank
 from bayesreg._core.numerics.matrix import batches
@@ -100,7 +101,7 @@ def conditioning(
     """
     regression_of(model)
     require_number("correlation", correlation, 0, 1)
-    require_count("resamples", resamples, 0)
+    require_count("resamples", resamples, 0, most=MOST_RESAMPLES)
     seeds, alphas = spawn(seed, resamples), None if alphas is None else np.sort(as_grid("alphas", alphas))
     mode = quiet_mode(model)
     local = Expansion(mode._estimate)

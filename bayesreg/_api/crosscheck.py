@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bayesreg._api.model import Mode, Model, Posterior, regression_of
+from bayesreg._api.model import Mode, Model, Posterior, quiet_mode, regression_of
 from bayesreg._api.printing import WORKING_LIKELIHOOD
 from bayesreg._core.display import Printable, Section
-from bayesreg._core.errors import InputError, listed
+from bayesreg._core.errors import InputError, announce, listed, unsaid
 from bayesreg._data.design import INTERCEPT, SIGMA
 from bayesreg._engine import trees
 from bayesreg._engine.answers import Estimate, Sample
 from bayesreg._engine.optimise.modes import Solution
-from bayesreg._engine.sample.native import Run
+from bayesreg._engine.sample.native import Plan, Run
 from bayesreg._studies.crosscheck.checks import draw_checks, mixing_checks, mode_checks, reference_checks
 from bayesreg._studies.tuning.choice import tuned
 
@@ -72,6 +72,11 @@ class CrossCheck(Printable):
             )
         return findings
 
+    def _warnings(self) -> list[str]:
+        """Those of the mode and of the posterior, each once."""
+        of_posterior = self.posterior._sample.doubts
+        return [doubt.message for doubt in (*unsaid(self.mode._estimate.doubts, of_posterior), *of_posterior)]
+
     def _conclusion(self) -> str:
         missed = "; ".join(self.checks.index[self.checks["status"] == self.verdict])
         if self.mode.certificate.gap < 1e-3 and not self.mode.certificate.converged:
@@ -91,7 +96,7 @@ class CrossCheck(Printable):
             *self.mode._estimate.remarks,
             self.checks.rename_axis(None),
             WORKING_LIKELIHOOD if self.posterior.likelihood.is_working else None,
-            *(f"Warning: {text}" for text in dict.fromkeys(self.mode.warnings + self.posterior.warnings)),
+            *(f"Warning: {text}" for text in self._warnings()),
             self._conclusion(),
         ]
 
@@ -109,14 +114,19 @@ def crosscheck(
         reference: Whether to compare the means and sds with PyMC's too.
     """
     regression, is_given = tuned(regression_of(model)), posterior is not None
-    posterior = _adopted_posterior(model, posterior) if is_given else model.sample(seed=seed)
-    mode = model.map() if mode is None else _adopted_mode(model, mode)
+    posterior = posterior if is_given else model.sample(seed=seed)
+    said = posterior._sample.doubts if isinstance(posterior, Posterior) else ()  # They were raised as it was drawn.
+    posterior = _adopted_posterior(model, posterior)
+    mode = quiet_mode(model) if mode is None else _adopted_mode(model, mode)
+    announce(unsaid(mode._estimate.doubts, said))
     target, estimate = regression.fit.density, mode._estimate
     on_draws = draw_checks(target, estimate, posterior._sample)
     if not is_given and any(check.status == "fail" for check in on_draws):
         # Where rare visits to a steep edge carry an identity, a short run understates its error. A real fault
         # only grows in a longer one.
-        posterior = model.sample(draws=_CONFIRMING_DRAWS, seed=None if seed is None else seed + 1)
+        plan = Plan(_CONFIRMING_DRAWS, seed=None if seed is None else seed + 1)
+        posterior = Posterior(Sample.of(regression, regression.fit.sample(plan, progress=None), plan.seed), model)
+        announce(unsaid(posterior._sample.doubts, (*said, *mode._estimate.doubts)))
         on_draws = draw_checks(target, estimate, posterior._sample)
     sample = posterior._sample
     if reference:

@@ -25,6 +25,7 @@ from bayesreg._data.dataset import Dataset
 from bayesreg._data.inputs import is_distributed
 from bayesreg._engine import trees
 from bayesreg._engine.answers import Answer, Estimate, Sample
+from bayesreg._engine.doubts import default_likelihood_doubts
 from bayesreg._engine.optimise.certificate import Certificate
 from bayesreg._engine.optimise.existence import PROPER_PRIOR
 from bayesreg._engine.regression import Regression
@@ -90,6 +91,8 @@ class Model(Printable):
 
             source = DistributedDataset
         self._wrap(Regression(source.from_arrays(X, y, weights, offset, missing, **scaling), *parts))
+        if likelihood is None:
+            announce(default_likelihood_doubts(self._regression))
 
     @classmethod
     def from_formula(
@@ -118,7 +121,10 @@ class Model(Printable):
         dataset = Dataset.from_formula(
             formula, data, weights, offset, missing, **scaling, trusted=trusted, context=context
         )
-        return cls._of(Regression(dataset, *parts))
+        model = cls._of(Regression(dataset, *parts))
+        if likelihood is None:
+            announce(default_likelihood_doubts(model._regression))
+        return model
 
     @classmethod
     def _of(cls, regression: Regression) -> Model:
@@ -202,7 +208,11 @@ class Model(Printable):
         return Posterior(sample, self)
 
     def to_pymc(self) -> Any:
-        """The same posterior as a `pymc.Model` to extend. It has the variables `coef`, `intercept` and `sigma`."""
+        """The same posterior as a `pymc.Model` to extend. It has the variables `coef`, `intercept` and `sigma`.
+
+        With weights the likelihood is a `Potential`, which gives PyMC no predictive draws and no log likelihood by
+        row. `Posterior.to_arviz` has both.
+        """
         self._refuse_flat_constants()
         return pymc_engine.build(tuned(self._regression).fit.density)
 
@@ -371,7 +381,7 @@ class Posterior(_Fitted):
         return tree
 
     def to_arviz(self) -> Any:
-        """The object that the installed ArviZ takes, with `log_likelihood` (draws × rows) and `log_prior`."""
+        """The object that the installed ArviZ takes, with `log_likelihood`, `log_prior` and `posterior_predictive`."""
         sample = self._sample
         return trees.for_arviz(self.idata, sample.target, sample.draws, sample.regression.dataset.rows)
 

@@ -17,6 +17,7 @@ from bayesreg._core.numerics.matrix import Matrix, batches
 from bayesreg._engine.answers import Sample
 from bayesreg._engine.draws import Draws
 from bayesreg._engine.regression import Regression
+from bayesreg._engine.target import Target
 from bayesreg._studies.arguments import require_seed, tails_of
 from bayesreg._studies.prediction.discrepancies import MEANINGS, Statistics
 from bayesreg._studies.prediction.responses import coded_response
@@ -41,7 +42,7 @@ class PredictiveCheck(Printable):
         table: By statistic: the `observed` value; the simulated `median`, `lower` and `upper`; and `p_value`, the
             probability of a simulated value above the observed one, with ties counted as half.
         simulated: Each statistic, for each draw.
-        r2: For each draw, the variance of the fitted means over itself plus the noise's.
+        r2: For each draw, the variance of the fitted means over itself plus the residuals', or for a prior the noise's.
         held: What a prior's draws hold fixed, because its own prior is flat.
         findings: What stands out, in sentences.
     """
@@ -75,6 +76,7 @@ class _Simulated(NamedTuple):
     labels: pd.Index
     weights: Array
     y: Array | None
+    excess: Array | float = 1.0  # For rows with no y, by draw: how many times the likelihood understates the noise.
 
 
 def posterior_predictive(
@@ -101,19 +103,22 @@ def posterior_predictive(
         seed: The seed for the noise.
     """
     require_count("draws", draws)
-    rng = generator(seed)
+    rng, some, remarks = generator(seed), posterior.draws.thinned(draws), []
     if X_new is not None:
         matrix, constant, labels = posterior.design.new_rows(X_new, offset)
         if not len(labels):
             raise InputError("X_new has no rows. Give at least one.")
         y = None if y is None else coded_response(posterior.design, posterior.likelihood, y, X_new, labels)
         rows = _Simulated(matrix, constant, labels, np.ones(len(labels)), y)
+        if y is None and posterior.source is not None and posterior.target.problem.has_rows:
+            rows = rows._replace(excess=_excess_noise(posterior.target, some))
+        elif y is None:
+            remarks.append("With no residuals to measure, R² takes the noise to be what the likelihood assumes.")
     elif offset is None and y is None:
         rows = training_rows(posterior.regression)
     else:
         raise InputError("offset and y describe new rows, so they need X_new. The training rows have their own.")
-    found = simulate("posterior", posterior.likelihood, posterior.draws.thinned(draws), rows, statistics, prob, rng)
-    remarks = []
+    found = simulate("posterior", posterior.likelihood, some, rows, statistics, prob, rng)
     if X_new is None:
         remarks.append("These rows also fitted the model, so the check is lenient: passing it proves little.")
     if posterior.likelihood.is_working:
@@ -152,7 +157,8 @@ def simulate(
         some = draws.take(part).as_columns()
         given = likelihood.given(some.values)
         new = given.draw(rng, eta, some.sigma)
-        responses[part], r2[part] = new[:, np.cumsum(copies) - 1], _r2(given, eta, some.sigma)
+        responses[part] = new[:, np.cumsum(copies) - 1]
+        r2[part] = _r2(given, eta, some.sigma, y if on_residuals else None, np.broadcast_to(rows.excess, count)[part])
         simulated.append(pd.DataFrame(statistics.of_residuals(given, new, eta) | statistics.of_responses(new)))
         if y is not None:
             observed.append(pd.DataFrame(statistics.of_residuals(given, y, eta), range(len(eta))))
@@ -178,11 +184,31 @@ def simulate(
     )
 
 
-def _r2(likelihood: Likelihood, eta: Array, sigma: Array) -> Array:
-    """Bayesian R² (Gelman, Goodrich, Gabry and Vehtari 2019). A heavy tail's variance is that of its Gaussian match."""
-    signal = likelihood.inverse_link(eta).var(axis=1)
-    noise = np.mean(np.square(likelihood.spread(eta, sigma)), axis=1)
+def _r2(likelihood: Likelihood, eta: Array, sigma: Array, y: Array | None, excess: Array) -> Array:
+    """Bayesian R² (Gelman, Goodrich, Gabry and Vehtari 2019).
+
+    The noise is the residuals' variance, since the likelihood may have it wrong. With no y it is the likelihood's
+    times `excess`, and a heavy tail's variance is that of its Gaussian match.
+    """
+    fitted = likelihood.inverse_link(eta)
+    noise = (
+        excess * np.mean(np.square(likelihood.spread(eta, sigma)), axis=1) if y is None else (y - fitted).var(axis=1)
+    )
+    signal = fitted.var(axis=1)
     return signal / np.maximum(signal + noise, np.finfo(float).tiny)
+
+
+def _excess_noise(target: Target, draws: Draws) -> Array:
+    """For each draw, the training residuals' variance over that which the likelihood assumes."""
+    problem, excess = target.problem, np.empty(len(draws))
+    shares = problem.weights / problem.total_weight
+    for part in batches(len(draws), 4 * shares.size):
+        some = draws.take(part).as_columns()
+        likelihood, eta = target.likelihood.given(some.values), problem.eta(some.theta)
+        residual = problem.y - likelihood.inverse_link(eta)
+        assumed = np.broadcast_to(np.square(likelihood.spread(eta, some.sigma)), eta.shape) @ shares
+        excess[part] = (residual - (residual @ shares)[:, None]) ** 2 @ shares / assumed
+    return excess
 
 
 def _table(simulated: pd.DataFrame, actual: pd.DataFrame, tails: Array) -> pd.DataFrame:

@@ -15,6 +15,7 @@ from scipy import special
 from bayesreg._api.model import Mode, Model, regression_of
 from bayesreg._core.display import Printable, Section
 from bayesreg._core.errors import BayesregWarning, listed, require_count, require_number, warn
+from bayesreg._core.limits import MOST_RESAMPLES
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.parallel import require_n_jobs, run_jobs
 from bayesreg._engine.answers import Estimate
@@ -113,7 +114,7 @@ def probes(
     require_number("drop", drop, 0, 1)
     require_number("rare", rare, closed=True)
     require_number("noise", noise, closed=True)
-    require_count("resamples", resamples, 0)
+    require_count("resamples", resamples, 0, most=MOST_RESAMPLES)
     require_n_jobs(n_jobs)
     seeds, in_time = spawn(seed, _NOISY_REFITS + resamples), row_order(dataset, order)
     mode = model.map()

@@ -13,6 +13,7 @@ import pandas as pd
 from bayesreg._api.model import Mode, Model, regression_of
 from bayesreg._core.display import Printable, Section
 from bayesreg._core.errors import BayesregWarning, InputError, listed, require_choice, require_count, warn
+from bayesreg._core.limits import MOST_RESAMPLES
 from bayesreg._core.parallel import require_n_jobs, run_jobs
 from bayesreg._studies.diagnostics.refits import Refitter, bootstrap_weights, half_weights, resampled, spawn, stacked
 
@@ -79,7 +80,7 @@ def stability(
         n_jobs: How many refits run at once. It changes no result.
     """
     dataset = regression_of(model).dataset
-    require_count("resamples", resamples)
+    require_count("resamples", resamples, most=MOST_RESAMPLES)
     require_choice("method", method, _SCHEMES)
     require_n_jobs(n_jobs)
     changes = [partial(resampled, _SCHEMES[method], one) for one in spawn(seed, resamples)]

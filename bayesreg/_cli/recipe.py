@@ -28,7 +28,7 @@ _WITHDRAWS = {
 class Recipe:
     options: dict[str, Any]  # Only those that were given, so that the defaults are the library's.
     prior: Prior
-    likelihood: Likelihood
+    likelihood: Likelihood | None  # None if it was left to the default.
     trusted: bool  # Whether the formula may run any code.
     offset_trusted: bool  # A typed formula does not vouch for a file's offset, so that needs --trust.
     inputs: tuple[Path, ...]
@@ -46,7 +46,8 @@ class Recipe:
         withdrawn = {name for flag in flags for name in _WITHDRAWS.get(flag, ())}
         options = {name: stored[name] for name in stored if name in OPTIONS and name not in withdrawn} | flags
         prior = parts.build("prior", stored.get("prior", {}), arguments.prior or {})
-        likelihood = parts.build("likelihood", stored.get("likelihood", {}), arguments.likelihood or {})
+        chosen = stored.get("likelihood", {}), arguments.likelihood or {}
+        likelihood = parts.build("likelihood", *chosen) if any(chosen) else None
         _require_complete(options, source)
         tables = [Path(given["data"]) for given in (stored, flags) if "data" in given]
         # A formula that was typed on the command line is the user's own code.

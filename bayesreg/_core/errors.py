@@ -6,6 +6,7 @@ import difflib
 import math
 import numbers
 import os
+import re
 import sys
 import warnings
 from collections.abc import Iterable
@@ -75,9 +76,11 @@ def require_number(name: str, value: Any, low: float = 0, high: float = math.inf
     raise InputError(f"{name} must be a finite number{f' {bounds}' * math.isfinite(low)}, not {value!r}.")
 
 
-def require_count(name: str, value: Any, least: int = 1) -> None:
+def require_count(name: str, value: Any, least: int = 1, most: float = math.inf) -> None:
     if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < least:
         raise InputError(f"{name} must be a whole number of {least} or more, not {value!r}.")
+    if int(value) > most:
+        raise InputError(f"{name} is {value:,}, above the limit of {most:,}. Ask for fewer.")
 
 
 class Doubt(NamedTuple):
@@ -85,6 +88,17 @@ class Doubt(NamedTuple):
 
     category: type[BayesregWarning]
     message: str
+
+
+def gist(message: str) -> str:
+    """A warning without its figures, which differ a little between a model's mode and its posterior."""
+    return re.sub(r"\b\d[\d.e+-]*", "", message)
+
+
+def unsaid(doubts: Iterable[Doubt], said: Iterable[Doubt]) -> list[Doubt]:
+    """The doubts that do not repeat one that was `said` of the same model."""
+    known = {gist(doubt.message) for doubt in said}
+    return [doubt for doubt in doubts if gist(doubt.message) not in known]
 
 
 def announce(doubts: Iterable[Doubt]) -> None:

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, TypeVar
 
-from bayesreg._core.errors import InputError
+from bayesreg._core.errors import InputError, require_count
+from bayesreg._core.limits import MOST_WORKERS
 from bayesreg._core.numerics.threads import single_threaded_blas
 from bayesreg._core.progress import Progress
 
@@ -19,6 +20,8 @@ Outcome = TypeVar("Outcome")
 def require_n_jobs(n_jobs: Any) -> None:
     if n_jobs is not None and (not isinstance(n_jobs, numbers.Integral) or isinstance(n_jobs, bool) or n_jobs == 0):
         raise InputError(f"n_jobs must be a number of workers, or -1 for one on each core, not {n_jobs!r}.")
+    if n_jobs is not None and n_jobs > 0:
+        require_count("n_jobs", n_jobs, most=MOST_WORKERS)
 
 
 def run_jobs(

@@ -12,12 +12,13 @@ import pandas as pd
 
 from bayesreg._core.errors import Doubt, InputError
 from bayesreg._core.numerics.jit import Array
-from bayesreg._core.numerics.matrix import Matrix
+from bayesreg._core.numerics.matrix import Matrix, batches
 from bayesreg._data.design import SIGMA, Design
 from bayesreg._engine import trees
 from bayesreg._engine.blocks import Block, blocks_of
 from bayesreg._engine.doubts import fit_doubts, mode_doubts, posterior_doubts
 from bayesreg._engine.draws import Draws
+from bayesreg._engine.exponential_moments import ExponentialMoments
 from bayesreg._engine.optimise.certificate import Certificate, certify
 from bayesreg._engine.optimise.modes import Solution
 from bayesreg._engine.regression import Regression
@@ -26,6 +27,7 @@ from bayesreg._engine.sample.native import Run
 from bayesreg._engine.tails import Tails, indices_of
 from bayesreg._engine.target import Target
 from bayesreg.likelihoods import Likelihood
+from bayesreg.likelihoods._base import CountLikelihood
 from bayesreg.priors._base import DEFAULT_BLOCK, Prior
 
 
@@ -214,8 +216,16 @@ class Sample(Answer):
         learned = self.learned.get("alpha")
         return self.blocks[-1].prior.fixed_alpha if learned is None else float(np.median(learned))
 
-    def tail_index_of(self, matrix: Matrix, rows: slice) -> Array | float:
-        """The order from which the moments of these rows' fitted means do not exist. A link tames separation."""
-        if self.heavy_directions is None or not self.likelihood.is_additive:
-            return np.inf
-        return indices_of(matrix.dense_rows(rows), self.heavy_directions, self.heavy_indices)
+    @cached_property
+    def _exponential_moments(self) -> ExponentialMoments | None:
+        return None if self.source is None else ExponentialMoments.of(self.target, self.draws)
+
+    def lacks_moment(self, matrix: Matrix, order: int) -> Array:
+        """For each row, whether its fitted mean is known to have no posterior moment of this order."""
+        lacks = np.zeros(matrix.shape[0], bool)
+        if isinstance(self.likelihood, CountLikelihood) and self._exponential_moments is not None:
+            return self._exponential_moments.are_infinite(matrix, order)
+        if self.likelihood.is_additive and self.heavy_directions is not None:  # A probability has all its moments.
+            for rows in batches(*matrix.shape):
+                lacks[rows] = indices_of(matrix.dense_rows(rows), self.heavy_directions, self.heavy_indices) <= order
+        return lacks

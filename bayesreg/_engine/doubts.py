@@ -11,6 +11,7 @@ from scipy import special
 
 from bayesreg._core.errors import ConvergenceWarning, DataWarning, Doubt, PriorWarning, listed
 from bayesreg._core.numerics.jit import Array
+from bayesreg._engine import remedies
 from bayesreg._engine.draws import Draws
 from bayesreg._engine.fit import Fit
 from bayesreg._engine.optimise.certificate import Certificate
@@ -20,6 +21,19 @@ from bayesreg._engine.regression import Regression
 from bayesreg._engine.sample.native import Run
 from bayesreg._engine.tails import Tails, runaway_columns
 from bayesreg._engine.target import Target
+
+
+def default_likelihood_doubts(regression: Regression) -> Iterator[Doubt]:
+    """About a model whose likelihood was left to the default."""
+    if regression.dataset.is_distributed:
+        return
+    y = regression.y
+    if y.min() == 0 and y.max() == 1 and np.all(y == y.round()):
+        yield Doubt(
+            DataWarning,
+            f"{regression.dataset.design.response!r} holds only 0 and 1, and the default likelihood is Gaussian. For "
+            "logistic regression choose the likelihood Bernoulli(); for a linear fit, choose Gaussian() by name.",
+        )
 
 
 def mode_doubts(target: Target, modes: list[Solution], certificate: Certificate) -> Iterator[Doubt]:
@@ -34,10 +48,12 @@ def mode_doubts(target: Target, modes: list[Solution], certificate: Certificate)
         yield Doubt(DataWarning, f"{message} It says nothing of the noise; fix the likelihood's sigma if y is rounded.")
     elif target.scale_fights_sigma and _can_fit_in_own_units(target):
         message = "The columns can fit y exactly, so with a numeric scale F falls without limit as sigma goes to 0."
-        yield Doubt(DataWarning, f"{message} This mode is only local. Give the prior an alpha, or fix sigma.")
+        remedy = remedies.give_alpha(block for block in target.active if block.has_own_units)
+        yield Doubt(DataWarning, f"{message} This mode is only local. Fix sigma, or {remedy}.")
     if not certificate.converged:
         numbers = f"gap {certificate.gap:.2g}, optimality residual {certificate.residual:.2g}"
-        remedy = "Standardise the columns, remove near copies among them, or strengthen the prior."
+        other = "strengthen the prior" if target.active else f"use {PROPER_PRIOR}"
+        remedy = f"Standardise the columns, remove near copies among them, or {other}."
         yield Doubt(ConvergenceWarning, f"The mode did not converge ({numbers}). {remedy}")
     if _has_rival(target, best, others):
         message = "The objective has another local mode that is nearly as good, so no one fit sums the data up."
@@ -59,10 +75,11 @@ def fit_doubts(fit: Fit) -> Iterator[Doubt]:
     complaint = fit.hyper_run and fit.hyper_run.convergence.complaint()
     if complaint:
         message = f"The mode is taken at medians of draws that did not converge: {complaint}."
-        yield Doubt(ConvergenceWarning, f"{message} Give the prior an alpha, and the likelihood a number for nu.")
+        yield Doubt(ConvergenceWarning, f"{message} To do without them, {remedies.learn_nothing(fit.target)}.")
 
 
 def _lighter_tails(fit: Fit) -> Iterator[Doubt]:
+    """About default priors that were changed to keep the posterior proper."""
     changed = [new.prior for old, new in zip(fit.target.blocks, fit.proper.blocks, strict=True) if new is not old]
     if changed:
         yield Doubt(
@@ -75,12 +92,14 @@ def _lighter_tails(fit: Fit) -> Iterator[Doubt]:
 
 
 def _has_rival(target: Target, best: Solution, others: list[Solution]) -> bool:
+    """Whether the next local mode has at least 1/e of the best one's density."""
     if (target.likelihood.is_convex and target.has_convex_penalty) or target.has_pole or not others or best.sigma == 0:
         return False
     return height(target, others[0]) < height(target, best) + 1
 
 
 def _misfit(target: Target, theta: Array) -> Iterator[Doubt]:
+    """Whatever the likelihood finds wrong with the rows at this θ, such as overdispersion."""
     if target.problem.has_rows and not target.likelihood.is_additive:
         problem = target.problem
         n_fitted = min(float(np.count_nonzero(theta)), problem.total_weight / 2)
@@ -110,9 +129,8 @@ def posterior_doubts(regression: Regression, run: Run, tails: Tails) -> Iterator
         yield Doubt(DataWarning, f"{message} A moment that does not exist is NaN. Use the quantiles.")
     if _separates(target, run.draws):
         message = "Separation: the columns predict some outcomes perfectly, so the size of the coefficients comes from"
-        yield Doubt(
-            PriorWarning, f"{message} the prior's heavy tail, and their means are unstable. Give a scale or alpha."
-        )
+        remedy = f"For a lighter one, {remedies.lighten_tails(target)}."
+        yield Doubt(PriorWarning, f"{message} the prior's heavy tail, and their means are unstable. {remedy}")
     pull = sigma_pull(target, run.draws)
     if pull:
         yield Doubt(PriorWarning, pull)
@@ -131,7 +149,8 @@ def sigma_pull(target: Target, draws: Draws) -> str | None:
 
     The limits differ because narrow intervals mislead, while wide ones only lose power.
     """
-    alphas = [f"{block.prior.fixed_alpha:g}" for block in target.active if block.prior.fixed_alpha]
+    tied = [block for block in target.active if block.prior.fixed_alpha]
+    alphas = [f"{block.prior.fixed_alpha:g}" for block in tied]
     if not (target.learns_sigma and alphas):
         return None
     some = draws.take(slice(None, None, max(1, len(draws.theta) // (100 if target.design.n_rows < 500 else 20))))
@@ -139,7 +158,7 @@ def sigma_pull(target: Target, draws: Draws) -> str | None:
     lower, here, higher = (
         target.log_likelihood(some.changed("sigma", some.sigma * math.exp(step))).mean() for step in (-0.42, 0, 0.2)
     )
-    remedy = "Give the prior a scale= instead, let it learn one, or fix the likelihood's sigma."
+    remedy = f"Fix the likelihood's sigma, or {remedies.give_scale(tied)}."
     alpha = f"alpha = {' or '.join(alphas)}"
     if higher > here:
         return f"{alpha} is so weak that the prior pulls sigma down, which makes the intervals too narrow. {remedy}"

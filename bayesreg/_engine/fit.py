@@ -10,6 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
+from bayesreg._engine import remedies
 from bayesreg._engine.optimise.existence import CollapsedScaleError, require_mode, with_proper_posterior
 from bayesreg._engine.optimise.modes import ROUGH, Solution, find_modes, starting_sigma
 from bayesreg._engine.sample import native
@@ -77,7 +78,7 @@ class Fit:
             flat = replace(flat, likelihood=target.likelihood.starting())
             modes = find_modes(flat)
             if modes[0].sigma > 0:
-                remedy = "The mode needs that posterior's medians, unless you give numbers for alpha and nu."
+                remedy = f"The mode needs that posterior's medians, unless you {remedies.learn_nothing(target)}."
                 raise CollapsedScaleError(f"{error} {remedy}") from None
             self.has_medians = False
             return flat, modes

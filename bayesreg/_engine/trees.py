@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
-from bayesreg._core.errors import InputError, listed
-from bayesreg._core.limits import require_memory
+from bayesreg._core.errors import InputError, listed, warn
+from bayesreg._core.limits import fits_in_memory, require_memory
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.matrix import batches
 from bayesreg._data.dataset import Rows
@@ -91,6 +92,29 @@ def _log_priors(target: Target, draws: Draws) -> dict[str, Array]:
     return terms
 
 
+def _row_labels(rows: Rows) -> Array:
+    """The rows' labels as netCDF can hold them: times in UTC, other objects as text, or else positions."""
+    labels = rows.labels
+    if isinstance(labels, pd.DatetimeIndex) and labels.tz is not None:
+        labels = labels.tz_convert(None)
+    values = labels.to_numpy()
+    if values.dtype.kind not in "iufmM":
+        values = np.array([str(label) for label in labels], dtype=object)
+    return values if labels.nlevels == 1 and pd.Index(values).is_unique else rows.positions
+
+
+def _replicated(target: Target, draws: Draws, observed: Array) -> Array:
+    """One new y for each draw and row, from a fixed seed. Counts and classes are integers, as ArviZ's plots need."""
+    problem, rng, is_additive = target.problem, np.random.default_rng(0), target.likelihood.is_additive
+    new = np.empty((len(draws), observed.size), np.float64 if is_additive else np.int64)
+    for part in batches(len(draws), 4 * observed.size):
+        some = draws.take(part).as_columns()
+        drawn = target.likelihood.given(some.values).draw(rng, problem.eta(some.theta), some.sigma)
+        # Additive noise is fitted to a y from which known parts were taken. A count must fit in 64 bits.
+        new[part] = drawn + (observed - problem.y) if is_additive else np.minimum(drawn, 2.0**62)
+    return new
+
+
 def for_arviz(tree: xarray.DataTree, target: Target, draws: Draws, rows: Rows) -> Any:
     """A row's log likelihood counts all its copies, so that leaving it out leaves them all out."""
     import arviz
@@ -103,14 +127,17 @@ def for_arviz(tree: xarray.DataTree, target: Target, draws: Draws, rows: Rows) -
     by_row = np.empty((total, n))
     for part in batches(n, total):
         by_row[:, part] = target.row_log_likelihood(draws, part) * rows.weights[part]
-    labels = rows.labels.to_numpy() if rows.labels.is_unique and rows.labels.nlevels == 1 else rows.positions
+    labels = {"row": _row_labels(rows)}
+    observed = rows.y.astype(float) if target.likelihood.is_additive else target.problem.y.copy()
     groups = {name: node.to_dataset() for name, node in tree.children.items()} | {
-        "log_likelihood": _group(draws, {"y": by_row}, {"row": labels}),
+        "log_likelihood": _group(draws, {"y": by_row}, labels),
         "log_prior": _group(draws, _log_priors(target, draws)),
-        "observed_data": xarray.Dataset(
-            {"y": ("row", target.problem.y if target.design.labels else rows.y.astype(float))}, {"row": labels}
-        ),
+        "observed_data": xarray.Dataset({"y": ("row", observed)}, labels),
     }
+    if fits_in_memory(2 * total * n):
+        groups["posterior_predictive"] = _group(draws, {"y": _replicated(target, draws, observed)}, labels)
+    else:
+        warn("posterior_predictive is left out, as it would pass the memory limit. Use predictive(), with fewer draws.")
     extended = xarray.DataTree.from_dict(groups)
     return arviz.from_datatree(extended) if arviz.__version__.startswith("0.") else extended
 

@@ -17,9 +17,11 @@ import numpy as np
 
 from bayesreg._api.model import Model, regression_of
 from bayesreg._core.display import Printable, Section
-from bayesreg._core.errors import BayesregWarning, InputError, require_choice, require_count, warn
+from bayesreg._core.errors import BayesregWarning, InputError, gist, require_choice, require_count, warn
 from bayesreg._core.files import replacing
+from bayesreg._core.limits import MOST_SWEEPS
 from bayesreg._core.parallel import require_n_jobs
+from bayesreg._engine.sample.native import Plan
 from bayesreg._report.findings import Finding
 from bayesreg._report.markup import Html, joined, note, tag
 from bayesreg._report.sections import SECTIONS, Part
@@ -80,7 +82,7 @@ def report(
         raise InputError(f"path must name a file, such as 'report.html', not {path!r}.")
     seed = int(np.random.default_rng().integers(2**31)) if seed is None else seed
     require_count("seed", seed, 0)
-    require_count("draws", draws, 10)
+    require_count("draws", draws, 10, MOST_SWEEPS // Plan.chains)
     require_n_jobs(n_jobs)
     skip = [skip] if isinstance(skip, str) else list(skip)
     for name in skip:
@@ -111,9 +113,9 @@ def _attempt(name: str, subject: Subject, missing: dict[str, str]) -> Part:
         warn(f"The report lacks its section {name!r}. {missing[name]}")
     else:
         raised = dict.fromkeys(str(one.message) for one in caught if issubclass(one.category, BayesregWarning))
-        return part._replace(
-            body=joined([part.body, *(note(text) for text in raised if joined([text]) not in part.body)])
-        )
+        said = set(map(gist, subject.check._warnings())) if "check" in vars(subject) else set()
+        new = [text for text in raised if gist(text) not in said and joined([text]) not in part.body]
+        return part._replace(body=joined([part.body, *map(note, new)]))
     finding = Finding(f"{heading}: not computed. {missing[name]}", "bad")
     return Part(note(f"Not computed. {missing[name]}", "quiet"), (finding,) if name == "crosscheck" else ())
 

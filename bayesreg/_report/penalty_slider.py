@@ -11,7 +11,7 @@ import numpy as np
 
 from bayesreg import priors
 from bayesreg._api.model import Model
-from bayesreg._core.errors import BayesregWarning, InputError
+from bayesreg._core.errors import BayesregWarning, InputError, gist
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.parallel import run_jobs
 from bayesreg._engine.answers import Estimate
@@ -87,7 +87,7 @@ def _fit(model: Model, seed: int, draws: int) -> dict[str, Any]:
         "median": median,
         "upper": upper,
         "nonzero": int(np.count_nonzero(mode.coef)),
-        "notes": list(dict.fromkeys(mode.warnings + posterior.warnings)),
+        "notes": list({gist(text): text for text in mode.warnings + posterior.warnings}.values()),
     }
 
 

@@ -42,10 +42,7 @@ def _model(subject: Subject) -> Part:
 
 def _crosscheck(subject: Subject) -> Part:
     check = subject.check
-    features, doubts = (
-        check.mode._estimate.design.features,
-        dict.fromkeys(check.mode.warnings + check.posterior.warnings),
-    )
+    features, doubts = check.mode._estimate.design.features, check._warnings()
     is_along = len(features) > MOST_ROWS and numbering(features) is not None
     height = 4.4 if is_along else 1.4 + min(0.36 * len(features), 8.0)
     caption = "Each coefficient's posterior, with the mode marked. The table has them in the columns' own units."

@@ -45,6 +45,11 @@ def _pymc_log_density(y: Any, eta: Any, sigma: Any, delta: Any) -> Any:
     return -pm.math.switch(z <= k, z**2 / 2, k * (z - k / 2)) - pm.math.log(sigma * mass)
 
 
+def _pymc_draw(eta: Array, sigma: Array, delta: Array, rng: np.random.Generator, size: Any = None) -> Array:
+    shape = np.broadcast(eta, sigma).shape if size is None else size
+    return Huber(delta=float(np.ravel(delta)[0])).draw(rng, np.broadcast_to(eta, shape), sigma)
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Huber(LocationLikelihood):
     """The loss r²/2 within δ and δ(|r| − δ/2) beyond. At the mode σ = median|r|/0.6745, as in `MASS::rlm`.
@@ -129,7 +134,7 @@ class Huber(LocationLikelihood):
     def pymc(self, eta: Any, sigma: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
         import pymc as pm
 
-        return pm.CustomDist, (eta, sigma, np.float64(self.delta)), {"logp": _pymc_log_density}
+        return pm.CustomDist, (eta, sigma, np.float64(self.delta)), {"logp": _pymc_log_density, "random": _pymc_draw}
 
     def describe(self) -> tuple[str, str]:
         delta = f"{self.k:g}σ" if self.delta is None else f"{self.delta:g}"

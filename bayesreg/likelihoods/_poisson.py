@@ -12,6 +12,9 @@ from bayesreg._core.numerics import elementary
 from bayesreg._core.numerics.jit import Array, vector_kernel
 from bayesreg.likelihoods._base import CountLikelihood, Derivatives, Kernels, Values, poisson_draws, scale_normaliser
 
+# Among rare counts the test's error is near 0, yet chance may put three events in one row, which adds 3² − 3.
+_ONE_COINCIDENCE = 6.0
+
 
 @vector_kernel
 def _rows(y: Array, eta: Array, weights: Array, parameters: Array, constants: Array, slope: Array) -> float:
@@ -35,21 +38,23 @@ class Poisson(CountLikelihood):
     kernels = Kernels(_rows, scale_normaliser)
 
     def doubt(self, y: Array, eta: Array, weights: Array, n_fitted: float) -> str | None:
-        rate = np.maximum(self.inverse_link(eta), 1e-100)
-        freedom = weights.sum() - n_fitted
-        if freedom < 1:
+        """Pearson's dispersion, tested as in Dean and Lawless (1989): (y − μ)² − y has mean 0 and variance 2μ².
+
+        Where μ < 1 the divisor is 1, not μ. Otherwise one event in a brief exposure, which survival data always
+        have, would outweigh all the other rows.
+        """
+        rate = self.inverse_link(eta)
+        kept, weights = 1 - n_fitted / weights.sum(), weights / np.maximum(rate, 1)
+        squares, expected = weights @ (y - rate) ** 2, kept * (weights @ rate)
+        error = np.sqrt(2 * weights @ (rate * np.minimum(rate, 1)))
+        if squares <= 1.25 * expected or squares - kept * (weights @ y) < 4 * error + _ONE_COINCIDENCE:
             return None
-        # Pearson's statistic has variance Σ (2 + 1/μ), far above a χ²'s where counts are rare.
-        pearson, variance = weights @ ((y - rate) ** 2 / rate), weights @ (2 + 1 / np.maximum(rate, 0.05))
-        dispersion = pearson / freedom
-        if dispersion < 1.25 or pearson - freedom < 4 * np.sqrt(variance):
-            return None
+        dispersion = squares / expected
         return (
             f"The counts are overdispersed: they vary {dispersion:.3g} times as much as the Poisson fit allows, so "
             f"its intervals are about {np.sqrt(dispersion):.2g} times too narrow. Use NegativeBinomial(), or "
-            "sandwich-adjusted intervals "
-            "(summary(adjust='sandwich')); add the missing predictors; "
-            "or weaken a prior that is too strong."
+            "sandwich-adjusted intervals (summary(adjust='sandwich')); add the missing predictors; or weaken any "
+            "prior that is too strong."
         )
 
     def loss(self, y: Values, eta: Array, sigma: Values) -> Array:

@@ -163,10 +163,10 @@ class GroupLaplace(ScalePrior):
         import pymc as pm
         import pytensor.tensor as pt
 
-        # The norm has no gradient at 0, where a flat variable would start.
-        raw = pm.Flat("beta" + suffix, dims="penalised" + suffix, initval=np.full(layout.group.size, 0.01))
+        raw = pm.Flat("beta" + suffix, dims="penalised" + suffix)
         rate = self._rates(layout, scale) * unit
-        squares = pt.zeros(layout.group.max() + 1)[layout.group].inc((rate * raw) ** 2)
+        # The norm has no gradient at 0, where a flat variable starts, so the squares start just above it.
+        squares = pt.full(layout.group.max() + 1, np.finfo(float).tiny)[layout.group].inc((rate * raw) ** 2)
         pm.Potential("group_laplace" + suffix, pt.log(rate).sum() - pt.sqrt(squares).sum() - self._log_volume(layout))
         return unit * raw
 

@@ -15,6 +15,7 @@ from bayesreg._core.numerics.linalg import Rank
 from bayesreg._core.numerics.matrix import DenseMatrix
 from bayesreg._core.numerics.penalty import Penalty
 from bayesreg._core.numerics.problem import Problem
+from bayesreg._engine import remedies
 from bayesreg._engine.blocks import Block
 from bayesreg._engine.optimise.modes import ROUGH, find_modes, interpolates
 from bayesreg._engine.optimise.newton import newton
@@ -41,8 +42,8 @@ def runaway_error(target: Target) -> InputError:
     """For a posterior that is improper because a scale with a heavy tail grows without limit."""
     return InputError(
         f"Separation: the columns predict {target.design.response!r} perfectly, as they can whenever they outnumber "
-        "the rows. A heavy-tailed scale then grows without limit, and the posterior is improper. Give the prior a "
-        f"lighter tail, as with scale=HalfT(nu={target.flat.size + 3}), or an alpha; for Horseshoe, keep its slab."
+        "the rows. A heavy-tailed scale then grows without limit, and the posterior is improper. For a lighter "
+        f"tail, {remedies.lighten_tails(target)}."
     )
 
 
@@ -264,10 +265,11 @@ def _require_noise(target: Target) -> None:
         if not problem.fits_exactly(columns):
             _screen_for_exact_rows(target, cost)
         elif problem.total_weight - problem.rank(columns).independent.size >= cost or not cost:
+            remedy = f"sigma, or {remedies.give_alpha(blocks)}"
             if cost and interpolates(target):
                 cause = "the columns can fit y exactly, and rows that repeat (or weigh more than 1) then show no noise"
-                raise CollapsedScaleError.because(cause, "Drop the repeats, give the prior an alpha, or fix sigma")
-            raise CollapsedScaleError.because("the columns can fit y exactly", "Give the prior an alpha, or fix sigma")
+                raise CollapsedScaleError.because(cause, f"Drop the repeats, fix {remedy}")
+            raise CollapsedScaleError.because("the columns can fit y exactly", f"Fix {remedy}")
 
 
 def _screen_for_exact_rows(target: Target, cost: float) -> None:

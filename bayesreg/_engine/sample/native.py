@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import math
-import os
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from bayesreg._core.errors import InputError, require_count
-from bayesreg._core.limits import require_memory
+from bayesreg._core.limits import MOST_CHAINS, MOST_SWEEPS, available_cores, require_memory
 from bayesreg._core.numerics.threads import single_threaded_blas
 from bayesreg._core.progress import Progress
+from bayesreg._engine import remedies
 from bayesreg._engine.draws import Draws
 from bayesreg._engine.optimise.existence import CollapsedScaleError, runaway_error
 from bayesreg._engine.optimise.modes import interpolates
@@ -39,10 +39,16 @@ class Plan:
 
     def __post_init__(self) -> None:
         require_count("draws", self.draws)
-        require_count("chains", self.chains)
+        require_count("chains", self.chains, most=MOST_CHAINS)
         for name, least in (("seed", 0), ("warmup", 0), ("thin", 1)):
             if getattr(self, name) is not None:
                 require_count(name, getattr(self, name), least)
+        sweeps = int(self.chains) * (int(self.draws) + int(self.warmup or 0)) * int(self.thin or 1)
+        if sweeps > MOST_SWEEPS:
+            raise InputError(
+                f"chains × (warmup + draws) × thin is {sweeps:,} sweeps, above the limit of {MOST_SWEEPS:,}. "
+                "Ask for fewer."
+            )
 
 
 class Run(NamedTuple):
@@ -65,14 +71,15 @@ def method_name(target: Target) -> str:
 
 
 def require_room(target: Target, plan: Plan) -> None:
-    (n, d), total = target.problem.matrix.shape, plan.draws * plan.chains
-    require_memory(4 * total * (d + 4), f"{total:,} draws of {d:,} coefficients", "Ask for fewer draws or chains.")
+    """Refuse a run that would not fit in memory. The draws of a warm-up are held too, for the chains to adapt to."""
+    (n, d), to_fix = target.problem.matrix.shape, remedies.learn_nothing(target)
+    without_draws = f" The mode needs no draws if you {to_fix}." if to_fix else ""
+    for name, count in (("draws", plan.draws), ("warm-up sweeps", 0 if target.is_conjugate else plan.warmup or 0)):
+        total, remedy = count * plan.chains, f"Sample with fewer {name} or chains.{without_draws}"
+        require_memory(4 * total * (d + 4), f"{total:,} {name} of {d:,} coefficients", remedy)
     if target.problem.matrix.is_sparse and target.working is target.problem:
-        require_memory(
-            4 * n * d,
-            f"Sampling needs this sparse X dense; its {n:,} × {d:,} values",
-            "Use fewer columns, or give the prior an alpha and find only the mode.",
-        )
+        remedy = f"Use fewer columns.{without_draws or ' The mode needs no draws, and keeps X sparse.'}"
+        require_memory(4 * n * d, f"Sampling needs this sparse X dense; its {n:,} × {d:,} values", remedy)
 
 
 def sample(target: Target, plan: Plan, threads: int | None = None, progress: bool | None = False) -> Run:
@@ -82,13 +89,9 @@ def sample(target: Target, plan: Plan, threads: int | None = None, progress: boo
             draws = Conjugate(target).draw(np.random.default_rng(seeds[0]), plan.chains * plan.draws)
             bar.update("Sampling", 1, 1)
             return Run.of(target, replace(draws, chains=plan.chains), method_name(target))
-        threads = min(plan.chains, threads or _available_cores())
+        threads = min(plan.chains, threads or available_cores())
         rngs = [np.random.default_rng(seed) for seed in seeds]
         return _run_chains(Chains(target, pilot_modes(target), rngs, threads, bar), plan)
-
-
-def _available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _run_chains(chains: Chains, plan: Plan) -> Run:
@@ -168,5 +171,6 @@ def _require_sound(target: Target, draws: Draws) -> None:
     if _has_run_away(target, draws):
         raise runaway_error(target)
     if not (np.isfinite(draws.theta).all() and np.isfinite(draws.sigma).all()):
-        remedy = target.design.weights_doubt or "Use a stronger prior, standardise the columns, or fix sigma."
+        other = ", or fix sigma" * target.learns_sigma
+        remedy = target.design.weights_doubt or f"Standardise the columns, or use a stronger prior{other}."
         raise InputError(f"The draws overflowed, as they do when a posterior is improper or nearly so. {remedy}")

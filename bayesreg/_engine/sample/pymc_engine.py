@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg._core.limits import require_memory
+from bayesreg._core.limits import available_cores, require_memory
 from bayesreg._core.numerics.jit import Array
 from bayesreg._engine.blocks import Block
 from bayesreg._engine.draws import Draws
@@ -111,13 +111,15 @@ def sample(target: Target, plan: Plan, threads: int | None = None, progress: boo
     import nutpie
 
     thin = plan.thin or 2  # Correlated columns need it, and it costs little beside compiling.
+    total = plan.chains * (plan.draws * thin + (plan.warmup or 0))
+    require_memory(4 * total * (target.size + 4), f"{total:,} steps of NUTS", "Lower draws, thin, warmup or chains.")
     starts = _starts(target)
     trace = nutpie.sample(
         nutpie.compile_pymc_model(_build_about(target, starts[0])),
         draws=plan.draws * thin,
         tune=1000 if plan.warmup is None else plan.warmup,
         chains=plan.chains,
-        cores=threads,
+        cores=min(plan.chains, threads or available_cores()),
         seed=int(np.random.SeedSequence(plan.seed).generate_state(1)[0]),
         target_accept=0.99 if target.has_pole else 0.95,
         progress_bar=bool(progress),

@@ -7,10 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg._core.errors import DataWarning, warn
+from bayesreg._core.errors import DataWarning, listed, warn
 from bayesreg._core.numerics.jit import Array
+from bayesreg._core.numerics.matrix import Matrix
 from bayesreg._engine.answers import Answer, Sample
 from bayesreg._engine.target import eta_batches
+from bayesreg._studies.loo.pareto import effective_share, smooth
+from bayesreg.likelihoods._base import CountLikelihood
+
+_FEW_DRAWS = 0.15  # As a share of all of them.
+_LARGEST_K = 0.7
 
 
 def fitted_means(answer: Answer, theta: Array, X: Any, offset: Any) -> Array:
@@ -24,23 +30,64 @@ def intervals(sample: Sample, tails: Array, X: Any, offset: Any) -> pd.DataFrame
     likelihood, draws = sample.by_draw, sample.draws
     matrix, constant, index = sample.design.new_rows(X, offset)
     table = np.empty((len(index), 5))
+    table[:, 0] = _means(sample, matrix, constant, index)
     for rows, eta in eta_batches(matrix, constant, draws):
-        mean = likelihood.inverse_link(eta)
-        table[rows, 0] = np.where(sample.tail_index_of(matrix, rows) > 1, mean.mean(axis=1), np.nan)
-        table[rows, 1:3] = np.quantile(mean, tails, axis=1).T
+        table[rows, 1:3] = np.quantile(likelihood.inverse_link(eta), tails, axis=1).T
         table[rows, 3:] = likelihood.predictive_limits(eta, draws.sigma, tails)
     return pd.DataFrame(table, index=index, columns=["mean", "mean_lower", "mean_upper", "lower", "upper"])
 
 
+def posterior_means(sample: Sample, X: Any) -> Array:
+    """The `mean` of `intervals` alone."""
+    return _means(sample, *sample.design.new_rows(X, None))
+
+
+def _means(sample: Sample, matrix: Matrix, constant: Array, index: pd.Index) -> Array:
+    """Each row's posterior mean of E[y | θ]: NaN if there is none, and with a warning if it is in doubt."""
+    means, is_unstable = np.empty(len(index)), np.zeros(len(index), bool)
+    if sample.likelihood.is_additive:
+        means[:] = matrix.dot(sample.draws.theta.mean(axis=0)) + constant
+    else:
+        for rows, eta in eta_batches(matrix, constant, sample.draws):
+            fitted = sample.likelihood.inverse_link(eta)
+            means[rows], is_unstable[rows] = fitted.mean(axis=1), _is_dominated(sample, fitted)
+    is_missing = sample.lacks_moment(matrix, 1)
+    _warn_of(index[is_missing], "The fitted mean has tails so heavy that its posterior mean is NaN")
+    _warn_of(index[is_unstable & ~is_missing], "A few draws dominate the mean, which may be far off or not exist,")
+    return np.where(is_missing, np.nan, means)
+
+
 def predictive_sd(sample: Sample, X: Any) -> Array:
-    """The sd of a new y: Var y = Var E[y | θ] + E Var[y | θ], with no noise simulated."""
-    matrix, constant, _ = sample.design.new_rows(X, None)
-    variance = np.empty(len(constant))
+    """The sd of a new y: Var y = Var E[y | θ] + E Var[y | θ], with no noise simulated. NaN if y has no mean."""
+    matrix, constant, index = sample.design.new_rows(X, None)
+    variance, is_unstable = np.empty(len(index)), np.empty(len(index), bool)
     for rows, eta in eta_batches(matrix, constant, sample.draws):
-        mean, noise = sample.by_draw.moments(eta, sample.draws.sigma)
-        is_finite = np.minimum(sample.tail_index_of(matrix, rows), sample.tail_indices[-1]) > 2
-        variance[rows] = np.where(is_finite, mean.var(axis=1) + np.mean(noise, axis=-1), np.inf)
-    if np.isinf(variance).any():
-        remedy = "Use the intervals of a posterior's predict()."
-        warn(f"A new y has tails so heavy that its sd is infinite. {remedy}", DataWarning)
-    return np.sqrt(variance)
+        with np.errstate(over="ignore", invalid="ignore"):
+            mean, noise = sample.by_draw.moments(eta, sample.draws.sigma)
+            variance[rows] = mean.var(axis=1) + np.mean(noise, axis=-1)
+        is_unstable[rows] = _is_dominated(sample, mean, order=2)
+    is_infinite = sample.lacks_moment(matrix, 2) | (sample.tail_indices[-1] <= 2) | ~np.isfinite(variance)
+    _warn_of(index[is_infinite], "A new y has tails so heavy that its sd is infinite, or NaN if it has no mean,")
+    _warn_of(index[is_unstable & ~is_infinite], "A few draws dominate the sd, which may be far off or not exist,")
+    return np.where(sample.lacks_moment(matrix, 1), np.nan, np.sqrt(np.where(is_infinite, np.inf, variance)))
+
+
+def _is_dominated(sample: Sample, fitted: Array, order: int = 1) -> Array:
+    """For each row of fitted counts (rows × draws), whether the largest draws decide the moment of this order.
+
+    They do if few draws count, by Kish's measure, and their Pareto k is too large (Vehtari and others 2024).
+    """
+    if not isinstance(sample.likelihood, CountLikelihood):
+        return np.zeros(len(fitted), bool)
+    with np.errstate(all="ignore"):
+        terms = (fitted / fitted.max(axis=1, keepdims=True)) ** order
+        is_dominated = ~(effective_share(terms) > _FEW_DRAWS) & fitted.any(axis=1)
+        if is_dominated.any():
+            is_dominated[is_dominated] = smooth(np.log(terms[is_dominated]))[1] > _LARGEST_K
+    return is_dominated
+
+
+def _warn_of(labels: pd.Index, problem: str) -> None:
+    if len(labels):
+        remedy = "The intervals of a posterior's predict() still hold; a prior with lighter tails may give moments too."
+        warn(f"{problem} for {len(labels):,} of the rows: {listed(labels, 5)}. {remedy}", DataWarning)

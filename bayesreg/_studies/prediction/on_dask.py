@@ -13,6 +13,7 @@ from bayesreg._core.numerics.jit import Array
 from bayesreg._data.dask.chunks import Chunk, Chunks, encoder_of, is_table
 from bayesreg._engine.answers import Estimate, Sample
 from bayesreg._studies.prediction.new_rows import fitted_means, intervals
+from bayesreg.likelihoods._base import CountLikelihood
 
 
 def lazy_means(mode: Estimate, X: Any, offset: Any) -> Any:
@@ -30,7 +31,9 @@ def lazy_intervals(sample: Sample, X: Any, offset: Any, tails: Array) -> Any:
     import dask.dataframe
 
     chunks = Chunks.of(X, offset=offset)
-    predict = partial(_intervals, replace(sample, source=None), tails)
+    # Only counts need the training rows, which tell whether a mean exists.
+    sent = sample if isinstance(sample.likelihood, CountLikelihood) else replace(sample, source=None)
+    predict = partial(_intervals, sent, tails)
     empty, pieces = predict(_without_rows(X, offset)), chunks.map(predict)
     if not is_table(X) and chunks.sizes:
         starts = np.cumsum([0, *chunks.sizes]).tolist()

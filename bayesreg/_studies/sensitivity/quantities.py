@@ -12,12 +12,15 @@ from scipy import sparse
 
 from bayesreg._core.errors import InputError, listed, suggestion
 from bayesreg._core.numerics.jit import Array
+from bayesreg._core.numerics.matrix import DenseMatrix
 from bayesreg._data.design import INTERCEPT, SIGMA, Design
 from bayesreg._engine.draws import Draws
+from bayesreg._engine.exponential_moments import ExponentialMoments
 from bayesreg._engine.regression import Regression
 from bayesreg._engine.tails import Tails, indices_of
 from bayesreg._engine.target import Target
 from bayesreg.likelihoods import Likelihood
+from bayesreg.likelihoods._base import CountLikelihood
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,8 +88,14 @@ class Quantities:
         tails, indices = Tails.of(target, draws), np.full(self.constant.size, np.inf)
         if tails.indices.size:
             indices = indices_of(self.matrix, tails.directions, tails.indices)
-        if not self.likelihood.is_additive:  # A link tames separation.
-            indices[self.kinds == "prediction"] = np.inf
+        predicted = np.flatnonzero(self.kinds == "prediction")
+        if not self.likelihood.is_additive:  # A probability has all its moments.
+            indices[predicted] = np.inf
+        if predicted.size and draws is not None and isinstance(self.likelihood, CountLikelihood):
+            moments, rows = ExponentialMoments.of(target, draws), DenseMatrix(self.matrix[predicted].toarray())
+            if moments is not None:
+                for order in (2, 1):
+                    indices[predicted[moments.are_infinite(rows, order)]] = order
         return np.append(indices, tails.sigma) if self.has_sigma else indices
 
 
