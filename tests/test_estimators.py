@@ -191,3 +191,26 @@ def test_dask_data_are_not_collected(estimator):
         estimator.fit(da.from_array(X), y)
     with pytest.raises(br.InputError, match="Dask"):
         estimator.fit(X, y).predict(da.from_array(X))
+
+
+@pytest.mark.parametrize("prior", [br.priors.Laplace(alpha=1.0), br.priors.ElasticNet(alpha=1.0, l1_ratio=1.0)])
+def test_selectors_keep_what_they_keep_round_the_lasso(diabetes, prior):
+    from sklearn.feature_selection import RFE, SelectFromModel
+    from sklearn.linear_model import Lasso
+
+    ours, theirs = BayesRegressor(prior, standardize=False), Lasso(tol=1e-10, max_iter=10**6)
+    for selector in (SelectFromModel, RFE):
+        kept, expected = (selector(estimator).fit(*diabetes).get_support() for estimator in (ours, theirs))
+        np.testing.assert_array_equal(kept, expected)
+
+
+def test_only_a_sparse_mode_is_selected_by_its_zeros(diabetes):
+    from sklearn.feature_selection import SelectFromModel
+
+    X, y = diabetes
+    for estimator, response in ((BayesRegressor, y), (BayesClassifier, y > 140)):
+        for prior in (br.priors.Laplace(alpha=0.02 * response.std()), br.priors.GroupLaplace(alpha=0.02)):
+            selector = SelectFromModel(estimator(prior)).fit(X, response)
+            np.testing.assert_array_equal(selector.get_support(), selector.estimator_.coef_.ravel() != 0)
+    ridge = SelectFromModel(BayesRegressor()).fit(X, y)
+    assert ridge.threshold_ == pytest.approx(np.abs(ridge.estimator_.coef_).mean())

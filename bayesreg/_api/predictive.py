@@ -191,9 +191,10 @@ def _r2(likelihood: Likelihood, eta: Array, sigma: Array, y: Array | None, exces
     times `excess`, and a heavy tail's variance is that of its Gaussian match.
     """
     fitted = likelihood.inverse_link(eta)
-    noise = (
-        excess * np.mean(np.square(likelihood.spread(eta, sigma)), axis=1) if y is None else (y - fitted).var(axis=1)
-    )
+    if y is None:
+        noise = excess * np.mean(np.square(likelihood.spread(eta, sigma)), axis=1)
+    else:
+        noise = (y - fitted).var(axis=1)
     signal = fitted.var(axis=1)
     return signal / np.maximum(signal + noise, np.finfo(float).tiny)
 

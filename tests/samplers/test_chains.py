@@ -74,7 +74,7 @@ def test_progress_is_drawn_on_standard_error(diabetes, capsys):
 
 def test_draws_that_would_not_fit_are_refused(diabetes):
     with pytest.raises(br.InputError, match=r"GB.*fewer draws"):
-        br.Model(*diabetes).sample(draws=10**10)
+        br.Model(*diabetes).sample(draws=2 * 10**8)
 
 
 def test_the_horseshoe_converges_with_five_times_more_columns_than_rows():

@@ -166,3 +166,14 @@ def test_held_out_responses_follow_the_index_of_a_lone_column():
     x, y = pd.Series(X[:, 0], name="x"), pd.Series(y)
     post = br.Model(x, y, priors.Flat()).sample()
     np.testing.assert_array_equal(post.predictive(x[:9], y=y[:9][::-1]).observed, y[:9])
+
+
+@pytest.mark.filterwarnings("ignore:The counts are overdispersed")
+@pytest.mark.parametrize("likelihood", [br.likelihoods.Poisson(), br.likelihoods.Gaussian(sigma=2.0)], ids=repr)
+def test_r2_is_what_the_fit_explains_whatever_noise_is_assumed(shared, likelihood):
+    quine = pd.read_csv(shared / "data" / "quine.csv")
+    model = br.Model.from_formula("Days ~ Eth + Sex + Age + Lrn", quine, br.priors.Flat(), likelihood)
+    fitted, posterior = model.map().predict(quine), model.sample()
+    r2 = posterior.predictive().r2
+    assert abs(np.median(r2) - fitted.var() / (fitted.var() + np.var(quine["Days"] - fitted))) < r2.std() < 0.02
+    np.testing.assert_allclose(posterior.predictive(quine).r2, r2)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesreg._core.errors import BayesregWarning, ConvergenceWarning, Doubt, InputError
+from bayesreg._core.errors import BayesregWarning, ConvergenceWarning, DataWarning, Doubt, InputError, listed
 from bayesreg._core.limits import require_memory
 from bayesreg._engine.regression import Regression
 from bayesreg._studies.loo.ranking import against_best, standard_error
@@ -56,6 +56,11 @@ def run_study(model: Regression, settings: Sequence[Setting], options: Options) 
         by_setting = by_setting.assign(reliable=False, tied=by_setting["method"] != "failed")
         doubts.append(Doubt(BayesregWarning, f"elpd is unreliable, and rules no setting out: {TABULATED}"))
     table = _tidy(outcomes, by_setting, quantities)
+    lacks_moment = table["median"].notna() & table["sd"].isna()
+    heavy = table["quantity"][lacks_moment & np.tile(quantities.kinds == "prediction", len(outcomes))].unique()
+    if heavy.size:
+        message = f"In some settings {listed(heavy)} have tails so heavy that the mean or the sd is NaN."
+        doubts.append(Doubt(DataWarning, f"{message} Use the quantiles."))
     doubts += [Doubt(BayesregWarning, note) for note in points["note"].unique() if note]
     return Study(table, by_setting, points, scaling, doubts)
 
