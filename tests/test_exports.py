@@ -14,7 +14,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::bayesreg.BayesregWarning", "ign
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(20, 2))
 MEASURED, COUNTS = 100 + X[:, 0] + RNG.normal(size=20), RNG.poisson(3, 20)
-FAST = {"compile_kwargs": {"mode": "FAST_COMPILE"}, "progressbar": False}
 CASES = [
     (L.Gaussian(), MEASURED),
     (L.Huber(), MEASURED),
@@ -31,7 +30,9 @@ def at_start(built, draws):
     from pymc.initial_point import make_initial_point_fn
 
     point = make_initial_point_fn(model=built, return_transformed=False)(0)
-    return arviz.from_dict({name: np.broadcast_to(value, (1, draws, *value.shape)) for name, value in point.items()})
+    values = {name: np.broadcast_to(value, (1, draws, *value.shape)) for name, value in point.items()}
+    dims = {name: list(along) for name, along in built.named_vars_to_dims.items()}
+    return arviz.from_dict(values, coords={name: list(labels) for name, labels in built.coords.items()}, dims=dims)
 
 
 @pytest.fixture
@@ -47,7 +48,9 @@ def pm():
 @pytest.mark.parametrize(("likelihood", "y"), CASES, ids=[type(case[0]).__name__ for case in CASES])
 def test_pymc_draws_new_responses_under_every_likelihood(pm, likelihood, y):
     with br.Model(X, y, P.Flat(), likelihood).to_pymc() as built:
-        new = pm.sample_posterior_predictive(at_start(built, 20), random_seed=0, **FAST).posterior_predictive["y"]
+        new = pm.sample_posterior_predictive(
+            at_start(built, 20), random_seed=0, progressbar=False
+        ).posterior_predictive["y"]
     assert new.shape == (1, 20, 20) and new.std() > 0 and abs(new.median() - np.median(y)) <= y.std() + 0.5
 
 
@@ -64,7 +67,7 @@ def test_a_group_lasso_can_be_intervened_on_and_scored(pm):
     built = br.Model(X, MEASURED, P.GroupLaplace(scale=1.0, groups=[0, 0]), L.Gaussian(sigma=1.0)).to_pymc()
     assert np.isfinite(built.compile_dlogp()(built.initial_point())).all()
     assert [variable.name for variable in pm.do(built, {"beta": np.zeros(2)}).free_RVs] == ["unpenalised"]
-    scored = pm.compute_log_likelihood(at_start(built, 1), model=built, **FAST).log_likelihood["y"]
+    scored = pm.compute_log_likelihood(at_start(built, 1), model=built, progressbar=False).log_likelihood["y"]
     np.testing.assert_allclose(scored[0, 0], stats.norm.logpdf(MEASURED, MEASURED.mean()), atol=1e-6)
 
 
@@ -83,7 +86,7 @@ def test_arviz_gets_predictive_draws_and_plots_them(prior, likelihood, y):
     assert np.all(np.abs(new.mean(axis=0) - posterior.predict(X, offset)["mean"]) < 4.5 * error)
     np.testing.assert_array_equal(exported.observed_data["y"], y)
     if hasattr(arviz, "plot_ppc"):  # ArviZ 1 has other plots.
-        plt.close(arviz.plot_ppc(exported, num_pp_samples=5).figure)
+        plt.close(arviz.plot_ppc(exported.sel(draw=slice(5)), num_pp_samples=5).figure)
 
 
 def test_predictive_draws_give_way_to_the_memory_limit(monkeypatch):

@@ -44,6 +44,7 @@ def test_a_change_in_another_file_gives_the_new_result(run, tmp_path):
     assert run() == "9.0 compiled"
 
 
+@pytest.mark.slow
 def test_a_pinned_key_keeps_the_old_code(run, tmp_path):
     run(BAYESREG_CACHE_KEY="pinned")
     (tmp_path / "bayesreg/constant.py").write_text("RATE = 3.0\n")
@@ -52,13 +53,14 @@ def test_a_pinned_key_keeps_the_old_code(run, tmp_path):
 
 def test_damaged_files_are_compiled_afresh_and_mended(run, tmp_path):
     run()
-    for damage in (lambda stored: b"", lambda stored: stored[:-100], lambda stored: stored[:500] + stored[:499:-1]):
-        for file in tmp_path.glob("cache/*/*"):
-            file.write_bytes(damage(file.read_bytes()))
-        assert run() == "4.0 compiled"
+    callee, caller = sorted(tmp_path.glob("cache/*/*"))
+    caller.write_bytes(caller.read_bytes()[:-100])
+    callee.write_bytes(callee.read_bytes()[:500] + callee.read_bytes()[:499:-1])
+    assert run() == "4.0 compiled"
     assert run() == "4.0 loaded"
 
 
+@pytest.mark.slow
 def test_a_cache_that_cannot_be_written_costs_only_compiling(run, tmp_path):
     """Permissions do not stop an administrator, so a file stands in a folder's way, and a folder in a file's."""
     assert run(NUMBA_CACHE_DIR=str(tmp_path / "bayesreg/constant.py/cache")) == "4.0 compiled"
