@@ -20,7 +20,7 @@ Outcome = TypeVar("Outcome")
 def require_n_jobs(n_jobs: Any) -> None:
     if n_jobs is not None and (not isinstance(n_jobs, numbers.Integral) or isinstance(n_jobs, bool) or n_jobs == 0):
         raise InputError(f"n_jobs must be a number of workers, or -1 for one on each core, not {n_jobs!r}.")
-    if n_jobs is not None and n_jobs > 0:
+    if n_jobs is not None and int(n_jobs) > 0:
         require_count("n_jobs", n_jobs, most=MOST_WORKERS)
 
 

@@ -107,7 +107,7 @@ def test_sensitivity_has_no_mean_either():
     with pytest.warns(br.BayesregWarning) as caught:
         table = br.sensitivity(model, priors=[P.Flat()], scales=[10], X_new=[[2, 2], [1, 0]], draws=200).table
     assert any("prediction[0]" in str(one.message) for one in caught)
-    means = table.set_index("name")["mean"]
+    means = table.set_index("feature")["mean"]
     assert means[["prediction[0]"]].isna().all() and means[["prediction[1]"]].notna().all()
 
 

@@ -57,7 +57,7 @@ def run_study(model: Regression, settings: Sequence[Setting], options: Options) 
         doubts.append(Doubt(BayesregWarning, f"elpd is unreliable, and rules no setting out: {TABULATED}"))
     table = _tidy(outcomes, by_setting, quantities)
     lacks_moment = table["median"].notna() & table["sd"].isna()
-    heavy = table["name"][lacks_moment & np.tile(quantities.kinds == "prediction", len(outcomes))].unique()
+    heavy = table["feature"][lacks_moment & (table["kind"] == "prediction")].unique()
     if heavy.size:
         message = f"In some settings {listed(heavy)} have tails so heavy that the mean or the sd is NaN."
         doubts.append(Doubt(DataWarning, f"{message} Use the quantiles."))
