@@ -19,6 +19,7 @@ from bayesreg._data.design import Design
 from bayesreg._engine.answers import Sample
 from bayesreg._engine.draws import Draws
 from bayesreg._engine.regression import Regression
+from bayesreg._engine.target import Target
 from bayesreg._studies.arguments import require_seed, tails_of
 from bayesreg._studies.prediction.discrepancies import MEANINGS, Statistics
 from bayesreg._studies.prediction.responses import counted_response
@@ -44,7 +45,7 @@ class PredictiveCheck(Printable):
         table: By statistic: the `observed` value; the simulated `median`, `lower` and `upper`; and `p_value`, the
             probability of a simulated value above the observed one, with ties counted as half.
         simulated: Each statistic, for each draw.
-        r2: For each draw, the variance of the fitted means over itself plus the noise's.
+        r2: For each draw, the variance of the fitted means over itself plus the residuals', or for a prior the noise's.
         held: What a prior's draws hold fixed, because its own prior is flat.
         findings: What stands out, in sentences.
     """
@@ -81,6 +82,7 @@ class _Simulated(NamedTuple):
     y: Array | None
     trials: Array | None  # Where y is the total of that many outcomes.
     design: Design
+    excess: Array | float = 1.0  # For rows with no y, by draw: how many times the likelihood understates the noise.
 
 
 def posterior_predictive(
@@ -110,19 +112,22 @@ def posterior_predictive(
         seed: The seed for the noise.
     """
     require_count("draws", draws)
-    rng = generator(seed)
+    rng, some, remarks = generator(seed), posterior.draws.thinned(draws), []
     if X_new is not None:
         matrix, constant, labels = posterior.design.new_rows(X_new, offset)
         if not len(labels):
             raise InputError("X_new has no rows. Give at least one.")
         y, trials = counted_response(posterior.design, posterior.likelihood, y, X_new, labels, trials)
         rows = _Simulated(matrix, constant, labels, np.ones(len(labels)), y, trials, posterior.design)
+        if y is None and posterior.source is not None and posterior.target.problem.has_rows:
+            rows = rows._replace(excess=_excess_noise(posterior.target, some))
+        elif y is None:
+            remarks.append("With no residuals to measure, R² takes the noise to be what the likelihood assumes.")
     elif offset is None and y is None and trials is None:
         rows = training_rows(posterior.regression)
     else:
         raise InputError("trials, offset and y describe new rows, so they need X_new. Training rows have their own.")
-    found = simulate("posterior", posterior.likelihood, posterior.draws.thinned(draws), rows, statistics, prob, rng)
-    remarks = []
+    found = simulate("posterior", posterior.likelihood, some, rows, statistics, prob, rng)
     if X_new is None:
         remarks.append("These rows also fitted the model, so the check is lenient: passing it proves little.")
     if posterior.likelihood.is_working:
@@ -162,7 +167,8 @@ def simulate(
         eta = eta if likelihood.is_additive else np.minimum(eta, _LARGEST_ETA)
         some = draws.take(part).as_columns()
         given = likelihood.given(some.values)
-        r2[part] = _r2(given, eta, some.sigma, trials)
+        excess = np.broadcast_to(rows.excess, count)[part]
+        r2[part] = _r2(given, eta, some.sigma, y if on_residuals else None, excess, trials)
         given = given if trials is None else given.total_of(trials)
         new = given.draw(rng, eta, some.sigma)
         responses[part] = new[:, np.cumsum(copies) - 1]
@@ -192,16 +198,44 @@ def simulate(
     )
 
 
-def _r2(likelihood: Likelihood, eta: Array, sigma: Array, trials: Array | None) -> Array:
-    """Bayesian R² (Gelman, Goodrich, Gabry and Vehtari 2019). A heavy tail's variance is that of its Gaussian match.
+def _r2(likelihood: Likelihood, eta: Array, sigma: Array, y: Array | None, excess: Array, trials: Any) -> Array:
+    """Bayesian R² (Gelman, Goodrich, Gabry and Vehtari 2019), of single outcomes where a row counts its `trials`.
 
-    It is that of single outcomes, so each row counts as often as it has `trials`.
+    The noise is the residuals' variance, since the likelihood may have it wrong. With no y it is the likelihood's
+    times `excess`, and a heavy tail's variance is that of its Gaussian match.
     """
-    weights = trials if trials is not None and trials.any() else None
-    mean, variance = np.broadcast_arrays(likelihood.inverse_link(eta), np.square(likelihood.spread(eta, sigma)))
-    signal = np.average((mean - np.average(mean, 1, weights, keepdims=True)) ** 2, 1, weights)
-    noise = np.average(variance, 1, weights)
+    fitted = likelihood.inverse_link(eta)
+    weights = trials if trials is not None and trials.any() else np.ones(eta.shape[1])
+    if y is None:
+        noise = excess * _assumed_noise(likelihood, eta, sigma, weights)
+    else:
+        noise = _residual_noise(likelihood, fitted, y[0] if trials is None else y[0] / np.maximum(trials, 1), weights)
+    signal = _variance(fitted, weights)
     return signal / np.maximum(signal + noise, np.finfo(float).tiny)
+
+
+def _excess_noise(target: Target, draws: Draws) -> Array:
+    """For each draw, the training residuals' variance over that which the likelihood assumes."""
+    problem, excess = target.problem, np.empty(len(draws))
+    for part in batches(len(draws), 4 * problem.y.size):
+        some = draws.take(part).as_columns()
+        likelihood, eta = target.likelihood.given(some.values), problem.eta(some.theta)
+        found = _residual_noise(likelihood, likelihood.inverse_link(eta), problem.y, problem.weights)
+        excess[part] = found / _assumed_noise(likelihood, eta, some.sigma, problem.weights)
+    return excess
+
+
+def _variance(by_draw: Array, weights: Array) -> Array:
+    return np.average((by_draw - np.average(by_draw, 1, weights, keepdims=True)) ** 2, 1, weights)
+
+
+def _residual_noise(likelihood: Likelihood, fitted: Array, y: Array, weights: Array) -> Array:
+    origin, outcome, copies = likelihood.outcomes(y, weights)
+    return _variance(outcome - fitted[:, origin], copies)
+
+
+def _assumed_noise(likelihood: Likelihood, eta: Array, sigma: Array, weights: Array) -> Array:
+    return np.average(np.broadcast_to(np.square(likelihood.spread(eta, sigma)), eta.shape), 1, weights)
 
 
 def _table(simulated: pd.DataFrame, actual: pd.DataFrame, tails: Array) -> pd.DataFrame:
