@@ -153,7 +153,8 @@ def blocks_of(prior: Prior, design: Design, likelihood: Likelihood) -> tuple[Blo
     """The default block comes last. A key, a factor or a group that names no column is an error here."""
     columns, priors = columns_of(design, likelihood), prior.by_block
     blocks = tuple(
-        Block(name, priors[name], replace(columns, members=own)) for name, own in prior.members(columns).items()
+        Block(name, priors[name], replace(columns, members=own, is_named=name != DEFAULT_BLOCK))
+        for name, own in prior.members(columns).items()
     )
     for block in blocks:
         block.layout  # noqa: B018 - it checks the prior's arguments against the columns.

@@ -96,6 +96,13 @@ def posterior_doubts(regression: Regression, run: Run, tails: Tails) -> Iterator
     if run.may_be_trapped:
         message = "The posterior has separate peaks in sigma or the prior's scale, and NUTS may have stayed on one."
         yield Doubt(ConvergenceWarning, f"{message} The native engine passes between them.")
+    for mass, entries in run.neglected:
+        yield Doubt(
+            ConvergenceWarning,
+            f"The posterior has a separate, distant peak in sigma or the prior's scale, with roughly {mass:.1g} of the "
+            f"mass. The draws entered it {entries} time(s), too few to weigh it, so means and sds may be off by more "
+            "than their Monte Carlo error. Use the quantiles, ask for more draws, or standardise the columns.",
+        )
     if target.design.weights_doubt:
         yield Doubt(DataWarning, target.design.weights_doubt)
     yield from _lighter_tails(regression.fit)
@@ -122,8 +129,8 @@ def posterior_doubts(regression: Regression, run: Run, tails: Tails) -> Iterator
 def _separates(target: Target, draws: Draws) -> bool:
     """Whether the outcomes separate along the columns of a block whose tail has no variance."""
     heavy = [block for block in target.active if any(tail.order <= 2 for tail in block.tails)]
-    suspects = [np.union1d(target.flat, b.entries) for b in heavy if runaway_columns(target, b, draws).size]
-    return any(separating_columns(target, columns).size for columns in suspects)
+    suspects = [block.entries for block in heavy if runaway_columns(target, block, draws).size]
+    return bool(suspects and separating_columns(target, np.unique(np.concatenate([target.flat, *suspects]))).size)
 
 
 def sigma_pull(target: Target, draws: Draws) -> str | None:

@@ -11,7 +11,7 @@ from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.linalg import Rank
 from bayesreg._engine.blocks import Block
 from bayesreg._engine.draws import Draws
-from bayesreg._engine.optimise.existence import heavy_tails, held_rank, loose_directions
+from bayesreg._engine.optimise.existence import heavy_tails, held_rank, loose_directions, scale_sets, shape_tail_index
 from bayesreg._engine.target import Target
 from bayesreg.priors._base import HeavyTail
 
@@ -40,6 +40,9 @@ class Tails(NamedTuple):
             "there are too few rows for the coefficients that have a flat prior": _spread(target, inherited),
             "a coefficient with a flat prior rests on so few rows that the likelihood can call them all outliers": (
                 _from_outliers(target, draws)
+            ),
+            "too few counts are above 0 for the coefficients that have a flat prior": _spread(
+                target, np.where(np.isin(np.arange(target.size), target.flat), shape_tail_index(target), np.inf)
             ),
             "the data leave a direction open, in which the prior's heavy tail decides": _from_prior(target, draws),
         }
@@ -137,6 +140,13 @@ def _held_under_each_scale(target: Target, draws: Draws | None) -> Iterator[tupl
             first_few = target.working.rank(np.union1d(target.flat, tail.entries[:4]))
             if first_few.independent.size < target.flat.size + _VARIANCE:
                 yield tail, columns, target.working.rank(columns)
+    for together in scale_sets(target) if draws is not None and len(target.active) > 1 else ():
+        # Scales that grow together act as one, whose order is the sum of theirs.
+        joint = HeavyTail(np.concatenate([tail.entries for _, tail in together]), sum(t.order for _, t in together))
+        is_heavy = len(together) > 1 and joint.order - target.flat.size <= _VARIANCE
+        if is_heavy and draws is not None and all(runaway_columns(target, b, draws).size for b, _ in together):
+            columns = np.union1d(target.flat, joint.entries)
+            yield joint, columns, held_rank(target, columns)
 
 
 def runaway_columns(target: Target, block: Block, draws: Draws) -> Array:

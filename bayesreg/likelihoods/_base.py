@@ -155,6 +155,10 @@ class Likelihood(Specification, abc.ABC):
         """The least k that the parameters allow, if a row's density falls as |r|⁻ᵏ; infinite if it falls faster."""
         return math.inf
 
+    def shape_tail_index(self, y: Array, weights: Array) -> float:
+        """k, if a learned shape can let every η spread over a range t, with a chance that falls as t⁻ᵏ."""
+        return math.inf
+
     # The loss and the density
 
     @abc.abstractmethod

@@ -20,6 +20,7 @@ _LARGE_THETA = 1e4
 # The search for θ stops where the variance is within this share of the Poisson's in every row.
 _LEAST_OVERDISPERSION = 1e-6
 _LEAST_THETA = 1e-8
+_LARGE_COUNT = 1e6  # Beyond it y log y swamps the loss's digits, so the loss is written without that term.
 
 
 @vector_kernel
@@ -139,14 +140,21 @@ class NegativeBinomial(CountLikelihood):
             )
         return None
 
+    def shape_tail_index(self, y: Array, weights: Array) -> float:
+        """η may range over 1/θ. As θ → 0 each positive count has a probability of order θ, and the prior has √θ."""
+        return float(weights @ (y > 0)) + 0.5 if self.learned else math.inf
+
     def kernel_constants(self, y: Array, weights: Array) -> Array:
         counts, place = np.unique(y, return_inverse=True)
         return np.append(weights.sum(), np.column_stack([counts, np.bincount(place, weights)]))
 
     def loss(self, y: Values, eta: Array, sigma: Values) -> Array:
-        theta = self.theta
-        of_fit = (y + theta) * np.logaddexp(0, eta - np.log(theta)) - y * eta
-        return of_fit - _log_rising(y, theta) + special.gammaln(y + 1)
+        theta, log_odds = self.theta, eta - np.log(self.theta)
+        loss = (y + theta) * np.logaddexp(0, log_odds) - y * eta - _log_rising(y, theta) + special.gammaln(y + 1)
+        if np.max(y) < _LARGE_COUNT:
+            return loss
+        of_fit = y * np.logaddexp(0, -log_odds) + theta * np.logaddexp(0, log_odds)
+        return np.where(y > theta, of_fit + special.betaln(y + 1, theta) + np.log(y + theta), loss)
 
     def derivatives(self, y: Values, eta: Array, sigma: Values) -> Derivatives:
         """In η the loss is that of y successes in y + θ trials, with the probability μ/(μ + θ)."""
@@ -158,11 +166,13 @@ class NegativeBinomial(CountLikelihood):
 
     def dual_gap(self, y: Array, eta: Array, sigma: float, dual: Array) -> Array:
         trials, log_odds = y + self.theta, eta - math.log(self.theta)
-        successes = np.clip(y + dual, 0, trials)
-        yes, no = (np.maximum(trials * special.expit(sign * log_odds), 1e-300) for sign in (1, -1))
-        # The failures number about θ, so their term is written in what they differ by.
-        excess = np.maximum((yes - successes) / no, -1)
-        return special.kl_div(successes, yes) + no * (special.xlog1py(1 + excess, excess) - excess)
+        # A binomial's Kullback-Leibler divergence, written in the difference, since either y or θ may be huge.
+        difference, gap = np.clip(dual, -y, self.theta) - self.derivatives(y, eta, sigma).score, np.zeros(y.size)
+        for sign in (1, -1):
+            expected = np.maximum(trials * special.expit(sign * log_odds), 1e-200)
+            excess = np.maximum(sign * difference / expected, -1)
+            gap += expected * (special.xlog1py(1 + excess, excess) - excess)
+        return gap
 
     def moments(self, eta: Array, sigma: Values) -> tuple[Array, Values]:
         mean = self.inverse_link(eta)

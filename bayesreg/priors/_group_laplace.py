@@ -101,7 +101,7 @@ class GroupLaplace(ScalePrior):
         for key, value in given.items():
             label, members = (key, value) if _is_list(value) else (value, [key])
             named.setdefault(str(label), []).extend(
-                j for member in members for j in columns.positions(member, "groups")
+                j for member in members for j in columns.own_positions(member, "groups")
             )
         return named
 

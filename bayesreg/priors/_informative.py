@@ -192,6 +192,8 @@ class Informative(BlockPrior):
         """One number, a list or a mapping, as a number for each of the block's columns."""
         names = columns.member_names
         if isinstance(given, dict):
+            for key in given.keys() - {INTERCEPT}:
+                columns.own_positions(key, f"Informative's {what}")
             by_term = {
                 columns.names[j]: given[term] for term in given.keys() & columns.terms for j in columns.terms[term]
             }
@@ -201,7 +203,7 @@ class Informative(BlockPrior):
             ]
             if absent:
                 raise InputError(
-                    f"Informative's {what} has no value for {listed(absent)}; it names {listed(given)}. "
+                    f"Informative's {what} has no value for {listed(absent)}. "
                     "Add them, or give those columns another prior with ByTerm."
                 )
             given = tuple(given.get(name, 1.0) for name in names)
@@ -217,12 +219,18 @@ class Informative(BlockPrior):
                 raise InputError(f"Informative's cov must have a row for each of {listed(names)}, not {len(table)}.")
             return mean, table.set_axis(names).set_axis(names, axis=1)
         if INTERCEPT in names and _INTERCEPT_AT_ZERO in table:
-            if set(table) != {_INTERCEPT_AT_ZERO, *columns.names}:
+            varying = {name for name, is_kept in zip(columns.names, columns.kept, strict=True) if is_kept}
+            if not varying <= set(table) - {_INTERCEPT_AT_ZERO} <= set(columns.names):
                 raise InputError("An intercept can be carried over only between models that have the same columns.")
             loadings = pd.Series({_INTERCEPT_AT_ZERO: 1.0} | dict(zip(columns.names, columns.centre, strict=True)))
             combined = pd.DataFrame(np.eye(len(table)), table.index, table.index).assign(**{INTERCEPT: loadings})
-            return (pd.Series(mean) @ combined).to_dict(), combined.T @ table @ combined
-        return mean, table
+            mean, table = (pd.Series(mean) @ combined).to_dict(), combined.T @ table @ combined
+        # Leaving a column's row out of a normal distribution averages over it.
+        aliases = [term for term, own in columns.terms.items() if len(own) == 1 and own[0] in columns.members]
+        others = table.columns.difference([*names, *aliases])
+        if isinstance(mean, dict):
+            mean = {name: value for name, value in mean.items() if name not in others}
+        return mean, table.drop(index=others, columns=others)
 
     def _moments(self, columns: Columns) -> tuple[Array, Array]:
         """The mean of the block's entries of θ, and their sds or the Cholesky factor of their covariance."""

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg._core.errors import InputError, require_number, suggestion
+from bayesreg._core.errors import InputError, listed, require_number, suggestion
 from bayesreg._core.numerics.jit import Array
 
 INTERCEPT = "(intercept)"
@@ -32,6 +32,7 @@ class Columns:
     total_weight: float
     phi_power: int
     members: Array  # The positions of the covered columns, in the order in which they were named.
+    is_named: bool = False  # Whether they were named, and are not just all that other blocks leave.
 
     @cached_property
     def _position_of(self) -> dict[str, int]:
@@ -67,6 +68,16 @@ class Columns:
         raise InputError(
             f"{setting} names {key!r}, which is not a column or term. {suggestion(key, [*self.terms, *self.names])}"
         )
+
+    def own_positions(self, key: Any, setting: str) -> Sequence[int]:
+        """`positions`, for a setting of this block's prior, which would have no effect on another block's columns."""
+        positions = self.positions(key, setting)
+        if self.is_named and not np.isin(positions, self.members).any():
+            raise InputError(
+                f"{setting} names {key!r}, but this prior is only on {listed(self.member_names)}. Leave it out, or "
+                "move it to the prior of its own block."
+            )
+        return positions
 
     def listed_by(self, count: int, what: str) -> Array:
         """The columns that a list of this length has a value for: the members, or else all of the model's."""
@@ -137,7 +148,7 @@ def factor_by_member(given: Any, columns: Columns) -> Array:
     factor = np.ones(len(columns.names) + 1)  # The last is the intercept's.
     if isinstance(given, Mapping):
         # A column's own factor overrides its term's, whichever was written first.
-        entries = [(columns.positions(key, "penalty_factor"), value) for key, value in given.items()]
+        entries = [(columns.own_positions(key, "penalty_factor"), value) for key, value in given.items()]
         for positions, value in sorted(entries, key=lambda entry: -len(entry[0])):
             factor[list(positions)] = value
     elif given is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from dataclasses import replace
 from functools import partial
@@ -25,6 +26,7 @@ from bayesreg.priors._base import HeavyTail
 PROPER_PRIOR = "a proper prior on them, such as br.priors.Gaussian(alpha=1.0)"
 # With more coefficients a robust fit costs as much as sampling, and the sampler's own watch on σ must do.
 _MOST_SCREENED = 30
+_MOST_COMBINED = 5  # Each set of scales costs a fit, and five scales make 31 sets.
 
 
 class CollapsedScaleError(InputError):
@@ -172,6 +174,13 @@ def _require_enough_weight(target: Target) -> None:
         )
 
 
+def shape_tail_index(target: Target) -> float:
+    """The index of the tail that a learned shape gives to the flat coefficients, each of which spreads with η."""
+    if not target.likelihood.learned:
+        return math.inf
+    return target.likelihood.shape_tail_index(target.problem.y, target.problem.weights) - target.flat.size
+
+
 def require_mode(target: Target) -> None:
     """Refuse data that would send a flat coefficient to infinity."""
     separating = separating_columns(target, target.flat)
@@ -196,22 +205,30 @@ def heavy_tails(block: Block) -> list[HeavyTail]:
     return shared or [HeavyTail(entry, tail.order) for tail in few for entry in tail.entries[:, None]]
 
 
-def runaway_blocks(target: Target) -> list[Block]:
+def scale_sets(target: Target) -> list[tuple[tuple[Block, HeavyTail], ...]]:
+    """Sets of heavy-tailed scales that may grow together: every set of a few, or else each alone and all at once."""
+    scales = [(block, tail) for block in target.active for tail in heavy_tails(block)]
+    sizes = range(1, len(scales) + 1) if len(scales) <= _MOST_COMBINED else (1, len(scales))
+    return [together for size in sizes for together in itertools.combinations(scales, size)]
+
+
+def runaway_blocks(target: Target, joint_index: float = 0) -> list[Block]:
     """Those whose heavy tails make the posterior improper under separation.
 
     As a scale t grows, each flat coefficient's range grows with it, and each direction that the rows hold costs a
     factor of t. So the posterior's tail has the scale's index, less the one count and plus the other. It must be
-    above 0, for each scale alone and for all of them growing together.
+    above 0 for every set of scales that grow together. A set of several is held to `joint_index` instead.
     """
     if target.likelihood.escape_directions(target.problem.y) is None:
         return []
-    scales = [(block, tail) for block in target.active for tail in heavy_tails(block)]
     found: list[Block] = []
-    for together in [[scale] for scale in scales] + [scales] * (len(scales) > 1):
-        index = sum(tail.order for _, tail in together) - target.flat.size
-        columns = np.unique(np.concatenate([target.flat, *(tail.entries for _, tail in together)]))
-        if index <= 0 and index + held_rank(target, columns).independent.size <= 0:
-            found += [block for block, _ in together if block not in found]
+    for together in scale_sets(target):
+        blocks = dict.fromkeys(block for block, _ in together)
+        index = sum(tail.order for _, tail in together) - target.flat.size - joint_index * (len(blocks) > 1)
+        if index <= 0 and not any(block in found for block in blocks):
+            held = held_rank(target, np.unique(np.concatenate([target.flat, *(tail.entries for _, tail in together)])))
+            if held.collinear.size and index + held.independent.size <= 0:
+                found += blocks
     return found
 
 
@@ -219,18 +236,28 @@ def with_proper_posterior(target: Target) -> Target:
     """The target, once a default prior on a scale has the lighter tail that separation may call for.
 
     Three more degrees of freedom than there are flat coefficients give the posterior a mean and a variance.
+    Blocks that separate the classes only together get it too, where they would leave it proper but without those.
     Anything else that can be seen to be improper before a draw is made is refused.
     """
     cause = collinearity(target)
     if cause:
         raise InputError(f"The posterior is improper: with a flat prior, {cause}. Drop some, or use {PROPER_PRIOR}.")
     require_mode(target)
-    if runaway := runaway_blocks(target):
+    while runaway := runaway_blocks(target, joint_index=2):
         lighter = [(block, block.prior.with_lighter_tail(target.flat.size + 3)) for block in runaway]
-        target = target.with_blocks(block.under(prior) for block, prior in lighter if prior is not None)
-        if runaway_blocks(target):
-            raise runaway_error(target)
+        changed = [block.under(prior) for block, prior in lighter if prior is not None]
+        if not changed:
+            break
+        target = target.with_blocks(changed)
+    if runaway and runaway_blocks(target):
+        raise runaway_error(target)
     _require_enough_weight(target)
+    if shape_tail_index(target) <= 0:
+        symbols = " and ".join(shape.name for shape in target.likelihood.learned)
+        raise InputError(
+            f"The posterior is improper: too few rows have a count above 0 to determine {target.flat.size} flat "
+            f"coefficients and {symbols} as well. Give a number for {symbols}, or use {PROPER_PRIOR}."
+        )
     if target.learns_sigma:
         _require_noise(target)
     return target
@@ -267,7 +294,8 @@ def _require_noise(target: Target) -> None:
             if cost and interpolates(target):
                 cause = "the columns can fit y exactly, and rows that repeat (or weigh more than 1) then show no noise"
                 raise CollapsedScaleError.because(cause, "Drop the repeats, give the prior an alpha, or fix sigma")
-            raise CollapsedScaleError.because("the columns can fit y exactly", "Give the prior an alpha, or fix sigma")
+            remedy = "Give the prior an alpha, or fix sigma" + ", or give sigma a HalfT prior" * (not cost)
+            raise CollapsedScaleError.because("the columns can fit y exactly", remedy)
 
 
 def _screen_for_exact_rows(target: Target, cost: float) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -20,6 +21,8 @@ from bayesreg._engine.optimise.starts import robust_starts
 from bayesreg._engine.target import Target
 
 ROUGH = 1e-3  # A tolerance that is good enough for a starting point.
+_LEAST_CONFLICT = 3.0  # In a t prior's scales, a distance from the data below which there is seldom a second mode.
+_MOST_TORN = 4  # Four priors in conflict have 16 ways to hold or give way.
 
 
 @dataclass(frozen=True, eq=False)
@@ -181,7 +184,8 @@ def _default_starts(target: Target) -> list[Solution]:
         held = target.with_blocks(
             _as_ridge(target, block, 1e12) for block in target.active if not block.prior.is_convex
         )
-        return starts + [replace(mode, sigma=mode.sigma or constant.sigma) for mode in find_modes(held, (), ROUGH)]
+        starts += [replace(mode, sigma=mode.sigma or constant.sigma) for mode in find_modes(held, (), ROUGH)]
+        return starts + _mixed_starts(target, starts[0], starts[-1])
     if target.likelihood.is_convex:
         if not target.scale_fights_sigma or interpolates(target):
             return [constant]
@@ -195,6 +199,21 @@ def _default_starts(target: Target) -> list[Solution]:
         return LeastSquares(problem.reweighted(problem.y, problem.weights * multiplier)).solve(penalty, start)
 
     return [Solution(theta, starting_sigma(target, theta)) for theta in robust_starts(problem, constant.theta, fit)]
+
+
+def _mixed_starts(target: Target, free: Solution, held: Solution) -> list[Solution]:
+    """Each of several heavy-tailed priors may hold or give way by itself: every choice among those most in conflict."""
+    blocks = [block for block in target.active if not block.prior.is_convex]
+    groups = [block.entries[block.layout.group == g] for block in blocks for g in np.unique(block.layout.group)]
+    pull = free.theta**2 * target.penalty(1.0, np.zeros(target.size)).l2
+    torn = [group for group in groups if pull[group].sum() > _LEAST_CONFLICT**2]
+    torn = sorted(torn, key=lambda group: -pull[group].sum())[:_MOST_TORN]
+    starts = []
+    for size in range(1, len(torn)):
+        for chosen in itertools.combinations(torn, size):
+            theta = np.where(np.isin(np.arange(target.size), np.concatenate(chosen)), held.theta, free.theta)
+            starts.append(Solution(theta, free.sigma))
+    return starts
 
 
 def _as_ridge(target: Target, block: Block, rows: float) -> Block:

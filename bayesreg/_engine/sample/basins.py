@@ -16,6 +16,7 @@ import numpy as np
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.linalg import Spectrum, Split
 from bayesreg._engine.blocks import Block
+from bayesreg._engine.draws import Draws
 from bayesreg._engine.optimise.modes import ROUGH, Solution, find_modes, height
 from bayesreg._engine.sample.pilot import pilot_target, quadratic_at
 from bayesreg._engine.target import Target
@@ -26,6 +27,10 @@ _NEGLIGIBLE = 40.0
 _SHALLOW_VALLEY = 2.0
 _LOG_STEP = 0.1
 _MOST_OTHER_COLUMNS = 1000  # Beside more than this, a block's peaks would cost more to find than the draws do.
+# A basin that holds this share of some coefficient's variance must be entered this often. Its mass is then known to
+# about a fifth, and the draws' own Monte Carlo error allows for the rest.
+_SHARE_THAT_MATTERS = 0.1
+LEAST_ENTRIES = 20
 
 
 class Basin(NamedTuple):
@@ -42,6 +47,30 @@ class Basin(NamedTuple):
             least = mode.sigma / math.sqrt(target.design.total_weight)
             scales[block.name] = max(float(np.mean(np.abs(mode.theta[block.entries]))), least)
         return cls(mode, scales)
+
+
+class Visits(NamedTuple):
+    """Where a run's draws fell, and what is known of each basin apart from them."""
+
+    basins: Array  # That of each draw.
+    masses: Array
+    centres: Array  # A θ for each basin.
+
+    def neglected(self, draws: Draws) -> list[tuple[float, int]]:
+        """The mass of each lesser basin that matters to the moments and was entered too seldom, and how often it was.
+
+        A mass m, at a distance d from the others' mean, adds md² to a variance. One too small to matter to that
+        cannot move the mean by more than its Monte Carlo error either.
+        """
+        found, largest = [], np.bincount(self.basins).argmax()
+        for basin, centre in enumerate(self.centres):
+            inside = self.basins == basin
+            entries = int(np.sum(np.diff(draws.by_chain(1 * inside), prepend=0) == 1))
+            if basin != largest and entries < LEAST_ENTRIES:
+                others, mass = draws.theta[~inside], float(max(self.masses[basin], inside.mean()))
+                if np.any(mass * (centre - others.mean(axis=0)) ** 2 > _SHARE_THAT_MATTERS * others.var(axis=0)):
+                    found.append((min(mass, 0.5), entries))
+        return found
 
 
 def unit_sd(block: Block) -> Array:
@@ -111,7 +140,7 @@ class _RidgeApproximation:
             spectrum = replace(spectrum, leftover=max(freedom - spectrum.values.size, 0) * sigma**2)
         rss = spectrum.penalised_rss(alpha) + 1e-300
         fit = freedom * np.log(rss) if target.learns_sigma else rss / sigma**2
-        return log_s[_peaks(self._log_hyperprior(log_s) - (fit + spectrum.log_determinant(alpha)) / 2)].tolist()
+        return log_s[separate_peaks(self._log_hyperprior(log_s) - (fit + spectrum.log_determinant(alpha)) / 2)].tolist()
 
     def unreached(self) -> float | None:
         """A log s that would fit a signal which this point leaves out, and which its quadratic may understate."""
@@ -152,7 +181,7 @@ def _of_learned_scale(target: Target, block: Block, pilot: Solution) -> list[Bas
     return [basin for mass, basin in found if mass > found[0][0] - _NEGLIGIBLE - 2 * block.entries.size]
 
 
-def _peaks(heights: Array) -> list[int]:
+def separate_peaks(heights: Array) -> list[int]:
     """The local maxima, highest first, that a deep valley parts from every higher one."""
     tops = 1 + np.flatnonzero((heights[1:-1] > heights[:-2]) & (heights[1:-1] >= heights[2:]))
     peaks: list[int] = []

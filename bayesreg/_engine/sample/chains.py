@@ -18,9 +18,9 @@ from bayesreg._engine.draws import Draws
 from bayesreg._engine.optimise.modes import Solution
 from bayesreg._engine.optimise.newton import quadratic_model
 from bayesreg._engine.sample import packing, sweep
-from bayesreg._engine.sample.basins import Basin, find_basins, unit_sd
+from bayesreg._engine.sample.basins import Basin, Visits, find_basins, unit_sd
 from bayesreg._engine.sample.pilot import quadratic_at
-from bayesreg._engine.sample.state import MOVE, SIGMA, Centres, Shared, State
+from bayesreg._engine.sample.state import ENTERED, LEFT, MOVE, SIGMA, TRIED, Centres, Shared, State
 from bayesreg._engine.sample.surrogate import Surrogate
 from bayesreg._engine.sample.swaps import correlated_pairs
 from bayesreg._engine.sample.sweep import DONE, STOP, Record
@@ -41,6 +41,7 @@ class Chains:
         self.order = packing.chain_order(target)
         self.thorough = target.has_pole or 2 * target.penalised.size > target.design.n_rows
         self.acceptance_goal = 0.8
+        self.visits: Visits | None = None  # Those of the last stage, if the posterior has several basins.
         basins = find_basins(target, modes[0])
         starts = basins or [Basin.around(target, mode) for mode in modes]
         centres = [packing.hyper_at(target, start) for start in starts]
@@ -126,8 +127,12 @@ class Chains:
         )  # type: ignore[misc]
         for state in self.states if learns_surrogate else ():
             state.moments[0], state.moments[1:] = target.problem.eta(self._in_problem_order(state.theta)), 0.0
+        for state in self.states:
+            state.traffic[ENTERED] = 0.0
         self._fill(label, record, thin, adapt)
         theta, hyper = record.theta.reshape(-1, d), record.hyper.reshape(-1, h)
+        if len(self.shared.centres.hyper) > 1:
+            self.visits = self._visits(hyper, chains * count * thin)
         if adapt:
             self._retune(record.hyper[:, count // 2 :].reshape(-1, h))
             self._recentre(theta, hyper)
@@ -174,12 +179,25 @@ class Chains:
         for state in self.states:
             state.memo["log_step"] = log_step
 
+    def _basins_of(self, hyper: Array) -> Array:
+        """The basin whose centre is nearest to each draw."""
+        return np.argmin((hyper[:, None] - self.shared.centres.hyper) ** 2 @ self.shared.hypers["is_free"], axis=1)
+
+    def _visits(self, hyper: Array, sweeps: int) -> Visits:
+        """At equilibrium the flow into a basin is its mass times the chance of leaving it (Bennett 1976).
+
+        The flow is summed from the chances of acceptance, so it is known even for a basin that no chain entered.
+        """
+        traffic = np.sum([state.traffic for state in self.states], axis=0)
+        chance_of_leaving = (traffic[LEFT] + 1) / (traffic[TRIED] + 1)
+        masses = traffic[ENTERED] / sweeps / chance_of_leaving
+        return Visits(self._basins_of(hyper), masses, self._in_problem_order(self.shared.centres.theta).copy())
+
     def _recentre(self, theta: Array, hyper: Array) -> None:
         """Move each basin's centre to the mean of its draws, if it has enough."""
         centres = self.shared.centres
-        distances = (hyper[:, None] - centres.hyper) ** 2 @ self.shared.hypers["is_free"]
         for basin in range(len(centres.hyper)):
-            inside = distances.argmin(axis=1) == basin
+            inside = self._basins_of(hyper) == basin
             if inside.sum() >= max(30, theta.shape[1]):
                 centres.theta[basin], centres.hyper[basin] = theta[inside].mean(axis=0), hyper[inside].mean(axis=0)
 

@@ -12,6 +12,7 @@ from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.linalg import Spectrum, Split
 from bayesreg._core.numerics.matrix import batches
 from bayesreg._engine.draws import Draws
+from bayesreg._engine.sample.basins import Visits, separate_peaks
 from bayesreg._engine.target import Target
 
 
@@ -88,6 +89,22 @@ class Conjugate:
     def median_alpha(self) -> float:
         """The posterior median of a learned α, by quadrature."""
         return math.exp(-2 * self._log_hyper.median())
+
+    def visits(self, draws: Draws) -> Visits | None:
+        """None unless the posterior of α has separate peaks, which are then weighed by quadrature."""
+        if self.law.hyperprior:
+            line, values = self._log_hyper, draws.values[self.target.learned_blocks[0].scale_key]
+        elif self.target.scale_fights_sigma:
+            line, values = self._log_sigma, draws.sigma
+        else:
+            return None
+        peaks = line.grid[np.sort(separate_peaks(line.heights)).astype(int)]
+        if peaks.size < 2:
+            return None
+        borders, density = (peaks[1:] + peaks[:-1]) / 2, np.exp(line.heights - line.heights.max())
+        masses = np.bincount(np.searchsorted(borders, line.grid), density / density.sum())
+        alpha = np.exp(-2 * peaks) if self.law.hyperprior else (np.exp(peaks) / self.law.constant) ** 2
+        return Visits(np.searchsorted(borders, np.log(values)), masses, self.spectrum.solve(alpha))
 
     def draw(self, rng: np.random.Generator, count: int) -> Draws:
         target, spectrum = self.target, self.spectrum

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bayesreg._core.numerics.jit import Array, add_multiple, copy_into, dot, inline_kernel, inner_kernel
-from bayesreg._engine.sample.state import SIGMA, Shared, State, log_joint, scale_of, theta_moved
+from bayesreg._engine.sample.state import ENTERED, LEFT, SIGMA, TRIED, Shared, State, log_joint, scale_of, theta_moved
 from bayesreg._engine.sample.surrogate import (
     draw_noise_behind,
     factorise,
@@ -84,7 +84,8 @@ def switch_basin(rng: Any, shared: Shared, state: State) -> None:
     there = (here + 1 + int(rng.random() * (count - 1))) % count
     theta, hyper = state.theta.copy(), state.hyper.copy()
     prior, data, deviation = np.empty(state.sd.size), np.empty(surrogate.y.size), state.theta.copy()
-    level = -rng.standard_exponential()
+    allowance, log_density_here = rng.standard_exponential(), 0.0
+    state.traffic[TRIED, here] += 1
     for basin in (here, there):
         sigma, volume = math.exp(state.hyper[SIGMA]), 0.0
         for b in range(shared.blocks.size):
@@ -106,12 +107,18 @@ def switch_basin(rng: Any, shared: Shared, state: State) -> None:
             break
         log_density = log_joint(shared, state) + energy + volume + log_volume(surrogate, state.factor, sigma)
         if basin == here:
-            level += log_density
+            log_density_here = log_density
             for index in range(hyper.size):
                 shift = centres.hyper[there, index] - centres.hyper[here, index]
                 state.hyper[index] += shared.hypers[index].is_free * shift
-        elif level < log_density < math.inf and _nearest_basin(shared.hypers, centres.hyper, state.hyper) == there:
-            return
+        elif log_density < math.inf and _nearest_basin(shared.hypers, centres.hyper, state.hyper) == there:
+            log_ratio = log_density - log_density_here
+            if log_ratio > -math.inf:
+                chance = math.exp(min(log_ratio, 0.0))
+                state.traffic[LEFT, here] += chance
+                state.traffic[ENTERED, there] += chance
+            if log_ratio > -allowance:
+                return
     copy_into(state.theta, theta)
     copy_into(state.hyper, hyper)
     theta_moved(shared, state)

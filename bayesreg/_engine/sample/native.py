@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from bayesreg._core.progress import Progress
 from bayesreg._engine.draws import Draws
 from bayesreg._engine.optimise.existence import CollapsedScaleError, runaway_error
 from bayesreg._engine.optimise.modes import interpolates
+from bayesreg._engine.sample.basins import LEAST_ENTRIES, Visits
 from bayesreg._engine.sample.chains import Chains
 from bayesreg._engine.sample.conjugate import Conjugate
 from bayesreg._engine.sample.convergence import ESS_LIMIT, R_HAT_LIMIT, Convergence
@@ -50,10 +52,12 @@ class Run(NamedTuple):
     convergence: Convergence
     method: str
     may_be_trapped: bool = False  # The posterior has basins that this sampler does not pass between.
+    neglected: Sequence[tuple[float, int]] = ()  # See `Visits.neglected`.
 
     @classmethod
-    def of(cls, target: Target, draws: Draws, method: str, threads: int = 1) -> Run:
-        return cls(draws, Convergence.of(target.monitored(draws), draws.chains, draws.divergences, threads), method)
+    def of(cls, target: Target, draws: Draws, method: str, threads: int = 1, visits: Visits | None = None) -> Run:
+        convergence = Convergence.of(target.monitored(draws), draws.chains, draws.divergences, threads)
+        return cls(draws, convergence, method, neglected=visits.neglected(draws) if visits else ())
 
 
 def method_name(target: Target) -> str:
@@ -79,9 +83,10 @@ def sample(target: Target, plan: Plan, threads: int | None = None, progress: boo
     seeds = np.random.SeedSequence(plan.seed).spawn(plan.chains)
     with single_threaded_blas(), Progress(progress) as bar:
         if target.is_conjugate:
-            draws = Conjugate(target).draw(np.random.default_rng(seeds[0]), plan.chains * plan.draws)
+            conjugate = Conjugate(target)
+            draws = conjugate.draw(np.random.default_rng(seeds[0]), plan.chains * plan.draws)
             bar.update("Sampling", 1, 1)
-            return Run.of(target, replace(draws, chains=plan.chains), method_name(target))
+            return Run.of(target, replace(draws, chains=plan.chains), method_name(target), 1, conjugate.visits(draws))
         threads = min(plan.chains, threads or _available_cores())
         rngs = [np.random.default_rng(seed) for seed in seeds]
         return _run_chains(Chains(target, pilot_modes(target), rngs, threads, bar), plan)
@@ -107,21 +112,21 @@ def _run_chains(chains: Chains, plan: Plan) -> Run:
         draws = chains.run("Sampling", plan.draws, thin)
         _require_sound(target, draws)
         method = method_name(target) + (f", keeping 1 sweep in {thin}" if thin > 1 else "")
-        run = Run.of(target, draws, method, chains.threads)
+        run = Run.of(target, draws, method, chains.threads, chains.visits)
         budget -= thin * chains.sweep_cost * plan.chains * (plan.draws + warmup)
         warmup = max(warmup, 200)
-        more = None if plan.thin else _work_harder(chains, run.convergence, plan, thin, budget / (plan.draws + warmup))
+        more = None if plan.thin else _work_harder(chains, run, plan, thin, budget / (plan.draws + warmup))
         if more is None:
             return run
         thin = warming_thin = more  # The run so far becomes warm-up.
 
 
-def _work_harder(chains: Chains, convergence: Convergence, plan: Plan, thin: int, budget: float) -> int | None:
+def _work_harder(chains: Chains, run: Run, plan: Plan, thin: int, budget: float) -> int | None:
     """The thinning for another try, or None if none is needed or `budget`, the operations for a draw, allows none.
 
     Divergences call for shorter steps. Slow mixing calls first for the costly moves, and then for more sweeps.
     """
-    effort = _effort_needed(convergence, plan)
+    convergence, effort = run.convergence, max(_effort_needed(run.convergence, plan), _effort_for_basins(run))
     shortens = convergence.divergences > 0 and chains.acceptance_goal < 0.98
     deepens = effort > 1 and not chains.thorough and _hypers_lag(chains.target, convergence)
     if shortens:
@@ -142,6 +147,12 @@ def _effort_needed(convergence: Convergence, plan: Plan) -> int:
     if shortfall <= 1 and convergence.r_hat.max() <= r_hat_limit:
         return 1
     return int(np.clip(math.ceil(1.6 * shortfall), 2, 8))
+
+
+def _effort_for_basins(run: Run) -> int:
+    """The same factor, for basins that were entered too seldom. Thinning cannot help one with too few draws due."""
+    due = [(mass * len(run.draws), entries) for mass, entries in run.neglected]
+    return 4 if any(expected > LEAST_ENTRIES and expected > 1.5 * entries for expected, entries in due) else 1
 
 
 def _hypers_lag(target: Target, convergence: Convergence) -> bool:

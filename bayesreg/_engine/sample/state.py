@@ -36,6 +36,8 @@ from bayesreg.priors._base import CONSTANTS, Constants
 from bayesreg.priors._base import KERNEL_TYPES as PRIOR_KERNELS
 
 SIGMA = 0  # Its place among the hyperparameters.
+# How often a switch was tried from a basin, and the summed chances of accepting the switches out of it and into it.
+TRIED, LEFT, ENTERED = range(3)
 
 _call_hyperprior = HYPERPRIOR_KERNEL.call
 call_rows, _call_normaliser = (interface.call for interface in LIKELIHOOD_KERNELS)
@@ -134,6 +136,7 @@ class State(NamedTuple):
     gradient: Array  # The same in θ, in the problem's order.
     moments: Array  # In warm-up, for each row: its first η, and sums of e, e², g and eg. See `learn_from_sweep`.
     memo: Array  # One record of `MEMO`.
+    traffic: Array  # A column for each basin, and the rows `TRIED`, `LEFT` and `ENTERED`.
 
     @classmethod
     def at(cls, shared: Shared, theta: Array, hyper: Array, parameters: Array, local: Array) -> State:
@@ -141,7 +144,8 @@ class State(NamedTuple):
         memo["log_sigma"], memo["slope_factor"], memo["log_step"] = np.nan, 1.0, 0.5
         sd, mean, gradient = np.ones(local.size), np.zeros(theta.size), np.zeros(theta.size)
         factor, moments = Factor.empty(shared.surrogate), np.zeros((5, n))
-        return cls(theta, hyper, parameters, local, sd, mean, factor, np.zeros(n), np.zeros(n), gradient, moments, memo)
+        eta, slope, traffic = np.zeros(n), np.zeros(n), np.zeros((3, len(shared.centres.hyper)))
+        return cls(theta, hyper, parameters, local, sd, mean, factor, eta, slope, gradient, moments, memo, traffic)
 
 
 _ROW_DATA = record_type(
@@ -156,7 +160,8 @@ SHARED = record_type(
 )  # fmt: skip
 STATE = record_type(
     State,
-    **dict.fromkeys(State._fields, VECTOR) | {"factor": FACTOR, "moments": MATRIX, "memo": numba.from_dtype(MEMO)[::1]},
+    **dict.fromkeys(State._fields, VECTOR)
+    | {"factor": FACTOR, "moments": MATRIX, "memo": numba.from_dtype(MEMO)[::1], "traffic": MATRIX},
 )
 # A move updates the state, and leaves the posterior invariant.
 MOVE = Interface(types.void, GENERATOR, SHARED, STATE)

@@ -27,12 +27,18 @@ def blocks_at_mode(mode: Estimate) -> pd.DataFrame:
 def blocks_of_draws(sample: Sample) -> pd.DataFrame:
     """A coefficient's share is −Cov(θⱼ, ∂ log likelihood/∂θⱼ).
 
-    By Stein's identity that is 1 under a flat prior, and for a Gaussian posterior it is the mode's share.
+    By Stein's identity that is 1 under a flat prior, and for a Gaussian posterior it is the mode's share. The
+    prior's share is the rest of 1, so dividing by the sum of the two removes most of the Monte Carlo error.
     """
     draws, shares = sample.draws, np.full(sample.draws.theta.shape[1], np.nan)
     if _has_sums(sample):
-        slope = sample.target.log_likelihood_slope(draws)
-        shares = -np.mean((draws.theta - draws.theta.mean(axis=0)) * slope, axis=0)
+        deviation = draws.theta - draws.theta.mean(axis=0)
+        shares = -np.mean(deviation * sample.target.log_likelihood_slope(draws), axis=0)
+        for block in (block for block in sample.target.active if not block.prior.has_pole):
+            total = shares[block.entries] - np.mean(
+                deviation[:, block.entries] * block.log_density_slope(draws), axis=0
+            )
+            shares[block.entries] /= np.where(total > 0, total, np.nan)
         shares[sample.target.flat] = 1.0
     return _table(sample.blocks, draws, shares)
 
