@@ -24,7 +24,7 @@ plugins:
             docstring_options: {warn_missing_types: false, warn_unknown_params: false}
 nav:
   - index.md
-  - Models: [model.md, sampling.md, crosscheck.md, inference.md, support.md]
+  - Models: [model.md, priors-by-term.md, sampling.md, crosscheck.md, inference.md, support.md]
   - Choosing a prior: [sensitivity.md, tuning.md, path.md, loo.md, selection.md, predictive.md, convert.md]
   - Looking at a fit: [diagnostics.md, plots.md, report.md]
   - In your analysis: [data.md, formulas.md, estimators.md, saving.md, command-line.md, tables.md, dask.md]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from bayesreg import likelihoods, priors
 from bayesreg._api.model import Model
@@ -14,10 +14,57 @@ from bayesreg._engine.target import Target
 _HEAD = """# Support table
 
 Every prior combines with every likelihood in `map`, `sample` (both engines), `crosscheck`, model files and the command
-line. A numeric `scale` with a free σ makes a certificate local. `make docs` writes this page from the code.
+line, and with any others in `ByTerm`. `make docs` writes this page from the code.
+
+## What is refused
+
+Each of these raises an `InputError` that names a remedy.
+
+| Call | Refused for | Why |
+|---|---|---|"""
+
+_PAIRS_HEAD = """
+## Methods
+
+A numeric `scale` with a free σ makes a certificate local, as does `nu` in `Informative`. A number for θ makes it global.
 
 | Likelihood | Prior | Solver | Certificate | Native sampler |
 |---|---|---|---|---|"""
+
+
+def _likelihoods_that(test: Callable[[likelihoods.Likelihood], bool]) -> str:
+    kinds = [kind for _, kind in sorted(likelihoods.Likelihood.registry.items())]
+    return ", ".join(f"`{kind.__name__}`" for kind in kinds if test(kind()))
+
+
+def refusals() -> Iterator[str]:
+    """The likelihoods are found by asking each for the property that the call needs."""
+    for cells in (
+        (
+            "`select`",
+            _likelihoods_that(lambda noise: not (noise.is_additive or noise.is_canonical)),
+            "A projection needs additive noise or a canonical link",
+        ),
+        ("`convert`", "Several blocks", "Other conventions have one penalty"),
+        ("`path` and `tune`", "A block with no α, such as `Informative` or `Horseshoe`", "There is no α to vary"),
+        (
+            "`tune` by the evidence",
+            "All but a Gaussian likelihood with one Gaussian prior, beside flat ones",
+            "Only there has it a closed form",
+        ),
+        ("`mode.inference`", "Any prior but `Flat`", "Classical standard errors ignore a penalty's bias"),
+        (
+            "`map` on [Dask](dask.md)",
+            _likelihoods_that(lambda noise: noise.kink is not None),
+            "Newton's method needs a smooth loss",
+        ),
+        (
+            "`sample` on Dask, and `map` with anything to learn or tune",
+            _likelihoods_that(lambda noise: not noise.is_quadratic),
+            "The rows stay on the workers, and only least squares can be reduced to a few sums",
+        ),
+    ):
+        yield f"| {' | '.join(cells)} |"
 
 
 def _solver_name(target: Target) -> str:
@@ -45,4 +92,4 @@ def rows() -> Iterator[str]:
 
 
 if __name__ == "__main__":
-    print(_HEAD, *rows(), sep="\n")
+    print(_HEAD, *refusals(), _PAIRS_HEAD, *rows(), sep="\n")

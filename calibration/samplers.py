@@ -3,6 +3,8 @@
 Parameters are drawn from the prior and data from them. The posterior probability below each true value must
 then be uniform. Flat priors cannot be drawn from, so those parameters come from normals, and the posterior's draws
 are weighted by the same normals.
+
+`python -m calibration.samplers "two scales" poisson` runs only the models whose names hold one of those words.
 """
 
 import itertools
@@ -27,6 +29,8 @@ REPLICATIONS = 300
 FALSE_ALARM = 0.01
 _LOG_SIGMA_SD = 0.5
 _LEAST_WEIGHTED_DRAWS = 100
+
+Case = tuple[priors.Prior, likelihoods.Likelihood, int, int]  # With the numbers of rows and columns.
 
 
 @kernel
@@ -60,13 +64,11 @@ def _replicate(rng: np.random.Generator, X: np.ndarray, prior: priors.Prior, lik
     values, so their ranks stay uniform.
     """
     template = br.Model(X, np.arange(len(X)) % 2, prior, likelihood)._regression.target
+    # The template's own y shifted its intercept, and a prior on the intercept has had that shift taken off its mean.
+    from_means = template.prior_fit + template.design.shift * (not template.has_flat_intercept)
     while True:
         truth = _draw_truth(rng, template)
-        eta = (
-            template.problem.matrix.dot(truth.theta[0])
-            + template.prior_fit
-            + template.design.shift * (not template.has_flat_intercept)
-        )
+        eta = template.problem.matrix.dot(truth.theta[0]) + from_means
         y = likelihood.given(truth.values).draw(rng, eta, truth.sigma)
         if np.abs(y).max() > 1e4:
             continue
@@ -103,7 +105,8 @@ def smallest_p(prior: priors.Prior, likelihood: Any, n: int, p: int, replication
     return min(1.0, float(p_values.min()) * p_values.size)
 
 
-def main() -> int:
+def _pairs() -> list[Case]:
+    """Each prior with each likelihood, and the variants that take other paths through the sampler."""
     # Huber's δ is fixed, because a δ taken from the data leaves no joint distribution to simulate.
     noises = [
         likelihoods.Huber(delta=1.0) if kind is likelihoods.Huber else kind()
@@ -111,28 +114,66 @@ def main() -> int:
     ]
     beliefs = [priors.Flat(), priors.Gaussian(), priors.Laplace(alpha=0.15), priors.ElasticNet(alpha=0.15)]
     beliefs += [priors.GroupLaplace(groups=[0, 0, 1]), priors.Horseshoe()]
-    cases = [(*pair, 20, 3) for pair in itertools.product(beliefs, noises)]
-    cases += [
+    wide = itertools.product(
+        (priors.Laplace(), priors.Horseshoe(slab_scale=2.0)), (likelihoods.Gaussian(), likelihoods.StudentT())
+    )
+    return [
+        *((*pair, 20, 3) for pair in itertools.product(beliefs, noises)),
         (priors.Laplace(), likelihoods.StudentT(nu="learn"), 20, 3),
         (priors.Gaussian(scale=0.5), likelihoods.Gaussian(), 20, 3),
+        *((*pair, 8, 10) for pair in wide),
     ]
-    cases += [
-        (prior, noise, 8, 10)
-        for prior in (priors.Laplace(), priors.Horseshoe(slab_scale=2.0))
-        for noise in (likelihoods.Gaussian(), likelihoods.StudentT())
-    ]
-    broken = (BrokenLaplace(alpha=0.15), likelihoods.Gaussian(), 20, 3)
-    found = Parallel(n_jobs=-1, return_as="generator")(delayed(smallest_p)(*case) for case in [*cases, broken])
+
+
+def _blocks() -> dict[str, Case]:
+    """Models with a prior for each term, or with a prior on a scale that is not the default."""
+    two = priors.ByTerm({("x0", "x2"): priors.Gaussian()}, default=priors.Laplace())
+    light = priors.HalfT(scale=0.5, nu=4)
+    three = priors.ByTerm(
+        {("x0", "x3"): priors.Gaussian(scale=light), ("x1", "x4"): priors.Horseshoe(slab_scale=2.0)},
+        default=priors.Laplace(scale=priors.HalfT(nu=math.inf)),
+    )
+    correlated = {"mean": [0.5, -0.3], "cov": [[0.25, -0.1], [-0.1, 0.16]]}
+    normal = priors.ByTerm(
+        {("x2", "x0"): priors.Informative(**correlated), "(intercept)": priors.Informative(mean=1.0, sd=0.3)}
+    )
+    heavy = priors.ByTerm(
+        {("x2", "x0"): priors.Informative(**correlated, nu=3)}, default=priors.Informative(mean=0.3, sd=0.2, nu=3)
+    )
+    gaussian, counts = likelihoods.Gaussian(), likelihoods.NegativeBinomial()
+    return {
+        "two scales, gaussian": (two, gaussian, 20, 4),
+        "two scales, gaussian, wide": (two, gaussian, 8, 10),
+        "two scales, student-t": (two, likelihoods.StudentT(), 20, 4),
+        "three scales, gaussian": (three, gaussian, 20, 6),
+        "three scales, bernoulli": (three, likelihoods.Bernoulli(), 20, 6),
+        "three scales, negative-binomial": (three, counts, 20, 6),
+        "informative normal, gaussian": (normal, gaussian, 20, 3),
+        "informative normal, negative-binomial": (normal, counts, 20, 3),
+        "informative t, gaussian": (heavy, gaussian, 20, 4),
+        "informative t, poisson": (heavy, likelihoods.Poisson(), 20, 4),
+        "half-t on a scale, gaussian": (priors.Gaussian(scale=light), gaussian, 20, 3),
+        "half-t on sigma, gaussian, wide": (priors.Informative(sd=0.5), likelihoods.Gaussian(sigma=light), 8, 10),
+        "half-t on sigma, quantile": (two, likelihoods.Quantile(q=0.3, sigma=light), 20, 4),
+        "fixed theta, negative-binomial": (two, likelihoods.NegativeBinomial(theta=0.4), 20, 4),
+    }
+
+
+def main(words: list[str]) -> int:
+    cases = {f"{prior!r}, {noise.name}, {n} × {p}": (prior, noise, n, p) for prior, noise, n, p in _pairs()} | _blocks()
     limit, p_values = FALSE_ALARM / len(cases), []
+    chosen = {name: case for name, case in cases.items() if not words or any(word in name for word in words)}
+    if not chosen:
+        print("No model has any of those words in its name. The names are:", *cases, sep="\n")
+        return 2
+    chosen["the broken lasso, which must fail"] = (BrokenLaplace(alpha=0.15), likelihoods.Gaussian(), 20, 3)
+    found = Parallel(n_jobs=-1, return_as="generator")(delayed(smallest_p)(*case) for case in chosen.values())
     print(f"{REPLICATIONS} replications each; a sampler fails below p = {limit:.1e}.\n")
-    for (prior, likelihood, n, p), p_value in zip([*cases, broken], found, strict=True):
-        print(
-            f"{prior!r:32} {likelihood!r:24} {n:3} × {p:<3} p = {p_value:.2g}{'  FAILS' * (p_value < limit)}",
-            flush=True,
-        )
+    for name, p_value in zip(chosen, found, strict=True):
+        print(f"{name:64} p = {p_value:.2g}{'  FAILS' * (p_value < limit)}", flush=True)
         p_values.append(p_value)
     return 0 if p_values[-1] < limit <= min(p_values[:-1]) else 1
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(sys.argv[1:]))

@@ -54,7 +54,7 @@ def test_the_support_table_is_the_codes():
         line for line in (ROOT / "docs/support.md").read_text(encoding="utf-8").splitlines() if line.startswith("| `")
     ]
     assert len(shown) >= 36
-    assert set(shown) <= set(_support.rows())
+    assert set(shown) <= {*_support.refusals(), *_support.rows()}
 
 
 def test_the_site_builds_with_no_broken_link(tmp_path):

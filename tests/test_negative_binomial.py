@@ -103,7 +103,9 @@ def test_the_crosscheck_passes_its_own_draws_and_fails_a_wrong_learned_theta(the
 @pytest.mark.parametrize(("drawn_at", "verdict"), [(0.4, "pass"), (0.8, "fail"), (0.25, "fail")])
 def test_the_crosscheck_fails_a_wrong_fixed_theta(drawn_at, verdict):
     y = counts(0.4, 1)
-    assert br.crosscheck(model_of(y, theta=0.4), posterior=model_of(y, theta=drawn_at).sample().idata).verdict == verdict
+    assert (
+        br.crosscheck(model_of(y, theta=0.4), posterior=model_of(y, theta=drawn_at).sample().idata).verdict == verdict
+    )
 
 
 def test_a_weight_is_a_repeated_row_and_an_offset_moves_the_intercept():

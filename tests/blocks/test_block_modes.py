@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import optimize, sparse, stats
+from scipy import sparse, stats
 
 import bayesreg as br
 from tests.oracles import convex
@@ -90,17 +90,16 @@ def test_each_t_prior_holds_or_gives_way_by_itself(estimates):
     X = np.array([[1, 1], [1, -1], [-1, 1], [-1, -1]]) / 2
     prior = P.Informative(mean=0, sd=0.05, nu=3)
     mode = br.Model(X, X @ estimates, prior, L.Gaussian(sigma=1.0)).map()
-    for found, estimate in zip(mode.coef, estimates, strict=True):
-        best = optimize.brute(
-            lambda b, estimate=estimate: (b[0] - estimate) ** 2 / 2 - stats.t.logpdf(b[0], 3, scale=0.05),
-            [slice(-0.5, 10, 0.05)],
-        )
-        assert found == pytest.approx(best[0], abs=1e-3)
+    b = np.linspace(0, 10, 100_001)[:, None]
+    best = np.argmin((b - estimates) ** 2 / 2 - stats.t.logpdf(b, 3, scale=0.05), axis=0)
+    np.testing.assert_allclose(mode.coef, b[best, 0], atol=1e-4)
 
 
 def test_a_prior_on_sigma_leaves_the_mode_alone():
     X, y = simulate("gaussian")
-    plain, with_prior = (br.Model(X, y, P.Laplace(alpha=0.1), L.Gaussian(sigma=s)).map() for s in (None, P.HalfT(scale=0.1)))
+    plain, with_prior = (
+        br.Model(X, y, P.Laplace(alpha=0.1), L.Gaussian(sigma=s)).map() for s in (None, P.HalfT(scale=0.1))
+    )
     np.testing.assert_allclose(with_prior.coef, plain.coef)
     assert with_prior.sigma == pytest.approx(plain.sigma)
 
@@ -135,6 +134,7 @@ def test_a_path_varies_one_block_and_starts_where_it_is_empty(likelihood):
     np.testing.assert_allclose(br.path(model, [40.0]).coef.iloc[0], expected, atol=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore:The best alpha")
 def test_tuning_a_block_scores_the_fits_of_each_folds_rows():
     X, y = simulate("gaussian", p=6)
     alphas, folds = [0.5, 0.1, 0.01], [(np.arange(80) % 4 != k, np.arange(80) % 4 == k) for k in range(4)]

@@ -80,7 +80,7 @@ def test_a_t_prior_beside_a_lasso_in_a_logistic_model_against_quadrature():
 
 @pytest.mark.parametrize("likelihood", [L.Gaussian(sigma=1.0), L.Huber(delta=1e3, sigma=1.0)], ids=["Gibbs", "HMC"])
 def test_t_priors_in_conflict_with_the_data_give_each_mode_its_share(likelihood):
-    X, estimates = np.array([[1, 1], [1, -1], [-1, 1], [-1, -1]]) / 2, np.array([6.6, -6.9])
+    X, estimates = np.array([[1, 1], [1, -1], [-1, 1], [-1, -1]]) / 2, np.array([6.0, -5.8])
     post = br.Model(X, X @ estimates, P.Informative(mean=0, sd=0.01, nu=3), likelihood).sample()
     b = np.linspace(-13, 13, 26001)
     for j, estimate in enumerate(estimates):
@@ -184,7 +184,11 @@ def _separable_only_together(n_flat):
 
 @pytest.mark.parametrize("n_flat", [0, 1])
 def test_blocks_that_separate_the_classes_only_together_take_lighter_tails(n_flat):
-    terms = {"x0": P.Gaussian(), "x1": P.Gaussian()} | {"x3": P.Flat()} if n_flat else {"x0": P.Gaussian(), "x1": P.Gaussian()}
+    terms = (
+        {"x0": P.Gaussian(), "x1": P.Gaussian()} | {"x3": P.Flat()}
+        if n_flat
+        else {"x0": P.Gaussian(), "x1": P.Gaussian()}
+    )
     with pytest.warns(br.PriorWarning, match="Separation") as found:
         post = br.Model(*_separable_only_together(n_flat), terms, L.Bernoulli()).sample()
     assert len(found) == 1

@@ -15,6 +15,21 @@ VARIANTS = [
     (P.ElasticNet(alpha=3.0, l1_ratio=0.999), L.Gaussian()),
     (P.Horseshoe(slab_scale=1.5), L.Gaussian()),
 ]
+CORRELATED = {"mean": [0.3, -0.2], "cov": [[0.04, -0.015], [-0.015, 0.01]]}
+BLOCKS = [
+    (
+        P.ByTerm({("x3", "x0"): P.Informative(**CORRELATED), "x1": P.Laplace(scale=P.HalfT(scale=0.5, nu=3))}),
+        L.Gaussian(sigma=P.HalfT(scale=2, nu=np.inf)),
+    ),
+    (
+        P.ByTerm({("x3", "(intercept)"): P.Informative(**CORRELATED, nu=4), "x1": P.Flat()}, default=P.Horseshoe()),
+        L.NegativeBinomial(),
+    ),
+    (
+        P.ByTerm({("x1", "x2"): P.Informative(mean=0.2, sd=0.3, nu=3), "(intercept)": P.Gaussian(alpha=2.0)}),
+        L.Quantile(q=0.7, sigma=P.HalfT(nu=4)),
+    ),
+]
 
 
 def paired(prior, likelihood):
@@ -22,7 +37,7 @@ def paired(prior, likelihood):
 
 
 @pytest.mark.parametrize(
-    ("prior", "likelihood"), [paired(*pair) for pair in PAIRS] + VARIANTS, ids=lambda part: part.name
+    ("prior", "likelihood"), [paired(*pair) for pair in PAIRS] + VARIANTS + BLOCKS, ids=lambda part: part.name
 )
 def test_log_density_equals_pymcs_up_to_a_constant(prior, likelihood):
     X, y = simulate(likelihood, n=30)
@@ -60,10 +75,12 @@ IN_EVERY_RUN = {("laplace", "gaussian"), ("gaussian", "student-t")}
 
 @pytest.mark.parametrize(
     ("prior", "likelihood"),
-    [pytest.param(*pair, marks=() if pair in IN_EVERY_RUN else pytest.mark.slow) for pair in PAIRS],
+    [pytest.param(*paired(*pair), marks=() if pair in IN_EVERY_RUN else pytest.mark.slow) for pair in PAIRS]
+    + [pytest.param(*case, marks=pytest.mark.slow) for case in BLOCKS],
+    ids=lambda part: part.name,
 )
 def test_native_draws_agree_with_pymcs(prior, likelihood):
-    model = br.Model(*simulate(likelihood), *paired(prior, likelihood))
+    model = br.Model(*simulate(likelihood), prior, likelihood)
     checks = br.crosscheck(model, reference=True).checks
     against_pymc = checks.filter(like="PyMC", axis=0)
     assert len(against_pymc) == 2

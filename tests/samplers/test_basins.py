@@ -1,5 +1,7 @@
 """Posteriors with two separate peaks in σ and the prior's scale, against quadrature on orthogonal columns."""
 
+import re
+
 import numpy as np
 import pytest
 from scipy import special, stats
@@ -55,6 +57,28 @@ def test_each_peak_gets_its_share(case, likelihood):
     is_small = model.sample().idata["posterior"]["sigma"].to_numpy() < divide
     assert 0.05 < expected < 0.95
     assert z_of_mean(is_small, expected) < Z_LIMIT
+
+
+@pytest.mark.parametrize("likelihood", [L.Gaussian(), L.Huber(delta=1e3)], ids=["exact draws", "chains"])
+def test_a_peak_too_small_to_be_drawn_is_reported_with_its_mass_if_it_matters(likelihood):
+    """Its coefficient is 500 sds away, so 1 part in 10,000 of the mass holds most of the variance."""
+    expected = chance_of_small_sigma(P.Gaussian(), *faint_column(1.22), 1.27)
+    model = br.Model(*orthogonal(*faint_column(1.22)), P.Gaussian(), likelihood, standardize=False)
+    with pytest.warns(br.ConvergenceWarning, match="too few to weigh it") as found:
+        model.sample()
+    mass = float(re.search(r"roughly (\S+) of the mass", str(found[0].message))[1])
+    assert expected / 2 < mass < 2 * expected
+
+
+def test_a_peak_of_one_percent_is_entered_often_enough_to_be_weighed():
+    sds, estimates = faint_column(1.06)
+    expected = chance_of_small_sigma(P.Laplace(), sds, estimates, 1.22)
+    model = br.Model(*orthogonal(sds, estimates), P.Laplace(), standardize=False)
+    assert 0.005 < expected < 0.03
+    for seed in range(4):
+        draws = model.sample(seed=seed).idata["posterior"]
+        assert np.sum(np.diff(1 * (draws["coef"].to_numpy()[..., -1] > 50), prepend=0) == 1) >= 20
+        assert z_of_mean(draws["sigma"].to_numpy() < 1.22, expected) < Z_LIMIT
 
 
 def test_sensitivity_does_not_reweight_past_the_change_of_peak():

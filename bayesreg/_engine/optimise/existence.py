@@ -44,7 +44,8 @@ def runaway_error(target: Target) -> InputError:
     return InputError(
         f"Separation: the columns predict {target.design.response!r} perfectly, as they can whenever they outnumber "
         "the rows. A heavy-tailed scale then grows without limit, and the posterior is improper. Give the prior a "
-        f"lighter tail, as with scale=HalfT(nu={target.flat.size + 3}), or an alpha; for Horseshoe, keep its slab."
+        f"lighter tail, as with scale=HalfT(nu={target.flat.size + 3}) or that nu in Informative, or an alpha; for "
+        "Horseshoe, keep its slab."
     )
 
 
