@@ -26,7 +26,7 @@ Each of these raises an `InputError` that names a remedy.
 _PAIRS_HEAD = """
 ## Methods
 
-A numeric `scale` with a free σ makes a certificate local, as does `nu` in `Informative`. A number for θ makes it global.
+A numeric `scale` with a free σ makes a certificate local, as does `nu` in `Informative`. A fixed θ makes it global.
 
 | Likelihood | Prior | Solver | Certificate | Native sampler |
 |---|---|---|---|---|"""
