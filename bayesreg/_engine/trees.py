@@ -109,7 +109,7 @@ def _replicated(target: Target, draws: Draws, observed: Array) -> Array:
     new = np.empty((len(draws), observed.size), np.float64 if is_additive else np.int64)
     for part in batches(len(draws), 4 * observed.size):
         some = draws.take(part).as_columns()
-        drawn = target.likelihood.given(some.values).draw(rng, problem.eta(some.theta), some.sigma)
+        drawn = target.totals[0].given(some.values).draw(rng, problem.eta(some.theta), some.sigma)
         # Additive noise is fitted to a y from which known parts were taken. A count must fit in 64 bits.
         new[part] = drawn + (observed - problem.y) if is_additive else np.minimum(drawn, 2.0**62)
     return new
