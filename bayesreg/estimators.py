@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,7 +14,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from bayesreg import likelihoods, priors
-from bayesreg._api.model import Mode, Model, Posterior
+from bayesreg._api.model import Mode, Model, Posterior, PriorLike
 from bayesreg._core.errors import InputError, require_choice
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.specification import Specification, overridden, setting_names
@@ -22,7 +23,8 @@ from bayesreg._engine.answers import Estimate
 from bayesreg._engine.target import eta_batches
 from bayesreg._studies.prediction.new_rows import predictive_sd
 from bayesreg.likelihoods import Likelihood
-from bayesreg.priors import Prior
+from bayesreg.priors import ByTerm
+from bayesreg.priors._base import DEFAULT_BLOCK
 
 __all__ = ["BayesClassifier", "BayesRegressor"]
 
@@ -34,7 +36,7 @@ class _Estimator(BaseEstimator):
 
     def __init__(
         self,
-        prior: Prior | None = None,
+        prior: PriorLike = None,
         likelihood: Likelihood | None = None,
         method: str = "map",
         *,
@@ -59,14 +61,15 @@ class _Estimator(BaseEstimator):
         return tags
 
     def _part(self, kind: str) -> Any:
-        return self._defaults[kind] if getattr(self, kind) is None else getattr(self, kind)
+        part = self._defaults[kind] if getattr(self, kind) is None else getattr(self, kind)
+        return ByTerm(part) if kind == "prior" and isinstance(part, Mapping) else part
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The parameters; with `deep`, also the settings of the prior and the likelihood, such as `prior__alpha`."""
         params = super().get_params(deep=False)
-        for kind, part in ((kind, self._part(kind)) for kind in self._defaults):
-            if deep and isinstance(part, Specification):
-                params |= {f"{kind}__{name}": getattr(part, name) for name in setting_names(part)}
+        for kind in self._defaults if deep else ():
+            with contextlib.suppress(InputError):  # A faulty dict of priors is for `fit` to refuse.
+                params |= {f"{kind}__{name}": value for name, value in _settings(self._part(kind)).items()}
         return params
 
     def set_params(self, **params: Any) -> Self:
@@ -80,7 +83,7 @@ class _Estimator(BaseEstimator):
             part = self._part(kind)
             if not isinstance(part, Specification):
                 raise InputError(f"{kind} must be made from br.{kind}s to take settings; got {part!r}.")
-            changed = type(part).named(part.name, overridden(part.arguments(), changes[kind]))
+            changed = _changed(part, changes[kind])
             if changed != part:
                 setattr(self, kind, changed)
         return self
@@ -124,7 +127,7 @@ class BayesRegressor(RegressorMixin, _Estimator):
     """A `Model` as a scikit-learn regressor.
 
     Args:
-        prior: From `bayesreg.priors`. The default is `Gaussian()`, whose scale is learned.
+        prior: From `bayesreg.priors`, or a dict of them by column. The default is `Gaussian()`, whose scale is learned.
         likelihood: From `bayesreg.likelihoods`. The default is `Gaussian()`.
         method: `"map"` predicts from the mode, and `"posterior"` averages over the posterior.
         fit_intercept: Whether to fit an intercept.
@@ -229,6 +232,34 @@ class BayesClassifier(ClassifierMixin, _Estimator):
         """The more probable class."""
         is_second = self.decision_function(X) > 0
         return self.classes_[is_second.astype(int)]
+
+
+def _blocks(part: Any) -> dict[str, str]:
+    """For a `ByTerm`, each block's name by the name that it has among the parameters."""
+    names = part.by_block if isinstance(part, ByTerm) else ()
+    return {"default" if name == DEFAULT_BLOCK else name: name for name in names}
+
+
+def _settings(part: Any) -> dict[str, Any]:
+    """Those of a prior or a likelihood and, as `block__setting`, of each block of a `ByTerm`."""
+    found = {name: getattr(part, name) for name in setting_names(part)} if isinstance(part, Specification) else {}
+    for shown, block in _blocks(part).items():
+        found |= {f"{shown}__{name}": value for name, value in _settings(part.by_block[block]).items()}
+    return found
+
+
+def _changed(part: Any, changes: Mapping[str, Any]) -> Any:
+    """A copy with these of its `_settings` changed."""
+    own = {name: value for name, value in changes.items() if "__" not in name or not isinstance(part, ByTerm)}
+    part = type(part).named(part.name, overridden(part.arguments(), own))
+    by_block: dict[str, dict[str, Any]] = {}
+    for name in (name for name in changes if name not in own):
+        shown, _, setting = name.rpartition("__")
+        require_choice("The block of the prior", shown, _blocks(part))
+        by_block.setdefault(_blocks(part)[shown], {})[setting] = changes[name]
+    if not by_block:
+        return part
+    return part.with_blocks({block: _changed(part.by_block[block], by_block[block]) for block in by_block})
 
 
 def _estimates(result: Mode | Posterior) -> tuple[Any, Any, float | None, float | None]:

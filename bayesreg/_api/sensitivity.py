@@ -17,12 +17,12 @@ from bayesreg._core.parallel import require_n_jobs
 from bayesreg._engine.sample.native import Plan
 from bayesreg._studies.arguments import tails_of
 from bayesreg._studies.loo.ranking import TIE_RULE
+from bayesreg._studies.sensitivity.axes import MEAN, SD
 from bayesreg._studies.sensitivity.fits import Options
 from bayesreg._studies.sensitivity.quantities import Quantities
 from bayesreg._studies.sensitivity.ranges import ranges_of
-from bayesreg._studies.sensitivity.settings import own_strength, settings_of
+from bayesreg._studies.sensitivity.settings import Request, itinerary_of
 from bayesreg._studies.sensitivity.study import run_study
-from bayesreg._studies.tuning.choice import tuned
 from bayesreg.likelihoods import Likelihood
 from bayesreg.priors import Prior
 
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_SHOWN = 30
+_Given = Prior | Mapping[Any, Prior] | type[Prior] | str
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -39,11 +40,13 @@ class Sensitivity(Printable):
     Attributes:
         table: A row for each setting and quantity: `prior`, `likelihood`, `alpha`, `feature`, `map`, `mean`, `sd`,
             `lower`, `upper`, `p_positive`, `mcse`, `method` and `pareto_k`; then `median`, `kind`, and the
-            setting's `setting` (its row in `settings`), `grid`, `scale`, `elpd`, `tied` and `note`.
+            setting's `setting` (its row in `settings`), `grid`, `scale`, `elpd`, `tied`, `note`, `prior_mean`,
+            `prior_sd` and `stated`.
         settings: A row for each setting, with its leave-one-out score and whether that is `tied` with the best.
-        ranges: By name, how far the mode and the mean move, with a verdict on sign and size over the tied settings.
-        tipping_points: Each `alpha` or `scale` within a grid at which, as the prior gets stronger, a quantity
-            leaves or enters the mode, the mode changes sign, or the interval starts to cover or exclude zero.
+        ranges: By name, how far the mode and the mean move, with a verdict on sign and size over the settings that
+            are tied or `stated`.
+        tipping_points: Each `alpha`, `scale`, `prior_sd` or `prior_mean` within a grid at which a quantity leaves
+            or enters the mode, the mode changes sign, or the interval starts to cover or exclude zero.
         power_scaling: By name, the model's own sensitivity to its `prior` and its `likelihood`, with a `diagnosis`.
         prob: The probability of the intervals.
         warnings: The reasons for doubt, each of which was also raised as a warning.
@@ -56,8 +59,9 @@ class Sensitivity(Printable):
     power_scaling: pd.DataFrame
     prob: float
     warnings: tuple[str, ...]
-    _own: dict[str, float]  # The model's own "alpha" or "scale", where it lies on a grid's axis.
+    _own: dict[str, float]  # The model's own value on each axis of a grid, where it has one.
     _units: pd.Series  # By column, the spread that puts coefficients on one scale.
+    _varied: tuple[str, ...] = ()  # The columns whose prior is varied, if they were singled out.
 
     def plot(
         self, ax: Axes | None = None, kind: str | None = None, features: str | Sequence[str] | None = None
@@ -69,23 +73,19 @@ class Sensitivity(Printable):
             kind: `"path"` is the mode's path over the posterior's band, along the first grid; `"settings"` is one
                 quantity's interval under each setting; `"loo"` is each setting's score. The default is the path, if
                 there is a grid.
-            features: The quantities to draw. By default, the coefficients that move most.
+            features: The quantities to draw. By default, those of the `term` or the coefficients that move most.
         """
         from bayesreg._plots.sensitivity import Study, plot_sensitivity
 
-        return plot_sensitivity(
-            Study(self.table, self.settings, self.ranges, self.tipping_points, self.prob, self._own, self._units),
-            ax,
-            kind,
-            features,
-        )
+        tables = self.table, self.settings, self.ranges, self.tipping_points
+        return plot_sensitivity(Study(*tables, self.prob, self._own, self._units, self._varied), ax, kind, features)
 
     def _sections(self) -> list[Section]:
         methods = ", ".join(f"{count} {method}" for method, count in self.settings["method"].value_counts().items())
         ranges, points = self.ranges, self.tipping_points.set_index("feature").rename_axis(None)
         guide = (
             "The table has the range of the posterior mean over all settings and over the tied ones, which decide the "
-            f"verdict. A sign is stated if every {100 * self.prob:g}% interval has it."
+            f"verdict{self._untied_text()}. A sign is stated if every {100 * self.prob:g}% interval has it."
         )
         if len(ranges) > _MOST_SHOWN:
             movement = ranges.loc[self._units.index, "shift"].sort_values(ascending=False)
@@ -93,11 +93,15 @@ class Sensitivity(Printable):
             points = points[points.index.isin(ranges.index)]
             guide += " Only the coefficients that move most are shown; see ranges and tipping_points for the rest."
         unshown = ["mcse", "note"] + ["likelihood"] * (self.settings["likelihood"].nunique() == 1)
+        axes = set(points.get("grid", ()))
+        unshown += ["grid"] * ("grid" in points and not axes >= {MEAN, SD})
+        direction = "as the prior gets stronger" + " or, along prior_mean, as that rises" * (MEAN in axes)
+        subject = f" to the prior on {listed(self._varied, 3)}," if self._varied else ""
         return [
-            f"Sensitivity over {len(self.settings)} settings ({methods})",
+            f"Sensitivity{subject} over {len(self.settings)} settings ({methods})",
             f"{self._scores_text()} {guide}",
             ranges[["mean_min", "mean_max", "tied_min", "tied_max", "verdict"]],
-            "Tipping points, as the prior gets stronger:" if len(points) else None,
+            f"Tipping points, {direction}:" if len(points) else None,
             points.drop(columns=unshown).dropna(axis=1, how="all"),
             self._power_scaling_text(),
             *(f"Warning: {text}" for text in self.warnings),
@@ -115,6 +119,15 @@ class Sensitivity(Printable):
             f"{best['likelihood']}. {settings['tied'].sum()} of {len(settings)} settings are tied: {TIE_RULE}."
         )
 
+    def _untied_text(self) -> str:
+        """What becomes of the priors that were asked for one by one, if they predict worse than the best."""
+        worse = self.settings.query("not tied and method != 'failed'")
+        is_stated = worse.get("stated", pd.Series(False, worse.index))
+        kept, dropped = worse.loc[is_stated, "prior"], worse.loc[~is_stated & (worse["grid"] == ""), "prior"]
+        text = f", as do {len(kept)} stated prior(s) that predict worse: {listed(kept.unique(), 3)}" * bool(len(kept))
+        is_named = len(dropped) and self.settings["likelihood"].nunique() == 1
+        return text + f". It leaves out {listed(dropped, 3)}" * bool(is_named)
+
     def _power_scaling_text(self) -> str | None:
         table = self.power_scaling.dropna()
         found = [f"{name} for {listed(rows.index)}" for name, rows in table.groupby("diagnosis") if name]
@@ -126,11 +139,14 @@ def sensitivity(
     model: Model,
     alphas: Sequence[float] | np.ndarray | None = None,
     scales: Sequence[float] | np.ndarray | None = None,
-    priors: Sequence[Prior | type[Prior] | str] | None = None,
+    priors: Sequence[_Given] | Mapping[str, _Given] | None = None,
     likelihoods: Sequence[Likelihood | type[Likelihood] | str] | None = None,
     seed: int | None = 0,
     n_jobs: int = 1,
     *,
+    term: str | Sequence[str] | None = None,
+    means: Sequence[float] | np.ndarray | None = None,
+    sds: Sequence[float] | np.ndarray | None = None,
     contrasts: Mapping[str, Any] | pd.DataFrame | None = None,
     X_new: Any = None,
     offset: Any = None,
@@ -141,18 +157,24 @@ def sensitivity(
 ) -> Sensitivity:
     """The mode, the posterior and the leave-one-out score under many priors and likelihoods.
 
-    The study visits each of `alphas`, `scales` and `priors`, under each of `likelihoods`. Given none of the four, it
-    visits three decades around the model's strength, and the Gaussian, Laplace and horseshoe with learned scales.
+    The study visits each of `alphas`, `scales`, `means` × `sds` and `priors`, under each of `likelihoods`. Given none
+    of these, it visits three decades around the model's strength, and the Gaussian, Laplace and horseshoe with learned
+    scales. One block's prior is varied, and the other blocks keep theirs.
 
     Args:
         model: The model whose prior and likelihood are varied.
         alphas: Penalties for the model's family of prior, or for ridge if its prior is `Flat`.
         scales: Prior scales for that family; for the horseshoe, values of `global_scale`.
-        priors: Other priors. A class or a name, such as `"laplace"`, is that family with its scale learned and the
+        priors: Other priors, in a list or by label: for the `term` if there is one, and otherwise for the whole model.
+            A class or a name, such as `"laplace"`, is that family on the varied block, with its scale learned and the
             model's penalty factors.
         likelihoods: Likelihoods with the model's link, in place of its own.
         seed: The same seed gives the same study.
         n_jobs: How many fits run at once. It changes no result.
+        term: A term, a column or a tuple of them, whose block is varied; by default, the default block. If it is a
+            part of the default block, it becomes a block of its own.
+        means: Means of an `Informative` prior on that block. By default that of its own `Informative` prior, or 0.
+        sds: That prior's sds, in the coefficient's own units. By default that of its own `Informative` prior.
         contrasts: Linear combinations of the coefficients to follow too, as in `{"a - b": {"a": 1, "b": -1}}`.
         X_new: Rows whose fitted mean is followed too.
         offset: Their offset, if the model has one.
@@ -169,8 +191,8 @@ def sensitivity(
     quantities = Quantities.of(regression, contrasts, X_new, offset)
     options = Options(quantities, np.insert(tails_of(prob), 1, 0.5), plan, max_refits, n_jobs, progress)
     with single_threaded_blas():
-        regression = regression.replace(focus=regression.block_of(None)) if len(regression.blocks) > 1 else regression
-        study = run_study(regression, settings_of(regression, alphas, scales, priors, likelihoods), options)
+        itinerary = itinerary_of(regression, Request(term, alphas, scales, means, sds, priors, likelihoods))
+        study = run_study(regression, itinerary.settings, options)
     announce(study.doubts)
     return Sensitivity(
         table=study.table,
@@ -180,6 +202,7 @@ def sensitivity(
         power_scaling=study.power_scaling,
         prob=float(prob),
         warnings=tuple(doubt.message for doubt in study.doubts),
-        _own=own_strength(tuned(regression)),
+        _own=itinerary.own,
+        _varied=itinerary.varied,
         _units=pd.Series(regression.target.design.scale, list(model.features)),
     )

@@ -5,11 +5,12 @@ from __future__ import annotations
 import argparse
 import contextlib
 import io
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
-from bayesreg._cli.options import DESIGN, OPTIONS, PARTS, READING, SAMPLING, SEED, SOURCE, Option
-from bayesreg._cli.parts import families_by_setting, read_value
+from bayesreg._cli.options import DESIGN, GRIDS, OPTIONS, READING, SAMPLING, SEED, SOURCE, Option
+from bayesreg._cli.parts import families, families_by_setting, read_value
 from bayesreg._core.errors import InputError, suggestion
 from bayesreg._version import __version__
 
@@ -32,6 +33,8 @@ class _Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         # An abbreviation that works today could become ambiguous with the next flag.
         super().__init__(allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **options)
+        # As from Python 3.14, so that -0.4,0 and -1e-3 are values and not flags.
+        self._negative_number_matcher = re.compile(r"-\.?\d")
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message[0].upper()}{message[1:]}. See '{self.prog} --help'.")
@@ -75,10 +78,9 @@ def _add_flags(commands: Mapping[str, argparse.ArgumentParser]) -> None:
     fit, crosscheck, sensitivity, report, predict = commands.values()
     fit.add_argument("--posterior", action="store_true", help="draw from the posterior instead of finding the mode")
     crosscheck.add_argument("--reference", action="store_true", help="compare the draws with PyMC's too (slow)")
+    _add_options(sensitivity, GRIDS)
     for flag, metavar, text in (
-        ("--alphas", "ALPHA", "penalties to try (by default, three decades round the model's)"),
-        ("--scales", "SCALE", "prior scales to try"),
-        ("--priors", "PRIOR", "priors to try, as in: horseshoe 'laplace(alpha=1)'"),
+        ("--priors", "PRIOR", "priors to try, as in: horseshoe 'laplace(alpha=1)', or by label: 'vague=flat'"),
         ("--likelihoods", "LIKELIHOOD", "likelihoods to try, as in: gaussian 'student-t(nu=3)'"),
     ):
         sensitivity.add_argument(flag, nargs="+", action="extend", metavar=metavar, help=text)
@@ -133,11 +135,15 @@ def _add_options(group: Any, options: Mapping[str, Option]) -> None:
 
 
 def _add_part(command: argparse.ArgumentParser, kind: str) -> None:
-    group, names = command.add_argument_group(kind), ", ".join(sorted(PARTS[kind].registry))
+    group, names = command.add_argument_group(kind), ", ".join(families(kind))
     shared: dict[str, Any] = {"action": _Setting, "dest": kind}
     group.add_argument(f"--{kind}", const="name", metavar="NAME", help=f"{names} (default gaussian)", **shared)
-    for setting, families in families_by_setting(kind).items():
+    for setting, takers in families_by_setting(kind).items():
         flag = setting.replace("_", "-")
-        if setting in OPTIONS or f"--{flag}" in command._option_string_actions:
+        if setting in (*OPTIONS, "prob") or f"--{flag}" in command._option_string_actions:
             flag = f"{kind}-{flag}"
-        group.add_argument(f"--{flag}", const=setting, metavar="VALUE", help=f"for {', '.join(families)}", **shared)
+        group.add_argument(f"--{flag}", const=setting, metavar="VALUE", help=f"for {', '.join(takers)}", **shared)
+    if kind == "prior":
+        text = "a term's own prior, as in 'treated=informative(mean=0, sd=0.35)' or, shared, 'a + b=horseshoe'"
+        text += "; with no =, the term whose prior is varied" * command.prog.endswith("sensitivity")
+        group.add_argument("--term", action="append", metavar="TERM=PRIOR", help=text)

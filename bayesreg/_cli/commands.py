@@ -8,12 +8,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 import bayesreg as br
 from bayesreg._cli import output, parts
 from bayesreg._cli.loading import load_model
-from bayesreg._cli.options import PARTS, SAMPLING
+from bayesreg._cli.options import GRIDS, PARTS, SAMPLING
 from bayesreg._cli.prediction import predictions
 from bayesreg._cli.recipe import Recipe
 from bayesreg._core.display import Section
@@ -24,7 +25,7 @@ from bayesreg._studies.arguments import tails_of
 
 class Outcome(NamedTuple):
     text: str
-    content: dict[str, Any]  # For --json.
+    content: dict[str, Any]  # For --json. A value that takes work is a function, which only --json calls.
     passed: bool = True
     is_data: bool = False
 
@@ -67,7 +68,7 @@ def _fit(arguments: argparse.Namespace, recipe: Recipe) -> _Answer:
 
 
 def _mode_content(mode: br.Mode) -> dict[str, Any]:
-    names = ("coef", "intercept", "sigma", "alpha", "coef_std", "objective", "residual_scale")
+    names = ("coef", "intercept", "sigma", "alpha", "coef_std", "objective", "residual_scale", "theta")
     content = {name: getattr(mode, name) for name in names}
     return content | {"certificate": dataclasses.asdict(mode.certificate)} | _context(mode)
 
@@ -87,6 +88,7 @@ def _fit_posterior(arguments: argparse.Namespace, recipe: Recipe) -> _Answer:
         "intercept": means.get(INTERCEPT, 0.0),
         "sigma": means.get(SIGMA),
         "alpha": posterior._sample.alpha,
+        "theta": _median_theta(posterior),
         "summary": summary,
         "method": posterior.method,
         "seed": posterior.seed,
@@ -94,6 +96,11 @@ def _fit_posterior(arguments: argparse.Namespace, recipe: Recipe) -> _Answer:
     sections = [*posterior.model._sections(), *sections]
     has_mixed = posterior._sample.convergence.complaint() is None
     return _Answer(posterior, sections, content | _context(posterior), _named(summary), has_mixed)
+
+
+def _median_theta(posterior: br.Posterior) -> float | None:
+    draws = posterior._sample.learned.get("theta")
+    return getattr(posterior.likelihood, "theta", None) if draws is None else float(np.median(draws))
 
 
 def _crosscheck(arguments: argparse.Namespace, recipe: Recipe) -> _Answer:
@@ -107,22 +114,47 @@ def _crosscheck(arguments: argparse.Namespace, recipe: Recipe) -> _Answer:
 
 
 def _sensitivity(arguments: argparse.Namespace, recipe: Recipe) -> _Answer:
-    options: dict[str, Any] = {name: _numbers(f"--{name}", getattr(arguments, name)) for name in ("alphas", "scales")}
-    options |= {f"{kind}s": _families(kind, getattr(arguments, f"{kind}s")) for kind in PARTS}
+    options = _settings(arguments, recipe.study)
     if arguments.contrast:
         options["contrasts"] = {text: parts.read_value(text) for text in arguments.contrast}
     options |= recipe.given("seed", "draws") | _intervals(arguments)
     study = br.sensitivity(load_model(recipe), n_jobs=arguments.jobs, **options)
     names = ("table", "settings", "ranges", "tipping_points", "power_scaling", "prob")
-    content = {name: getattr(study, name) for name in names}
+    content = {name: getattr(study, name) for name in names} | {"prior": recipe.prior, "likelihood": recipe.likelihood}
+    content |= {"term": options.get("term"), "priors": options.get("priors")}
     return _Answer(study, study._sections(), content, study.table, "failed" not in set(study.settings["method"]))
 
 
-def _families(kind: str, words: list[str] | None) -> list[Any] | None:
-    """A bare name stays a class, to which the study lends the model's penalty factors."""
-    names = [name for word in words or () for name in parts.split_commas(word)]
-    found = [parts.build(kind, {}, {"name": name}) if "(" in name else parts.family_of(kind, name) for name in names]
-    return found or None
+def _settings(arguments: argparse.Namespace, stored: dict[str, Any]) -> dict[str, Any]:
+    """What `sensitivity` is to visit: the file's [sensitivity], in which a flag replaces the key of its name."""
+    flags: dict[str, Any] = {name: _numbers(f"--{name}", getattr(arguments, name)) for name in GRIDS}
+    flags |= {f"{kind}s": _tables(kind, getattr(arguments, f"{kind}s")) for kind in PARTS}
+    options = stored | {name: value for name, value in flags.items() if value is not None}
+    for kind in (kind for kind in PARTS if f"{kind}s" in options):
+        tables = options[f"{kind}s"]
+        if isinstance(tables, dict):
+            options[f"{kind}s"] = {label: _family(kind, table) for label, table in tables.items()}
+        else:
+            options[f"{kind}s"] = [_family(kind, table) for table in tables]
+    return options | ({"term": parts.term_of(options["term"])} if "term" in options else {})
+
+
+def _tables(kind: str, words: list[str] | None) -> Any:
+    """The words of --priors or --likelihoods as a file has them. If one prior has a label, the others are their own."""
+    pairs = [parts.read_labelled(name) for word in words or () for name in parts.split_commas(word)]
+    if all(label is None for label, _ in pairs):
+        return [{"name": name} for _, name in pairs] or None
+    tables = {name if label is None else label: {"name": name} for label, name in pairs}
+    if kind != "prior" or len(tables) < len(pairs):
+        raise InputError("Only --priors takes labels, and each once, as in --priors 'sceptical=informative(sd=0.3)'.")
+    return tables
+
+
+def _family(kind: str, table: dict[str, Any]) -> Any:
+    """A bare name stays a name, to which the study lends the model's penalty factors."""
+    if list(table) == ["name"] and "(" not in table["name"]:
+        return parts.family_of(kind, table["name"]).name
+    return parts.build_prior(table, {}, {}) if kind == "prior" else parts.build(kind, table, {})
 
 
 def _numbers(flag: str, words: list[str] | None) -> list[Any] | None:
@@ -162,7 +194,7 @@ def _intervals(arguments: argparse.Namespace) -> dict[str, Any]:
 def _context(fit: br.Mode | br.Posterior) -> dict[str, Any]:
     design = fit._answer.design
     content = {"prior": fit.prior, "likelihood": fit.likelihood, "response": design.response, "labels": design.labels}
-    return content | {"rows": design.n_rows}
+    return content | {"rows": design.n_rows, "blocks": lambda: fit.blocks}
 
 
 def _named(table: pd.DataFrame) -> pd.DataFrame:

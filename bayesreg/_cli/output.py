@@ -20,6 +20,7 @@ from bayesreg._core.errors import InputError
 from bayesreg._core.files import replacing
 from bayesreg._core.specification import Specification
 from bayesreg._data.tables.cells import is_number
+from bayesreg.priors import ByTerm
 
 _PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 _TABLES_AND_MODELS = (".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".json", ".toml")
@@ -42,10 +43,14 @@ def as_json(content: Mapping[str, Any]) -> str:
 
 def _plain(value: Any) -> Any:
     """JSON has no NaN or infinity, so they become null. A table is a mapping by name, or a list if it has no names."""
+    value = value() if callable(value) else value
     if isinstance(value, pd.DataFrame):
         if isinstance(value.index, pd.MultiIndex) or not value.index.is_unique:
             value = value.reset_index()
         value = value.to_dict("records" if pd.api.types.is_integer_dtype(value.index) else "index")
+    if isinstance(value, ByTerm):  # As a model file has it.
+        *terms, (_, default) = value.by_block.items()
+        value = _plain(default) | {"terms": dict(terms)}
     if isinstance(value, Specification):
         value = {"name": value.name, **value.arguments()}
     if isinstance(value, Mapping | pd.Series):

@@ -32,6 +32,7 @@ class Recipe:
     trusted: bool  # Whether the formula may run any code.
     offset_trusted: bool  # A typed formula does not vouch for a file's offset, so that needs --trust.
     inputs: tuple[Path, ...]
+    study: dict[str, Any]  # The file's [sensitivity], with any term that a flag names.
 
     @classmethod
     def of(cls, arguments: argparse.Namespace) -> Recipe:
@@ -45,14 +46,16 @@ class Recipe:
             stored = {"data": str(source)}
         withdrawn = {name for flag in flags for name in _WITHDRAWS.get(flag, ())}
         options = {name: stored[name] for name in stored if name in OPTIONS and name not in withdrawn} | flags
-        prior = parts.build("prior", stored.get("prior", {}), arguments.prior or {})
+        terms = [parts.read_labelled(text) for text in arguments.term or ()]
+        by_term = {term: call for term, call in terms if term is not None}
+        prior = parts.build_prior(stored.get("prior", {}), arguments.prior or {}, by_term)
+        study = _with_term(stored.get("sensitivity", {}), [name for term, name in terms if term is None], arguments)
         likelihood = parts.build("likelihood", stored.get("likelihood", {}), arguments.likelihood or {})
         _require_complete(options, source)
         tables = [Path(given["data"]) for given in (stored, flags) if "data" in given]
         # A formula that was typed on the command line is the user's own code.
-        return cls(
-            options, prior, likelihood, arguments.trust or "formula" in flags, arguments.trust, (source, *tables)
-        )
+        trusted = arguments.trust or "formula" in flags
+        return cls(options, prior, likelihood, trusted, arguments.trust, (source, *tables), study)
 
     def given(self, *names: str) -> dict[str, Any]:
         return {name: self.options[name] for name in names if name in self.options}
@@ -60,6 +63,18 @@ class Recipe:
     @property
     def sampling(self) -> dict[str, Any]:
         return self.given(*SEED, *SAMPLING)
+
+
+def _with_term(study: dict[str, Any], names: list[str], arguments: argparse.Namespace) -> dict[str, Any]:
+    """`--term NAME` says what to vary. If the file varies something else, its priors and grids do not carry over."""
+    if not names:
+        return study
+    if arguments.command != "sensitivity":
+        raise InputError(f"--term needs a prior, as in --term '{names[0]}=informative(mean=0, sd=1)'.")
+    if len(names) > 1:
+        raise InputError("A study varies one block. For terms that share a prior, write --term 'a + b'.")
+    is_same = "term" in study and parts.term_of(study["term"]) == parts.term_of(names[0])
+    return {key: value for key, value in study.items() if is_same or key == "likelihoods"} | {"term": names[0]}
 
 
 def _require_complete(options: dict[str, Any], source: Path) -> None:

@@ -15,6 +15,13 @@ _AS_FLAGS = {
     "missing='drop'": "--missing drop",
     "use Bernoulli()": "use --likelihood bernoulli",
     "use Poisson()": "use --likelihood poisson",
+    "Use NegativeBinomial()": "Use --likelihood negative-binomial",
+    "use br.likelihoods.Binomial()": "use --likelihood binomial",
+    "use Binomial()": "use --likelihood binomial",
+    "with term=": "with --term",
+    "With term=": "With --term",
+    "another prior with ByTerm": "another prior with --term",
+    "Give means= and sds=, or priors=": "Give --means and --sds, or --priors",
     "Gaussian() for": "--likelihood gaussian for",
     "trusted=True (--trust on the command line)": "--trust",
     "summary(adjust='sandwich')": "fit --posterior --adjust sandwich",
@@ -28,7 +35,7 @@ _AS_FLAGS = {
 def in_flags(message: str) -> str:
     for python, flag in _AS_FLAGS.items():
         message = message.replace(python, flag)
-    return message
+    return re.sub(r"as with scale=HalfT\((nu=\d+)\)", r"as with --scale 'half-t(\1)'", message)
 
 
 def write(stream: TextIO | None, text: str, *, is_data: bool = False) -> None:

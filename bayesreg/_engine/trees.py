@@ -81,11 +81,17 @@ def to_tree(design: Design, blocks: Sequence[Block], likelihood: Likelihood, dra
     return xarray.DataTree.from_dict(groups)
 
 
-def _log_priors(target: Target, draws: Draws) -> dict[str, Array]:
-    """The log density of each proper prior, by the variable that it is on."""
+def top_level_log_priors(target: Target, draws: Draws) -> dict[str, Array]:
+    """The log density of each prior that power scaling raises, by the variable that it is on.
+
+    These are the priors on learned scales, σ and shapes, and on the coefficients of blocks that learn no scale. What
+    lies between a learned scale and its coefficients, local scales included, is part of the model (Kallioinen et al.
+    2023). A prior of fixed α keeps its normaliser in σ, without which σ would move even on data that agree with it.
+    """
+    fixed = [block.log_density(draws) for block in target.active if not block.parameter]
     names = {block.scale_key: "named_blocks_scale" for block in target.learned_blocks}
     names[target.blocks[-1].scale_key] = _scale_name(target.blocks[-1])
-    terms = {"coef": target.coefficient_log_prior(draws)}
+    terms = {"coef": sum(fixed, np.zeros(len(draws)))}
     for key, values in target.hyperprior_terms(draws).items():
         terms[names.get(key, key)] = terms.get(names.get(key, key), 0.0) + values
     return terms
@@ -106,7 +112,7 @@ def for_arviz(tree: xarray.DataTree, target: Target, draws: Draws, rows: Rows) -
     labels = rows.labels.to_numpy() if rows.labels.is_unique and rows.labels.nlevels == 1 else rows.positions
     groups = {name: node.to_dataset() for name, node in tree.children.items()} | {
         "log_likelihood": _group(draws, {"y": by_row}, {"row": labels}),
-        "log_prior": _group(draws, _log_priors(target, draws)),
+        "log_prior": _group(draws, top_level_log_priors(target, draws)),
         "observed_data": xarray.Dataset(
             {"y": ("row", target.problem.y if target.design.labels else rows.y.astype(float))}, {"row": labels}
         ),

@@ -8,13 +8,16 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from bayesreg._core.errors import InputError, require_choice
 from bayesreg._plots.loo import plot_differences
 from bayesreg._plots.style import GREY, INK, MODE, PALETTE, POSTERIOR, distinct, legend_below, plain, styled_axes
+from bayesreg._studies.sensitivity.axes import ALPHA, MEAN, SCALE, SD
 
 _MOST_PATHS = 5
 _VALUES = ["map", "mean", "lower", "upper"]
+_AXIS_LABELS = {ALPHA: "α", SCALE: "the prior's scale", SD: "the prior's sd", MEAN: "the prior's mean"}
 
 
 class Study(NamedTuple):
@@ -27,11 +30,12 @@ class Study(NamedTuple):
     prob: float
     own: dict[str, float]
     units: pd.Series
+    varied: tuple[str, ...]
 
 
 def plot_sensitivity(study: Study, ax: Axes | None, kind: str | None, features: str | Sequence[str] | None) -> Axes:
-    path = _first_path(study.settings)
-    kind = kind or ("path" if len(path) > 1 else "settings")
+    paths = _first_grid(study.settings)
+    kind = kind or ("path" if paths else "settings")
     require_choice("kind", kind, ["path", "settings", "loo"])
     if kind == "loo":
         return plot_differences(study.settings.set_axis(_labels(study.settings)), ax)
@@ -40,17 +44,21 @@ def plot_sensitivity(study: Study, ax: Axes | None, kind: str | None, features: 
         if len(names) != 1:
             raise InputError("kind='settings' draws one quantity. Name one in features.")
         return _plot_settings(study, ax, names[0])
-    if len(path) < 2:
-        raise InputError("This study has no grid of alphas or scales to draw a path along. Use kind='settings'.")
-    return _plot_path(study, ax, path, names)
+    if not paths:
+        raise InputError(
+            "This study has no grid of alphas, scales, means or sds to draw a path along. Use kind='settings'."
+        )
+    return _plot_paths(study, ax, paths if len(names) == 1 else paths[:1], names)
 
 
-def _first_path(settings: pd.DataFrame) -> pd.DataFrame:
-    """The settings of the first grid, with their place on it as `x`."""
-    x = settings["scale"].where(settings["grid"] == "scale", settings["alpha"])
-    points = settings.assign(x=x)[(settings["grid"] != "") & (x > 0)]
-    keys = points[["grid", "likelihood"]]
-    return points[(keys == keys.iloc[0]).all(axis=1)].sort_values("x") if len(points) else points
+def _first_grid(settings: pd.DataFrame) -> list[pd.DataFrame]:
+    """The settings of the first grid, with their place on it as `x`: one path or, along sds, one for each mean."""
+    for (axis, _), points in settings[settings["grid"] != ""].groupby(["grid", "likelihood"], sort=False):
+        points = points.assign(x=points[axis])
+        points = points[(points["x"] > 0) | (axis == MEAN)].sort_values("x", kind="stable")
+        if points["x"].nunique() > 1:
+            return [path for _, path in points.groupby(MEAN, dropna=False)] if axis == SD else [points]
+    return []
 
 
 def _chosen(study: Study, features: str | Sequence[str] | None, most: int) -> list[str]:
@@ -59,8 +67,9 @@ def _chosen(study: Study, features: str | Sequence[str] | None, most: int) -> li
         for name in names:
             require_choice("features", name, study.ranges.index)
         return names
-    ranges = study.ranges.loc[study.units.index]
-    movement = (ranges["mean_max"] - ranges["mean_min"]) * study.units
+    varied = [name for name in study.varied if name in study.ranges.index]
+    ranges = study.ranges.loc[varied or study.units.index]
+    movement = (ranges["mean_max"] - ranges["mean_min"]) * study.units.reindex(ranges.index, fill_value=1.0)
     return list(movement.sort_values(ascending=False, kind="stable").index[:most]) or list(study.ranges.index[:1])
 
 
@@ -69,21 +78,34 @@ def _labels(settings: pd.DataFrame) -> pd.Series:
     return settings[varying].agg(", ".join, axis=1)
 
 
-def _plot_path(study: Study, ax: Axes | None, path: pd.DataFrame, names: list[str]) -> Axes:
-    ax, axis, x = styled_axes(ax, height=4.8), path["grid"].iloc[0], path["x"].to_numpy()
+def _plot_paths(study: Study, ax: Axes | None, paths: list[pd.DataFrame], names: list[str]) -> Axes:
+    """Several quantities along one path, or one along several."""
+    first = paths[0]
+    ax, axis, x = styled_axes(ax, height=4.8), first["grid"].iloc[0], first["x"].to_numpy()
     # Several coefficients share an axis only on the scale that the prior acts on.
     is_scaled = len(names) > 1 and set(names) <= set(study.units.index) and bool(np.any(study.units != 1))
     table, points = study.table.set_index(["feature", "setting"]), study.tipping_points
-    points = points[points["likelihood"] == path["likelihood"].iloc[0]].dropna(subset=axis)
-    for number, (name, label) in enumerate(zip(names, distinct(names, 18), strict=True)):
+    points = points[points["likelihood"] == first["likelihood"].iloc[0]].dropna(subset=axis)
+    points = points[points["grid"] == axis] if "grid" in points else points  # Older saved studies lack the column.
+    curves = [(first, name, label) for name, label in zip(names, distinct(names, 18), strict=True)]
+    if len(paths) > 1:
+        curves = [(path, names[0], f"prior mean {path[MEAN].iloc[0]:g}".replace("-", "−")) for path in paths]
+    turns: list[float] = []
+    for number, (path, name, label) in enumerate(curves):
         colour, unit = PALETTE[number % len(PALETTE)], study.units[name] if is_scaled else 1.0
         mode, mean, lower, upper = (table.loc[name].loc[path.index, _VALUES] * unit).to_numpy().T
         ax.fill_between(x, lower, upper, color=colour, alpha=0.13, linewidth=0)
         ax.plot(x, mean, color=colour, linewidth=1, linestyle="--")
         # A label that starts with an underscore would be left out of the legend.
         ax.plot(x, mode, color=colour, linewidth=1.8, label=" " + label)
-        at = points.loc[(points["feature"] == name) & points["event"].str.contains("the mode"), axis]
+        own = points[points["feature"] == name]
+        if axis == SD and path[MEAN].notna().all():
+            own = own[own[MEAN] == path[MEAN].iloc[0]]
+        at = own.loc[own["event"].str.contains("the mode"), axis]
         ax.plot(at, np.zeros(len(at)), "o", color=colour, markersize=5, zorder=3)
+        turns += own.loc[own["event"].str.contains("interval"), axis].tolist()
+    if turns and len(names) == 1:
+        ax.plot(turns, np.zeros(len(turns)), "D", color=INK, markersize=5, zorder=4, label="interval meets 0")
     if len(names) == 1:
         ax.set_ylabel(plain(names[0]))
     else:
@@ -92,10 +114,13 @@ def _plot_path(study: Study, ax: Axes | None, path: pd.DataFrame, names: list[st
         ax.axhline(0, color=GREY, linewidth=0.8, zorder=1)
     if x[0] <= study.own.get(axis, np.nan) <= x[-1]:
         ax.axvline(study.own[axis], color=INK, linewidth=1, linestyle=":", label="the model")
-    if path["elpd"].notna().any() and path["tied"].any():
-        floor = np.where(path["tied"], 0.015, np.nan)
+    if len(paths) == 1 and first["elpd"].notna().any() and first["tied"].any():
+        floor = np.where(first["tied"], 0.015, np.nan)
         ax.plot(x, floor, "s-", color=GREY, lw=3, ms=2, transform=ax.get_xaxis_transform(), label="tied by LOO")
-    ax.set(xscale="log", xlim=(x[0], x[-1]), xlabel="α" if axis == "alpha" else "the prior's scale")
+    ax.set(xscale="linear" if axis == MEAN else "log", xlim=(x[0], x[-1]), xlabel=_AXIS_LABELS[axis])
+    if axis == SD:  # These are read as plain numbers, and often span less than a decade.
+        ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if x[-1] < 200 * x[0] else (1,)))
+        ax.xaxis.set(major_formatter=StrMethodFormatter("{x:g}"), minor_formatter=NullFormatter())
     shown = f"; {len(names)} of {study.units.size} coefficients" if is_scaled and len(names) < study.units.size else ""
     ax.set_title(f"Mode (solid), posterior mean (dashed) and {100 * study.prob:g}% band{shown}", fontsize=10)
     legend_below(ax)

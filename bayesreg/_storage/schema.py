@@ -70,7 +70,7 @@ RECORDS = {
     ),
     "sensitivity": Record(
         "_api.sensitivity.Sensitivity", "table settings ranges tipping_points power_scaling prob warnings",
-        own="_own", units="_units",
+        own="_own", units="_units", varied="_varied",
     ),
     "loo": Record(
         "_api.loo.Loo", "elpd se p mcse elpd_i pareto_k k_limit refitted flagged method reliable warnings",

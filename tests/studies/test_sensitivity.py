@@ -236,7 +236,7 @@ def test_verdicts_rest_on_the_tied_settings():
     table = pd.DataFrame({"feature": np.repeat(list(means), 3), "mean": np.ravel(list(means.values())), "sd": 1.0})
     mean = table["mean"]
     ranges = ranges_of(
-        table.assign(map=mean, median=mean, lower=mean - 2, upper=mean + 2, tied=[True, True, False] * 5)
+        table.assign(map=mean, median=mean, lower=mean - 2, upper=mean + 2, tied=[True, True, False] * 5, stated=False)
     )
     assert ranges["sign"].tolist() == ["positive", "depends on the setting", "flips", "uncertain", "negative"]
     assert ranges["size"].tolist() == ["stable", "sensitive", "sensitive", "stable", "sensitive"]
@@ -285,7 +285,7 @@ def test_failures_stay_in_their_rows(monkeypatch):
     sample = fits.sample
 
     def failing(target, plan):
-        if target.prior.fixed_alpha == 0.05:
+        if target.focused.prior.fixed_alpha == 0.05:
             raise np.linalg.LinAlgError("not positive definite")
         return sample(target, plan)
 

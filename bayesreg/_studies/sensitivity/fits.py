@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from bayesreg._engine.sample.native import Plan, Run
 from bayesreg._engine.tails import Tails
 from bayesreg._engine.target import Target
 from bayesreg._studies.loo.left_out import Scores, refit_score, reweighted_scores
+from bayesreg._studies.sensitivity.axes import ALPHA, MEAN, Axis, sds_of
 from bayesreg._studies.sensitivity.quantities import Quantities
 from bayesreg._studies.sensitivity.reweighting import Anchor, Weights
 from bayesreg._studies.sensitivity.settings import Setting
@@ -85,13 +86,15 @@ class Outcome:
 
 def fit_all(settings: Sequence[Setting], options: Options) -> list[Outcome]:
     outcomes = options.run(partial(_begin, plan=options.plan), settings, "Finding modes")
-    _sample_until_covered(outcomes, options)
+    paths = [path.outcomes for path in paths_of(outcomes) if path.axis.name == path.outcomes[0].setting.grid]
+    on_paths = set(itertools.chain(*paths))
+    paths += [[outcome] for outcome in outcomes if outcome not in on_paths]
+    _sample_until_covered(paths, options)
     groups: dict[Any, list[Outcome]] = {}
-    for outcome in outcomes:
-        if outcome.method != "failed":
+    for number, path in enumerate(paths):
+        for outcome in (one for one in path if one.method != "failed"):
             # Those that share draws, or the factorisation of an exact path, make one job.
-            shared = outcome if outcome.setting.path is None else outcome.setting.path
-            groups.setdefault(outcome.anchor or shared, []).append(outcome)
+            groups.setdefault(outcome.anchor or number, []).append(outcome)
     results = options.run(partial(_assess, options=options), list(groups.values()), "Scoring")
     for group, result in zip(groups.values(), results, strict=True):
         for position, outcome in enumerate(group):
@@ -127,10 +130,8 @@ def sample(target: Target, plan: Plan) -> Run:
     return native.sample(target, plan)
 
 
-def _sample_until_covered(outcomes: Sequence[Outcome], options: Options) -> None:
+def _sample_until_covered(paths: Sequence[list[Outcome]], options: Options) -> None:
     """In each round, refit the middle of every stretch of a path that no draws reach yet."""
-    paths = paths_of(outcomes)
-    paths += [[outcome] for outcome in outcomes if outcome.setting.path is None]
     while True:
         chosen = []
         for path in paths:
@@ -165,13 +166,27 @@ def _lend(anchor: Anchor, neighbours: Sequence[Outcome]) -> None:
         outcome.method, outcome.anchor, outcome.weights = "reweighted", anchor, weights
 
 
-def paths_of(outcomes: Sequence[Outcome]) -> list[list[Outcome]]:
-    """The settings of each grid, from the weakest prior to the strongest."""
-    paths: dict[int, list[Outcome]] = {}
-    for outcome in outcomes:
-        if outcome.setting.path is not None:
-            paths.setdefault(outcome.setting.path, []).append(outcome)
-    return [sorted(path, key=lambda outcome: outcome.setting.strength) for path in paths.values()]
+class Path(NamedTuple):
+    """Settings that differ on one axis alone, by rising strength."""
+
+    axis: Axis
+    outcomes: list[Outcome]
+
+
+def paths_of(outcomes: Sequence[Outcome]) -> list[Path]:
+    """Every line through every grid. α = 0 lies on none, as it has no logarithm."""
+    lines: dict[Any, list[Outcome]] = {}
+    for outcome in (one for one in outcomes if one.setting.place.get(ALPHA) != 0):
+        place = outcome.setting.place
+        for name in reversed(place):
+            others = tuple(value for other, value in place.items() if other != name)
+            lines.setdefault((name, others, outcome.setting.model.likelihood), []).append(outcome)
+    paths = []
+    for (name, *_), line in lines.items():
+        prior: Any = line[0].setting.model.target.focused.prior
+        axis = Axis(name, sds_of(prior).min()) if name == MEAN else Axis(name)
+        paths.append(Path(axis, sorted(line, key=lambda one: axis.strength(one.setting.place[axis.name]))))
+    return paths
 
 
 _Assessment = tuple[Array, Scores | None, list[Doubt]]
@@ -187,7 +202,9 @@ def _assess(group: Sequence[Outcome], options: Options) -> list[_Assessment]:
     for outcome in group:
         run = anchor.run
         if outcome.method == "reweighted":
-            run = run._replace(draws=run.draws.take(outcome.weights.resampled(_DRAWS_FOR_DOUBTS)))
+            run = run._replace(
+                draws=anchor.draws_for(outcome.target).take(outcome.weights.resampled(_DRAWS_FOR_DOUBTS))
+            )
         doubts.append(_doubts(outcome, run))
     return list(zip(summaries, _scores(anchor, members), doubts, strict=True))
 
@@ -199,7 +216,7 @@ def _scores(anchor: Anchor, members: Sequence[tuple[Target, Weights]]) -> Sequen
     for _, group in itertools.groupby(members, lambda member: member[0].likelihood):
         targets, weights = zip(*group, strict=True)
         stacked = np.array([one.values for one in weights])
-        found += reweighted_scores(targets[0], anchor.run.draws, stacked, anchor.efficiency)
+        found += reweighted_scores(targets[0], anchor.draws_for(targets[0]), stacked, anchor.efficiency)
     return found
 
 

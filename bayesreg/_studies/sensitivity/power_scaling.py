@@ -1,6 +1,7 @@
 """How fast the posterior moves as the prior, or the likelihood, is raised to a power near 1.
 
 This is the diagnostic of Kallioinen, Paananen, Bürkner and Vehtari (2023), and it equals ArviZ's `psense`.
+Only top-level priors are raised to the power; `top_level_log_priors` says which those are.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from bayesreg._core.numerics.jit import Array
 from bayesreg._engine.draws import Draws
 from bayesreg._engine.sample.convergence import Convergence
 from bayesreg._engine.target import Target
+from bayesreg._engine.trees import top_level_log_priors
 from bayesreg._studies.loo.pareto import normalised, smooth
 from bayesreg._studies.sensitivity.quantities import Quantities
 
@@ -22,7 +24,7 @@ _THRESHOLD = 0.05
 
 
 def power_scaling(target: Target, draws: Draws, quantities: Quantities) -> pd.DataFrame:
-    terms = (target.log_prior(draws), target.log_likelihood(draws))
+    terms = (np.sum(list(top_level_log_priors(target, draws).values()), axis=0), target.log_likelihood(draws))
     weights = np.vstack([_weights(term) for term in terms])
     distances = np.array(
         [_distances(values, weights) for values in quantities.seen_by(target.design).values(draws.theta, draws.sigma)]

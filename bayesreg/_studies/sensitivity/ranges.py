@@ -12,7 +12,7 @@ _STABLE = 1.0  # A mean that moves by less than this many posterior sds.
 
 
 def ranges_of(table: pd.DataFrame) -> pd.DataFrame:
-    """From the tidy table. The verdict rests on the settings that leave-one-out cannot tell from the best."""
+    """From the tidy table. The verdict rests on stated priors, and on those that leave-one-out cannot rule out."""
     # Where a moment does not exist the quantiles stand in.
     table = table.assign(
         centre=table["mean"].fillna(table["median"]),
@@ -21,6 +21,7 @@ def ranges_of(table: pd.DataFrame) -> pd.DataFrame:
     )
     every = table.groupby("feature", sort=False)
     tied = table[table["tied"]].groupby("feature", sort=False)
+    counted = table[table["tied"] | table["stated"]].dropna(subset="centre").groupby("feature", sort=False)
     ranges = pd.DataFrame(
         {
             "map_min": every["map"].min(),
@@ -34,12 +35,13 @@ def ranges_of(table: pd.DataFrame) -> pd.DataFrame:
         },
         index=pd.Index(table["feature"].unique()),
     )
-    movement = ranges["tied_max"] - ranges["tied_min"]
-    ranges["shift"] = (movement / tied["spread"].median()).where(movement != 0, 0.0)
-    least, most = (side.reindex(ranges.index) for side in (tied["side"].min(), tied["side"].max()))
+    movement = counted["centre"].max() - counted["centre"].min()
+    ranges["shift"] = (movement / counted["spread"].median()).where(movement != 0, 0.0)
+    least, most = (side.reindex(ranges.index) for side in (counted["side"].min(), counted["side"].max()))
+    lowest, highest = (end.reindex(ranges.index) for end in (counted["lower"].min(), counted["upper"].max()))
     signs = {
         "unknown": least.isna(),
-        "zero": (ranges["tied_lower"] == 0) & (ranges["tied_upper"] == 0),
+        "zero": (lowest == 0) & (highest == 0),
         "positive": least > 0,
         "negative": most < 0,
         "flips": least * most < 0,

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from bayesreg._core.numerics.jit import Array
+from bayesreg._data.design import Design
+from bayesreg._engine.draws import Draws
 from bayesreg._engine.sample.convergence import ESS_LIMIT, mean_error
 from bayesreg._engine.sample.native import Run
 from bayesreg._engine.target import Target
@@ -58,9 +60,14 @@ class Anchor:
     def _log_likelihood(self) -> Array:
         return self.target.log_likelihood(self.run.draws)
 
+    def draws_for(self, target: Target) -> Draws:
+        """The same draws, in the coordinates of a target whose prior may have another mean."""
+        draws = self.run.draws
+        return replace(draws, theta=reframed(draws.theta, self.target.design, target.design))
+
     def weights_for(self, target: Target, least_size: float = ESS_LIMIT) -> Weights | None:
-        """The weights that turn these draws into those of another strength, or None if they cannot be trusted."""
-        convergence, draws = self.run.convergence, self.run.draws
+        """The weights that turn these draws into those of another prior, or None if they cannot be trusted."""
+        convergence, draws = self.run.convergence, self.draws_for(target)
         if convergence.complaint():
             return None
         with np.errstate(all="ignore"):
@@ -72,6 +79,14 @@ class Anchor:
             return None
         log_weights, (k,) = smooth(log_ratio, self.efficiency)
         return Weights(normalised(log_weights)[0][0], float(k)) if k <= MOST_K else None
+
+
+def reframed(theta: Array, source: Design, design: Design) -> Array:
+    """θ of one design as that of another, which differs at most in its frame. The Jacobian is 1."""
+    if source.frame is design.frame:
+        return theta
+    theta = theta if source.frame is None else source.frame.outward(theta)
+    return theta if design.frame is None else design.frame.inward(theta)
 
 
 def weighted_error(values: Array, weights: Array, chains: int) -> Array:

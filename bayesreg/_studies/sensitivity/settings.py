@@ -2,116 +2,232 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from typing import Any
+import itertools
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayesreg import priors
-from bayesreg._core.errors import InputError
+from bayesreg._core.errors import InputError, listed, require_number
 from bayesreg._core.specification import Specification
 from bayesreg._engine.regression import Regression
 from bayesreg._studies.arguments import as_grid, as_list
-from bayesreg._studies.tuning.choice import tuned
+from bayesreg._studies.sensitivity.axes import ALPHA, MEAN, SCALE, SD, place_of, placed, spelled_out, widened
+from bayesreg._studies.sensitivity.focus import Focus, focus_on
 from bayesreg.likelihoods import Likelihood
-from bayesreg.priors._base import BlockPrior, PenaltyPrior, Prior, ScalePrior
+from bayesreg.priors._base import DEFAULT_BLOCK, BlockPrior, PenaltyPrior, Prior
+from bayesreg.priors._layout import INTERCEPT, INTERCEPT_POSITION
 
 _DECADES = 3
 _POINTS = 25
 _POINTS_IF_ALL_ARE_REFITTED = 7
 _DEFAULT_FAMILIES = (priors.Gaussian, priors.Laplace, priors.Horseshoe)
+_WIDENINGS = (0.25, 0.5, 1, 2, 4)  # For an informative prior that has no one sd.
 
 
 @dataclass(frozen=True)
 class Setting:
-    """One model of the study. Those on one grid share a `path`, along which α or 1/scale, the `strength`, varies."""
+    """One model of the study."""
 
     model: Regression
-    axis: str | None = None  # "alpha" or "scale".
-    value: float = np.nan
-    path: int | None = None
+    label: str  # Of its prior.
+    is_stated: bool = False  # Whether its prior is somebody's belief, which no predictive score can rule out.
+    place: dict[str, float] = field(default_factory=dict)  # Its value on each axis of its grid.
+    grid: str = ""  # The axis along which it shares draws with its neighbours.
+
+
+class Request(NamedTuple):
+    """The arguments of `sensitivity` that say what to visit."""
+
+    term: Any
+    alphas: Any
+    scales: Any
+    means: Any
+    sds: Any
+    priors: Any
+    likelihoods: Any
+
+
+class Itinerary(NamedTuple):
+    settings: list[Setting]
+    own: dict[str, float]  # Where the model's own prior lies on the axes.
+    varied: tuple[str, ...]  # The columns whose prior is varied, if they were singled out.
+
+
+def itinerary_of(model: Regression, asked: Request) -> Itinerary:
+    """Each grid point and each prior, under each likelihood."""
+    noises = [model.likelihood]
+    if asked.likelihoods is not None:
+        noises = _distinct(_likelihood(model, given) for given in as_list("likelihoods", asked.likelihoods))
+    given = _labelled(model, asked)
+    has_grid = any(values is not None for values in (asked.alphas, asked.scales, asked.means, asked.sds))
+    is_default = not has_grid and not given and asked.likelihoods is None
+    needs_block = has_grid or is_default or not all(isinstance(prior, Prior) for _, prior in given)
+    term = DEFAULT_BLOCK if asked.term is None and not needs_block else asked.term
+    focus = focus_on(model, term, asked.means is not None or asked.sds is not None)
+    maker = _Maker(model, focus, has_term=asked.term is not None)
+    found = maker.default_study() if is_default else [*maker.grids(asked), *itertools.starmap(maker.given, given)]
+    settings = [
+        replace(one, model=one.model if noise == model.likelihood else one.model.replace(likelihood=noise))
+        for noise in noises
+        for one in _without_repeats(found) or [maker.own()]
+    ]
+    varied = tuple(focus.block.columns.member_names) if focus.model.focus != DEFAULT_BLOCK else ()
+    return Itinerary(settings, place_of(focus.block), varied)
+
+
+class _Maker(NamedTuple):
+    """Makes the settings, under the model's own likelihood."""
+
+    model: Regression
+    focus: Focus
+    has_term: bool
+
+    def own(self) -> Setting:
+        is_stated = isinstance(self.focus.block.prior, priors.Informative)
+        if self.focus.is_split or self.model.criteria:
+            return Setting(self.model, repr(self.model.prior), is_stated)
+        return self.on_block(self.focus.block.prior, is_stated=is_stated)
+
+    def on_block(self, prior: BlockPrior, label: str | None = None, **rest: Any) -> Setting:
+        base = self.focus.model
+        model = base if prior == self.focus.block.prior else base.with_focused(prior)
+        return Setting(model, label or repr(model.prior if base.focus == DEFAULT_BLOCK else prior), **rest)
+
+    def on_grid(self, family: BlockPrior, grid: dict[str, list[float]], is_stated: bool = False) -> list[Setting]:
+        """Every combination of the axes' values. Draws are shared along the last axis that has several."""
+        along = ([axis for axis, values in grid.items() if len(values) > 1] or list(grid))[-1]
+        places = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
+        return [self.on_block(placed(family, place), is_stated=is_stated, place=place, grid=along) for place in places]
 
     @property
-    def strength(self) -> float:
-        return self.value if self.axis == "alpha" else 1 / self.value
+    def family(self) -> BlockPrior:
+        """That of a grid of alphas or scales: the block's own, or ridge in place of a flat prior."""
+        own = self.focus.block.prior
+        return priors.Gaussian() if own.fixed_alpha == 0 and not isinstance(own, PenaltyPrior) else own
 
-    def prior_at(self, strength: float) -> BlockPrior:
-        return _on_axis(_focused(self.model), self.axis, strength if self.axis == "alpha" else 1 / strength)
+    def grids(self, asked: Request) -> list[Setting]:
+        settings = []
+        for axis, values in ((ALPHA, asked.alphas), (SCALE, asked.scales)):
+            if values is not None:
+                settings += self.on_grid(self.family, {axis: as_grid(f"{axis}s", values, closed=axis == ALPHA)})
+        grid = {} if asked.means is None else {MEAN: _means(asked.means)}
+        grid |= {} if asked.sds is None else {SD: as_grid("sds", asked.sds, closed=False)}
+        return settings + (self.on_grid(self._belief(grid), grid, is_stated=True) if grid else [])
+
+    def _belief(self, grid: Mapping[str, list[float]]) -> BlockPrior:
+        """The prior from which a grid of means and sds takes whatever it does not set."""
+        block = self.focus.block
+        if not np.any(block.columns.entries >= 0):
+            raise InputError("The term's columns are constant, so it has no coefficient for a prior. Name another.")
+        if isinstance(block.prior, priors.Informative):
+            return spelled_out(block)
+        if SD not in grid:
+            raise InputError(f"means needs sds too, because {block.prior!r} has no sd in the coefficient's own units.")
+        return priors.Informative(mean=0.0, sd=grid[SD][0])
+
+    def given(self, label: str | None, given: Any) -> Setting:
+        """One of `priors`. With no term, one that is ready made is the model's whole prior."""
+        prior = self._of_family(given) if isinstance(given, str | type) else given
+        is_belief = any(isinstance(part, priors.Informative) for part in prior.by_block.values())
+        is_stated = label is not None or self.has_term or is_belief
+        if prior is given and not self.has_term:
+            model = self.model if prior == self.model.prior else self.model.replace(prior=prior)
+            return Setting(model, label or repr(prior), is_stated)
+        if not isinstance(prior, BlockPrior):
+            raise InputError(f"With term=, each of priors is one prior for that term, not {prior!r}. Leave term out.")
+        return self.on_block(prior, label, is_stated=is_stated)
+
+    def _of_family(self, given: Any) -> Any:
+        """A family that is only named learns its scale, and keeps the penalty factors, so that controls stay flat."""
+        prior, block = _built(Prior, given), self.focus.block
+        factors = getattr(block.prior, "penalty_factor", None)
+        if factors is None or not hasattr(prior, "penalty_factor"):
+            return prior
+        if getattr(block.prior, "groups", None) is not None and block.prior.fixed_alpha != 0:  # They may name groups.
+            factors = np.append(block.shrinkage, 0.0)[block.columns.entries].tolist()
+        return replace(prior, penalty_factor=factors)
+
+    def default_study(self) -> list[Setting]:
+        """Three decades around the block's strength and, unless its prior is a belief, some other families."""
+        block = self.focus.block
+        if isinstance(block.prior, priors.Informative) and block.entries.size:
+            belief, place = spelled_out(block), place_of(block)
+            if SD not in place:
+                return [self.on_block(widened(belief, k), f"sd × {k:g}", is_stated=k == 1) for k in _WIDENINGS]
+            found = self.on_grid(belief, self._around(belief, SD, place[SD]))
+            return [replace(one, is_stated=one.place[SD] == place[SD]) for one in found]
+        family = self.family.at_alpha(1.0) if block.prior.fixed_alpha == 0 else self.family
+        settings = self.on_grid(family, self._around(family, *self._centre()))
+        # One coefficient says next to nothing of a scale, and the intercept is nothing to select.
+        is_alone = self.focus.model.focus != DEFAULT_BLOCK and block.columns.members.size == 1
+        if not is_alone and INTERCEPT_POSITION not in block.columns.members:
+            settings += [self.on_block(self._of_family(kind)) for kind in _DEFAULT_FAMILIES]
+        return settings + ([] if self.focus.source.focus in self.model.criteria else [self.own()])
+
+    def _around(self, family: BlockPrior, axis: str, centre: float) -> dict[str, list[float]]:
+        needs_draws = self.on_block(placed(family, {axis: centre})).model.fit.learns  # For every mode.
+        count = _POINTS_IF_ALL_ARE_REFITTED if needs_draws else _POINTS
+        return {axis: (centre * 10 ** (_DECADES * (np.arange(count) / (count - 1) - 0.5))).tolist()}
+
+    def _centre(self) -> tuple[str, float]:
+        """The axis and the value of the model's strength. A flat prior has none, and borrows a learned ridge's."""
+        block = self.focus.block
+        is_flat = block.prior.fixed_alpha == 0
+        model = self.focus.model.with_focused(priors.Gaussian()) if is_flat else self.focus.source
+        if not model.target.focused.entries.size:
+            raise InputError(
+                "The prior covers no coefficient, so it has no strength to vary. Give priors or likelihoods."
+            )
+        place = place_of(model.target.focused) or {ALPHA: model.fit.modes[0].focused.prior.fixed_alpha or 0.0}
+        ((axis, centre),) = place.items()
+        if not centre:
+            raise InputError("The columns fit y exactly, so the data suggest no strength for the prior. Give alphas.")
+        return axis, centre
 
 
-def _focused(model: Regression) -> BlockPrior:
-    return model.prior.by_block[model.focus]
+def _means(given: Any) -> list[float]:
+    values = as_list("means", given.tolist() if isinstance(given, np.ndarray) else given)
+    for value in values:
+        require_number("Each of means", value, -math.inf)
+    return list(dict.fromkeys(map(float, values)))
 
 
-def _on_axis(prior: BlockPrior, axis: str | None, value: float) -> BlockPrior:
-    return prior.at_alpha(value) if axis == "alpha" else prior.at_scale(value)
+def _labelled(model: Regression, asked: Request) -> list[tuple[str | None, Any]]:
+    """Each of `priors` with its label, if it has one: a `Prior`, or the name or the class of a family."""
+    if asked.priors is None:
+        return []
+    labels: list[Any]
+    if isinstance(asked.priors, Mapping):
+        labels, values = list(map(str, asked.priors)), as_list("priors", list(asked.priors.values()))
+        if len(set(labels) - {""}) < len(labels):
+            raise InputError(f"Each of priors needs a label of its own, but they are {listed(labels)}.")
+        design = model.dataset.design
+        if asked.term is None and set(labels) <= {INTERCEPT, *design.features, *design.encoder.terms}:
+            raise InputError(
+                f"The keys of priors label the settings, but {listed(labels)} are in the model. To vary one term's "
+                "prior, name it with term=; for one setting with a prior for each term, put the dict in a list."
+            )
+    else:
+        values = as_list("priors", asked.priors)
+        labels = [None] * len(values)
+    values = [priors.ByTerm(value) if isinstance(value, Mapping) else value for value in values]
+    for value in values:
+        _built(Prior, value)
+    return list(zip(labels, values, strict=True))
 
 
-def own_strength(model: Regression) -> dict[str, float]:
-    """Where the prior in focus lies on the axis of "alpha" or of "scale"; nowhere if its α is learned."""
-    block = model.target.focused
-    if block.prior.fixed_alpha:
-        return {"alpha": block.prior.fixed_alpha}
-    if block.law.hyperprior is not None:
-        return {"scale": block.law.hyperprior.scale} if block.prior.has_pole else {}
-    return {"scale": block.law.constant} if isinstance(block.prior, ScalePrior) and block.has_own_units else {}
-
-
-def settings_of(model: Regression, alphas: Any, scales: Any, families: Any, likelihoods: Any) -> list[Setting]:
-    """Each grid point and each prior, under each likelihood."""
-    axes = {axis: given for axis, given in (("alpha", alphas), ("scale", scales)) if given is not None}
-    grids = {axis: as_grid(f"{axis}s", given, closed=axis == "alpha") for axis, given in axes.items()}
-    others = [] if families is None else [_prior(model, given) for given in as_list("priors", families)]
-    noises = [model.likelihood]
-    if likelihoods is not None:
-        noises = _distinct(_likelihood(model, given) for given in as_list("likelihoods", likelihoods))
-    family = own = _focused(model)
-    if family.fixed_alpha == 0 and not isinstance(family, PenaltyPrior):
-        family = priors.Gaussian()
-    if not grids and families is None and likelihoods is None:
-        family, grids = _default_grid(model)
-        others = [_prior(model, kind) for kind in _DEFAULT_FAMILIES]
-        others += [] if own.tuning_criterion else [own]
-    elif not grids and not others:
-        others = [own]
-    points = [(_on_axis(family, axis, value), axis, value) for axis, grid in grids.items() for value in grid]
-    others = [prior for prior in _distinct(others) if prior not in [point[0] for point in points]]
-
-    def changed(prior: Prior, likelihood: Likelihood) -> Regression:
-        prior = model.prior.with_blocks({model.focus: prior}) if isinstance(prior, BlockPrior) else prior
-        is_same = (prior, likelihood) == (model.prior, model.likelihood)
-        return model if is_same else model.replace(prior=prior, likelihood=likelihood)
-
-    settings = []
-    for number, likelihood in enumerate(noises):
-        for prior, axis, value in points:
-            path = 2 * number + (axis == "scale") if value > 0 else None
-            settings.append(Setting(changed(prior, likelihood), axis, value, path))
-        settings += [Setting(changed(prior, likelihood)) for prior in others]
-    return settings
-
-
-def _default_grid(model: Regression) -> tuple[BlockPrior, dict[str, list[float]]]:
-    """Three decades around the model's strength. A flat prior has none, so it borrows that of a learned ridge."""
-    if _focused(model).fixed_alpha == 0:
-        model = model.with_focused(priors.Gaussian())
-    fit = tuned(model).fit
-    if not fit.target.focused.entries.size:
-        raise InputError("The prior covers no coefficient, so it has no strength to vary. Give priors or likelihoods.")
-    learns_more = fit.target.has_pole or fit.target.likelihood.learned or len(fit.target.learned_blocks) > 1
-    count = _POINTS_IF_ALL_ARE_REFITTED if learns_more else _POINTS
-    axis, centre = next(iter(own_strength(tuned(model)).items()), None) or (
-        "alpha",
-        fit.modes[0].focused.prior.fixed_alpha,
-    )
-    if not centre:
-        raise InputError("The columns fit y exactly, so the data suggest no strength for the prior. Give alphas.")
-    return _focused(model), {axis: (centre * 10 ** (_DECADES * (np.arange(count) / (count - 1) - 0.5))).tolist()}
+def _without_repeats(settings: list[Setting]) -> list[Setting]:
+    """Less each setting off the grids whose prior and label an earlier one has."""
+    keys = [(one.model.prior, one.label) for one in settings]
+    return [one for position, one in enumerate(settings) if one.grid or keys[position] not in keys[:position]]
 
 
 def _distinct(values: Iterable[Any]) -> list[Any]:
-    found = list(values)  # A prior that holds a mapping has no hash.
+    found = list(values)  # They need have no hash.
     return [value for position, value in enumerate(found) if value not in found[:position]]
 
 
@@ -123,18 +239,6 @@ def _built(base: type[Specification], given: Any) -> Any:
     if isinstance(given, type) and issubclass(given, base):
         return given()
     raise InputError(f"Each of {base.kind}s must be made from br.{base.kind}s, or name one; got {given!r}.")
-
-
-def _prior(model: Regression, given: Any) -> BlockPrior:
-    """A family that is only named learns its scale, and keeps the model's penalty factors, so controls stay flat."""
-    prior, factors = _built(Prior, given), getattr(_focused(model), "penalty_factor", None)
-    if prior is given or factors is None or not hasattr(prior, "penalty_factor"):
-        return prior
-    if (
-        getattr(_focused(model), "groups", None) is not None and _focused(model).fixed_alpha != 0
-    ):  # They may name its groups.
-        factors = model.target.design.by_feature(model.target.focused.shrinkage).tolist()
-    return replace(prior, penalty_factor=factors)
 
 
 def _likelihood(model: Regression, given: Any) -> Likelihood:

@@ -14,6 +14,7 @@ from bayesreg._core.limits import require_memory
 from bayesreg._engine.regression import Regression
 from bayesreg._studies.loo.ranking import against_best, standard_error
 from bayesreg._studies.loo.tabulated import TABULATED, is_tabulated
+from bayesreg._studies.sensitivity.axes import MEAN, SCALE, SD, place_of
 from bayesreg._studies.sensitivity.fits import Options, Outcome, fit_all
 from bayesreg._studies.sensitivity.power_scaling import power_scaling
 from bayesreg._studies.sensitivity.quantities import Quantities
@@ -21,10 +22,12 @@ from bayesreg._studies.sensitivity.settings import Setting
 from bayesreg._studies.sensitivity.summaries import COLUMNS
 from bayesreg._studies.sensitivity.tipping import tipping_points
 from bayesreg._studies.tuning.choice import tuned
+from bayesreg.priors._base import DEFAULT_BLOCK
 
 _TABLE = [
     *("prior", "likelihood", "alpha", "feature", "map", "mean", "sd", "lower", "upper", "p_positive", "mcse"),
     *("method", "pareto_k", "median", "kind", "setting", "grid", "scale", "elpd", "tied", "note"),
+    *(MEAN, SD, "stated"),
 ]
 
 
@@ -82,7 +85,7 @@ def _alpha_of(outcome: Outcome) -> float | None:
     model, mode = outcome.setting.model, outcome.mode
     if mode is None:
         return model.prior.by_block[model.focus].fixed_alpha
-    return mode.target.focused.alpha(mode.positive_sigma)
+    return mode.alpha if model.focus == DEFAULT_BLOCK else mode.target.focused.alpha(mode.positive_sigma)
 
 
 def _by_setting(outcomes: Sequence[Outcome], weights: np.ndarray) -> pd.DataFrame:
@@ -98,11 +101,11 @@ def _by_setting(outcomes: Sequence[Outcome], weights: np.ndarray) -> pd.DataFram
         has_mixed = not (one.anchor and one.anchor.run.convergence.complaint())
         rows.append(
             {
-                "prior": repr(setting.model.prior),
+                "prior": setting.label,
                 "likelihood": repr(setting.model.likelihood),
-                "grid": setting.axis or "",
+                "grid": setting.grid,
                 "alpha": np.nan if alpha is None else alpha,
-                "scale": setting.value if setting.axis == "scale" else np.nan,
+                "scale": setting.place.get(SCALE, np.nan),
                 "method": one.method,
                 "pareto_k": one.weights.pareto_k if one.weights else np.nan,
                 "ess": one.effective_size if one.anchor else np.nan,
@@ -114,7 +117,10 @@ def _by_setting(outcomes: Sequence[Outcome], weights: np.ndarray) -> pd.DataFram
     table = pd.DataFrame(rows).rename_axis("setting")
     table = table.join(against_best(terms, weights, table["reliable"].to_numpy()))
     table["tied"] &= table["method"] != "failed"
-    return table.assign(note=[" ".join(doubt.message for doubt in one.doubts) for one in outcomes])
+    table["note"] = [" ".join(doubt.message for doubt in one.doubts) for one in outcomes]
+    places = [place_of(one.setting.model.target.focused) | one.setting.place for one in outcomes]
+    table[[MEAN, SD]] = pd.DataFrame(places, columns=[MEAN, SD], dtype=float)
+    return table.assign(stated=[one.setting.is_stated for one in outcomes])
 
 
 def _tidy(outcomes: Sequence[Outcome], by_setting: pd.DataFrame, quantities: Quantities) -> pd.DataFrame:
@@ -134,16 +140,16 @@ def _tidy(outcomes: Sequence[Outcome], by_setting: pd.DataFrame, quantities: Qua
 
 def _gathered(outcomes: Sequence[Outcome]) -> Iterator[Doubt]:
     """One warning of each category for the whole study. Doubts that differ only in their numbers are told once."""
-    found: dict[type[BayesregWarning], dict[str, list[tuple[Outcome, str]]]] = {}
+    found: dict[type[BayesregWarning], dict[str, dict[Outcome, str]]] = {}
     for outcome in outcomes:
         for category, message in outcome.doubts:
             wording = re.sub(r"\d[\d.,]*(e[-+]?\d+)?|'[^']*'(, )?", "", message)
-            found.setdefault(category, {}).setdefault(wording, []).append((outcome, message))
+            found.setdefault(category, {}).setdefault(wording, {}).setdefault(outcome, message)
     for category, kinds in found.items():
         sentences = []
         for cases in kinds.values():
-            model, message = cases[0][0].setting.model, cases[0][1]
-            first = f"prior {model.prior!r}, likelihood {model.likelihood!r}"
+            outcome, message = next(iter(cases.items()))
+            first = f"prior {outcome.setting.label}, likelihood {outcome.setting.model.likelihood!r}"
             where = (
                 f"With {first}" if len(cases) == 1 else f"In {len(cases)} of {len(outcomes)} settings, as with {first}"
             )

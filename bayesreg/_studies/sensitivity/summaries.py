@@ -32,8 +32,8 @@ def weighted_summaries(
     anchor: Anchor, members: Sequence[tuple[Target, Weights]], quantities: Quantities, levels: Array
 ) -> Iterator[Array]:
     """The same for each posterior that is drawn from this anchor."""
-    draws, quantities = anchor.run.draws, quantities.seen_by(anchor.target.design)
-    values = quantities.values(draws.theta, draws.sigma)
+    draws = anchor.run.draws
+    values = quantities.seen_by(anchor.target.design).values(draws.theta, draws.sigma)
     order, first, is_positive = np.argsort(values), values[:, :1], values > 0
     ordered, change = np.take_along_axis(values, order, axis=1), values - first  # What is fixed keeps an sd of 0.
     for target, found in members:
@@ -45,7 +45,8 @@ def weighted_summaries(
         positive = np.where(ordered[:, 0] > 0, 1.0, np.minimum(is_positive @ weights, 1))
         error = weighted_error(change, weights, draws.chains)
         summary = np.vstack([first.T + mean, sd, quantiles, positive, error])
-        yield _without_missing_moments(summary, quantities.tail_indices(target, draws))
+        indices = quantities.seen_by(target.design).tail_indices(target, anchor.draws_for(target))
+        yield _without_missing_moments(summary, indices)
 
 
 def _without_missing_moments(summary: Array, indices: Array) -> Array:

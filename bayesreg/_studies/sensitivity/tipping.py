@@ -1,12 +1,12 @@
-"""The strengths of the prior at which a conclusion changes, found between the points of the grid."""
+"""The priors at which a conclusion changes, found between the points of the grid."""
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,15 +19,15 @@ from bayesreg._engine.optimise.modes import Solution, find_modes
 from bayesreg._engine.optimise.path import is_plain_ridge
 from bayesreg._engine.sample.closed_form import ClosedForm
 from bayesreg._engine.target import Target
-from bayesreg._studies.sensitivity.fits import Options, Outcome, paths_of, sample
+from bayesreg._studies.sensitivity.axes import ALPHA, MEAN, SCALE, SD, Axis, place_of, placed
+from bayesreg._studies.sensitivity.fits import Options, Outcome, Path, paths_of, sample
 from bayesreg._studies.sensitivity.quantities import Quantities
-from bayesreg._studies.sensitivity.reweighting import Anchor, Weights, weighted_error
+from bayesreg._studies.sensitivity.reweighting import Anchor, Weights, reframed, weighted_error
 from bayesreg._studies.sensitivity.summaries import COLUMNS
-from bayesreg._studies.tuning.choice import tuned
 
-_EXACT, _SAMPLED = 1e-6, 1e-2  # The relative widths to which a root is bracketed.
+_EXACT, _SAMPLED = 1e-6, 1e-2  # The distances along an `Axis` to within which a root is bracketed.
 _LEAST_SIZE = 250  # Fewer effective draws than a row of the table needs, so that few roots need a refit.
-_COLUMNS = ["feature", "event", "alpha", "scale", "mcse", "likelihood", "note"]
+_COLUMNS = ["feature", "event", ALPHA, SCALE, "mcse", "likelihood", "note", MEAN, SD, "grid"]
 
 
 class _Probe(NamedTuple):
@@ -39,20 +39,23 @@ class _Probe(NamedTuple):
         return np.sign(self.value)
 
 
-def _narrow(function: Callable[[float], float], low: _Probe, high: _Probe, tolerance: float) -> tuple[_Probe, _Probe]:
+def _narrow(
+    function: Callable[[float], float], axis: Axis, low: _Probe, high: _Probe, tolerance: float
+) -> tuple[_Probe, _Probe]:
     """Two close points, between which the function stops having the sign that it has at `low`.
 
     Secants are drawn through the last two points where it is not zero, so they find the end of a stretch of zeros as
     well as a crossing, and at once on the lasso's piecewise linear path. Bisection steps in where they stall.
     """
     recent, widths = [point for point in (low, high) if point.value], [math.inf] * 3
-    while (width := math.log(high.strength / low.strength)) > tolerance:
-        guess, margin = math.sqrt(low.strength * high.strength), 1 + tolerance / 2.5
+    margin = tolerance / 2.5
+    while (width := axis.distance(low.strength, high.strength)) > tolerance:
+        guess = axis.middle(low.strength, high.strength)
         if len(recent) > 1 and recent[-1].value != recent[-2].value and width < widths[-3] / 2:
             (x0, y0), (x1, y1) = recent[-2:]
             secant = x1 - y1 * (x1 - x0) / (y1 - y0)
-            if low.strength / margin < secant < high.strength * margin:
-                guess = min(max(secant, low.strength * margin), high.strength / margin)
+            if axis.moved(low.strength, -margin) < secant < axis.moved(high.strength, margin):
+                guess = min(max(secant, axis.moved(low.strength, margin)), axis.moved(high.strength, -margin))
         point = _Probe(guess, function(guess))
         low, high = (point, high) if point.sign == low.sign else (low, point)
         recent, widths = recent + [point] * bool(point.value), [*widths, width]
@@ -62,28 +65,37 @@ def _narrow(function: Callable[[float], float], low: _Probe, high: _Probe, toler
 class _Path:
     """The mode and the posterior at any strength between the ends of one grid."""
 
-    def __init__(self, outcomes: Sequence[Outcome], options: Options) -> None:
-        self.options, self.setting = options, outcomes[0].setting
-        self.modes = {one.setting.strength: one.mode for one in outcomes if one.mode and one.mode.sigma != 0}
-        self.posteriors = {one.setting.strength: one for one in outcomes if one.summary is not None}
+    def __init__(self, path: Path, options: Options) -> None:
+        self.options, self.axis, self.model = options, path.axis, path.outcomes[0].setting.model
+        outcomes = {self.axis.strength(one.setting.place[self.axis.name]): one for one in path.outcomes}
+        self.modes = {strength: one.mode for strength, one in outcomes.items() if one.mode and one.mode.sigma != 0}
+        self.posteriors = {strength: one for strength, one in outcomes.items() if one.summary is not None}
         self.anchors = {strength: one.anchor for strength, one in self.posteriors.items() if one.method == "refit"}
-        self.is_exact = self._target(self.setting.strength).is_conjugate
+        self.is_exact = self.model.target.is_conjugate
 
     def _target(self, strength: float) -> Target:
-        return tuned(self.setting.model).with_focused(self.setting.prior_at(strength)).target
+        prior = placed(self.model.target.focused.prior, {self.axis.name: self.axis.value(strength)})
+        return self.model.with_focused(prior).target
+
+    def _by_nearness(self, strength: float, others: Iterable[float]) -> list[float]:
+        return sorted(others, key=lambda other: abs(self.axis.distance(strength, other)))
 
     @cached_property
     def _form(self) -> ClosedForm:
-        return ClosedForm(self._target(self.setting.strength))
+        return ClosedForm(self.model.target)
 
-    def mode(self, strength: float) -> Solution:
-        target, grid = self._target(strength), list(self.modes)
+    def mode(self, strength: float, one: Quantities) -> float:
+        """The quantity's value at the mode."""
+        target = self._target(strength)
+        return float(one.seen_by(target.design).values(self._solution(target, strength).theta, 1.0)[0, 0])
+
+    def _solution(self, target: Target, strength: float) -> Solution:
         if self.is_exact and is_plain_ridge(target) and target.focused.prior.fixed_alpha and self.posteriors:
             return Solution(self._form.spectrum.solve(strength), 1.0)
 
         # What the mode takes at a posterior median is interpolated between the grid's own modes.
         def between(values: list[Any]) -> float:
-            return math.exp(np.interp(math.log(strength), np.log(grid), np.log(values)))
+            return math.exp(np.interp(0, [self.axis.distance(strength, at) for at in self.modes], np.log(values)))
 
         fixed = [mode.target for mode in self.modes.values()]
         for shape in (shape for shape in target.likelihood.learned if not shape.is_maximised):
@@ -92,12 +104,13 @@ class _Path:
         for block in target.learned_blocks:
             alphas = [each.blocks[target.blocks.index(block)].prior.fixed_alpha for each in fixed]
             target = target.with_blocks([block.under(block.prior.at_alpha(between(alphas)))])
-        near = self.modes[min(grid, key=lambda other: abs(math.log(other / strength)))]
-        return find_modes(target, [Solution(near.theta.copy(), near.sigma or 1.0, near.dual)])[0]
+        near = self.modes[self._by_nearness(strength, self.modes)[0]]
+        start = reframed(near.theta.copy(), near.design, target.design)
+        return find_modes(target, [Solution(start, near.sigma or 1.0, near.dual)])[0]
 
     def _weighted(self, strength: float) -> tuple[Anchor, Weights]:
         target = Fit(self._target(strength)).density
-        for other in sorted(self.anchors, key=lambda other: abs(math.log(other / strength)))[:2]:
+        for other in self._by_nearness(strength, self.anchors)[:2]:
             anchor = self.anchors[other]
             weights = anchor.own_weights if other == strength else anchor.weights_for(target, _LEAST_SIZE)
             if weights:
@@ -109,20 +122,18 @@ class _Path:
         """P(quantity > 0) and its Monte Carlo error."""
         if self.is_exact:
             form = self._form.at(self._target(strength))
+            one = one.seen_by(form.target.design)
             return float(form.marginals(one.matrix.toarray(), one.constant, np.empty(0))[3][0]), 0.0
         anchor, weights = self._weighted(strength)
-        is_positive = 1.0 * (one.values(anchor.run.draws.theta, 1.0) > 0)
+        is_positive = 1.0 * (one.seen_by(anchor.target.design).values(anchor.run.draws.theta, 1.0) > 0)
         error = weighted_error(is_positive, weights.values, anchor.run.draws.chains)
         return float(is_positive[0] @ weights.values), float(error[0])
 
     def mode_events(self, one: Quantities, low: _Probe, end: _Probe) -> Iterator[tuple[str, float, float]]:
-        def value(strength: float) -> float:
-            return float(one.values(self.mode(strength).theta, 1.0)[0, 0])
-
         while low.sign != end.sign:
-            before, low = _narrow(value, low, end, _EXACT)
+            before, low = _narrow(partial(self.mode, one=one), self.axis, low, end, _EXACT)
             event = "enters the mode" if not before.sign else "mode changes sign" if low.sign else "leaves the mode"
-            yield event, math.sqrt(before.strength * low.strength), 0.0
+            yield event, self.axis.middle(before.strength, low.strength), 0.0
 
     def interval_events(
         self, one: Quantities, side: float, low: _Probe, high: _Probe
@@ -134,12 +145,12 @@ class _Path:
             errors.append(error)
             return float(self.margin(positive, side))
 
-        before, after = _narrow(margin, low, high, _EXACT if self.is_exact else _SAMPLED)
-        root = math.sqrt(before.strength * after.strength)
+        before, after = _narrow(margin, self.axis, low, high, _EXACT if self.is_exact else _SAMPLED)
+        root = self.axis.middle(before.strength, after.strength)
         level = special.ndtri(self.options.levels[-1])
-        slope = abs(high.value - low.value) / math.log(high.strength / low.strength)
-        relative = (errors[-1] if errors else math.nan) * math.sqrt(2 * math.pi) * math.exp(level**2 / 2) / slope
-        yield "interval covers zero" if low.value > 0 else "interval excludes zero", root, relative
+        slope = abs(high.value - low.value) / self.axis.distance(low.strength, high.strength)
+        distance = (errors[-1] if errors else math.nan) * math.sqrt(2 * math.pi) * math.exp(level**2 / 2) / slope
+        yield "interval covers zero" if low.value > 0 else "interval excludes zero", root, distance
 
     def margin(self, positive: Any, side: float) -> Any:
         """Above 0 if the interval lies wholly on this side of zero. In probits, which change about linearly."""
@@ -147,11 +158,10 @@ class _Path:
 
     def searches(self) -> Iterator[tuple[int, _Probe, _Probe, Iterator[tuple[str, float, float]]]]:
         """For each change that the grid shows: the quantity, the bracket, and the search, which is not yet run."""
-        quantities = self.options.quantities.seen_by(self.setting.model.target.design)
+        quantities = self.options.quantities
         followed = np.flatnonzero(~np.isin(quantities.kinds, ["intercept", "sigma"])).tolist()
-        if self.modes and not self.setting.model.target.has_pole:
-            theta = np.array([mode.theta for mode in self.modes.values()])
-            values = quantities.values(theta, np.ones(len(theta)))
+        if self.modes and not self.model.target.has_pole:
+            values = np.hstack([quantities.seen_by(at.design).values(at.theta, 1.0) for at in self.modes.values()])
             for j in followed:
                 for low, high in _changes(list(map(_Probe, self.modes, values[j]))):
                     yield j, low, high, self.mode_events(quantities.only(j), low, high)
@@ -177,8 +187,8 @@ def _changes(points: Sequence[_Probe]) -> list[tuple[_Probe, _Probe]]:
 
 
 def tipping_points(outcomes: Sequence[Outcome], options: Options) -> pd.DataFrame:
-    """Each event is what happens there as the prior gets stronger."""
-    paths = [_Path(path, options) for path in paths_of(outcomes)]
+    """Each event is what happens there as the prior gets stronger or, along its mean, as that rises."""
+    paths = [_Path(path, options) for path in paths_of(outcomes) if len(path.outcomes) > 1]
     searches = [(path, *search) for path in paths for search in path.searches()]
     rows = []
     with Progress(options.progress) as bar:
@@ -187,14 +197,15 @@ def tipping_points(outcomes: Sequence[Outcome], options: Options) -> pd.DataFram
             try:
                 events = list(search)
             except Exception as error:  # As for a setting, one failure does not lose the study.
-                events = [("not located", math.sqrt(low.strength * high.strength), math.nan)]
+                events = [("not located", path.axis.middle(low.strength, high.strength), math.nan)]
                 note = f"Something changes between the grid's points on either side, but a fit there failed: {error}"
-            for event, strength, relative_error in events:
-                axis, likelihood = path.setting.axis, repr(path.setting.model.likelihood)
-                value = strength if axis == "alpha" else 1 / strength
-                row = {"feature": options.quantities.names[j], "event": event, axis: value, "note": note}
-                order = (path.setting.path, j, strength)
-                rows.append((order, row | {"mcse": value * relative_error, "likelihood": likelihood}))
+            axis, place = path.axis, place_of(path.model.target.focused)
+            shared = {name: place[name] for name in (MEAN, SD) if name in place and axis.name in (MEAN, SD)}
+            shared |= {"feature": options.quantities.names[j], "likelihood": repr(path.model.likelihood), "note": note}
+            for event, strength, distance in events:
+                value = axis.value(strength)
+                row = {"event": event, "grid": axis.name, axis.name: value, "mcse": axis.error_of(value, distance)}
+                rows.append(((axis.name == MEAN, paths.index(path), j, strength), shared | row))
             bar.update("Locating tipping points", done, len(searches))
     table = pd.DataFrame([row for _, row in sorted(rows, key=lambda pair: pair[0])], columns=_COLUMNS)
-    return table.astype(dict.fromkeys(["alpha", "scale", "mcse"], float))
+    return table.astype(dict.fromkeys([ALPHA, SCALE, MEAN, SD, "mcse"], float))
