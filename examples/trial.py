@@ -48,5 +48,7 @@ turns.to_csv(args.output / "turns.csv")
 
 figure, (left, right) = plt.subplots(1, 2, figsize=(11, 4.6), width_ratios=[2, 3], layout="constrained")
 readers.plot(left).set(title="Three readers", xlabel="log odds ratio, with its 95% interval")
+left.axvline(0, color="grey", linewidth=0.8)
+left.set_xlim(right=0.1)
 grid.plot(right).set(ylabel="log odds ratio")
 figure.savefig(args.output / "trial.png")

@@ -16,7 +16,7 @@ from sklearn.utils.estimator_checks import check_dataframe_column_names_consiste
 import bayesreg as br
 from bayesreg.estimators import BayesClassifier, BayesRegressor
 from bayesreg.likelihoods import Bernoulli, Poisson, StudentT
-from bayesreg.priors import Flat, Gaussian, Laplace
+from bayesreg.priors import ByTerm, Flat, Gaussian, Informative, Laplace
 from tests.oracles.catalogue import LIKELIHOODS, simulate
 
 FEW_DRAWS = {"method": "posterior", "draws": 50, "chains": 2}
@@ -191,3 +191,16 @@ def test_dask_data_are_not_collected(estimator):
         estimator.fit(da.from_array(X), y)
     with pytest.raises(br.InputError, match="Dask"):
         estimator.fit(X, y).predict(da.from_array(X))
+
+
+@pytest.mark.parametrize("wrap", [dict, ByTerm])
+def test_a_prior_by_term_is_cloned_and_searched(wrap, diabetes):
+    terms = {"bmi": Informative(mean=2, sd=1), ("s1", "s2"): Flat()}
+    estimator = clone(BayesRegressor(prior=wrap(terms)))
+    assert estimator.get_params()["prior__bmi__sd"] == 1
+    assert clone(estimator).set_params(**estimator.get_params()).prior == wrap(terms)
+    estimator = clone(estimator.set_params(prior__bmi__sd=0.1, prior__default__alpha=5)).fit(*diabetes)
+    prior = ByTerm(terms | {"bmi": Informative(mean=2, sd=0.1)}, default=Gaussian(alpha=5))
+    np.testing.assert_allclose(estimator.coef_, br.Model(*diabetes, prior).map().coef)
+    with pytest.raises(br.InputError, match="Did you mean 'bmi'"):
+        estimator.set_params(prior__bmii__sd=1)

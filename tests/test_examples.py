@@ -45,11 +45,28 @@ def agrees(published):
 @pytest.mark.parametrize("name", ["typo", "collinear", "housing", "spectra"])
 def test_a_study_makes_the_figures_of_its_page(name, run, tmp_path):
     run(name)
+    assert_page_matches(name, tmp_path)
+
+
+def assert_page_matches(name, tmp_path):
     page = (ROOT / "docs" / "examples" / f"{name}.md").read_text(encoding="utf-8")
     figures = re.findall(r"\(\.\./figures/(.*?)\)", page)
     assert figures and f'--8<-- "examples/{name}.py"' in page
     for figure in figures:
         assert (ROOT / "docs" / "figures" / figure).exists() and pyplot.imread(tmp_path / "out" / figure).std() > 0
+
+
+def test_the_trial(run, tmp_path):
+    read = run("trial")
+    assert_page_matches("trial", tmp_path)
+    odds, ((_, turn),) = read("odds_ratios"), read("turns").iterrows()
+    assert odds.loc["enthusiastic", "median"] < odds.loc["sceptical", "median"] < odds.loc["sceptical", "upper"] < 1
+    # Matthews' (2001) sceptical limit: for a normal likelihood, the sd at which an interval (L, U) comes to cover 0.
+    lower, upper = np.log(odds.loc["flat", ["lower", "upper"]])
+    limit = (upper - lower) ** 2 / (4 * 1.96 * np.sqrt(upper * lower))
+    assert (turn["event"], turn["prior_mean"]) == ("interval covers zero", 0)
+    # The limit, which rests on two sampled quantiles, has about the same Monte Carlo error.
+    assert turn["prior_sd"] == pytest.approx(limit, abs=4 * np.sqrt(2) * turn["mcse"])
 
 
 def test_bike(run, shared, agrees):
