@@ -124,9 +124,9 @@ class Sensitivity(Printable):
         worse = self.settings.query("not tied and method != 'failed'")
         is_stated = worse.get("stated", pd.Series(False, worse.index))
         kept, dropped = worse.loc[is_stated, "prior"], worse.loc[~is_stated & (worse["grid"] == ""), "prior"]
-        text = f", as do {len(kept)} stated prior(s) that predict worse: {listed(kept.unique(), 3)}" * bool(len(kept))
+        text = f". Stated priors count too, even if they predict worse: {listed(kept.unique(), 3)}" * bool(len(kept))
         is_named = len(dropped) and self.settings["likelihood"].nunique() == 1
-        return text + f". It leaves out {listed(dropped, 3)}" * bool(is_named)
+        return text + f". The verdict leaves out {listed(dropped, 3)}" * bool(is_named)
 
     def _power_scaling_text(self) -> str | None:
         table = self.power_scaling.dropna()

@@ -36,8 +36,8 @@ def effects(check: CrossCheck) -> Iterator[str]:
     )
 
 
-def survival(ranges: pd.DataFrame, settings: pd.DataFrame) -> Finding:
-    """Which conclusions hold under every prior that the data cannot rule out."""
+def survival(ranges: pd.DataFrame, settings: pd.DataFrame, where: str = "") -> Finding:
+    """Which conclusions hold under every prior that the data cannot rule out. `where` says what those are on."""
     ranges = ranges.sort_values("shift", ascending=False)
     groups = {
         "The sign holds for {}.": ranges["sign"].isin(["positive", "negative"]),
@@ -45,7 +45,7 @@ def survival(ranges: pd.DataFrame, settings: pd.DataFrame) -> Finding:
         "The sign flips for {}.": ranges["sign"] == "flips",
         "The mean moves by more than one sd for {}.": ranges["size"] == "sensitive",
     }
-    sentences = [f"Of {len(settings)} priors tried, {settings['tied'].sum()} predict about as well as the best."]
+    sentences = [f"Of {len(settings)} priors tried{where}, {settings['tied'].sum()} predict about as well as the best."]
     sentences += [text.format(listed(ranges.index[rows], 5)) for text, rows in groups.items() if rows.any()]
     is_stable, doubtful = (ranges["size"] == "stable").all(), (~settings["reliable"]).sum()
     if is_stable:

@@ -14,6 +14,8 @@ import pandas as pd
 
 from bayesreg._api.printing import WORKING_LIKELIHOOD
 from bayesreg._api.sensitivity import sensitivity
+from bayesreg._core.errors import listed
+from bayesreg._engine.blocks import Block
 from bayesreg._plots.columns import MOST_ROWS, numbering
 from bayesreg._report.findings import Finding, effects, movement, survival
 from bayesreg._report.markup import Html, joined, note, numbers, picture, prose, slider, table, tag
@@ -22,8 +24,11 @@ from bayesreg._report.penalty_slider import penalty_positions
 from bayesreg._report.subject import Subject
 from bayesreg._version import __version__
 from bayesreg.diagnostics import conditioning, influence, probes, stability
+from bayesreg.priors import Informative
+from bayesreg.priors._base import DEFAULT_BLOCK
 
 _LIBRARIES = ("numpy", "scipy", "pandas", "numba", "formulaic", "matplotlib")
+_MOST_BELIEFS = 3  # Each costs a study of its own.
 _TONES = {"pass": "good", "inconclusive": "warn", "fail": "bad"}
 
 
@@ -136,14 +141,29 @@ def _height(subject: Subject) -> float:
 
 
 def _sensitivity(subject: Subject) -> Part:
+    """A study of the default block's prior, or else the largest block's, and one of each belief about a term."""
+    *named, default = subject.model._regression.blocks
+    main = default if default.columns.members.size or not named else max(named, key=lambda block: block.entries.size)
+    beliefs = [block for block in named if isinstance(block.prior, Informative) and block is not main]
+    parts = [_block_sensitivity(subject, block, bool(named)) for block in [main, *beliefs[:_MOST_BELIEFS]]]
+    left = [block.name for block in beliefs[_MOST_BELIEFS:]]
+    rest = note(f"The priors on {listed(left)} were not varied. See br.sensitivity(model, term=...).") if left else None
+    return Part(joined([*(part.body for part in parts), rest]), tuple(part.findings[0] for part in parts))
+
+
+def _block_sensitivity(subject: Subject, block: Block, is_one_of_several: bool) -> Part:
     options: dict[str, Any] = {"draws": subject.refit_draws, "progress": subject.progress}
+    is_default = block.name == DEFAULT_BLOCK
     if subject.is_large:  # The default study also fits a horseshoe, and refits the rows that reweighting cannot score.
-        alpha = subject.mode.alpha
-        options |= {"alphas": alpha * np.logspace(-1, 1, 7)} if alpha else {"priors": ["gaussian", "laplace"]}
+        alpha = subject.mode.alpha if is_default else block.prior.fixed_alpha
+        if not isinstance(block.prior, Informative):
+            options |= {"alphas": alpha * np.logspace(-1, 1, 7)} if alpha else {"priors": ["gaussian", "laplace"]}
         options["max_refits"] = 0
-    study = sensitivity(subject.model, seed=subject.seed, n_jobs=subject.n_jobs, **options)
-    body = _study("Do the conclusions survive another prior?", study, "The answers as the prior changes.")
-    return Part(body, (survival(study.ranges.loc[list(subject.model.features)], study.settings),))
+    term = block.name if is_one_of_several else None
+    study = sensitivity(subject.model, term=term, seed=subject.seed, n_jobs=subject.n_jobs, **options)
+    where = "" if term is None else " on the terms without one of their own" if is_default else f" on {term!r}"
+    body = _study(f"Do the conclusions survive another prior{where}?", study, "The answers as the prior changes.")
+    return Part(body, (survival(study.ranges.loc[list(subject.model.features)], study.settings, where),))
 
 
 def _residuals(subject: Subject) -> Part:

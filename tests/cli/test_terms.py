@@ -27,11 +27,18 @@ def test_format_1_with_terms(run):
     assert model.prior == ByTerm(terms, default=Laplace(scale=HalfT(nu=4)))
     assert model.likelihood == br.likelihoods.Gaussian(sigma=HalfT(scale=2, nu=math.inf))
     found = run("sensitivity --json --prior gaussian --alpha 1 --sds 2 --", TERMS).json
-    assert [(row["prior_mean"], row["prior_sd"]) for row in found["settings"]] == [(-1, 2), (0, 2), (None, None), (1, 0.1)]
+    assert [(row["prior_mean"], row["prior_sd"]) for row in found["settings"]] == [
+        (-1, 2),
+        (0, 2),
+        (None, None),
+        (1, 0.1),
+    ]
     assert [row["prior"] for row in found["settings"][2:]] == ["vague", "firm"]
     assert {row["likelihood"] for row in found["settings"]} == {"Gaussian(sigma=1)"}
     assert found["priors"]["firm"] == {"name": "informative", "mean": 1, "sd": 0.1}
-    assert len(run("sensitivity --json --prior gaussian --alpha 1 --term site --alphas 1 --", TERMS).json["settings"]) == 1
+    assert (
+        len(run("sensitivity --json --prior gaussian --alpha 1 --term site --alphas 1 --", TERMS).json["settings"]) == 1
+    )
 
 
 def test_flags_give_terms_their_priors(run, table):

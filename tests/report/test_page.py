@@ -121,3 +121,22 @@ def test_the_findings_say_when_the_ranking_of_priors_is_unreliable(small):
     finding = survival(study.ranges, study.settings.assign(reliable=False))
     assert "unreliable" in finding.text
     assert finding.tone == "warn"
+
+
+@pytest.mark.parametrize(
+    ("prior", "likelihood", "studied"),
+    [
+        ({"x0": br.priors.Informative(mean=1, sd=0.5), ("x1", "x2"): br.priors.Gaussian(alpha=1)}, "gaussian", 2),
+        (br.priors.Informative(mean=0.5, sd=[1, 2, 3]), "gaussian", 1),
+        (br.priors.Informative(sd=1), "negative-binomial", 1),
+    ],
+    ids=["by term", "informative", "negative binomial"],
+)
+def test_each_stated_prior_is_studied(prior, likelihood, studied, tmp_path):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(50, 3))
+    y = rng.negative_binomial(2, 2 / (2 + np.exp(1 + X[:, 0] / 2)))
+    model = br.Model(X, y, prior, br.likelihoods.Likelihood.named(likelihood, {}))
+    report = br.report(model, tmp_path / "page.html", skip=["penalty", "outlier", "stability", "probes"])
+    assert (report.verdict, report.missing) == ("pass", {})
+    assert sum("priors tried" in finding for finding in report.findings) == studied

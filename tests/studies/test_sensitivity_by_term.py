@@ -76,7 +76,9 @@ def test_the_sd_and_the_mean_at_which_the_conclusion_turns(default):
 
 @pytest.mark.parametrize("grid", [{"means": [-0.6, -0.5, -0.4]}, {"sds": [0.25, 0.3, 0.35]}], ids=str)
 def test_reweighting_along_either_axis_and_what_comes_from_the_model(grid):
-    prior = ByTerm({"treated": Informative(interval=(-0.8, -0.2), prob=2 * stats.norm.cdf(1) - 1)}, default=SAMPLED_RIDGE)
+    prior = ByTerm(
+        {"treated": Informative(interval=(-0.8, -0.2), prob=2 * stats.norm.cdf(1) - 1)}, default=SAMPLED_RIDGE
+    )
     found = br.sensitivity(br.Model(X, Y, prior, KNOWN_SIGMA), **grid)
     rows = treated(found.table)
     assert rows["method"].tolist() == ["reweighted", "refit", "reweighted"]
@@ -215,6 +217,11 @@ def test_the_plot_has_a_curve_for_each_mean_and_survives_saving(tmp_path):
 def test_bad_input_names_its_cause(prior, arguments, cause):
     with pytest.raises(br.InputError, match=cause):
         br.sensitivity(br.Model(X, Y, prior), **arguments)
+
+
+def test_a_listed_prior_that_is_ruled_out_is_named():
+    found = br.sensitivity(br.Model(X, Y + 3 * X["b"]), priors=[Gaussian(alpha=1e5), Flat()])
+    assert "The verdict leaves out 'Gaussian(alpha=100000)'" in " ".join(repr(found).split())
 
 
 def test_a_warning_counts_each_setting_once():

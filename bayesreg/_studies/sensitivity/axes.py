@@ -27,7 +27,8 @@ class Axis(NamedTuple):
     def strength(self, value: float) -> float:
         return 1 / value if self.name in (SCALE, SD) else value
 
-    value = strength  # It is its own inverse.
+    def value(self, strength: float) -> float:
+        return self.strength(strength)  # That is its own inverse.
 
     def distance(self, start: float, end: float) -> float:
         """From one strength to another."""

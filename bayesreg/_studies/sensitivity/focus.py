@@ -13,7 +13,7 @@ from bayesreg._engine.regression import Regression
 from bayesreg._studies.sensitivity.axes import spelled_out
 from bayesreg._studies.tuning.choice import tuned
 from bayesreg.priors import ByTerm, Flat, Informative
-from bayesreg.priors._base import DEFAULT_BLOCK, BlockPrior
+from bayesreg.priors._base import DEFAULT_BLOCK, BlockPrior, PenaltyPrior
 from bayesreg.priors._by_term import positions_of
 from bayesreg.priors._layout import INTERCEPT_POSITION
 
@@ -64,7 +64,8 @@ def _unnamed(model: Regression, varies_belief: bool) -> str:
     elif blocks[-1].name == DEFAULT_BLOCK:
         return DEFAULT_BLOCK if blocks[-1].entries.size else model.block_of(None)
     else:
-        names = [block.name for block in blocks if block.entries.size] or [block.name for block in blocks]
+        active = [block for block in blocks if block.entries.size] or blocks
+        names = [block.name for block in [one for one in active if isinstance(one.prior, PenaltyPrior)] or active]
     if len(names) > 1:
         raise InputError(f"The blocks {listed(names)} each have a prior to vary. Name one of them with term=.")
     return names[0]

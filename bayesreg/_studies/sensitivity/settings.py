@@ -133,7 +133,7 @@ class _Maker(NamedTuple):
         """One of `priors`. With no term, one that is ready made is the model's whole prior."""
         prior = self._of_family(given) if isinstance(given, str | type) else given
         is_belief = any(isinstance(part, priors.Informative) for part in prior.by_block.values())
-        is_stated = label is not None or self.has_term or is_belief
+        is_stated = label is not None or (self.has_term and prior is given) or is_belief
         if prior is given and not self.has_term:
             model = self.model if prior == self.model.prior else self.model.replace(prior=prior)
             return Setting(model, label or repr(prior), is_stated)
