@@ -18,6 +18,11 @@ _AS_FLAGS = {
     "se Binomial()": "se --likelihood binomial",
     "Poisson() for counts": "--likelihood poisson for counts",
     "with event=": "with --event",
+    "Use NegativeBinomial()": "Use --likelihood negative-binomial",
+    "with term=": "with --term",
+    "With term=": "With --term",
+    "another prior with ByTerm": "another prior with --term",
+    "Give means= and sds=, or priors=": "Give --means and --sds, or --priors",
     "Gaussian() for": "--likelihood gaussian for",
     "trusted=True (--trust on the command line)": "--trust",
     "summary(adjust='sandwich')": "fit --posterior --adjust sandwich",
@@ -34,7 +39,7 @@ _AS_FLAGS = {
 def in_flags(message: str) -> str:
     for python, flag in _AS_FLAGS.items():
         message = message.replace(python, flag)
-    return message
+    return re.sub(r"as with scale=HalfT\((nu=\d+)\)", r"as with --scale 'half-t(\1)'", message)
 
 
 def write(stream: TextIO | None, text: str, *, is_data: bool = False) -> None:
