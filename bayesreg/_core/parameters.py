@@ -103,6 +103,37 @@ class HalfT(Hyperprior):
         return f"{family}{self.scale:.3g})"
 
 
+@kernel
+def _beta_odds(x: float, shape: float, unused: float) -> float:
+    return (shape - 1) * math.log(x) - 2 * shape * math.log1p(x)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class BetaOdds(Hyperprior):
+    """The odds p/(1 − p) of p ~ Beta(shape, shape)."""
+
+    shape: float
+
+    kernel = staticmethod(_beta_odds)
+
+    @property
+    def kernel_constants(self) -> tuple[float, float]:
+        return self.shape, 0.0
+
+    def log_density(self, x: Array) -> Array:
+        return (self.shape - 1) * np.log(x) - 2 * self.shape * np.log1p(x) - special.betaln(self.shape, self.shape)
+
+    def quantile(self, level: Array) -> Array:
+        p = special.betaincinv(self.shape, self.shape, level)
+        return p / (1 - p)
+
+    def pymc(self, name: str) -> Any:
+        import pymc as pm
+
+        p = pm.Beta(name + " as a share", self.shape, self.shape)
+        return pm.Deterministic(name, p / (1 - p))
+
+
 class Parameter(NamedTuple):
     """One positive number that the posterior learns. Samplers and checks work on log(value − floor)."""
 

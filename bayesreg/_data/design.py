@@ -14,6 +14,7 @@ from bayesreg._core.errors import InputError, listed, suggestion
 from bayesreg._core.numerics.frame import Frame
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.matrix import DenseMatrix, Matrix, SparseMatrix
+from bayesreg._core.terms import GroupTerm, OwnTerm, SmoothTerm
 from bayesreg._data import inputs
 
 INTERCEPT, SIGMA = "(intercept)", "(sigma)"
@@ -88,6 +89,19 @@ class Design:
     @property
     def features(self) -> tuple[str, ...]:
         return self.encoder.names
+
+    @property
+    def groups(self) -> tuple[GroupTerm, ...]:
+        return getattr(self.encoder, "groups", ())
+
+    @property
+    def smooths(self) -> tuple[SmoothTerm, ...]:
+        return getattr(self.encoder, "smooths", ())
+
+    @property
+    def own_terms(self) -> tuple[OwnTerm, ...]:
+        """Those that are blocks of their own."""
+        return *self.smooths, *self.groups
 
     @property
     def offset_variables(self) -> tuple[str, ...]:

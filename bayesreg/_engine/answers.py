@@ -16,6 +16,7 @@ from bayesreg._core.numerics.matrix import Matrix
 from bayesreg._data.design import SIGMA, Design
 from bayesreg._engine import trees
 from bayesreg._engine.blocks import Block, blocks_of
+from bayesreg._engine.correlations import Correlation, correlations_of, decorrelated
 from bayesreg._engine.doubts import fit_doubts, mode_doubts, posterior_doubts
 from bayesreg._engine.draws import Draws
 from bayesreg._engine.optimise.certificate import Certificate, certify
@@ -50,18 +51,24 @@ class Answer:
         return self.source
 
     @cached_property
-    def blocks(self) -> tuple[Block, ...]:
+    def _structure(self) -> tuple[tuple[Block, ...], tuple[Correlation, ...]]:
         found = blocks_of(self.prior, self.design, self.likelihood)
-        return tuple(replace(block, s=self.held_scales.get(block.name, 1.0)) for block in found)
+        blocks = tuple(replace(block, s=self.held_scales.get(block.name, 1.0)) for block in found)
+        return decorrelated(blocks, correlations_of(self.prior, self.design.groups, blocks))[:2]
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return self._structure[0]
+
+    @property
+    def correlations(self) -> tuple[Correlation, ...]:
+        return self._structure[1]
 
     @cached_property
     def target(self) -> Target:
         """The model's arrays, under this fit's prior and likelihood."""
-        return replace(self.regression.target, blocks=self.blocks, likelihood=self.likelihood)
-
-
-def _resolved(regression: Regression, target: Target) -> Prior:
-    return regression.prior.with_blocks({block.name: block.prior for block in target.blocks})
+        target = (self.regression.replace(prior=self.prior) if self.correlations else self.regression).target
+        return replace(target, blocks=self.blocks, likelihood=self.likelihood)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -105,7 +112,7 @@ class Estimate(Answer):
         is_absent = bool(named) and not default.columns.members.size
         alpha = None if is_absent else default.alpha(point.sigma or target.problem.sigma_floor)
         return cls(
-            prior=_resolved(regression, target),
+            prior=target.resolved(regression.prior),
             likelihood=target.likelihood,
             design=target.design,
             source=regression,
@@ -184,7 +191,7 @@ class Sample(Answer):
         target = regression.fit.density
         tails = Tails.of(target, run.draws)
         return cls(
-            prior=_resolved(regression, target),
+            prior=target.resolved(regression.prior),
             likelihood=target.likelihood,
             design=target.design,
             doubts=(*regression.doubts, *posterior_doubts(regression, run, tails)),

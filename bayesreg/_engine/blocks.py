@@ -29,6 +29,7 @@ class Block:
     prior: BlockPrior
     columns: Columns
     s: float = 1.0  # The learned scale, over σ, at which a mode is sought.
+    unexplained: float = 1.0  # In the frame of correlated effects, the share of its variance that earlier ones leave.
 
     def under(self, prior: BlockPrior) -> Block:
         """The same columns under another prior, which must have the same frame."""
@@ -42,7 +43,9 @@ class Block:
     @cached_property
     def layout(self) -> Layout:
         layout = self.prior.layout(self.columns)
-        return layout.part(np.arange(0)) if self.prior.fixed_alpha == 0 else layout
+        if self.prior.fixed_alpha == 0:
+            return layout.part(np.arange(0))
+        return layout if self.unexplained == 1 else replace(layout, factor=layout.factor / self.unexplained)
 
     @property
     def entries(self) -> Array:
@@ -146,6 +149,7 @@ def columns_of(design: Design, likelihood: Likelihood) -> Columns:
         total_weight=design.total_weight,
         phi_power=likelihood.phi_power,
         members=np.arange(len(design.features)),
+        flat=[position for smooth in design.smooths for position in smooth.flat],
     )
 
 

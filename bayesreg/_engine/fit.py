@@ -10,6 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
+from bayesreg._engine.draws import Draws
 from bayesreg._engine.optimise.existence import CollapsedScaleError, require_mode, with_proper_posterior
 from bayesreg._engine.optimise.modes import ROUGH, Solution, find_modes, starting_sigma
 from bayesreg._engine.sample import native
@@ -35,7 +36,8 @@ class Fit:
     def learns(self) -> bool:
         """Whether the mode needs the posterior's medians."""
         target = self.target
-        return bool(target.learned_blocks) or not all(shape.is_maximised for shape in target.likelihood.learned)
+        shapes = target.likelihood.learned
+        return bool(target.learned_blocks or target.couplings) or not all(shape.is_maximised for shape in shapes)
 
     @cached_property
     def proper(self) -> Target:
@@ -74,7 +76,7 @@ class Fit:
         except CollapsedScaleError as error:
             # The posterior piles up at σ = 0, and there α = 0: the mode is the exact fit.
             flat = target.with_blocks(block.under(Flat()) for block in target.learned_blocks)
-            flat = replace(flat, likelihood=target.likelihood.starting())
+            flat = replace(flat, likelihood=target.likelihood.starting(), correlations=())
             modes = find_modes(flat)
             if modes[0].sigma > 0:
                 remedy = "The mode needs that posterior's medians, unless you give numbers for alpha and nu."
@@ -117,6 +119,7 @@ class Fit:
                 fixed = fixed.with_blocks([replace(block, s=medians[block.scale_key])])
             else:
                 fixed = fixed.with_blocks([block.under(block.prior.at_alpha(float(np.median(alpha))))])
+        fixed = _without_couplings(fixed, draws)
         if not fixed.has_pole:
             return fixed, find_modes(fixed)
         # Every zero is a local mode at a pole, so EM must start from points that have none.
@@ -125,5 +128,14 @@ class Fit:
             draws.theta.mean(axis=0),
             find_modes(pilot_target(self.target), tolerance=ROUGH)[0].theta,
         ]
+        if fixed.design is not self.target.design:
+            points = [fixed.design.from_user(*self.target.design.to_user(theta)) for theta in points]
         sigmas = [medians["sigma"] if fixed.likelihood.is_convex else starting_sigma(fixed, theta) for theta in points]
         return fixed, find_modes(fixed, list(map(Solution, points, sigmas)))
+
+
+def _without_couplings(target: Target, draws: Draws) -> Target:
+    """With each correlation at its median, and in the frame. For that, an effect's own scale must become an α too."""
+    own = [block for each in target.couplings for block in each.own(target.blocks) if block.has_own_units]
+    target = target.with_blocks(b.under(b.prior.at_alpha(float(np.median(b.alpha(draws.sigma))))) for b in own)
+    return replace(target, correlations=tuple(each.at_medians(draws) for each in target.correlations)).decorrelated()

@@ -13,6 +13,7 @@ import numpy as np
 from bayesreg._core.errors import Doubt, InputError, listed
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.problem import Problem
+from bayesreg._core.terms import blocks_named
 from bayesreg._data.dataset import Dataset
 from bayesreg._data.design import Design
 from bayesreg._engine.blocks import Block, blocks_of
@@ -21,7 +22,7 @@ from bayesreg._engine.target import Target
 from bayesreg.likelihoods import Likelihood
 from bayesreg.priors import Gaussian
 from bayesreg.priors._base import DEFAULT_BLOCK, BlockPrior, PenaltyPrior, Prior
-from bayesreg.priors._by_term import positions_of
+from bayesreg.priors._by_term import positions_of, with_own_blocks
 
 
 @dataclass(eq=False)
@@ -36,6 +37,9 @@ class Regression:
     tuned_by: Mapping[str, str] = field(default_factory=dict)  # By block, the criterion that gave it its α.
     doubts: tuple[Doubt, ...] = ()  # About those choices.
     tuned: Regression | None = field(default=None, init=False)  # Itself with those choices made, once they are.
+
+    def __post_init__(self) -> None:
+        self.prior = with_own_blocks(self.prior, self.dataset.design.own_terms)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "fit"}
@@ -106,6 +110,7 @@ class Regression:
             if len(others) > 1:
                 raise InputError(f"The blocks {listed(others)} each have an alpha. Name one of them with term=.")
             return others[0]
+        term = blocks_named(term, self.dataset.design.own_terms) or term
         if isinstance(term, str) and term in self.prior.by_block:
             return term
         positions = positions_of(tuple(term) if isinstance(term, list) else term, default.columns, "term")
@@ -117,12 +122,19 @@ class Regression:
 
     def varying(self, name: str) -> Regression:
         """With this block in focus, and every other scale that is learned held where the model's mode has it."""
+        correlated = [term for term in self.dataset.design.groups if term.is_correlated]
+        for term in (term for term in correlated if name in term.blocks):
+            raise InputError(
+                f"{name!r} is correlated with the other effects of ({term.text}), so its alpha cannot vary alone. Use "
+                "tune(model, criterion='evidence') with no term, or sensitivity; or drop the correlation with ||."
+            )
         others = [block for block in self.blocks if block.name != name and block.entries.size and block.parameter]
-        if not others:
+        if not others and len(correlated) == len(self.prior.fixed_correlations):
             return self if name == self.focus else self.replace(focus=name)
         # An α that is still to be chosen cannot wait for itself, so a learned ridge stands in for its block.
         stand_ins = dict.fromkeys(self.criteria, Gaussian())
         fixed = (self.replace(prior=self.prior.with_blocks(stand_ins)) if stand_ins else self).fit.modes[0]
         held = [block for block in fixed.blocks if block.name in [other.name for other in others]]
-        prior = self.prior.with_blocks({block.name: block.prior for block in held})
+        kept = {key: prior for key, prior in self.prior.by_block.items() if key not in [block.name for block in held]}
+        prior = fixed.resolved(self.prior).with_blocks(kept)
         return self.replace(prior=prior, focus=name, held_scales={block.name: block.s for block in held})

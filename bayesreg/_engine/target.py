@@ -17,6 +17,7 @@ from bayesreg._core.numerics.problem import Problem
 from bayesreg._core.parameters import Parameter
 from bayesreg._data.design import SIGMA, Design
 from bayesreg._engine.blocks import Block, blocks_of, frame_of
+from bayesreg._engine.correlations import Correlation, correlations_of, decorrelated
 from bayesreg._engine.draws import Draws
 from bayesreg.likelihoods import Likelihood
 from bayesreg.priors import Flat
@@ -39,6 +40,7 @@ class Target:
     blocks: tuple[Block, ...]
     likelihood: Likelihood
     focus: str = DEFAULT_BLOCK  # The block whose α a path or a tuning varies.
+    correlations: tuple[Correlation, ...] = ()
 
     @classmethod
     def of(
@@ -54,7 +56,23 @@ class Target:
             design, problem = like.design, like.problem
         elif frame is not None:
             design, problem = replace(design, frame=frame), problem.in_frame(frame, likelihood.is_additive)
-        return cls(design, problem, blocks, likelihood)
+        correlations = correlations_of(prior, design.groups, blocks)
+        return cls(design, problem, blocks, likelihood, correlations=correlations).decorrelated()
+
+    def decorrelated(self) -> Target:
+        """With every correlation that is fixed moved into the frame, if it can be."""
+        blocks, correlations, frame = decorrelated(self.blocks, self.correlations)
+        if frame is None:
+            return self
+        design = replace(self.design, frame=frame.after(self.design.frame))
+        problem = self.problem.in_frame(frame, self.likelihood.is_additive)
+        return replace(self, design=design, problem=problem, blocks=blocks, correlations=correlations)
+
+    def resolved(self, prior: Prior) -> Prior:
+        """The model's prior, with this target's choices for its blocks and its correlations."""
+        prior = prior.with_blocks({block.name: block.prior for block in self.blocks})
+        fixed = {each.term.text: each.fixed for each in self.correlations if each.fixed is not None}
+        return replace(prior, correlations=fixed) if fixed else prior  # type: ignore[call-arg]
 
     # Blocks
 
@@ -62,6 +80,11 @@ class Target:
     def active(self) -> tuple[Block, ...]:
         """The blocks that put a prior on some coefficient."""
         return tuple(block for block in self.blocks if block.entries.size)
+
+    @property
+    def couplings(self) -> tuple[Correlation, ...]:
+        """The correlations that θ still has. A mode is sought only where there are none."""
+        return tuple(each for each in self.correlations if not each.is_in_frame)
 
     @property
     def focused(self) -> Block:
@@ -77,7 +100,7 @@ class Target:
         return self.with_blocks([self.focused.under(self.focused.prior.at_alpha(float(alpha)))])
 
     def unpenalised(self) -> Target:
-        return self.with_blocks(block.under(Flat()) for block in self.blocks)
+        return replace(self.with_blocks(block.under(Flat()) for block in self.blocks), correlations=())
 
     @property
     def size(self) -> int:
@@ -132,7 +155,8 @@ class Target:
     def parameters(self) -> tuple[Parameter, ...]:
         """All that is learned beside θ and the local scales."""
         sigma = [Parameter("sigma", SIGMA, self.likelihood.sigma_prior)] * self.learns_sigma
-        return *sigma, *self.likelihood.learned, *(block.parameter for block in self.active if block.parameter)
+        scales = (block.parameter for block in self.active if block.parameter)
+        return *sigma, *self.likelihood.learned, *scales, *(odds for each in self.couplings for odds in each.parameters)
 
     def maximised(self, theta: Array) -> Target:
         """With a number for each of the likelihood's shape parameters, as `Likelihood.maximised` finds it at θ."""
@@ -166,7 +190,7 @@ class Target:
     @cached_property
     def ridge(self) -> Ridge | None:
         """None unless every prior is Gaussian, and their scales keep in proportion whatever is learned."""
-        if not all(block.prior.is_quadratic for block in self.active):
+        if self.couplings or not all(block.prior.is_quadratic for block in self.active):
             return None
         if len(self.active) <= 1:
             return next((Ridge(b.layout.factor, b.law) for b in self.active), Ridge(np.zeros(0), ScaleLaw(1.0, 1.0)))
@@ -239,7 +263,8 @@ class Target:
 
     def coefficient_log_prior(self, draws: Draws) -> Array:
         """log p(β | σ, scales), over all blocks."""
-        return sum((block.log_density(draws) for block in self.active), np.zeros(len(draws)))
+        total = sum((block.log_density(draws) for block in self.active), np.zeros(len(draws)))
+        return sum((each.log_density(self.blocks, draws) for each in self.couplings), total)
 
     def hyperprior_terms(self, draws: Draws) -> dict[str, Array]:
         """The log density of each parameter that has a proper prior, by name."""
@@ -262,6 +287,8 @@ class Target:
         slope = self.log_likelihood_slope(draws)
         for block in self.active:
             slope[:, block.entries] += block.log_density_slope(draws)
+        for each in self.couplings:
+            each.add_slope(self.blocks, draws, slope)
         return slope
 
 

@@ -94,6 +94,11 @@ class Prior(Specification, abc.ABC):
     def with_blocks(self, priors: Mapping[str, BlockPrior]) -> Prior:
         """The same blocks, some of them with other priors."""
 
+    @property
+    def fixed_correlations(self) -> Mapping[str, Sequence[Sequence[float]]]:
+        """By group term, the correlations of its effects, where they are not to be learned."""
+        return {}
+
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class BlockPrior(Prior):

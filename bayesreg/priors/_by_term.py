@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from bayesreg._core.errors import InputError, listed
 from bayesreg._core.numerics.jit import Array
+from bayesreg._core.terms import OwnTerm, blocks_named
 from bayesreg.priors._base import DEFAULT_BLOCK, BlockPrior, Prior
 from bayesreg.priors._gaussian import Gaussian
 from bayesreg.priors._layout import INTERCEPT, INTERCEPT_POSITION, Columns
@@ -45,11 +47,14 @@ class ByTerm(Prior):
     Args:
         terms: A prior for each key. A key is a term, a column, a tuple of them that share one strength, or
             `"(intercept)"`, which is η at the columns' means.
-        default: The prior for the other columns. By default `Gaussian()`, whose scale is learned.
+        default: The prior for the other columns. By default `Gaussian()`, whose scale is learned. Group effects and
+            smooths are not among them: each is a block with `Gaussian()`, unless it is named.
+        correlations: For a term such as `"1 + x | g"`, the correlation matrix of its effects. By default it is learned.
     """
 
     terms: Mapping[Any, BlockPrior]
     default: BlockPrior | None = field(default=None, kw_only=True)
+    correlations: Mapping[str, Any] | None = field(default=None, kw_only=True)
 
     name = "by-term"
 
@@ -64,9 +69,17 @@ class ByTerm(Prior):
             if name in ("", DEFAULT_BLOCK) or names.count(name) > 1:
                 raise InputError(f"ByTerm cannot have a block called {name!r}: each needs a name of its own.")
         object.__setattr__(self, "terms", dict(self.terms))
+        matrices = {str(term): _checked_correlations(term, given) for term, given in (self.correlations or {}).items()}
+        object.__setattr__(self, "correlations", matrices or None)
 
     def __repr__(self) -> str:
-        return f"ByTerm({self.terms!r}" + (")" if self.default is None else f", default={self.default!r})")
+        default = "" if self.default is None else f", default={self.default!r}"
+        rounded = {term: np.round(matrix, 3).tolist() for term, matrix in self.fixed_correlations.items()}
+        return f"ByTerm({self.terms!r}{default}" + (f", correlations={rounded})" if rounded else ")")
+
+    @property
+    def fixed_correlations(self) -> Mapping[str, Sequence[Sequence[float]]]:
+        return self.correlations or {}
 
     @property
     def by_block(self) -> dict[str, BlockPrior]:
@@ -83,4 +96,31 @@ class ByTerm(Prior):
     def with_blocks(self, priors: Mapping[str, BlockPrior]) -> Prior:
         terms = {key: priors.get(_name_of(key), prior) for key, prior in self.terms.items()}
         default = priors.get(DEFAULT_BLOCK, self.default)
-        return ByTerm(terms, default=None if self.default is None and default == Gaussian() else default)
+        return replace(self, terms=terms, default=None if self.default is None and default == Gaussian() else default)
+
+
+def _checked_correlations(term: Any, given: Any) -> tuple[tuple[float, ...], ...]:
+    with contextlib.suppress(ValueError, TypeError):
+        matrix = np.array(given, dtype=float, ndmin=2)
+        if np.allclose(matrix, matrix.T) and np.allclose(np.diag(matrix), 1) and np.linalg.cholesky(matrix).size:
+            return tuple(map(tuple, matrix.tolist()))
+    raise InputError(f"The correlations of {term!r} must be a positive definite matrix with 1 on its diagonal.")
+
+
+def with_own_blocks(prior: Prior, own_terms: Sequence[OwnTerm]) -> Prior:
+    """With a block for each group effect and each smooth, under that block's own name."""
+    if not own_terms:
+        return prior
+    by_term = prior if isinstance(prior, ByTerm) else ByTerm({}, default=prior.by_block[DEFAULT_BLOCK])
+    terms: dict[Any, BlockPrior] = {}
+    for key, given in by_term.terms.items():
+        names = [name for part in _parts(key) for name in blocks_named(part, own_terms) or [part]]
+        for name in [tuple(names)] if isinstance(key, tuple) else names:
+            if name in terms:
+                raise InputError(f"ByTerm gives {name!r} more than one prior. Name it once.")
+            terms[name] = given
+    named = {part for key in terms for part in _parts(key)}
+    terms |= {name: Gaussian() for term in own_terms for name in term.blocks if name not in named}
+    texts = {term.blocks: term.text for term in own_terms}
+    matrices = {texts.get(blocks_named(key, own_terms), key): value for key, value in prior.fixed_correlations.items()}
+    return replace(by_term, terms=terms, correlations=matrices)

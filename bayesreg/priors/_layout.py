@@ -32,6 +32,7 @@ class Columns:
     total_weight: float
     phi_power: int
     members: Array  # The positions of the covered columns, in the order in which they were named.
+    flat: Sequence[int] = ()  # Those that no penalty reaches: the straight lines of smooths.
 
     @cached_property
     def _position_of(self) -> dict[str, int]:
@@ -91,7 +92,7 @@ class Layout:
     @classmethod
     def of(cls, columns: Columns, factor: Array, group: Array | None = None) -> Layout:
         """From a factor, and perhaps a group, for each member. A factor of 0 leaves its coefficient flat."""
-        covered = np.flatnonzero((factor > 0) & (columns.entries >= 0))
+        covered = np.flatnonzero((factor > 0) & (columns.entries >= 0) & ~np.isin(columns.members, columns.flat))
         labels = np.arange(covered.size) if group is None else np.unique(group[covered], return_inverse=True)[1]
         entries = columns.entries[covered]
         return cls(columns.size, entries, factor[covered], labels, columns.total_weight, columns.phi_power)

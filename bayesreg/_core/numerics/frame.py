@@ -32,6 +32,14 @@ class Frame:
                 basis[np.ix_(entries, entries)] = part.basis
         return cls(origin, sparse.csc_array(basis) if basis.nnz > size else None)
 
+    def after(self, outer: Frame | None) -> Frame:
+        """From this frame's θ straight to the coefficients, if it lies within `outer`."""
+        if outer is None:
+            return self
+        return Frame(
+            outer.outward(self.origin), self.basis if outer.basis is None else (outer.basis @ self.basis).tocsc()
+        )
+
     def outward(self, theta: Array) -> Array:
         """The coefficients, for each θ along the last axis."""
         return self.origin + (theta if self.basis is None else theta @ self.basis.T)

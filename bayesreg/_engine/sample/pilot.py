@@ -36,7 +36,7 @@ def pilot_target(target: Target) -> Target:
         return block.prior.fixed_alpha is not None and not target.likelihood.is_quadratic
 
     stand_ins = (weak_ridge(target, block) for block in target.active if not is_kept(block))
-    return replace(target.with_blocks(stand_ins), likelihood=target.likelihood.starting())
+    return replace(target.with_blocks(stand_ins), likelihood=target.likelihood.starting(), correlations=())
 
 
 def pilot_modes(target: Target) -> list[Solution]:
