@@ -121,7 +121,7 @@ def crosscheck(
     sample = posterior._sample
     if reference:
         on_draws += reference_checks(target, sample, seed)
-    every = [*mode_checks(estimate, sample.draws), *on_draws, *mixing_checks(sample.convergence)]
+    every = [*mode_checks(estimate, sample), *on_draws, *mixing_checks(sample.convergence)]
     checks = pd.DataFrame(every).set_index("check")
     verdict = next(status for status in ("fail", "inconclusive", "pass") if status in set(checks["status"]))
     return CrossCheck(table=_table(mode, posterior), checks=checks, verdict=verdict, mode=mode, posterior=posterior)

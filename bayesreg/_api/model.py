@@ -365,7 +365,7 @@ class Posterior(_Fitted):
     def idata(self) -> DataTree:
         """The draws as an `xarray.DataTree`: `coef`, `intercept`, `sigma`, and whatever is learned."""
         sample = self._sample
-        tree = trees.to_tree(sample.design, sample.blocks, sample.likelihood, sample.draws)
+        tree = trees.to_tree(sample.design, sample.blocks, sample.correlations, sample.likelihood, sample.draws)
         kind = "working" if self.likelihood.is_working else "assumed"
         tree["posterior"].attrs.update(method=self.method, likelihood=kind)
         return tree

@@ -130,7 +130,7 @@ class BetaOdds(Hyperprior):
     def pymc(self, name: str) -> Any:
         import pymc as pm
 
-        p = pm.Beta(name + " as a share", self.shape, self.shape)
+        p = pm.Beta(name + "_share", self.shape, self.shape)
         return pm.Deterministic(name, p / (1 - p))
 
 

@@ -103,6 +103,10 @@ class Design:
         """Those that are blocks of their own."""
         return *self.smooths, *self.groups
 
+    def entries_of(self, term: str) -> Array:
+        """Where a term's columns stand in θ. They must all be kept."""
+        return (np.cumsum(self.kept) - 1 + self.intercept)[list(self.encoder.terms[term])]
+
     @property
     def offset_variables(self) -> tuple[str, ...]:
         """The columns of new rows that `offset_text` reads."""

@@ -208,7 +208,7 @@ class Sample(Answer):
     @cached_property
     def learned(self) -> dict[str, Array]:
         """The draws of each hyperparameter that is learned, by its name in `Posterior.idata`."""
-        return trees.learned_variables(self.blocks, self.likelihood, self.draws)
+        return trees.learned_variables(self.design, self.blocks, self.correlations, self.likelihood, self.draws)
 
     @property
     def by_draw(self) -> Likelihood:

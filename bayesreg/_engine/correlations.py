@@ -42,14 +42,23 @@ class Correlation:
     def pair_names(self) -> list[str]:
         return [f"{self.term.blocks[j]}, {self.term.blocks[i]}" for i, j in self.pairs]
 
+    @property
+    def keys(self) -> list[str]:
+        """The parameters' names among the draws."""
+        return [f"correlation of {name}" for name in self.pair_names]
+
+    @property
+    def start(self) -> Array:
+        """Their values if R is fixed, and otherwise those of no correlation."""
+        if self.fixed is None:
+            return np.ones(len(self.pairs))
+        return self.odds_of(np.array([[self.fixed[pair] for pair in self.pairs]]))[0]
+
     @cached_property
     def parameters(self) -> tuple[Parameter, ...]:
         shapes = [LKJ_SHAPE + (len(self.term.blocks) - 2 - j) / 2 for _, j in self.pairs]
-        learned = zip(self.pair_names, shapes, strict=True) if self.fixed is None else ()
-        return tuple(
-            Parameter(f"correlation of {name}", f"(correlation of {name})", BetaOdds(shape=shape))
-            for name, shape in learned
-        )
+        learned = zip(self.keys, shapes, strict=True) if self.fixed is None else ()
+        return tuple(Parameter(key, f"({key})", BetaOdds(shape=shape)) for key, shape in learned)
 
     def root(self, draws: Draws) -> Array:
         """R's lower Cholesky factor, for each draw."""
@@ -93,6 +102,11 @@ class Correlation:
         sd = np.column_stack([block.scale_of(draws) for block in own])[..., None]
         z, inverse = draws.theta[:, np.array([block.entries for block in own])] / sd, np.linalg.inv(self.root(draws))
         return z, inverse.transpose(0, 2, 1) @ inverse @ z, sd
+
+    def impose(self, blocks: Sequence[Block], draws: Draws) -> None:
+        """Correlate, in place, effects that were drawn independently."""
+        z, _, sd = self._standardised(blocks, draws)
+        draws.theta[:, np.array([block.entries for block in self.own(blocks)])] = sd * (self.root(draws) @ z)
 
     def log_density(self, blocks: Sequence[Block], draws: Draws) -> Array:
         """That of the copula."""

@@ -152,7 +152,12 @@ def _underfits(target: Target, theta: Array) -> bool:
     """Whether the residuals are a quarter larger than a flat prior's could plausibly be."""
     problem, d = target.working, target.size
     freedom = problem.total_weight - d
-    if target.design.n_rows - d < 5 or freedom < 5 or (problem.matrix.is_sparse and d > 1000):
+    if (
+        target.design.n_rows - d < 5
+        or freedom < 5
+        or problem.has_many_levels
+        or (problem.matrix.is_sparse and d > 1000)
+    ):
         return False
     margin = 1.25 * math.sqrt(problem.total_weight / special.chdtri(freedom, 0.99))
     residual = problem.y - problem.eta(theta)

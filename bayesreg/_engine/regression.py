@@ -12,7 +12,7 @@ import numpy as np
 
 from bayesreg._core.errors import Doubt, InputError, listed
 from bayesreg._core.numerics.jit import Array
-from bayesreg._core.numerics.problem import Problem
+from bayesreg._core.numerics.problem import MANY_LEVELS, Problem
 from bayesreg._core.terms import blocks_named
 from bayesreg._data.dataset import Dataset
 from bayesreg._data.design import Design
@@ -47,7 +47,10 @@ class Regression:
     @cached_property
     def arrays(self) -> tuple[Design, Problem]:
         """The rows as this likelihood takes them, in the coordinates of the standardised columns."""
-        return self.dataset.bind(self.likelihood)
+        design, problem = self.dataset.bind(self.likelihood)
+        if sum(len(term.levels) * len(term.blocks) for term in design.groups) > MANY_LEVELS:
+            problem = dataclasses.replace(problem, has_many_levels=True)
+        return design, problem
 
     @cached_property
     def target(self) -> Target:

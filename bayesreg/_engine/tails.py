@@ -17,6 +17,7 @@ from bayesreg.priors._base import HeavyTail
 
 # The highest moment that any table reports. Larger indices need not be found.
 _VARIANCE = 2
+_FEW_LEVELS = 8
 
 
 # Directions of θ (rows), and the index of each.
@@ -141,7 +142,9 @@ def _held_under_each_scale(target: Target, draws: Draws | None) -> Iterator[tupl
 
 def runaway_columns(target: Target, block: Block, draws: Draws) -> Array:
     """The block's columns whose scale has grown as it does under separation, which is otherwise not worth a test."""
-    if target.likelihood.escape_directions(target.problem.y) is None:
+    # Some levels with one outcome are the rule, and the others hold the scale in place.
+    is_held_by_levels = block in target.group_blocks and block.entries.size > _FEW_LEVELS
+    if is_held_by_levels or target.likelihood.escape_directions(target.problem.y) is None:
         return block.entries[:0]
     if block.parameter is None:
         scales = np.abs(draws.theta[:, block.entries]) / 2

@@ -87,6 +87,12 @@ class Target:
         return tuple(each for each in self.correlations if not each.is_in_frame)
 
     @property
+    def group_blocks(self) -> tuple[Block, ...]:
+        """The active ones that are effects of a group term."""
+        names = {name for term in self.design.groups for name in term.blocks}
+        return tuple(block for block in self.active if block.name in names)
+
+    @property
     def focused(self) -> Block:
         return next(block for block in self.blocks if block.name == self.focus)
 
@@ -204,6 +210,8 @@ class Target:
     @property
     def is_conjugate(self) -> bool:
         """Whether θ and σ are normal-inverse-gamma, given at most one number."""
+        if self.problem.has_many_levels:  # The closed form is dense, so chains stand in for it.
+            return False
         return self.likelihood.is_quadratic and self.likelihood.sigma_prior is None and self.ridge is not None
 
     # The objective

@@ -15,12 +15,15 @@ from bayesreg._core.numerics.matrix import batches
 from bayesreg._data.dataset import Rows
 from bayesreg._data.design import Design
 from bayesreg._engine.blocks import Block
+from bayesreg._engine.correlations import Correlation
 from bayesreg._engine.draws import Draws
 from bayesreg._engine.target import Target
 from bayesreg.likelihoods import Likelihood
 
 if TYPE_CHECKING:
     import xarray
+
+_OWN_DIMENSIONS = {"block_scale": "block", "group_sd": "effect", "group_corr": "pair"}
 
 
 def _learned(blocks: Sequence[Block]) -> list[Block]:
@@ -37,7 +40,28 @@ def _features_of(block: Block) -> Array:
     return np.flatnonzero(block.columns.kept)[block.entries - block.columns.intercept]
 
 
-def learned_variables(blocks: Sequence[Block], likelihood: Likelihood, draws: Draws) -> dict[str, Array]:
+def effect_blocks(design: Design, blocks: Sequence[Block]) -> dict[str, Block]:
+    """The block that holds each group effect, if it has a prior."""
+    firsts = {name: design.entries_of(name)[0] for term in design.groups for name in term.blocks}
+    return {name: block for name, first in firsts.items() for block in blocks if first in block.entries}
+
+
+def _of_groups(
+    design: Design, blocks: Sequence[Block], correlations: Sequence[Correlation], draws: Draws
+) -> dict[str, Array]:
+    """Each effect's sd, for a unit of the user's x, and the correlations."""
+    found, effects = {}, effect_blocks(design, blocks)
+    if effects:
+        units = design.scale[[design.encoder.terms[name][0] for name in effects]]
+        found["group_sd"] = np.column_stack([block.scale_of(draws) for block in effects.values()]) / units
+    if correlations:
+        found["group_corr"] = np.hstack([each.by_pair(draws) for each in correlations])
+    return found
+
+
+def learned_variables(
+    design: Design, blocks: Sequence[Block], correlations: Sequence[Correlation], likelihood: Likelihood, draws: Draws
+) -> dict[str, Array]:
     """What is learned beside θ and σ, by its name in a tree."""
     learned, default = {}, blocks[-1]
     if default.parameter:
@@ -49,15 +73,16 @@ def learned_variables(blocks: Sequence[Block], likelihood: Likelihood, draws: Dr
         # A flat coefficient is the limit of an infinite λ, but ArviZ needs finite draws.
         local = learned.setdefault("local_scale", np.ones((len(draws), block.columns.kept.size)))
         local[:, _features_of(block)] = draws.values[block.local_key]
+    learned |= _of_groups(design, blocks, correlations, draws)
     return learned | {shape.name: draws.values[shape.name] for shape in likelihood.learned}
 
 
 def _group(draws: Draws, variables: dict[str, Array], labels: dict[str, Any] | None = None) -> xarray.Dataset:
-    """`labels` gives the coordinates of each last dimension. A variable lies along the first, unless it is by block."""
+    """`labels` gives the coordinates of each last dimension. A variable lies along the first, unless it has its own."""
     import xarray
 
     coords = {"chain": np.arange(draws.chains), "draw": np.arange(len(draws) // draws.chains)}
-    last = {name: "block" if name == "block_scale" else next(iter(labels or [""])) for name in variables}
+    last = {name: _OWN_DIMENSIONS.get(name, next(iter(labels or [""]))) for name in variables}
     named = {
         name: (("chain", "draw", last[name])[: values.ndim + 1], draws.by_chain(values))
         for name, values in variables.items()
@@ -65,17 +90,24 @@ def _group(draws: Draws, variables: dict[str, Array], labels: dict[str, Any] | N
     return xarray.Dataset(named, coords | (labels or {}))
 
 
-def to_tree(design: Design, blocks: Sequence[Block], likelihood: Likelihood, draws: Draws) -> xarray.DataTree:
+def to_tree(
+    design: Design, blocks: Sequence[Block], correlations: Sequence[Correlation], likelihood: Likelihood, draws: Draws
+) -> xarray.DataTree:
     import xarray
 
     intercept, coef = design.to_user(draws.theta)
     variables = {"coef": coef} | ({"intercept": intercept} if design.intercept else {})
-    named = ({"sigma": draws.sigma} if likelihood.has_sigma else {}) | learned_variables(blocks, likelihood, draws)
+    named = {"sigma": draws.sigma} if likelihood.has_sigma else {}
+    named |= learned_variables(design, blocks, correlations, likelihood, draws)
     # Copies, so that a user who edits the tree cannot reach the draws that the model remembers.
     variables |= {name: values.copy() for name, values in named.items()}
     labels = {"feature": np.array(design.features, dtype=object)}
-    if "block_scale" in variables:
-        labels["block"] = np.array([block.name for block in _learned(blocks)], dtype=object)
+    own = {
+        "block_scale": [block.name for block in _learned(blocks)],
+        "group_sd": list(effect_blocks(design, blocks)),
+        "group_corr": [name for each in correlations for name in each.pair_names],
+    }
+    labels |= {_OWN_DIMENSIONS[name]: np.array(own[name], dtype=object) for name in own if name in variables}
     diverging = np.zeros(len(coef), bool) if draws.diverging is None else draws.diverging.copy()
     groups = {"posterior": _group(draws, variables, labels), "sample_stats": _group(draws, {"diverging": diverging})}
     return xarray.DataTree.from_dict(groups)
@@ -85,6 +117,7 @@ def _log_priors(target: Target, draws: Draws) -> dict[str, Array]:
     """The log density of each proper prior, by the variable that it is on."""
     names = {block.scale_key: "named_blocks_scale" for block in target.learned_blocks}
     names[target.blocks[-1].scale_key] = _scale_name(target.blocks[-1])
+    names |= {key: "group_corr" for each in target.couplings for key in each.keys}
     terms = {"coef": target.coefficient_log_prior(draws)}
     for key, values in target.hyperprior_terms(draws).items():
         terms[names.get(key, key)] = terms.get(names.get(key, key), 0.0) + values
@@ -137,12 +170,18 @@ def from_tree(tree: Any, target: Target) -> Draws:
             return values[:, design.order_of(found[found.dims[2]].to_numpy(), f"The draws of {name!r}")]
         return values
 
+    def labelled(name: str, label: str, floor: float = 0.0) -> Array:
+        last = _OWN_DIMENSIONS[name]
+        values, labels = variable(name, last, floor), list(map(str, posterior[last].to_numpy()))
+        if label not in labels:
+            raise InputError(f"The draws of {name!r} lack the {last} {label!r}, which this model learns.")
+        return values[:, labels.index(label)]
+
     def scale_of(block: Block, sigma: Array) -> Array:
+        if "group_sd" in posterior and effect_blocks(design, [block]).get(block.name):
+            return labelled("group_sd", block.name) * design.scale[design.encoder.terms[block.name][0]] / sigma
         if block is not target.blocks[-1]:
-            by_block, names = variable("block_scale", "block"), list(map(str, posterior["block"].to_numpy()))
-            if block.name not in names:
-                raise InputError(f"The draws of 'block_scale' lack the block {block.name!r}, whose scale is learned.")
-            return by_block[:, names.index(block.name)]
+            return labelled("block_scale", block.name)
         if block.prior.has_pole:
             return variable("global_scale")
         power = math.log(block.alpha(1.0) / block.alpha(1.0, math.e))  # α goes as s to minus this power.
@@ -156,6 +195,9 @@ def from_tree(tree: Any, target: Target) -> Draws:
         values[block.scale_key] = scale_of(block, values["sigma"])
         if block.prior.has_pole:
             values[block.local_key] = variable("local_scale", "feature")[:, _features_of(block)]
+    for each in (each for each in target.couplings if each.parameters):
+        odds = each.odds_of(np.column_stack([labelled("group_corr", name, -1.0) for name in each.pair_names]))
+        values |= dict(zip(each.keys, odds.T, strict=True))
     stats = getattr(tree, "sample_stats", {})
     diverging = stats["diverging"].to_numpy().ravel() if "diverging" in stats else None
     return Draws(theta, values, posterior.sizes["chain"], diverging)

@@ -15,6 +15,8 @@ from bayesreg._core.numerics.matrix import DenseMatrix, Matrix
 
 # Past this many columns, a solver that touches few of them beats one that factorises them all.
 _MOST_COMPRESSED_COLUMNS = 1500
+# Past this many group effects, sparse methods are the quicker.
+MANY_LEVELS = 300
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +31,7 @@ class Problem:
     unit: float  # A typical size of η: tolerances are relative to it.
     rounding: Array  # The relative error that storing each column, and then y, as floats has put into it.
     has_rows: bool = True  # False if these rows only have the data's sums of squares.
+    has_many_levels: bool = False  # True if group effects make the matrix too wide to factorise whole.
 
     def require_rows(self, what: str) -> None:
         if not self.has_rows:
@@ -49,7 +52,7 @@ class Problem:
     def is_factorable(self) -> bool:
         """Whether to factorise the matrix, which makes it dense, in preference to iterating with its products."""
         n, d = self.matrix.shape
-        return not self.matrix.is_sparse or d <= 1000 or n * d <= 1e6
+        return not self.matrix.is_sparse or (not self.has_many_levels and (d <= 1000 or n * d <= 1e6))
 
     @cached_property
     def column_norms(self) -> Array:
@@ -73,7 +76,7 @@ class Problem:
     def least_squares(self) -> Problem:
         """A problem with the same sums of squares and, where that pays, only d + 1 rows."""
         n, d = self.matrix.shape
-        if n < 2 * (d + 1) or d > _MOST_COMPRESSED_COLUMNS:
+        if n < 2 * (d + 1) or d > _MOST_COMPRESSED_COLUMNS or self.has_many_levels:
             return self
         rows = self.compressed
         matrix = DenseMatrix(np.asfortranarray(rows[:, :-1]))
@@ -100,7 +103,8 @@ class Problem:
     def take(self, columns: Array) -> Problem:
         if columns.size == self.size:
             return self
-        return replace(self, matrix=self.matrix.take(columns), rounding=self.rounding[np.append(columns, -1)])
+        rounding, is_wide = self.rounding[np.append(columns, -1)], self.has_many_levels and columns.size > MANY_LEVELS
+        return replace(self, matrix=self.matrix.take(columns), rounding=rounding, has_many_levels=is_wide)
 
     def reweighted(self, y: Array, weights: Array) -> Problem:
         """Least squares on the same columns, for a working response that estimates η."""

@@ -109,6 +109,28 @@ def held_rank(target: Target, columns: Array) -> Rank:
     return _held_by_rows(part, target.likelihood)[1]
 
 
+def _holds_more_than(target: Target, columns: Array, count: int) -> bool:
+    """Whether `held_rank` exceeds this count.
+
+    Among many levels a faint ridge stands in for the exact search, and some of the rows that still pull prove the rank.
+    """
+    part = _unweighted(target, columns)
+    if not part.has_many_levels:
+        return held_rank(target, columns).independent.size > count
+    likelihood = target.likelihood.given({shape.name: shape.start for shape in target.likelihood.learned})
+
+    def spans(is_held: Array) -> bool:
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(is_held))[: 10 * count + 100]
+        some = part.matrix.dense_rows(rows)
+        return bool(rows.size and np.linalg.matrix_rank(some @ some.T, hermitian=True) > count)
+
+    if spans(likelihood.escape_directions(part.y) == 0):
+        return True
+    loss, faint = partial(likelihood.derivatives, part.y, sigma=1.0), np.full(part.size, 1e-4)
+    theta = newton(part, loss, Penalty(0 * faint, faint), 0 * faint, 1e-4, steps=30)
+    return spans(np.abs(loss(part.eta(theta)).score) > 0.05)
+
+
 def _held_by_rows(part: Problem, likelihood: Likelihood) -> tuple[Array, Rank]:
     """θ far along the way to the maximum likelihood, and the rank of the rows that still pull on it there.
 
@@ -210,7 +232,7 @@ def runaway_blocks(target: Target) -> list[Block]:
     for together in [[scale] for scale in scales] + [scales] * (len(scales) > 1):
         index = sum(tail.order for _, tail in together) - target.flat.size
         columns = np.unique(np.concatenate([target.flat, *(tail.entries for _, tail in together)]))
-        if index <= 0 and index + held_rank(target, columns).independent.size <= 0:
+        if index <= 0 and not _holds_more_than(target, columns, -index):
             found += [block for block, _ in together if block not in found]
     return found
 
@@ -261,6 +283,8 @@ def _require_noise(target: Target) -> None:
     for blocks in [own] * bool(own) + [own + heavy] * bool(heavy):
         columns = np.unique(np.concatenate([flat, *(block.entries for block in blocks)]))
         cost = has_prior + sum(block.tails[0].order for block in blocks if block in heavy)
+        if problem.take(columns).has_many_levels:  # The chains' own watch on σ must do.
+            continue
         if not problem.fits_exactly(columns):
             _screen_for_exact_rows(target, cost)
         elif problem.total_weight - problem.rank(columns).independent.size >= cost or not cost:

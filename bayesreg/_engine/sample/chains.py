@@ -20,7 +20,7 @@ from bayesreg._engine.optimise.newton import quadratic_model
 from bayesreg._engine.sample import packing, sweep
 from bayesreg._engine.sample.basins import Basin, find_basins, unit_sd
 from bayesreg._engine.sample.pilot import quadratic_at
-from bayesreg._engine.sample.state import MOVE, SIGMA, Centres, Shared, State
+from bayesreg._engine.sample.state import MOVE, SIGMA, Centres, RowData, Shared, State
 from bayesreg._engine.sample.surrogate import Surrogate
 from bayesreg._engine.sample.swaps import correlated_pairs
 from bayesreg._engine.sample.sweep import DONE, STOP, Record
@@ -39,18 +39,20 @@ class Chains:
     ) -> None:
         self.target, self.rngs, self.threads, self.progress = target, rngs, threads, progress
         self.order = packing.chain_order(target)
-        self.thorough = target.has_pole or 2 * target.penalised.size > target.design.n_rows
+        is_wide = 2 * target.penalised.size > target.design.n_rows
+        self.thorough = target.has_pole or is_wide or bool(target.design.own_terms)
         self.acceptance_goal = 0.8
-        basins = find_basins(target, modes[0])
+        basins = self._basins(modes[0])
         starts = basins or [Basin.around(target, mode) for mode in modes]
         centres = [packing.hyper_at(target, start) for start in starts]
-        surrogate, hypers = self._surrogate(quadratic_at(target, starts[0].mode)), packing.pack_hypers(target)
+        least_squares = quadratic_at(target, starts[0].mode)
+        surrogate, hypers = self._surrogate(least_squares), packing.pack_hypers(target)
         hypers["centre"], hypers["width"] = centres[0], 1.0
         blocks, constants = packing.pack_blocks(target)
         points = [np.append(mode.theta[self.order], math.log(mode.sigma)) for mode in modes]
         self.shared = Shared(
             surrogate=surrogate,
-            rows=packing.pack_rows(target),
+            rows=self._rows(),
             hypers=hypers,
             blocks=blocks,
             constants=constants,
@@ -66,9 +68,20 @@ class Chains:
         )
         parameters = [math.nan, *packing.shapes_at(target, starts[0].mode.theta)]
         self.states = [
-            self._dispersed_start(rng, start, centre, parameters)
+            self._dispersed_start(rng, start, centre, parameters, least_squares)
             for rng, start, centre in zip(rngs, itertools.cycle(starts), itertools.cycle(centres))
         ]
+
+    @property
+    def sigma_floor(self) -> float:
+        """Draws of σ below this have collapsed."""
+        return self.target.problem.sigma_floor
+
+    def _basins(self, pilot: Solution) -> list[Basin]:
+        return find_basins(self.target, pilot)
+
+    def _rows(self) -> RowData:
+        return packing.pack_rows(self.target)
 
     def _surrogate(self, least_squares: Problem) -> Surrogate:
         return Surrogate.of(Split.of(least_squares.compressed, self.target.penalised))
@@ -81,14 +94,16 @@ class Chains:
             pairs.append(block["start"] + correlated_pairs(surrogate.tail[own], factor[own]))
         return np.concatenate(pairs)
 
-    def _dispersed_start(self, rng: np.random.Generator, start: Basin, centre: Array, parameters: list[float]) -> State:
+    def _dispersed_start(
+        self, rng: np.random.Generator, start: Basin, centre: Array, parameters: list[float], least_squares: Problem
+    ) -> State:
         """Two conditional standard deviations from the mode in each coordinate, and further in the hyperparameters."""
-        target, surrogate, sigma = self.target, self.shared.surrogate, start.mode.sigma
+        target, sigma = self.target, start.mode.sigma
         d, k, sizes = target.size, target.flat.size, [block.entries.size for block in target.active]
         scale = np.repeat([start.scales[block.name] for block in target.active], sizes)
         factor = np.concatenate([[], *(block.layout.factor for block in target.active)])
-        precision = np.sum(surrogate.head**2, axis=1) / sigma**2
-        precision[k:] += np.sum(surrogate.tail**2, axis=1) / sigma**2 + factor / scale**2
+        precision = (least_squares.column_norms[self.order] / sigma) ** 2
+        precision[k:] += factor / scale**2
         # With many correlated columns, independent jitters would add up to a wild η.
         reach = min(2, math.sqrt(target.design.n_rows / d))
         theta = start.mode.theta[self.order] + rng.normal(0, reach, d) / np.sqrt(precision)
@@ -139,13 +154,15 @@ class Chains:
     def _in_problem_order(self, theta: Array) -> Array:
         return theta[..., np.argsort(self.order)] if np.any(np.diff(self.order) < 0) else theta
 
+    def _jobs(self, shared: Shared, records: list[Record], thin: int, adapt: bool) -> list[Callable[[], None]]:
+        """For each chain, the call that fills its record."""
+        moves = np.array([MOVE.address(move) for move in sweep.moves_for(shared, thorough=self.thorough, adapts=adapt)])
+        chains = zip(self.rngs, self.states, records, strict=True)
+        return [partial(sweep.driver(), rng, shared, state, record, moves, thin) for rng, state, record in chains]
+
     def _fill(self, label: str, record: Record, thin: int, adapt: bool) -> None:
         shared = self.shared._replace(acceptance_goal=self.acceptance_goal)
-        moves = np.array([MOVE.address(move) for move in sweep.moves_for(shared, thorough=self.thorough, adapts=adapt)])
-        jobs = [
-            partial(sweep.driver(), rng, shared, state, Record(*(part[number] for part in record)), moves, thin)
-            for number, (rng, state) in enumerate(zip(self.rngs, self.states, strict=True))
-        ]
+        jobs = self._jobs(shared, list(itertools.starmap(Record, zip(*record, strict=True))), thin, adapt)
         total = record.diverging.size * thin
         if total * self.sweep_cost < _BRIEF_OPERATIONS:
             for job in jobs:

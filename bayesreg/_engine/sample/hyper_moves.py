@@ -50,11 +50,11 @@ class _Slice(NamedTuple):
     high: float = 1.0
 
 
-_BEGUN, _DONE = _Slice(), _Slice(tried=-1)
+BEGUN, DONE = _Slice(), _Slice(tried=-1)
 
 
 @inner_kernel
-def _judge(rng: Any, hypers: Array, hyper: Array, index: int, log_density: float, search: _Slice) -> _Slice:
+def judge(rng: Any, hypers: Array, hyper: Array, index: int, log_density: float, search: _Slice) -> _Slice:
     """Judge hyper[index], whose log density is given. If it will not do, write the next value to try.
 
     Callers loop over this, as a kernel cannot be handed a closure.
@@ -66,7 +66,7 @@ def _judge(rng: Any, hypers: Array, hyper: Array, index: int, log_density: float
     if tried == 0:
         start, origin, level = hyper[index], u, height - rng.standard_exponential()
     elif level < height < math.inf or tried > _MOST_SHRINKS:
-        return _DONE
+        return DONE
     else:
         low, high = (u, high) if u < origin else (low, u)
     u = low + rng.random() * (high - low)
@@ -79,13 +79,13 @@ def move_hypers_given_theta(rng: Any, shared: Shared, state: State) -> None:
     """Move each free hyperparameter in turn, evaluating only the terms that hold it."""
     first_scale = state.parameters.size
     for index in range(state.hyper.size):
-        search = _BEGUN if shared.hypers[index].is_free else _DONE
+        search = BEGUN if shared.hypers[index].is_free else DONE
         while search.tried >= 0:
             total = log_hyperprior(shared, state.hyper) + (log_likelihood(shared, state) if index < first_scale else 0)
             for b in range(shared.blocks.size):
                 if index == SIGMA or index == first_scale + b:
                     total += log_prior_of(shared, state, b)
-            search = _judge(rng, shared.hypers, state.hyper, index, total, search)
+            search = judge(rng, shared.hypers, state.hyper, index, total, search)
 
 
 @inner_kernel
@@ -97,7 +97,7 @@ def rescale_blocks(rng: Any, shared: Shared, state: State) -> None:
     for block in shared.blocks:
         beta, index = beta_of(state)[block.start : block.stop], block.hyper
         anchor, start = beta.copy(), state.hyper[index]
-        search = _BEGUN if shared.hypers[index].is_free else _DONE
+        search = BEGUN if shared.hypers[index].is_free else DONE
         while search.tried >= 0:
             if search.tried:
                 multiple = math.exp(state.hyper[index] - start)
@@ -105,7 +105,7 @@ def rescale_blocks(rng: Any, shared: Shared, state: State) -> None:
                     beta[j] = anchor[j] * multiple
                 theta_moved(shared, state)
             jacobian = beta.size * (state.hyper[index] - start)
-            search = _judge(rng, shared.hypers, state.hyper, index, log_joint(shared, state) + jacobian, search)
+            search = judge(rng, shared.hypers, state.hyper, index, log_joint(shared, state) + jacobian, search)
 
 
 @inline_kernel
@@ -121,12 +121,12 @@ def move_hypers_without_theta(rng: Any, shared: Shared, state: State) -> None:
     θ must be drawn afresh next.
     """
     for index in range(state.hyper.size):
-        search = _BEGUN if _widens_the_gaussian(shared, state, index) else _DONE
+        search = BEGUN if _widens_the_gaussian(shared, state, index) else DONE
         while search.tried >= 0:
             total, sigma = condition(shared, state) + log_hyperprior(shared, state.hyper), math.exp(state.hyper[SIGMA])
             total += log_volume(shared.surrogate, state.factor, sigma) - shared.total_weight * state.hyper[SIGMA]
             total -= least_energy(shared.surrogate, state.factor, state.sd, sigma)
-            search = _judge(rng, shared.hypers, state.hyper, index, total, search)
+            search = judge(rng, shared.hypers, state.hyper, index, total, search)
 
 
 @inner_kernel
@@ -138,7 +138,7 @@ def move_hypers_with_theta(rng: Any, shared: Shared, state: State) -> None:
     surrogate, factor, theta = shared.surrogate, state.factor, state.theta
     prior, data, deviation = np.empty(state.sd.size), np.empty(surrogate.y.size), np.empty(theta.size)
     for index in range(state.hyper.size):
-        search = _BEGUN if _widens_the_gaussian(shared, state, index) else _DONE
+        search = BEGUN if _widens_the_gaussian(shared, state, index) else DONE
         while search.tried >= 0:
             total, sigma = condition(shared, state) + log_hyperprior(shared, state.hyper), math.exp(state.hyper[SIGMA])
             solve_mean(surrogate, factor, sigma, state.mean)
@@ -155,4 +155,4 @@ def move_hypers_with_theta(rng: Any, shared: Shared, state: State) -> None:
             total += log_volume(surrogate, factor, sigma) + energy
             total += log_likelihood(shared, state) - prior_energy(theta, state.sd)
             total = -math.inf if is_lost_in_rounding(energy, prior, data) else total
-            search = _judge(rng, shared.hypers, state.hyper, index, total, search)
+            search = judge(rng, shared.hypers, state.hyper, index, total, search)

@@ -19,6 +19,7 @@ from bayesreg._engine.optimise.modes import interpolates
 from bayesreg._engine.sample.chains import Chains
 from bayesreg._engine.sample.conjugate import Conjugate
 from bayesreg._engine.sample.convergence import ESS_LIMIT, R_HAT_LIMIT, Convergence
+from bayesreg._engine.sample.level_chains import LevelChains, sparse_factors
 from bayesreg._engine.sample.pilot import pilot_modes
 from bayesreg._engine.target import Target
 
@@ -60,6 +61,8 @@ def method_name(target: Target) -> str:
     if target.is_conjugate:
         return "exact draws"
     name = "blocked Gibbs" if target.likelihood.is_quadratic else "split HMC within Gibbs"
+    if sparse_factors(target):
+        return name + ", one factor at a time"
     has_proposals = any(block.prior.kernels.propose_local for block in target.active)
     return name + ", with joint moves of the local scales" * has_proposals
 
@@ -67,7 +70,7 @@ def method_name(target: Target) -> str:
 def require_room(target: Target, plan: Plan) -> None:
     (n, d), total = target.problem.matrix.shape, plan.draws * plan.chains
     require_memory(4 * total * (d + 4), f"{total:,} draws of {d:,} coefficients", "Ask for fewer draws or chains.")
-    if target.problem.matrix.is_sparse and target.working is target.problem:
+    if target.problem.matrix.is_sparse and target.working is target.problem and not sparse_factors(target):
         require_memory(
             4 * n * d,
             f"Sampling needs this sparse X dense; its {n:,} × {d:,} values",
@@ -84,7 +87,8 @@ def sample(target: Target, plan: Plan, threads: int | None = None, progress: boo
             return Run.of(target, replace(draws, chains=plan.chains), method_name(target))
         threads = min(plan.chains, threads or _available_cores())
         rngs = [np.random.default_rng(seed) for seed in seeds]
-        return _run_chains(Chains(target, pilot_modes(target), rngs, threads, bar), plan)
+        kind = LevelChains if sparse_factors(target) else Chains
+        return _run_chains(kind(target, pilot_modes(target), rngs, threads, bar), plan)
 
 
 def _available_cores() -> int:
@@ -103,9 +107,9 @@ def _run_chains(chains: Chains, plan: Plan) -> Run:
     while True:
         for share in (1.0,) if is_exact and not chains.thorough else (0.2, 0.3, 0.5):
             if share * warmup >= 4:
-                _require_sound(target, chains.run("Warming up", int(share * warmup), warming_thin, adapt=True))
+                _require_sound(chains, chains.run("Warming up", int(share * warmup), warming_thin, adapt=True))
         draws = chains.run("Sampling", plan.draws, thin)
-        _require_sound(target, draws)
+        _require_sound(chains, draws)
         method = method_name(target) + (f", keeping 1 sweep in {thin}" if thin > 1 else "")
         run = Run.of(target, draws, method, chains.threads)
         budget -= thin * chains.sweep_cost * plan.chains * (plan.draws + warmup)
@@ -162,8 +166,9 @@ def _has_run_away(target: Target, draws: Draws) -> bool:
     return escape is not None and any(np.all(escape * problem.matrix.dot(theta) > 0) for theta in some)
 
 
-def _require_sound(target: Target, draws: Draws) -> None:
-    if target.learns_sigma and np.median(draws.sigma) < target.problem.sigma_floor:
+def _require_sound(chains: Chains, draws: Draws) -> None:
+    target = chains.target
+    if target.learns_sigma and np.median(draws.sigma) < chains.sigma_floor:
         raise CollapsedScaleError.because("the columns fit most rows exactly")
     if _has_run_away(target, draws):
         raise runaway_error(target)

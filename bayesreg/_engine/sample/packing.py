@@ -23,7 +23,8 @@ def chain_order(target: Target) -> Array:
 
 def _learned(target: Target) -> list[Parameter | None]:
     """The parameter at each place among a chain's hyperparameters; None where that is fixed."""
-    names = ["sigma", *(shape.name for shape in target.likelihood.shapes), *(b.scale_key for b in target.active)]
+    names = ["sigma", *(shape.name for shape in target.likelihood.shapes)]
+    names += [*(key for each in target.couplings for key in each.keys), *(block.scale_key for block in target.active)]
     by_name = {parameter.name: parameter for parameter in target.parameters}
     return [by_name.get(name) for name in names]
 
@@ -42,7 +43,7 @@ def pack_hypers(target: Target) -> Array:
 
 def pack_blocks(target: Target) -> tuple[Array, Constants]:
     """Records of `BLOCK`, and the blocks' constants end to end."""
-    table, first_scale = np.zeros(len(target.active), BLOCK), 1 + len(target.likelihood.shapes)
+    table, first_scale = np.zeros(len(target.active), BLOCK), len(_learned(target)) - len(target.active)
     joined = Constants(np.zeros(0), np.zeros(0, np.int64), np.zeros(0))
     for b, block in enumerate(target.active):
         starts = joined.factor.size, joined.extra.size
@@ -53,12 +54,12 @@ def pack_blocks(target: Target) -> tuple[Array, Constants]:
     return table, joined
 
 
-def pack_rows(target: Target) -> RowData:
+def pack_rows(target: Target, *, with_columns: bool = True) -> RowData:
     problem, likelihood, nothing = target.problem, target.likelihood, np.zeros(0)
     if likelihood.is_quadratic:
         return RowData(np.zeros((0, 0)), chain_order(target), nothing, nothing, nothing, nothing, 0.0, 0, 0)
     return RowData(
-        columns=np.ascontiguousarray(problem.matrix.dense_rows().T),
+        columns=np.ascontiguousarray(problem.matrix.dense_rows().T) if with_columns else np.zeros((0, 0)),
         order=chain_order(target),
         y=as_vector(problem.y),
         weights=as_vector(problem.weights),
@@ -85,7 +86,11 @@ def shapes_at(target: Target, theta: Array) -> list[float]:
 
 def hyper_at(target: Target, basin: Basin) -> Array:
     """A chain's hyperparameters at the centre of this basin."""
-    values = [basin.mode.sigma, *shapes_at(target, basin.mode.theta), *(basin.scales[b.name] for b in target.active)]
+    values = [basin.mode.sigma, *shapes_at(target, basin.mode.theta)]
+    values += [
+        *(odds for each in target.couplings for odds in each.start),
+        *(basin.scales[b.name] for b in target.active),
+    ]
     floors = [parameter.floor if parameter else 0.0 for parameter in _learned(target)]
     return as_vector([math.log(value - floor) for value, floor in zip(values, floors, strict=True)])
 
@@ -93,7 +98,7 @@ def hyper_at(target: Target, basin: Basin) -> Array:
 def named_values(target: Target, hyper: Array, local: Array) -> dict[str, Array]:
     """`Draws.values`, from the chains' draws of their hyperparameters and local scales."""
     values = {"sigma": np.full(len(hyper), float(target.likelihood.fixed_sigma or 1))}
-    first_scale, start = 1 + len(target.likelihood.shapes), 0
+    first_scale, start = hyper.shape[1] - len(target.active), 0
     for index, parameter in enumerate(_learned(target)):
         if parameter is not None:
             values[parameter.name] = parameter.floor + np.exp(

@@ -35,7 +35,13 @@ def pilot_target(target: Target) -> Target:
             return not (target.learns_sigma and interpolates(target))
         return block.prior.fixed_alpha is not None and not target.likelihood.is_quadratic
 
-    stand_ins = (weak_ridge(target, block) for block in target.active if not is_kept(block))
+    def stand_in(block: Block) -> Block:
+        # A level may have few rows, which a weak ridge would leave it to fit exactly.
+        return (
+            block.under_ridge(1.0, block.layout.factor) if block in target.group_blocks else weak_ridge(target, block)
+        )
+
+    stand_ins = (stand_in(block) for block in target.active if not is_kept(block))
     return replace(target.with_blocks(stand_ins), likelihood=target.likelihood.starting(), correlations=())
 
 

@@ -10,8 +10,10 @@ import numpy as np
 from bayesreg._core.limits import require_memory
 from bayesreg._core.numerics.jit import Array
 from bayesreg._engine.blocks import Block
+from bayesreg._engine.correlations import Correlation
 from bayesreg._engine.draws import Draws
 from bayesreg._engine.sample.basins import Basin, find_basins, unit_sd
+from bayesreg._engine.sample.level_chains import sparse_factors
 from bayesreg._engine.sample.native import Plan, Run
 from bayesreg._engine.sample.pilot import pilot_modes
 from bayesreg._engine.target import Target
@@ -23,9 +25,13 @@ _TILT = np.float64(1e-9)  # A change in the log density: above rounding, and far
 def _starts(target: Target) -> list[Basin]:
     """Refuses data that PyMC cannot take, before any work."""
     target.problem.require_rows("A PyMC model")
-    require_memory(3 * math.prod(target.problem.matrix.shape), "A PyMC model of these data", "Use the native engine.")
+    is_sparse = bool(sparse_factors(target))
+    if not is_sparse:
+        require_memory(
+            3 * math.prod(target.problem.matrix.shape), "A PyMC model of these data", "Use the native engine."
+        )
     pilot = pilot_modes(target)[0]
-    return find_basins(target, pilot) or [Basin.around(target, pilot)]
+    return (not is_sparse and find_basins(target, pilot)) or [Basin.around(target, pilot)]
 
 
 def build(target: Target) -> Any:
@@ -43,8 +49,8 @@ def _theta_name(target: Target) -> str:
     return "all_coefficients" if "theta" in [shape.name for shape in target.likelihood.shapes] else "theta"
 
 
-def _beta(target: Target, block: Block, start: Basin, sigma: Any, error: Array) -> Any:
-    """One block's coefficients, and its scale if that is learned. `error` is roughly each one's standard error."""
+def _beta(target: Target, block: Block, start: Basin, sigma: Any, error: Array) -> tuple[Any, Any]:
+    """One block's coefficients and its scale. `error` is roughly each one's standard error."""
     law, suffix, pilot = block.law, _suffix(target, block), start.mode
     s = law.hyperprior.pymc("s" + suffix) if law.hyperprior else 1.0
     scale = np.float64(law.constant) * sigma ** np.float64(law.power) * s
@@ -52,9 +58,36 @@ def _beta(target: Target, block: Block, start: Basin, sigma: Any, error: Array) 
     if law.hyperprior is None:  # Whichever of the prior and the data is the narrower.
         from_data = max(np.mean(np.abs(pilot.theta[block.entries])), np.mean(error[block.entries]))
         unit = np.minimum(unit * unit_sd(block), from_data)
-    elif np.sum((pilot.theta / error)[block.entries] ** 2) < 30 + 3 * block.entries.size:
+    elif (
+        block in target.group_blocks or np.sum((pilot.theta / error)[block.entries] ** 2) < 30 + 3 * block.entries.size
+    ):
         unit = scale  # Where the data say little, β follows its scale into a funnel unless it is measured in it.
-    return block.prior.pymc(block.layout, scale, sigma, unit, suffix)
+    return block.prior.pymc(block.layout, scale, sigma, unit, suffix), scale
+
+
+def _odds_name(target: Target, key: str) -> str:
+    return f"correlation_odds_{[parameter.name for parameter in target.parameters].index(key)}"
+
+
+def _correlate(target: Target, correlation: Correlation, parts: dict[str, tuple[Any, Any]]) -> None:
+    """Turn the independent coefficients of a term's effects, in `parts` with their scales, into correlated ones."""
+    names = correlation.term.blocks
+    odds = [p.prior.pymc(_odds_name(target, p.name)) for p in correlation.parameters if p.prior] or correlation.start
+    partial = {pair: (value - 1) / (value + 1) for pair, value in zip(correlation.pairs, odds, strict=True)}
+    standard = [parts[name][0] / parts[name][1] for name in names]
+    for i, name in enumerate(names):
+        mixed = standard[i]
+        for j in reversed(range(i)):
+            mixed = partial[i, j] * standard[j] + (1 - partial[i, j] ** 2) ** 0.5 * mixed
+        parts[name] = parts[name][1] * mixed, parts[name][1]
+
+
+def _times(matrix: Any, theta: Any) -> Any:
+    """A SciPy sparse matrix times a PyTensor vector."""
+    import pytensor.tensor as pt
+
+    entries = matrix.tocoo()
+    return pt.zeros(matrix.shape[0])[entries.row].inc(entries.data * theta[entries.col])
 
 
 def _build_about(target: Target, start: Basin) -> Any:
@@ -81,19 +114,26 @@ def _build_about(target: Target, start: Basin) -> Any:
         if target.flat.size:
             flat = pm.Flat("unpenalised", dims="flat")
             theta = theta[target.flat].set(pilot.theta[target.flat] + error[target.flat] * flat)
+        parts = {block.name: _beta(target, block, start, sigma, error) for block in target.active}
+        for correlation in target.couplings:
+            _correlate(target, correlation, parts)
         for block in target.active:
-            theta = theta[block.entries].set(_beta(target, block, start, sigma, error))
+            theta = theta[block.entries].set(parts[block.name][0])
         pm.Deterministic(_theta_name(target), theta)
         to_user, constant = design.by_name_matrix()
-        entries = to_user.tocoo()
-        by_name = pt.as_tensor(constant)[entries.row].inc(entries.data * theta[entries.col])
+        by_name = _times(to_user, theta) + constant
         if design.features:
             pm.Deterministic("coef", by_name[int(design.intercept) :], dims="feature")
         if design.intercept:
             pm.Deterministic("intercept", by_name[0])
         # Under additive noise a prior's mean has been taken off y, and is put back on both sides.
         known = design.shift + likelihood.is_additive * target.prior_fit
-        eta = pt.dot(np.ascontiguousarray(problem.matrix.dense_rows()), theta) + np.float64(problem.offset + known)
+        matrix: Any = problem.matrix
+        if sparse_factors(target):
+            eta = _times(matrix.values, theta) - pt.dot(matrix.centre, theta)
+        else:
+            eta = pt.dot(np.ascontiguousarray(matrix.dense_rows()), theta)
+        eta += np.float64(problem.offset + known)
         distribution, arguments, keywords = likelihood.given(shapes).pymc(eta, sigma)
         y = problem.y + known
         if np.all(problem.weights == 1):
@@ -134,6 +174,7 @@ def sample(target: Target, plan: Plan, threads: int | None = None, progress: boo
     theta, fixed_sigma = variable(_theta_name(target)), target.likelihood.fixed_sigma
     values = {"sigma": variable("sigma") if fixed_sigma is None else np.full(len(theta), float(fixed_sigma))}
     values |= {shape.name: variable(shape.name) for shape in target.likelihood.learned}
+    values |= {p.name: variable(_odds_name(target, p.name)) for each in target.couplings for p in each.parameters}
     for block in target.learned_blocks:
         values[block.scale_key] = variable("s" + _suffix(target, block))
         if block.prior.has_pole:

@@ -4,7 +4,8 @@ Nothing here depends on which families a model has: their kernels are called by 
 run-time value. So each move is compiled once, and serves every model.
 
 A chain's θ lists its flat entries first, and then β, block after block. Its hyperparameters are on the whole line:
-log σ, then log(value − floor) for each of the likelihood's shapes, then the log of each block's scale.
+log σ, then log(value − floor) for each of the likelihood's shapes, then the log odds of any partial correlations, then
+the log of each block's scale.
 """
 
 from __future__ import annotations

@@ -7,7 +7,17 @@ from typing import Any, NamedTuple
 
 from numba import types
 
-from bayesreg._core.numerics.jit import GENERATOR, INDICES, MATRIX, Array, borrowed, copy_into, kernel, record_type
+from bayesreg._core.numerics.jit import (
+    GENERATOR,
+    INDICES,
+    MATRIX,
+    Array,
+    borrowed,
+    copy_into,
+    inline_kernel,
+    kernel,
+    record_type,
+)
 from bayesreg._engine.sample import far_moves, hyper_moves, local_moves, swaps, theta_moves
 from bayesreg._engine.sample.state import MOVE, SHARED, STATE, Shared, State, theta_moved
 
@@ -24,6 +34,19 @@ class Record(NamedTuple):
     local: Array  # No columns, unless local scales are kept.
     diverging: Array
     signal: Array
+
+
+RECORD = record_type(Record, theta=MATRIX, hyper=MATRIX, local=MATRIX, diverging=types.bool_[::1], signal=INDICES)
+
+
+@inline_kernel
+def keep(record: Record, draw: int, state: State) -> None:
+    """Write the state as this draw, over any earlier sweep's."""
+    record.diverging[draw] |= state.memo[0].diverged != 0
+    copy_into(record.theta[draw], state.theta)
+    copy_into(record.hyper[draw], state.hyper)
+    copy_into(record.local[draw], state.local)
+    record.signal[DONE] += 1
 
 
 def moves_for(shared: Shared, *, thorough: bool, adapts: bool) -> list[Any]:
@@ -62,14 +85,10 @@ def _run(rng: Any, shared: Shared, state: State, record: Record, moves: Array, t
     for sweep in range(thin * record.theta.shape[0]):
         if record.signal[STOP]:
             return
-        state.memo[0].sweep, kept = sweep, sweep // thin
+        state.memo[0].sweep = sweep
         for move in moves:
             _call_move(move, (rng, shared, state))
-        record.diverging[kept] |= state.memo[0].diverged != 0
-        copy_into(record.theta[kept], state.theta)
-        copy_into(record.hyper[kept], state.hyper)
-        copy_into(record.local[kept], state.local)
-        record.signal[DONE] += 1
+        keep(record, sweep // thin, state)
 
 
 @functools.cache
@@ -78,5 +97,4 @@ def driver() -> Any:
 
     It takes its arguments' types on trust, since inferring them takes longer than a short run.
     """
-    record = record_type(Record, theta=MATRIX, hyper=MATRIX, local=MATRIX, diverging=types.bool_[::1], signal=INDICES)
-    return _run.compile((GENERATOR, SHARED, STATE, record, INDICES, types.int64))
+    return _run.compile((GENERATOR, SHARED, STATE, RECORD, INDICES, types.int64))

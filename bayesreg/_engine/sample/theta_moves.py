@@ -25,7 +25,7 @@ _SHORTEST_TURN = 0.5 * math.pi
 # Where warm-up settles on a shorter step than this, the posterior is far from the surrogate.
 ROUGH_STEP = 1.2
 _MOST_STEPS = 48
-_DIVERGENCE = 1000.0
+DIVERGENCE = 1000.0
 _RELAXATION = -0.35
 
 
@@ -79,6 +79,17 @@ def _force(shared: Shared, state: State, force: Array) -> float:
 
 
 @inner_kernel
+def trajectory(rng: Any, log_step: float) -> tuple[int, float, float, float]:
+    """A random number of steps, the cosine and sine of the angle that each turns through, and the size of its kicks."""
+    turn, longest = _SHORTEST_TURN + rng.random() * (_LONGEST_TURN - _SHORTEST_TURN), math.exp(log_step)
+    if longest < ROUGH_STEP and rng.random() < 0.2:
+        longest /= 4  # A step that suits the bulk can neither enter nor leave a steep edge.
+    steps = math.ceil(turn / longest)
+    angle = turn / steps if steps <= _MOST_STEPS else longest * (0.5 + rng.random() / 2)
+    return min(steps, _MOST_STEPS), math.cos(angle), math.sin(angle), math.tan(angle / 2)
+
+
+@inner_kernel
 def hamiltonian(rng: Any, shared: Shared, state: State) -> None:
     """Split Hamiltonian Monte Carlo (Shahbaba, Lan, Johnson and Neal 2014), with the surrogate's precision as mass.
 
@@ -89,17 +100,12 @@ def hamiltonian(rng: Any, shared: Shared, state: State) -> None:
     surrogate, theta, mean, sigma = shared.surrogate, state.theta, state.mean, math.exp(state.hyper[SIGMA])
     condition(shared, state)
     solve_mean(surrogate, state.factor, sigma, mean)
-    turn, longest = _SHORTEST_TURN + rng.random() * (_LONGEST_TURN - _SHORTEST_TURN), math.exp(state.memo[0].log_step)
-    if longest < ROUGH_STEP and rng.random() < 0.2:
-        longest /= 4  # A step that suits the bulk can neither enter nor leave a steep edge.
-    steps = math.ceil(turn / longest)
-    angle = turn / steps if steps <= _MOST_STEPS else longest * (0.5 + rng.random() / 2)
-    cosine, sine, kick = math.cos(angle), math.sin(angle), math.tan(angle / 2)
+    steps, cosine, sine, kick = trajectory(rng, state.memo[0].log_step)
     start, velocity, force = theta.copy(), np.empty(theta.size), np.empty(theta.size)
     _draw_gaussian(rng, shared, state, 0.0, velocity)
     energy = _force(shared, state, force) + quadratic_energy(surrogate, state.sd, sigma, velocity)
     potential = 0.0
-    for _ in range(min(steps, _MOST_STEPS)):
+    for _ in range(steps):
         for j in range(theta.size):
             position, speed = theta[j] - mean[j], velocity[j] + kick * force[j]
             theta[j], velocity[j] = mean[j] + cosine * position + sine * speed, cosine * speed - sine * position
@@ -113,7 +119,7 @@ def hamiltonian(rng: Any, shared: Shared, state: State) -> None:
     if not rng.random() < acceptance:
         copy_into(theta, start)
         theta_moved(shared, state)
-    state.memo[0].acceptance, state.memo[0].diverged = acceptance, not error < _DIVERGENCE
+    state.memo[0].acceptance, state.memo[0].diverged = acceptance, not error < DIVERGENCE
 
 
 @inner_kernel

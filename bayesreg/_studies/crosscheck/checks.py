@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from bayesreg._engine.answers import Estimate, Sample
-from bayesreg._engine.draws import Draws
 from bayesreg._engine.optimise.certificate import GAP_LIMIT, RESIDUAL_LIMIT
 from bayesreg._engine.sample import pymc_engine
 from bayesreg._engine.sample.convergence import ESS_LIMIT, R_HAT_LIMIT, Convergence
@@ -33,11 +33,14 @@ def _bounded(name: str, value: float, limit: float) -> Check:
     return Check(name, value, limit, "pass" if value <= limit else "fail")
 
 
-def mode_checks(mode: Estimate, draws: Draws) -> Iterator[Check]:
+def mode_checks(mode: Estimate, posterior: Sample) -> Iterator[Check]:
     yield _bounded("mode's certificate: gap", mode.certificate.gap, GAP_LIMIT)
     yield _bounded("mode's certificate: residual", mode.certificate.residual, RESIDUAL_LIMIT)
     target, sigma = mode.target, 1.0 if mode.sigma is None else mode.sigma
     if not target.has_pole and sigma > 0:
+        draws = posterior.draws
+        if mode.correlations:  # The mode has them in its frame.
+            draws = replace(draws, theta=mode.design.from_user(*posterior.design.to_user(draws.theta)))
         # Where σ does not minimise F, holding it at the mode's makes F a multiple of J.
         at_draws = target.criterion(draws.theta, draws.sigma if target.likelihood.sigma_minimises_criterion else sigma)
         at_mode = float(target.criterion(mode.theta, sigma)[0])

@@ -74,7 +74,7 @@ def _along_the_prior(block: Block, draws: Draws, slope: Array) -> float:
 def _slope_in(target: Target, draws: Draws, parameter: Parameter) -> tuple[Array, Array]:
     """x = log(value − floor) for each draw, and ∂U/∂x by central differences."""
     excess = np.maximum(draws.values[parameter.name] - parameter.floor, 1e-300)
-    is_in_likelihood = parameter not in [block.parameter for block in target.active]
+    is_in_likelihood = parameter.name == "sigma" or parameter in target.likelihood.shapes
 
     def log_density(step: float) -> Array:
         moved = draws.changed(parameter.name, parameter.floor + excess * math.exp(step))

@@ -46,6 +46,8 @@ def prior_draws(
             draws = draws.changed(parameter.name, parameter.prior.quantile(rng.uniform(2**-53, 1, count)))
     for block in target.active:
         draws.theta[:, block.entries] = block.draw(rng, draws)
+    for correlation in target.couplings:
+        correlation.impose(target.blocks, draws)
     return draws, held, _remark(held, given)
 
 
