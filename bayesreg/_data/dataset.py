@@ -19,6 +19,7 @@ from bayesreg._core.numerics.problem import Problem
 from bayesreg._core.numerics.weighted import weighted_quantile
 from bayesreg._data import inputs
 from bayesreg._data.design import INTERCEPT, SIGMA, ColumnEncoder, Design, Encoder, column_of
+from bayesreg._data.own_terms import group_columns, own_scales
 from bayesreg._data.scaling import sparse_moments, standardise_dense
 from bayesreg.likelihoods import Bernoulli, Likelihood
 
@@ -129,15 +130,25 @@ class Dataset:
         standardize: bool, intercept: bool,
     ) -> Dataset:  # fmt: skip
         """From checked input: `values[used]` are the columns of `rows`."""
-        source = None
+        source, of_groups = None, group_columns(encoder)
         if sparse.issparse(values):
             source = sparse.csc_array(values[used], copy=True)
             source.sum_duplicates()
-            centre, spread = sparse_moments(source, rows.weights, intercept)
+            first = min(of_groups, default=source.shape[1])  # The groups' columns come last, and are not centred.
+            moments = sparse_moments(source[:, :first], rows.weights, intercept)
+            centre, spread = np.hstack([moments, sparse_moments(source[:, first:], rows.weights, False)])
         else:
             dense, centre, spread = standardise_dense(values, used, rows.weights, intercept, standardize)
         kept = (spread > 0) | (not standardize)
         scale = np.where((spread > 0) & standardize, spread, 1.0)
+        kept[of_groups] = True
+        if standardize:
+            own = own_scales(encoder, source, rows.weights)
+            if source is None:
+                entry = np.cumsum(kept) - 1 + intercept
+                for j in filter(kept.__getitem__, own):
+                    dense.values[:, entry[j]] *= scale[j] / own[j]
+            scale[list(own)] = list(own.values())
         total_weight, has_offset = float(rows.weights.sum()), rows.offset is not None
         design = Design(
             encoder, centre, scale, kept, intercept, standardize, response, used.size, total_weight, has_offset
@@ -168,7 +179,9 @@ class Dataset:
         extreme = [design.features[j] for j in np.flatnonzero(~(sizes < 1e100) | ((sizes > 0) & (sizes < 1e-100)))]
         if extreme:
             raise InputError(f"The values of {listed(extreme)} are too large or small to square. Rescale them.")
-        constant = [design.features[j] for j in np.flatnonzero(self.spread == 0)]
+        constant = [
+            design.features[j] for j in np.setdiff1d(np.flatnonzero(self.spread == 0), group_columns(design.encoder))
+        ]
         if constant:
             effect = "its coefficient is fixed at 0" if design.standardize else "only the prior decides its coefficient"
             subject = "The column" if len(constant) == 1 else "Each of the columns"

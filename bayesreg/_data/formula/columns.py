@@ -60,6 +60,11 @@ def require_columns(table: pd.DataFrame, names: Iterable[str]) -> None:
             raise InputError(f"The table has more than one column called {name!r}. Rename or drop one.")
 
 
+def require_present(column: pd.Series) -> None:
+    if missing := int(column.isna().sum()):
+        raise InputError(f"Column {column.name!r} has {missing} missing value(s). Fill them in or drop those rows.")
+
+
 def tidy_column(column: pd.Series, *, only_in_c: bool) -> pd.Series:
     """Make labels categorical, and refuse what is neither labels nor numbers. Missing values stay."""
     content = pd.api.types.infer_dtype(column, skipna=True)
@@ -134,8 +139,7 @@ def kind_of(column: pd.Series) -> ColumnKind:
 def conform_column(column: pd.Series, kind: ColumnKind) -> pd.Series:
     """The values as the fit saw them (float64, bool or the fitted categories), indexed by position."""
     subject = f"Column {column.name!r}"
-    if missing := int(column.isna().sum()):
-        raise InputError(f"{subject} has {missing} missing value(s). Fill them in or drop those rows.")
+    require_present(column)
     is_categorical = isinstance(column.dtype, pd.CategoricalDtype)
     content = pd.api.types.infer_dtype(column.cat.categories if is_categorical else column)
     holds_numbers = content in (*_NUMBER_TYPES, "boolean")

@@ -7,7 +7,7 @@ import copy
 import dataclasses
 import importlib
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -18,9 +18,11 @@ from formulaic import ModelSpec, SimpleFormula
 from formulaic.parser.types import Factor, Term
 from formulaic.transforms import C
 from formulaic.transforms.contrasts import TreatmentContrasts
+from scipy import sparse
 
 from bayesreg._core.errors import DataWarning, InputError, listed, warn
 from bayesreg._core.limits import require_memory
+from bayesreg._core.terms import GroupTerm, SmoothTerm
 from bayesreg._data.formula.columns import (
     ColumnKind,
     are_dates,
@@ -33,9 +35,11 @@ from bayesreg._data.formula.columns import (
     with_text_names,
 )
 from bayesreg._data.formula.factors import Labels, Numbers, TransformState, evaluate, require_rowwise
-from bayesreg._data.formula.parsing import Expression, ParsedFormula, columns_of, parse_formula
+from bayesreg._data.formula.groups import GroupCoder, require_distinct_effects
+from bayesreg._data.formula.parsing import Expression, ParsedFormula, ParsedGroup, columns_of, parse_formula
 from bayesreg._data.formula.safety import ALLOWED_FUNCTIONS
 from bayesreg._data.formula.sides import Response, are_equal, looks_raw, moments, offset_values, require_offset_columns
+from bayesreg._data.formula.smooths import Factors, SmoothCoder, require_distinct_lines
 from bayesreg._data.formula.state import pack, unpack
 from bayesreg._data.formula.transforms import as_counts
 
@@ -66,9 +70,7 @@ def prepare_table(
     row has go.
     """
     table, exclude = with_text_names(table), set(exclude)
-    parsed = parse_formula(
-        formula, table.columns, trusted=trusted, exclude=exclude, context=context or (), offset=offset
-    )
+    parsed = parse_formula(formula, table.columns, trusted=trusted, exclude=exclude, context=context, offset=offset)
     require_offset_columns(table, parsed.offsets)
     require_columns(table, parsed.mentioned)
     if parsed.dot_columns is not None:
@@ -89,11 +91,18 @@ def _tidy_table(parsed: ParsedFormula, table: pd.DataFrame) -> pd.DataFrame:
 
 
 class FormulaEncoder:
-    """A formula with all that it learnt from a table. Made by `fit` or `from_dict`, and not changed afterwards."""
+    """A formula with all that it learnt from a table. Made by `fit` or `from_dict`, and not changed afterwards.
+
+    The ordinary terms' columns come first, then the smooths', then the groups'. With groups the design is sparse.
+    """
+
+    group_coders: Sequence[GroupCoder] = ()
+    smooth_coders: Sequence[SmoothCoder] = ()
 
     def __init__(self, parsed: ParsedFormula, kinds: dict[str, ColumnKind], context: Mapping[str, Any]) -> None:
         self._parsed, self._kinds = parsed, kinds
         used = {name: context[name] for expression in parsed.expressions for name in expression.context_names}
+        used |= {smooth.k_name: smooth.k for smooth in parsed.smooths if smooth.k_name}
         # Modules cannot be pickled, so their names are kept.
         self._modules = {name: value.__name__ for name, value in used.items() if isinstance(value, ModuleType)}
         self._values = {name: value for name, value in used.items() if name not in self._modules}
@@ -117,18 +126,26 @@ class FormulaEncoder:
         self.names: tuple[str, ...] = ()
         self.terms: dict[str, tuple[int, ...]] = {}
 
+    @property
+    def groups(self) -> tuple[GroupTerm, ...]:
+        return tuple(coder.term for coder in self.group_coders)
+
+    @property
+    def smooths(self) -> tuple[SmoothTerm, ...]:
+        return tuple(coder.term(self.terms) for coder in self.smooth_coders)
+
     @classmethod
     def fit(
         cls, formula: str, table: pd.DataFrame, *,
         trusted: bool, context: Mapping[str, Any] | None = None, offset: str | None = None,
         weights: np.ndarray | None = None, intercept: bool = True, given_order: Iterable[str] = (),
-    ) -> tuple[FormulaEncoder, np.ndarray, np.ndarray]:  # fmt: skip
+    ) -> tuple[FormulaEncoder, Any, np.ndarray]:  # fmt: skip
         """The encoder, the design without an intercept column, and the response.
 
         `intercept=False` acts as `0 +` does. `given_order` has the columns of the table before it was prepared.
         """
         table = with_text_names(table)
-        parsed = parse_formula(formula, table.columns, trusted=trusted, context=context or (), offset=offset)
+        parsed = parse_formula(formula, table.columns, trusted=trusted, context=context, offset=offset)
         parsed.intercept &= intercept
         table = _tidy_table(parsed, table)
         if not len(table):
@@ -140,26 +157,27 @@ class FormulaEncoder:
         encoder._warn_of_dates()
         return encoder, design, y
 
-    def refit(self, table: pd.DataFrame, rows: np.ndarray, weights: np.ndarray) -> tuple[FormulaEncoder, np.ndarray]:
+    def refit(self, table: pd.DataFrame, rows: np.ndarray, weights: np.ndarray) -> tuple[FormulaEncoder, Any]:
         """The same levels and columns, with means, scales and knots from these `rows` of the table; and their design.
 
         A factor keeps what it knew if those rows teach it nothing that serves the whole table, as with scale() of what
-        is constant in them.
+        is constant in them. A smooth keeps its knots, and so its x keeps its meaning.
         """
         encoder, factors, context = copy.copy(self), {}, self._context()
         encoder._states = dict(self._states)
-        whole = self._conformed(table, self.variables)
+        whole = self._conformed(table, columns_of(self._parsed.factors.values()))
         part = {name: column.iloc[rows].reset_index(drop=True) for name, column in whole.items()}
         for text, expression in self._parsed.factors.items():
             factor_in = partial(evaluate, expression, context=context, extrapolate=True)
-            if self._states[text]:
+            if self._states[text] and all(smooth.variable != text for smooth in self._parsed.smooths):
                 with contextlib.suppress(InputError):
                     state = TransformState()
                     factor_in(part, len(rows), state, counts=as_counts(weights))
                     self._coded(text, factor_in(whole, len(table), state))
                     encoder._states[text] = state
             factors[text] = self._coded(text, factor_in(part, len(rows), encoder._states[text]))
-        return encoder, encoder._design(factors, len(rows))[0]
+        ordinary = encoder._design(factors, len(rows), self._parsed)[0]
+        return encoder, encoder._with_own_terms(ordinary, factors, table.iloc[rows], extrapolate=True)
 
     def offset_of(self, table: pd.DataFrame) -> np.ndarray:
         """The sum of the offsets in these rows."""
@@ -203,17 +221,16 @@ class FormulaEncoder:
                 break
         return y
 
-    def encode(self, table: pd.DataFrame, *, extrapolate: bool = False) -> np.ndarray:
-        """The design for new rows. `extrapolate` extends splines beyond their range instead of refusing."""
-        columns = self._conformed(with_text_names(table), self.variables)
+    def encode(self, table: pd.DataFrame, *, extrapolate: bool = False) -> Any:
+        """The design for new rows. `extrapolate` extends splines beyond their range without a refusal or a warning."""
+        table = with_text_names(table)
+        require_columns(table, self.variables)
         if not len(table):
             return np.empty((0, len(self.names)))
-        factors, context = {}, self._context()
-        for text, expression in self._parsed.factors.items():
-            factor = evaluate(expression, columns, len(table), self._states[text], context, extrapolate=extrapolate)
-            factors[text] = self._coded(text, factor)
-        design, names, _ = self._design(factors, len(table))
-        if names != self.names:
+        factors = self._factors(table, extrapolate)
+        ordinary, names, _ = self._design(factors, len(table), self._parsed)
+        design = self._with_own_terms(ordinary, factors, table, extrapolate=extrapolate)
+        if names != self.names[: len(names)] or design.shape[1] != len(self.names):
             raise InputError(f"The formula gave the columns {listed(names)}, not {listed(self.names)}. Fit it again.")
         return design
 
@@ -242,6 +259,8 @@ class FormulaEncoder:
             "levels": pack(self._levels),
             "names": list(self.names),
             "terms": [[name, list(positions)] for name, positions in self.terms.items()],
+            "groups": [_learnt_by(coder) for coder in self.group_coders],
+            "smooths": [_learnt_by(coder) for coder in self.smooth_coders],
         }
 
     @classmethod
@@ -271,6 +290,10 @@ class FormulaEncoder:
             encoder.by_position = state.get("by_position", encoder.by_position)
             encoder.names = tuple(state["names"])
             encoder.terms = {name: tuple(positions) for name, positions in state["terms"]}
+            groups = zip(parsed.groups, state.get("groups", ()), strict=True)
+            encoder.group_coders = [GroupCoder(group, **unpack(learnt)) for group, learnt in groups]
+            smooths = zip(parsed.smooths, state.get("smooths", ()), strict=True)
+            encoder.smooth_coders = [SmoothCoder(smooth, **unpack(learnt)) for smooth, learnt in smooths]
         except InputError:
             raise
         except ImportError as error:
@@ -286,7 +309,16 @@ class FormulaEncoder:
         require_columns(table, names)
         return {name: conform_column(table[name], self._kinds[name]) for name in names}
 
-    def _learn(self, table: pd.DataFrame, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _factors(self, table: pd.DataFrame, extrapolate: bool) -> Factors:
+        """The `_coded` factors of new rows."""
+        columns = self._conformed(table, columns_of(self._parsed.factors.values()))
+        factors, context = {}, self._context()
+        for text, expression in self._parsed.factors.items():
+            factor = evaluate(expression, columns, len(table), self._states[text], context, extrapolate=extrapolate)
+            factors[text] = self._coded(text, factor)
+        return factors
+
+    def _learn(self, table: pd.DataFrame, counts: np.ndarray) -> tuple[Any, np.ndarray]:
         """Fill in the states, levels and names. Returns the design and the response."""
         parsed, context, n_rows = self._parsed, self._context(), len(table)
         columns = self._conformed(table, parsed.columns)
@@ -303,13 +335,45 @@ class FormulaEncoder:
             if isinstance(factor, Labels) or factor.is_boolean:
                 self._levels[text] = _levels_of(text, factor) if isinstance(factor, Labels) else [False, True]
             factors[text] = self._coded(text, factor)
-        design, self.names, self.terms = self._design(factors, n_rows)
+        ordinary, self.names, self.terms = self._design(factors, n_rows, parsed)
+        self._learn_own_terms(factors, table, counts)
+        design = self._with_own_terms(ordinary, factors, table, extrapolate=True)
         response, *_ = map(learnt, [parsed.response, *parsed.offsets], self._kept_states)
         y = Response.of(parsed.response, response).values
         if parsed.response.tree is not None and y.ndim == 1 and y.dtype == np.float64:
             raw = {name: columns[name] for name in self.response_variables if self._kinds[name].name == "number"}
             self._moments = {name: moments(values, counts) for name, values in (raw | {self.response: y}).items()}
         return design, y
+
+    def _learn_own_terms(self, factors: Factors, table: pd.DataFrame, counts: np.ndarray) -> None:
+        """Fill in the smooths and the groups, and add their blocks to the names and the terms."""
+        parsed = self._parsed
+        self.smooth_coders = [SmoothCoder.learn(smooth, factors, counts) for smooth in parsed.smooths]
+        self.group_coders = [
+            GroupCoder.learn(group, table, *self._effects(group, factors, len(table))) for group in parsed.groups
+        ]
+        require_distinct_lines(self.smooth_coders, parsed.terms, parsed.groups)
+        require_distinct_effects(self.group_coders)
+        for names in [coder.names for coder in self.smooth_coders] + [coder.names for coder in self.group_coders]:
+            for block, columns in names.items():
+                if block in self.terms:
+                    raise InputError(f"{block!r} is both a column and a term of the formula. Rename the column.")
+                self.terms[block] = tuple(range(len(self.names), len(self.names) + len(columns)))
+                self.names += tuple(columns)
+
+    def _effects(self, group: ParsedGroup, factors: Factors, n_rows: int) -> tuple[list[str], np.ndarray]:
+        """The names of a group's effects, and the column that each multiplies."""
+        slopes, names, _ = self._design(factors, n_rows, group)
+        return ["1"] * group.intercept + [*names], np.hstack([np.ones((n_rows, int(group.intercept))), slopes])
+
+    def _with_own_terms(self, ordinary: np.ndarray, factors: Factors, table: pd.DataFrame, *, extrapolate: bool) -> Any:
+        """The whole design, from the ordinary terms' columns."""
+        smooths = [coder.columns(factors, extrapolate=extrapolate) for coder in self.smooth_coders]
+        dense = np.hstack([ordinary, *smooths]) if smooths else ordinary
+        groups = [
+            coder.columns(table, self._effects(coder.parsed, factors, len(table))[1]) for coder in self.group_coders
+        ]
+        return sparse.hstack([sparse.csc_array(dense), *groups], format="csc") if groups else dense
 
     def _warn_of_dates(self) -> None:
         for text, levels in self._levels.items():
@@ -332,10 +396,11 @@ class FormulaEncoder:
         return Labels(with_levels(factor.values, levels, f"The term {text!r}"), factor.options | {"levels": levels})
 
     def _design(
-        self, factors: dict[str, Labels | Numbers], n_rows: int
+        self, factors: Factors, n_rows: int, part: ParsedFormula | ParsedGroup
     ) -> tuple[np.ndarray, tuple[str, ...], dict[str, tuple[int, ...]]]:
         """Have formulaic code and cross the `_coded` factors. Returns the matrix, its names and the terms' columns."""
-        self._require_room(factors, n_rows)
+        factors = {text: factors[text] for term in part.terms for text in term}
+        self._require_room(factors, n_rows, part.terms)
         values = {}
         for text, factor in factors.items():
             if isinstance(factor, Labels):
@@ -345,8 +410,8 @@ class FormulaEncoder:
         # formulaic takes a factor called "1" for the intercept, whatever its kind.
         if "1" in values:
             raise InputError("A predictor cannot be called '1', which stands for the intercept. Rename the column.")
-        terms = [Term([Factor(text, eval_method="lookup") for text in term]) for term in self._parsed.terms]
-        constant = [Term([Factor("1", eval_method="literal")])] if self.intercept else []
+        terms = [Term([Factor(text, eval_method="lookup") for text in term]) for term in part.terms]
+        constant = [Term([Factor("1", eval_method="literal")])] if part.intercept else []
         spec = ModelSpec(formula=SimpleFormula(constant + terms), output="numpy", na_action="ignore")  # type: ignore[arg-type]
         try:
             with np.errstate(all="ignore"):
@@ -369,12 +434,12 @@ class FormulaEncoder:
             raise InputError(f"The column {names[column]!r} is NaN or infinite in {count} rows. Rescale its factors.")
         return design, tuple(names), positions
 
-    def _require_room(self, factors: dict[str, Labels | Numbers], n_rows: int) -> None:
+    def _require_room(self, factors: Factors, n_rows: int, terms: Sequence[tuple[str, ...]]) -> None:
         widths = {
             text: len(self._levels[text]) if isinstance(factor, Labels) else factor.matrix.shape[1]
             for text, factor in factors.items()
         }
-        term_widths = {":".join(term): math.prod(widths[text] for text in term) for term in self._parsed.terms}
+        term_widths = {":".join(term): math.prod(widths[text] for text in term) for term in terms}
         if term_widths:
             widest = max(term_widths, key=term_widths.__getitem__)
             # formulaic holds the columns and their stack while the result is copied out.
@@ -383,6 +448,11 @@ class FormulaEncoder:
                 f"A design of {n_rows:,} rows, in which {widest!r} makes up to {term_widths[widest]:,} columns,",
                 "If that term identifies rows, leave it out; otherwise merge rare levels or use fewer rows.",
             )
+
+
+def _learnt_by(coder: GroupCoder | SmoothCoder) -> Any:
+    """Its fields as JSON values, but for the first, which the formula gives."""
+    return pack({field.name: getattr(coder, field.name) for field in dataclasses.fields(coder)[1:]})
 
 
 def _levels_of(text: str, factor: Labels) -> list[Any]:

@@ -7,9 +7,11 @@ from __future__ import annotations
 
 import ast
 import builtins
+import numbers
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from formulaic import Formula
 from formulaic.errors import FormulaicError
@@ -21,6 +23,8 @@ from bayesreg._data.formula.safety import ALLOWED_CONSTANTS, ALLOWED_FUNCTIONS, 
 
 _STRING_OR_BACKTICKS = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`([^`]*)`""")
 _EXAMPLE = "as in 'y ~ a + log(b) + C(c)'"
+_GROUP_EXAMPLE = "as in 'y ~ x + (1 + x | g)'"
+LEAST_BASIS_SIZE = 4  # One cubic piece.
 
 
 @dataclass
@@ -37,24 +41,65 @@ class Expression:
     is_offset: bool = False
 
 
+@dataclass(frozen=True)
+class ParsedGroup:
+    """`(1 + x | g)`, with nesting written out."""
+
+    intercept: bool
+    terms: tuple[tuple[str, ...], ...]  # The slopes, each as the texts of its factors.
+    columns: tuple[str, ...]  # Those whose combinations are the levels.
+    may_correlate: bool
+
+    @property
+    def factor(self) -> str:
+        return ":".join(self.columns)
+
+    @property
+    def text(self) -> str:
+        effects = " + ".join([str(int(self.intercept)), *map(":".join, self.terms)])
+        return f"{effects} {'|' if self.may_correlate or not self.terms else '||'} {self.factor}"
+
+
+@dataclass(frozen=True)
+class ParsedSmooth:
+    """`s(x, k=10, by=g)`. `variable` and `by` are the texts of factors."""
+
+    variable: str
+    k: int | None
+    by: str | None
+    k_name: str | None  # The caller's variable that gave k, if one did.
+
+    @property
+    def text(self) -> str:
+        options = "".join(f", {name}={value}" for name, value in (("k", self.k), ("by", self.by)) if value is not None)
+        return f"s({self.variable}{options})"
+
+
 @dataclass
 class ParsedFormula:
     """A formula's parts, with `.` and the operators expanded."""
 
     text: str
     response: Expression
-    terms: list[tuple[str, ...]]  # The texts of each term's factors, without the intercept.
-    factors: dict[str, Expression]
+    terms: list[tuple[str, ...]]  # The texts of each ordinary term's factors, without the intercept.
+    factors: dict[str, Expression]  # Those of slopes and smooths too.
     intercept: bool
     dot_columns: list[str] | None  # What `.` stands for, if the formula has one.
     mentioned: list[str]  # Includes the columns that a minus sign takes out again.
     offsets: list[Expression]  # What stands inside each offset(), and then the argument `offset`.
     offset_argument: str | None
+    groups: tuple[ParsedGroup, ...] = ()
+    smooths: tuple[ParsedSmooth, ...] = ()
+
+    @property
+    def groupings(self) -> list[Expression]:
+        """The columns that give groups their levels. Like the argument of C(), they need not hold numbers."""
+        return [Expression(name, columns={name: name}) for group in self.groups for name in group.columns]
 
     @property
     def variables(self) -> tuple[str, ...]:
         """The columns that the predictors read."""
-        return columns_of(self.factors.values())
+        return columns_of([*self.factors.values(), *self.groupings])
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -62,7 +107,7 @@ class ParsedFormula:
 
     @property
     def expressions(self) -> list[Expression]:
-        return [self.response, *self.factors.values(), *self.offsets]
+        return [self.response, *self.factors.values(), *self.groupings, *self.offsets]
 
 
 def columns_of(expressions: Iterable[Expression]) -> tuple[str, ...]:
@@ -83,16 +128,17 @@ def parse_offset(text: str, columns: Collection[str], *, trusted: bool, context:
 
 def parse_formula(
     formula: str, columns: Iterable[str], *,
-    trusted: bool, exclude: Collection[str] = (), context: Collection[str] = (), offset: str | None = None,
+    trusted: bool, exclude: Collection[str] = (), context: Mapping[str, Any] | None = None,
+    offset: str | None = None,
 ) -> ParsedFormula:  # fmt: skip
     """Parse against a table's `columns` and the names in `context`. Any other name is taken for a missing column."""
     if not isinstance(formula, str):
         raise InputError(f"The formula must be text, {_EXAMPLE}, not {type(formula).__name__}.")
     try:
-        return _parse(formula, dict.fromkeys(columns), trusted, exclude, context, offset)
+        return _parse(formula, dict.fromkeys(columns), trusted, exclude, context or {}, offset)
     except (FormulaicError, SyntaxError, RecursionError) as error:
         reason = error.msg if isinstance(error, SyntaxError) else str(error).splitlines()[0]
-        reason = re.sub(r" ?`f\d+`", "", reason).rstrip(".")
+        reason = re.sub(r" ?`[fg]\d+`", "", reason).rstrip(".")
         raise InputError(
             f"Cannot read the formula {formula!r}: {reason}. Write it {_EXAMPLE}, with backticks round names that "
             "hold spaces or signs."
@@ -100,7 +146,7 @@ def parse_formula(
 
 
 def _parse(
-    formula: str, columns: Collection[str], trusted: bool, exclude: Collection[str], context: Collection[str],
+    formula: str, columns: Collection[str], trusted: bool, exclude: Collection[str], context: Mapping[str, Any],
     offset: str | None,
 ) -> ParsedFormula:  # fmt: skip
     expressions: dict[str, Expression] = {}
@@ -112,16 +158,32 @@ def _parse(
         expressions[name] = expression
         return name
 
+    def factor_text(name: str) -> str:
+        """Record the factor that a placeholder stands for."""
+        if name not in expressions:
+            raise InputError(f"The number {name} cannot be part of a term. Put arithmetic inside I(), as in I(2 * a).")
+        factor = expressions[name]
+        if factor is response:
+            raise InputError(f"The response {factor.text!r} is also a predictor. Take it out of the right side.")
+        if factors.setdefault(factor.text, factor) is not factor:
+            raise InputError(f"{factor.text!r} is both a column and an expression in the formula. Rename the column.")
+        return factor.text
+
+    factors: dict[str, Expression] = {}
+    smooths: dict[str, tuple[ParsedSmooth, list[str]]] = {}  # By placeholder, each with those of its arguments.
     pieces = []
     for token in tokenize(formula):
         if token.kind is Token.Kind.NAME:
             pieces.append(placeholder(_bare_column(token.token)))
-        elif token.kind is Token.Kind.PYTHON:
+        elif token.kind is not Token.Kind.PYTHON:
+            pieces.append(_checked_symbol(token.token))
+        elif found := _parse_smooth(token.token, columns, context, trusted):
+            pieces.append(placeholder(Expression(found[0].text, ast.Expression(ast.Constant(None)))))
+            smooths[pieces[-1]] = found[0], [placeholder(argument) for argument in found[1]]
+        else:
             inside_offset = re.fullmatch(r"offset\((.*)\)", token.token, re.DOTALL)
             expression = _parse_code(inside_offset[1] if inside_offset else token.token, columns, context, trusted)
             pieces.append(placeholder(replace(expression, is_offset=bool(inside_offset))))
-        else:
-            pieces.append(_checked_symbol(token.token))
     left, _, right = " ".join(pieces).partition("~")
     if left.strip() not in expressions or "~" in right or not right.strip():
         raise InputError(
@@ -136,33 +198,126 @@ def _parse(
     argument = [] if offset is None else [parse_offset(offset, columns, trusted=trusted, context=context)]
     offsets = [*offset_terms.values(), *argument]
     mentioned = list(columns_of([*expressions.values(), *argument]))
+    right, bars = _without_bars(right)
     dot_columns = None
     if "." in pieces:
+        # A column that gives groups their levels, or is smoothed, has its term already.
+        own = [name for _, _, grouping in bars.values() for name in grouping.split() if name in expressions]
+        own += [arguments[0] for _, arguments in smooths.values()]
         taken = {*exclude, *columns_of([response, *offsets])}
+        taken |= {expressions[name].text for name in own if expressions[name].tree is None}
         dot_columns = [name for name in columns if name not in taken]
     available = [placeholder(_bare_column(name)) for name in dot_columns or ()]
 
-    skeleton = Formula(right, _context={"__formulaic_variables_available__": available})
-    terms = [[factor.expr for factor in term.factors] for term in skeleton]  # type: ignore[attr-defined]
-    intercept = ["1"] in terms
+    intercept, terms = _expanded(right, available)
     for name, expression in offset_terms.items():
         if [term for term in terms if name in term] != [[name]]:
             raise InputError(
                 f"offset({expression.text}) must be added to the right side as a term of its own. Put a sign or a "
                 "product inside it, as in offset(-2 * a)."
             )
-    terms = [term for term in terms if term != ["1"] and term[0] not in offset_terms]
-    factors: dict[str, Expression] = {}
-    for name in (name for term in terms for name in term):
-        if name not in expressions:
-            raise InputError(f"The number {name} cannot be part of a term. Put arithmetic inside I(), as in I(2 * a).")
-        factor = expressions[name]
-        if factor is response:
-            raise InputError(f"The response {factor.text!r} is also a predictor. Take it out of the right side.")
-        if factors.setdefault(factor.text, factor) is not factor:
-            raise InputError(f"{factor.text!r} is both a column and an expression in the formula. Rename the column.")
-    texts = [tuple(expressions[name].text for name in term) for term in terms]
-    return ParsedFormula(formula, response, texts, factors, intercept, dot_columns, mentioned, offsets, offset)
+    apart = {*offset_terms, *smooths, *bars}
+    if any(len(term) > 1 and apart.intersection(term) for term in terms):
+        raise InputError(
+            f"In {formula!r}, a group term or a smooth is part of an interaction. Add it as a term of its own: "
+            "(0 + x | g) gives each group a slope, and s(x, by=g) gives each a curve."
+        )
+    texts = [tuple(map(factor_text, term)) for term in terms if term[0] not in apart]
+    used_smooths = [smooths[term[0]] for term in terms if term[0] in smooths]
+    for name in (name for _, arguments in used_smooths for name in arguments):
+        factor_text(name)
+    groups = []
+    for effects, bar, grouping in (bars[term[0]] for term in terms if term[0] in bars):
+        if apart.intersection(f"{effects} {grouping}".split()):
+            raise InputError(f"In {formula!r}, a group term holds a smooth, an offset or another group. Move it out.")
+        has_intercept, slopes = _expanded(effects)
+        if not (has_intercept or slopes):
+            raise InputError(f"In {formula!r}, a group term has no effect before its |. Write it {_GROUP_EXAMPLE}.")
+        slope_texts = tuple(tuple(map(factor_text, term)) for term in slopes)
+        for names in _grouping_columns(grouping, expressions, response):
+            groups.append(ParsedGroup(has_intercept, slope_texts, names, bar == "|"))
+    return ParsedFormula(
+        formula, response, texts, factors, intercept, dot_columns, mentioned, offsets, offset,
+        tuple(groups), tuple(smooth for smooth, _ in used_smooths),
+    )  # fmt: skip
+
+
+def _expanded(skeleton: str, available: Iterable[str] = ()) -> tuple[bool, list[list[str]]]:
+    """Whether there is an intercept, and the placeholders of each other term. `.` stands for those `available`."""
+    formula = Formula(skeleton, _context={"__formulaic_variables_available__": list(available)})
+    terms = [[factor.expr for factor in term.factors] for term in formula]  # type: ignore[attr-defined]
+    return ["1"] in terms, [term for term in terms if term != ["1"]]
+
+
+def _without_bars(skeleton: str) -> tuple[str, dict[str, tuple[str, str, str]]]:
+    """With a placeholder for each bracket that holds a bar; and for each, what is before the bar, it, and the rest."""
+    open_brackets: list[list[str]] = [[]]
+    names: dict[tuple[str, str, str], str] = {}
+    for piece in skeleton.split():
+        if piece == "(":
+            open_brackets.append([])
+        elif piece == ")" and len(open_brackets) > 1:
+            inside = " ".join(open_brackets.pop())
+            if parts := re.fullmatch(r"([^|.]+) (\|\|?) ([^|.]+)", inside):
+                open_brackets[-1].append(names.setdefault((parts[1], parts[2], parts[3]), f"g{len(names)}"))
+            else:
+                open_brackets[-1].append(f"( {inside} )")
+        else:
+            open_brackets[-1].append(piece)
+    skeleton = " ( ".join(map(" ".join, open_brackets))
+    if "|" in skeleton:
+        raise InputError(
+            f"A group term needs brackets round its effects, one | or ||, and its factor, {_GROUP_EXAMPLE}. It cannot "
+            "hold a dot. For a logical or, write I(a | b)."
+        )
+    return skeleton, {name: parts for parts, name in names.items()}
+
+
+def _grouping_columns(skeleton: str, expressions: dict[str, Expression], response: Expression) -> list[tuple[str, ...]]:
+    """The factors that stand after a bar. As in lme4, a/b is a and b:a."""
+    for name in re.findall(r"\w+", skeleton):
+        if name not in expressions or expressions[name].tree is not None:
+            raise InputError(
+                f"After the | of a group term come columns, as in (1 | g), (1 | a/b) or (1 | a:b), not "
+                f"{expressions[name].text if name in expressions else name}. Any column there is taken as categories."
+            )
+        if expressions[name] is response:
+            raise InputError(f"The response {response.text!r} also defines groups. Take it out of the right side.")
+    terms = [term[::-1] if "/" in skeleton else term for term in _expanded(skeleton)[1]]
+    if not terms:
+        raise InputError(f"A group term has no factor after its |. Write it {_GROUP_EXAMPLE}.")
+    return [tuple(expressions[name].text for name in term) for term in terms]
+
+
+def _parse_smooth(
+    code: str, columns: Collection[str], context: Mapping[str, Any], trusted: bool
+) -> tuple[ParsedSmooth, list[Expression]] | None:
+    """A smooth, with the factors of its x and its `by`. None for other code, and if the caller has a function `s`."""
+    tree, quoted = _syntax_tree(code)
+    call = tree.body
+    if not isinstance(call, ast.Call) or ast.unparse(call.func) != "s" or callable(context.get("s")):
+        return None
+    text, options = _as_written(call, quoted), {keyword.arg: keyword.value for keyword in call.keywords}
+    if len(call.args) != 1 or not options.keys() <= {"k", "by"}:
+        raise InputError(
+            f"Cannot read {text}. A smooth is a P-spline in one variable, with the options k and by, as in "
+            "s(x, k=10, by=g)."
+        )
+
+    def factor(node: ast.expr) -> Expression:
+        name = ast.unparse(node)
+        if isinstance(node, ast.Name) or name in columns:
+            return _bare_column(quoted.get(name, name))
+        return _parse_code(_as_written(node, quoted), columns, context, trusted)
+
+    x, by, k = factor(call.args[0]), [factor(options["by"])] if "by" in options else [], None
+    if "k" in options:
+        name = ast.unparse(options["k"])
+        k = int(name) if name.isdecimal() else context.get(name)
+        if not isinstance(k, numbers.Integral) or int(k) < LEAST_BASIS_SIZE:
+            raise InputError(f"In {text}, k counts B-splines. Give a whole number, {LEAST_BASIS_SIZE} or more.")
+    k_name = None if k is None or name.isdecimal() else name
+    return ParsedSmooth(x.text, None if k is None else int(k), by[0].text if by else None, k_name), [x, *by]
 
 
 def _bare_column(name: str) -> Expression:
@@ -170,19 +325,15 @@ def _bare_column(name: str) -> Expression:
 
 
 def _checked_symbol(symbol: str) -> str:
-    if "|" in symbol:
-        raise InputError(
-            "Random effects such as (1|g), and other uses of |, are not supported. For an effect of each group, "
-            "shrunk by the prior, write C(g)."
-        )
     if symbol == "in":
         return "%in%"
-    if not re.fullmatch(r"[-+*/:^~]+|[()]|[0-9.]+", symbol):
+    if not re.fullmatch(r"[-+*/:^~|]+|[()]|[0-9.]+", symbol):
         raise SyntaxError(f"{symbol!r} has no meaning outside a function")
     return symbol
 
 
-def _parse_code(code: str, columns: Collection[str], context: Collection[str], trusted: bool) -> Expression:
+def _syntax_tree(code: str) -> tuple[ast.Expression, dict[str, str]]:
+    """The code's tree, and the name in backticks that each alias in it stands for."""
     quoted: dict[str, str] = {}
 
     def hide_backticks(match: re.Match[str]) -> str:
@@ -192,8 +343,16 @@ def _parse_code(code: str, columns: Collection[str], context: Collection[str], t
         quoted[alias] = match[1]
         return alias
 
-    tree = ast.parse(_STRING_OR_BACKTICKS.sub(hide_backticks, code).strip(), mode="eval")
-    text = re.sub(r"_quoted_\d+_", lambda alias: f"`{quoted.get(alias[0], alias[0])}`", ast.unparse(tree))
+    return ast.parse(_STRING_OR_BACKTICKS.sub(hide_backticks, code).strip(), mode="eval"), quoted
+
+
+def _as_written(node: ast.AST, quoted: dict[str, str]) -> str:
+    return re.sub(r"_quoted_\d+_", lambda alias: f"`{quoted.get(alias[0], alias[0])}`", ast.unparse(node))
+
+
+def _parse_code(code: str, columns: Collection[str], context: Collection[str], trusted: bool) -> Expression:
+    tree, quoted = _syntax_tree(code)
+    text = _as_written(tree, quoted)
     expression = Expression(text)
     resolver = _NameResolver(expression, tree, quoted, columns, context)
     expression.tree = resolver.visit(tree)
@@ -204,6 +363,8 @@ def _parse_code(code: str, columns: Collection[str], context: Collection[str], t
         hint = suggestion(name, ALLOWED_FUNCTIONS)
         if name == "weights":
             hint = "Name that column in the option `weights` instead."
+        elif name == "s":
+            hint = "A smooth is a term of its own, as in 'y ~ a + s(log(x))'."
         elif name == "offset":
             hint = "An offset is a term of its own, as in 'y ~ a + offset(log(t))'."
         raise InputError(f"The term {text!r} calls {name!r}, which is not a known function. {hint}")

@@ -40,7 +40,7 @@ class Response(NamedTuple):
 
 def left_side(formula: str, table: pd.DataFrame, *, trusted: bool, context: Mapping[str, Any] | None) -> Response:
     """The response of a prepared table, for which nothing need be learnt about the predictors."""
-    response = parse_formula(formula, table.columns, trusted=trusted, context=context or ()).response
+    response = parse_formula(formula, table.columns, trusted=trusted, context=context).response
     return Response.of(response, evaluate(response, _as_they_are(table, response), len(table), {}, context or {}))
 
 

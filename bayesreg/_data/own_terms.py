@@ -1,0 +1,34 @@
+"""How the columns of group terms and smooths differ from ordinary ones in a dataset."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from bayesreg._core.numerics.jit import Array
+from bayesreg._data.design import Encoder
+from bayesreg._data.scaling import sparse_moments
+
+
+def group_columns(encoder: Encoder) -> list[int]:
+    """The positions of all the group effects' columns."""
+    return [j for term in getattr(encoder, "groups", ()) for block in term.blocks for j in encoder.terms[block]]
+
+
+def own_scales(encoder: Encoder, values: Any, weights: Array) -> dict[int, float]:
+    """By position, the scale of each column that is not divided by its own spread.
+
+    A smooth's bends have 1, so that their coefficients stay second differences. The columns of a group effect add up
+    to what it multiplies, and share the sd of that, so that the levels stay exchangeable; an intercept's have 1.
+    """
+    scales = {}
+    for smooth in getattr(encoder, "smooths", ()):
+        scales |= {j: 1.0 for block in smooth.blocks for j in encoder.terms[block] if j not in smooth.flat}
+    for block in (block for term in getattr(encoder, "groups", ()) for block in term.blocks):
+        columns = list(encoder.terms[block])
+        slope = values[:, columns].sum(axis=1)
+        sd = sparse_moments(sparse.csc_array(slope[:, None]), weights, True)[1][0] if np.ptp(slope) else 0.0
+        scales |= dict.fromkeys(columns, sd or 1.0)
+    return scales
