@@ -232,7 +232,7 @@ def runaway_blocks(target: Target) -> list[Block]:
     for together in [[scale] for scale in scales] + [scales] * (len(scales) > 1):
         index = sum(tail.order for _, tail in together) - target.flat.size
         columns = np.unique(np.concatenate([target.flat, *(tail.entries for _, tail in together)]))
-        if index <= 0 and not _holds_more_than(target, columns, -index):
+        if index <= 0 and not _holds_more_than(target, columns, math.floor(-index)):
             found += [block for block, _ in together if block not in found]
     return found
 
