@@ -19,6 +19,7 @@ from bayesreg._engine.draws import Draws
 from bayesreg._engine.regression import Regression
 from bayesreg._studies.arguments import require_seed, tails_of
 from bayesreg._studies.prediction.discrepancies import MEANINGS, Statistics
+from bayesreg._studies.prediction.new_levels import NewRows
 from bayesreg._studies.prediction.responses import coded_response
 from bayesreg.likelihoods import Likelihood
 
@@ -101,18 +102,19 @@ def posterior_predictive(
         seed: The seed for the noise.
     """
     require_count("draws", draws)
-    rng = generator(seed)
+    rng, thinned = generator(seed), posterior.draws.thinned(draws)
     if X_new is not None:
-        matrix, constant, labels = posterior.design.new_rows(X_new, offset)
+        new = NewRows.of(posterior, X_new, offset, thinned, rng)
+        labels, thinned = new.index, new.draws
         if not len(labels):
             raise InputError("X_new has no rows. Give at least one.")
         y = None if y is None else coded_response(posterior.design, posterior.likelihood, y, X_new, labels)
-        rows = _Simulated(matrix, constant, labels, np.ones(len(labels)), y)
+        rows = _Simulated(new.matrix, new.constant, labels, np.ones(len(labels)), y)
     elif offset is None and y is None:
         rows = training_rows(posterior.regression)
     else:
         raise InputError("offset and y describe new rows, so they need X_new. The training rows have their own.")
-    found = simulate("posterior", posterior.likelihood, posterior.draws.thinned(draws), rows, statistics, prob, rng)
+    found = simulate("posterior", posterior.likelihood, thinned, rows, statistics, prob, rng)
     remarks = []
     if X_new is None:
         remarks.append("These rows also fitted the model, so the check is lenient: passing it proves little.")

@@ -5,7 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,15 @@ class GroupTerm:
     @property
     def spellings(self) -> tuple[str, ...]:
         return self.text, re.sub(r"^1 \+ ", "", self.text)
+
+
+class NewLevels(NamedTuple):
+    """The new rows whose level of a group term the fit never saw."""
+
+    term: GroupTerm
+    rows: np.ndarray  # Their positions.
+    labels: np.ndarray  # Their levels.
+    slopes: np.ndarray  # What each effect multiplies in them, in the user's units: rows × effects.
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from bayesreg._core.numerics.problem import Problem
 from bayesreg._core.numerics.weighted import weighted_quantile
 from bayesreg._data import inputs
 from bayesreg._data.design import INTERCEPT, SIGMA, ColumnEncoder, Design, Encoder, column_of
-from bayesreg._data.own_terms import group_columns, own_scales
+from bayesreg._data.own_terms import group_columns, own_scales, require_variation_within
 from bayesreg._data.scaling import sparse_moments, standardise_dense
 from bayesreg.likelihoods import Bernoulli, Likelihood
 
@@ -53,6 +53,7 @@ class Dataset:
     source: Any = None  # A formula's table, or sparse X. Dense X is rebuilt from `matrix`, to keep one copy.
     # The warnings that are due once, if a likelihood makes them apply. Subsets and loaded copies have none.
     _unsaid: set[str] = field(default_factory=set, repr=False)
+    _is_as_given: bool = field(default=False, repr=False)  # Subsets and loaded copies are spared the checks too.
 
     is_distributed = False
 
@@ -186,7 +187,7 @@ class Dataset:
             effect = "its coefficient is fixed at 0" if design.standardize else "only the prior decides its coefficient"
             subject = "The column" if len(constant) == 1 else "Each of the columns"
             warn(f"{subject} {listed(constant)} is constant, so {effect}. Remove it to silence this.", DataWarning)
-        return replace(self, _unsaid={"event"})
+        return replace(self, _unsaid={"event"}, _is_as_given=True)
 
     def features(self, rows: Array) -> Any:
         """These rows of X, in a form that `Design.new_rows` takes."""
@@ -211,6 +212,13 @@ class Dataset:
         built = self.build(encoder, values, np.arange(part.y.size), part, design.response, self.n_given, **scaling)
         facts = {name: getattr(design, name) for name in ("offset_text", "response_levels", "levels_stated")}
         return (built if table is None else replace(built, source=table))._described(**facts)
+
+    def frozen(self) -> Dataset:
+        """With a formula's columns as they stand, so that a subset learns no new means or knots."""
+        if not isinstance(self.source, pd.DataFrame):
+            return self
+        source = self.design.encoder.encode(self.source, extrapolate=True) if self.matrix.is_sparse else None
+        return replace(self, source=source)
 
     def with_response(self, y: Array) -> Dataset:
         """With another y, of numbers, to which the order of the old one's labels no longer applies."""
@@ -255,6 +263,8 @@ class Dataset:
         y, labels = self.coded_response(likelihood)
         offset = 0.0 if self.rows.offset is None else self.rows.offset
         shift, unit, y_size = 0.0, 1.0, 0.0
+        if self._is_as_given and likelihood.is_additive and likelihood.fixed_sigma is None:
+            require_variation_within(design, self.matrix.values, y - offset)
         if likelihood.has_sigma:
             y_size = weighted_quantile(np.abs(y) + np.abs(offset), weights)
             y, offset = y - offset, 0.0

@@ -14,7 +14,7 @@ from bayesreg._core.errors import InputError, listed, suggestion
 from bayesreg._core.numerics.frame import Frame
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.matrix import DenseMatrix, Matrix, SparseMatrix
-from bayesreg._core.terms import GroupTerm, OwnTerm, SmoothTerm
+from bayesreg._core.terms import GroupTerm, NewLevels, OwnTerm, SmoothTerm
 from bayesreg._data import inputs
 
 INTERCEPT, SIGMA = "(intercept)", "(sigma)"
@@ -237,6 +237,10 @@ class Design:
             matrix, known = self.frame.applied(matrix)
             values = values + known
         return matrix, values + self.shift, pd.RangeIndex(n) if index is None else index
+
+    def new_levels(self, X: Any) -> list[NewLevels]:
+        """The rows of X to which `new_rows` gives no effect of a group, because the fit never saw their level."""
+        return self._formula.new_levels(self._table(X)[0]) if self.groups else []
 
     def on_fitted_scale(self, y: Array, X: Any) -> Array:
         """The y of the new rows X, on the scale of a response such as `log(y)`."""

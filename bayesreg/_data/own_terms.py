@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from bayesreg._core.errors import InputError
 from bayesreg._core.numerics.jit import Array
-from bayesreg._data.design import Encoder
+from bayesreg._data.design import Design, Encoder
 from bayesreg._data.scaling import sparse_moments
 
 
@@ -32,3 +33,20 @@ def own_scales(encoder: Encoder, values: Any, weights: Array) -> dict[int, float
         sd = sparse_moments(sparse.csc_array(slope[:, None]), weights, True)[1][0] if np.ptp(slope) else 0.0
         scales |= dict.fromkeys(columns, sd or 1.0)
     return scales
+
+
+def require_variation_within(design: Design, values: Any, y: Array) -> None:
+    """Refuse intercepts by level that fit y exactly, and so leave nothing to learn σ from. `values` are the matrix's.
+
+    The copies of a row that a weight stands for do not differ, so they do not help.
+    """
+    entries = np.cumsum(design.kept) - 1 + design.intercept
+    for term in (term for term in design.groups if term.blocks[0] == f"1|{term.factor}"):
+        dummies = values[:, entries[list(design.encoder.terms[term.blocks[0]])]]
+        first_of_level = np.repeat(dummies.indices[dummies.indptr[:-1]], np.diff(dummies.indptr))
+        if np.ptp(y) and np.array_equal(y[dummies.indices], y[first_of_level]):
+            fact = "has only one row" if len(term.levels) == y.size else f"has only one value of {design.response!r}"
+            raise InputError(
+                f"In ({term.text}), each level of {term.factor!r} {fact}, so the sd between levels cannot be told "
+                "from σ. Take the term out of the formula or, if σ is known, give it to the likelihood as sigma."
+            )

@@ -242,7 +242,7 @@ class Target:
         """log p(yᵢ | draw) for one copy of each of these rows: draws × rows."""
         problem, columns = self.problem, draws.as_columns()
         problem.require_rows("The log likelihood of each row")
-        eta = draws.theta @ problem.matrix.dense_rows(rows).T + problem.offsets[rows]
+        eta = problem.matrix.rows(rows).dot(draws.theta.T).T + problem.offsets[rows]
         return self.likelihood.given(columns.values).log_density(problem.y[rows], eta, columns.sigma)
 
     def _in_batches(self, draws: Draws) -> Iterator[tuple[slice, Likelihood, Array, Array]]:
@@ -295,4 +295,4 @@ class Target:
 def eta_batches(matrix: Matrix, constant: Array, draws: Draws) -> Iterator[tuple[slice, Array]]:
     """η (rows × draws), a few rows at a time."""
     for rows in batches(matrix.shape[0], max(draws.theta.shape)):
-        yield rows, matrix.dense_rows(rows) @ draws.theta.T + constant[rows, None]
+        yield rows, matrix.rows(rows).dot(draws.theta.T) + constant[rows, None]

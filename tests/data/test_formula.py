@@ -169,7 +169,7 @@ def test_missing_column_at_prediction():
         ("y ~ log(gg)", "'gg'.*Did you mean 'g'"),
         ("y ~ a - typo", "'typo'"),
         ("y ~ lgo(a)", "Did you mean 'log'"),
-        ("y ~ a + (1|g)", "Random effects"),
+        ("y ~ a + 1|g", "needs brackets"),
         ("a + b", "one response"),
         ("y + a ~ b", "one response"),
         ("y ~ a +", "Cannot read"),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -50,6 +51,9 @@ class DenseMatrix:
         """A · basis, for a sparse basis."""
         return DenseMatrix(np.asfortranarray(self.values @ basis))
 
+    def rows(self, rows: slice | Array) -> DenseMatrix:
+        return DenseMatrix(self.values[rows])
+
     def dense_rows(self, rows: slice | Array = slice(None)) -> Array:
         return self.values[rows]
 
@@ -87,6 +91,10 @@ class SparseMatrix:
         return self.values.shape
 
     def dot(self, theta: Array) -> Array:
+        if theta.ndim > 1:  # A few rows touch few columns, and SciPy would copy all of the draws.
+            used = np.flatnonzero((np.diff(self.values.indptr) > 0) | (self.centre != 0))
+            if 2 * used.size < len(theta):
+                return self.take(used).dot(theta[used])
         return self.values @ theta - self.centre @ theta
 
     def transpose_dot(self, by_row: Array) -> Array:
@@ -98,6 +106,13 @@ class SparseMatrix:
     def times(self, basis: Any) -> SparseMatrix:
         """A · basis, for a sparse basis."""
         return SparseMatrix((self.values @ basis).tocsc(), self.centre @ basis)
+
+    @cached_property
+    def _by_row(self) -> Any:
+        return self.values.tocsr()
+
+    def rows(self, rows: slice | Array) -> SparseMatrix:
+        return SparseMatrix(self._by_row[rows].tocsc(), self.centre)
 
     def dense_rows(self, rows: slice | Array = slice(None)) -> Array:
         return self.values[rows].toarray() - self.centre

@@ -22,7 +22,7 @@ from scipy import sparse
 
 from bayesreg._core.errors import DataWarning, InputError, listed, warn
 from bayesreg._core.limits import require_memory
-from bayesreg._core.terms import GroupTerm, SmoothTerm
+from bayesreg._core.terms import GroupTerm, NewLevels, SmoothTerm
 from bayesreg._data.formula.columns import (
     ColumnKind,
     are_dates,
@@ -134,6 +134,11 @@ class FormulaEncoder:
     def smooths(self) -> tuple[SmoothTerm, ...]:
         return tuple(coder.term(self.terms) for coder in self.smooth_coders)
 
+    @property
+    def grouping_variables(self) -> tuple[str, ...]:
+        """The columns that give groups their levels."""
+        return columns_of(self._parsed.groupings)
+
     @classmethod
     def fit(
         cls, formula: str, table: pd.DataFrame, *,
@@ -233,6 +238,16 @@ class FormulaEncoder:
         if names != self.names[: len(names)] or design.shape[1] != len(self.names):
             raise InputError(f"The formula gave the columns {listed(names)}, not {listed(self.names)}. Fit it again.")
         return design
+
+    def new_levels(self, table: pd.DataFrame) -> list[NewLevels]:
+        """For each group term that has any, the rows whose level the fit never saw. `encode` leaves them empty."""
+        found = []
+        for coder in self.group_coders if len(table) else ():
+            levels, labels = coder.levels_in(table)
+            if (rows := np.flatnonzero(levels < 0)).size:
+                factors = self._factors(table.iloc[rows], extrapolate=True)
+                found.append(NewLevels(coder.term, rows, labels, self._effects(coder.parsed, factors, rows.size)[1]))
+        return found
 
     def to_dict(self) -> dict[str, Any]:
         """All that `from_dict` needs, as JSON values."""

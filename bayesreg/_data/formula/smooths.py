@@ -30,7 +30,7 @@ Factors = dict[str, Labels | Numbers]
 
 @dataclass(frozen=True, eq=False)
 class SmoothCoder:
-    """What a smooth learnt from the table."""
+    """What a smooth learnt from the table. A block's curve at x is `basis(x)` times that block's coefficients."""
 
     parsed: ParsedSmooth
     k: int

@@ -60,7 +60,8 @@ class Variables:
         self._encoder: Any = dataset.design.encoder
         values = dataset.features(np.arange(dataset.rows.y.size))
         self._is_formula, self._is_sparse = isinstance(values, pd.DataFrame), sparse.issparse(values)
-        self.names = list(getattr(self._encoder, "variables", self._encoder.names))
+        ids = getattr(self._encoder, "grouping_variables", ())  # Noise or merging would make other groups of them.
+        self.names = [name for name in getattr(self._encoder, "variables", self._encoder.names) if name not in ids]
         self._values = sparse.csc_array(values) if self._is_sparse else values
         self._weights, self._places = dataset.rows.weights, {name: j for j, name in enumerate(self.names)}
         self.measured = [name for name in self.names if self._is_measured(self.column(name))]

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
-import pandas as pd
 
 from bayesreg._core.errors import InputError
 from bayesreg._core.numerics.jit import Array
@@ -28,8 +27,7 @@ Change: TypeAlias = Callable[[Dataset], Dataset]
 
 def encoded(model: Regression) -> Dataset:
     """The model's rows with a formula's columns frozen: new knots or scales would change what a coefficient means."""
-    dataset = model.dataset.with_response(model.y)
-    return replace(dataset, source=None) if isinstance(dataset.source, pd.DataFrame) else dataset
+    return model.dataset.with_response(model.y).frozen()
 
 
 def reweighted(dataset: Dataset, weights: Array) -> Dataset:
