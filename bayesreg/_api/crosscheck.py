@@ -18,7 +18,9 @@ from bayesreg._engine import trees
 from bayesreg._engine.answers import Estimate, Sample
 from bayesreg._engine.optimise.modes import Solution
 from bayesreg._engine.sample.native import Run
+from bayesreg._studies.arguments import tails_of
 from bayesreg._studies.crosscheck.checks import draw_checks, mixing_checks, mode_checks, reference_checks
+from bayesreg._studies.summaries.own_terms import spreads_of, without_own_columns
 from bayesreg._studies.tuning.choice import tuned
 
 if TYPE_CHECKING:
@@ -52,9 +54,13 @@ class CrossCheck(Printable):
 
         return plot_fit(self.mode._estimate, self.posterior._sample, ax, kind, options)
 
+    @property
+    def _folded(self) -> pd.DataFrame:
+        return without_own_columns(self.table, self.mode._estimate.design)
+
     def _findings(self) -> list[str]:
         """How the two answers differ, in words."""
-        table = self.table.drop([INTERCEPT, SIGMA], errors="ignore")
+        table = self._folded.drop([INTERCEPT, SIGMA], errors="ignore")
         zeroed, sure = table.index[(table["map"] == 0) & (table["sd"] != 0)], table.index[table["note"] != ""]
         findings = []
         if len(zeroed):
@@ -72,6 +78,13 @@ class CrossCheck(Printable):
             )
         return findings
 
+    def _spreads(self) -> pd.DataFrame | None:
+        """The groups' sds and correlations, at the mode and in the posterior."""
+        if not self.mode._estimate.design.groups:
+            return None
+        at_mode, in_draws = (spreads_of(fit._answer, tails_of(0.95)) for fit in (self.mode, self.posterior))
+        return at_mode.rename(columns={"value": "map"}).join(in_draws.drop(columns="levels"))
+
     def _conclusion(self) -> str:
         missed = "; ".join(self.checks.index[self.checks["status"] == self.verdict])
         if self.mode.certificate.gap < 1e-3 and not self.mode.certificate.converged:
@@ -83,10 +96,11 @@ class CrossCheck(Printable):
         }[self.verdict]
 
     def _sections(self) -> list[Section]:
-        table = self.table.round({"shift": 2, "p_positive": 3})
+        table = self._folded.round({"shift": 2, "p_positive": 3})
         return [
             f"Cross-check: prior {self.posterior.prior!r}, likelihood {self.posterior.likelihood!r}",
             table if (table["note"] != "").any() else table.drop(columns="note"),
+            self._spreads(),
             " ".join(self._findings()),
             *self.mode._estimate.remarks,
             self.checks.rename_axis(None),

@@ -329,7 +329,10 @@ class Mode(_Fitted):
         return infer(self, cov, prob)
 
     def plot(self, ax: Axes | None = None, kind: str = "coefficients", **options: Any) -> Axes:
-        """Draw the `"coefficients"`, observed against `"fitted"`, `"residuals"`, `"qq"` or `"leverage"`."""
+        """Draw the `"coefficients"`, observed against `"fitted"`, `"residuals"`, `"qq"` or `"leverage"`.
+
+        `"smooth"` and `"groups"` draw one such term: the first, or that named by `term=`.
+        """
         from bayesreg._plots.fits import plot_fit
 
         return plot_fit(self._estimate, None, ax, kind, options)
@@ -435,7 +438,10 @@ class Posterior(_Fitted):
         return posterior_predictive(self._sample, X_new, offset, **options)
 
     def plot(self, ax: Axes | None = None, kind: str = "coefficients", **options: Any) -> Axes:
-        """Draw the `"coefficients"`, observed against `"fitted"`, `"residuals"`, `"qq"` or predictive `"bands"`."""
+        """Draw the `"coefficients"`, observed against `"fitted"`, `"residuals"`, `"qq"` or predictive `"bands"`.
+
+        `"smooth"` and `"groups"` draw one such term: the first, or that named by `term=`.
+        """
         from bayesreg._plots.fits import plot_fit
 
         return plot_fit(None, self._sample, ax, kind, options)

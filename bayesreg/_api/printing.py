@@ -12,6 +12,7 @@ from bayesreg._engine.regression import Regression
 from bayesreg._studies.arguments import tails_of
 from bayesreg._studies.summaries.blocks import blocks_at_mode, blocks_of_draws
 from bayesreg._studies.summaries.coefficients import summary_of
+from bayesreg._studies.summaries.own_terms import spreads_of, without_own_columns
 from bayesreg.priors import Flat
 
 WORKING_LIKELIHOOD = (
@@ -30,6 +31,12 @@ def model_sections(regression: Regression) -> list[Section]:
         if block.entries.size and getattr(block.prior, "penalty_factor", None) is not None:
             flat += design.names[np.setdiff1d(block.columns.entries, [-1, *block.entries])].tolist()
             uneven |= bool(flat) or bool(np.any(block.layout.factor != 1))
+    for term in (term for term in design.groups if term.is_correlated):
+        is_fixed = term.text in regression.prior.fixed_correlations
+        sides[f"within {term.factor}"] = (
+            "a level's squares become uᵀΣ⁻¹u",
+            "correlations " + ("fixed" if is_fixed else "~ LKJ(2)"),
+        )
     if design.intercept and not any(0 in block.columns.entries for block in blocks):
         sides["intercept"] = ("0", "b₀ flat")
     if likelihood.fixed_sigma is None:
@@ -37,6 +44,8 @@ def model_sections(regression: Regression) -> list[Section]:
     table = pd.DataFrame.from_dict(sides, orient="index", columns=["the mode minimises", "the posterior assumes"])
     eta = " + ".join(["b₀"] * design.intercept + ["Zβ"] + ["offset"] * design.has_offset)
     facts = [f"η = {eta} and r = y − η, where Z holds the {'standardised ' * design.standardize}columns."]
+    if design.own_terms:
+        facts.append("Z also holds each group's levels, and each smooth's second differences and its flat line.")
     if uneven:
         facts.append(
             "Each term is multiplied by its penalty factor" + (f"; {listed(flat)} stay flat." if flat else ".")
@@ -53,6 +62,11 @@ def _warnings(answer: Answer) -> list[Section]:
     return [f"Warning: {doubt.message}" for doubt in answer.doubts]
 
 
+def _folded(table: pd.DataFrame, fit: Answer) -> list[Section]:
+    """A table by name without the levels and bases, and then the groups' sds."""
+    return [without_own_columns(table, fit.design), spreads_of(fit, tails_of(0.95)) if fit.design.groups else None]
+
+
 def mode_sections(mode: Estimate) -> list[Section]:
     design, certificate = mode.design, mode.certificate
     table = pd.DataFrame({"coef": mode.by_name})
@@ -67,7 +81,7 @@ def mode_sections(mode: Estimate) -> list[Section]:
     )
     title = f"Mode: prior {mode.prior!r}, likelihood {mode.likelihood!r}"
     by_block = blocks_at_mode(mode) if len(mode.blocks) > 1 else None
-    return [title, table, by_block, " ".join(facts), *mode.remarks, *_warnings(mode)]
+    return [title, *_folded(table, mode), by_block, " ".join(facts), *mode.remarks, *_warnings(mode)]
 
 
 def posterior_sections(sample: Sample) -> list[Section]:
@@ -81,7 +95,7 @@ def posterior_sections(sample: Sample) -> list[Section]:
     table = summary_of(sample, tails_of(0.95)).drop(columns=["median", "mcse"])
     return [
         f"Posterior: prior {sample.prior!r}, likelihood {sample.likelihood!r}; {count}",
-        table.round({"p_positive": 3, "ess_bulk": 0, "ess_tail": 0}),
+        *_folded(table.round({"p_positive": 3, "ess_bulk": 0, "ess_tail": 0}), sample),
         " ".join(facts),
         WORKING_LIKELIHOOD if sample.likelihood.is_working else None,
         blocks_of_draws(sample) if len(sample.blocks) > 1 else None,

@@ -103,6 +103,11 @@ class Design:
         """Those that are blocks of their own."""
         return *self.smooths, *self.groups
 
+    @property
+    def own_columns(self) -> list[int]:
+        """The positions of those terms' columns."""
+        return [j for term in self.own_terms for block in term.blocks for j in self.encoder.terms[block]]
+
     def entries_of(self, term: str) -> Array:
         """Where a term's columns stand in θ. They must all be kept."""
         return (np.cumsum(self.kept) - 1 + self.intercept)[list(self.encoder.terms[term])]

@@ -46,7 +46,7 @@ def effect_blocks(design: Design, blocks: Sequence[Block]) -> dict[str, Block]:
     return {name: block for name, first in firsts.items() for block in blocks if first in block.entries}
 
 
-def _of_groups(
+def group_variables(
     design: Design, blocks: Sequence[Block], correlations: Sequence[Correlation], draws: Draws
 ) -> dict[str, Array]:
     """Each effect's sd, for a unit of the user's x, and the correlations."""
@@ -73,7 +73,7 @@ def learned_variables(
         # A flat coefficient is the limit of an infinite λ, but ArviZ needs finite draws.
         local = learned.setdefault("local_scale", np.ones((len(draws), block.columns.kept.size)))
         local[:, _features_of(block)] = draws.values[block.local_key]
-    learned |= _of_groups(design, blocks, correlations, draws)
+    learned |= group_variables(design, blocks, correlations, draws)
     return learned | {shape.name: draws.values[shape.name] for shape in likelihood.learned}
 
 

@@ -12,8 +12,9 @@ from bayesreg._core.errors import InputError
 from bayesreg._core.numerics.jit import Array
 from bayesreg._engine.answers import Estimate, Sample
 from bayesreg._plots.columns import MOST_ROWS, column_units, largest, numbering, positions_of
-from bayesreg._plots.style import GREY, INK, MODE, POSTERIOR, distinct, legend_below, plain, styled_axes
+from bayesreg._plots.style import GREY, INK, MODE, POSTERIOR, distinct, interval_label, legend_below, plain, styled_axes
 from bayesreg._studies.arguments import tails_of
+from bayesreg._studies.summaries.own_terms import sizes_of
 
 
 def coefficients(
@@ -29,8 +30,10 @@ def coefficients(
     fit = mode or posterior
     assert fit is not None
     tails, design = tails_of(prob), fit.design
-    shown = np.arange(len(design.features)) if features is None else positions_of(features, design.features)
-    if not shown.size:
+    ordinary = np.delete(np.arange(len(design.features)), design.own_columns)
+    shown = ordinary if features is None else positions_of(features, design.features)
+    is_folded = features is None and along is None and bool(design.own_terms)
+    if not shown.size and not is_folded:
         raise InputError("There is no coefficient to draw: only an intercept, or an empty list of features.")
     names, (units, label) = [design.features[j] for j in shown], column_units(fit, standardized)
     point = None if mode is None else (mode.coef.to_numpy() * units)[shown]
@@ -47,9 +50,16 @@ def coefficients(
             kept = largest(sizes + (0.0 if draws is None else np.abs(np.median(draws, axis=0))))
             names, label = [names[j] for j in kept], f"{label} (the {kept.size} largest of {shown.size:,})"
             point, draws = None if point is None else point[kept], None if draws is None else draws[:, kept]
+        n_signed = len(names)
+        if is_folded and mode is not None:
+            point = np.concatenate([[] if point is None else point, *sizes_of(mode, standardized).values()])
+        if is_folded and posterior is not None:
+            draws = np.column_stack([np.asarray(draws), *sizes_of(posterior, standardized).values()])
+        if is_folded:
+            names += [f"size of {block}" for term in design.own_terms for block in term.blocks]
         pitch = 0.24 if draws is None else float(np.clip(7 / len(names), 0.26, 0.36))
         ax = styled_axes(ax, height=1.3 + pitch * len(names))
-        _rows(ax, names, point, draws, tails)
+        _rows(ax, names, point, draws, tails, n_signed)
         ax.set_xlabel(label)
     legend_below(ax)
     return ax
@@ -62,7 +72,7 @@ def _given_axis(along: Any, count: int) -> tuple[Array, str]:
     return values.astype(float), str(getattr(along, "name", None) or "position")
 
 
-def _rows(ax: Axes, names: list[str], point: Array | None, draws: Array | None, tails: Array) -> None:
+def _rows(ax: Axes, names: list[str], point: Array | None, draws: Array | None, tails: Array, n_signed: int) -> None:
     heights = -np.arange(len(names), dtype=float)
     ax.axvline(0, color=GREY, linewidth=0.9)
     if draws is not None:
@@ -73,9 +83,9 @@ def _rows(ax: Axes, names: list[str], point: Array | None, draws: Array | None, 
             ax.fill_between(grid, height, top, color=POSTERIOR, alpha=0.12, linewidth=0)
             ax.fill_between(grid, height, top, where=is_inside, color=POSTERIOR, alpha=0.22, linewidth=0)
             ax.plot(grid, top, color=POSTERIOR, linewidth=0.7, alpha=0.7)
-        ax.hlines(heights, *limits, color=POSTERIOR, linewidth=2, label=_interval_label(tails))
+        ax.hlines(heights, *limits, color=POSTERIOR, linewidth=2, label=interval_label(tails))
         ax.plot(np.median(draws, axis=0), heights, "o", color=POSTERIOR, markersize=5.5, label="median")
-        _write_signs(ax, heights, draws)
+        _write_signs(ax, heights[:n_signed], draws[:, :n_signed])
     elif point is not None:
         ax.hlines(heights, 0, point, color=MODE, linewidth=1.5, alpha=0.5)
     if point is not None:
@@ -106,7 +116,7 @@ def _write_signs(ax: Axes, heights: Array, draws: Array) -> None:
     """A column of text beside the rows, with each coefficient's probability of being positive."""
     style: dict[str, Any] = {"xycoords": ax.get_yaxis_transform(), "ha": "right", "va": "center", "fontsize": 9}
     style |= {"xytext": (40, 0), "textcoords": "offset points", "annotation_clip": False}
-    ax.annotate("P(> 0)", (1, 0.8), color=GREY, **style)
+    ax.annotate("P(> 0)" * (heights.size > 0), (1, 0.8), color=GREY, **style)
     for height, share in zip(heights, np.mean(draws > 0, axis=0), strict=True):
         ax.annotate(f"{share:.2f}", (1, height), color=INK, **style)
 
@@ -117,7 +127,7 @@ def _along(ax: Axes, places: Array, point: Array | None, draws: Array | None, ta
     ax.axhline(0, color=GREY, linewidth=0.9)
     if draws is not None:
         lower, median, upper = np.quantile(draws, [tails[0], 0.5, tails[1]], axis=0)[:, order]
-        label = _interval_label(tails)
+        label = interval_label(tails)
         ax.fill_between(places, lower, upper, step="mid", color=POSTERIOR, alpha=0.22, linewidth=0, label=label)
         ax.plot(places, median, color=POSTERIOR, linewidth=1.4, drawstyle="steps-mid", label="median")
     if point is not None:
@@ -131,7 +141,3 @@ def _along(ax: Axes, places: Array, point: Array | None, draws: Array | None, ta
             ax.plot(places[used], point[used], "D", color=MODE, markersize=4, label=label)
     ax.update_datalim([(places[0], 0), (places[-1], 0)])
     ax.margins(x=0.01)
-
-
-def _interval_label(tails: Array) -> str:
-    return f"posterior, {100 * (tails[1] - tails[0]):.4g}% interval"

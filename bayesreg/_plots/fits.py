@@ -16,6 +16,7 @@ from bayesreg._plots.fit_bands import bands
 from bayesreg._plots.fit_coefficients import coefficients
 from bayesreg._plots.fit_contours import contours
 from bayesreg._plots.fit_rows import fitted, qq, residuals
+from bayesreg._plots.fit_terms import groups, smooth
 from bayesreg._studies.diagnostics.rows import row_influence
 
 
@@ -30,6 +31,8 @@ def _kinds(mode: Estimate | None, posterior: Sample | None) -> dict[str, Callabl
         "qq": partial(qq, fit),
         "leverage": partial(_leverage, fit),
         "contours": partial(contours, fit, posterior),
+        "smooth": partial(smooth, mode, posterior),
+        "groups": partial(groups, mode, posterior),
     }
     return kinds if posterior is None else kinds | {"bands": partial(bands, posterior)}
 

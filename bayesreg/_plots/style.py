@@ -60,3 +60,7 @@ def legend_below(ax: Axes) -> None:
         place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": below}
         spacing: dict[str, Any] = {"borderaxespad": 0, "columnspacing": 1.2, "handletextpad": 0.5, "handlelength": 1.4}
         ax.legend(ncols=min(count, 4), frameon=False, fontsize=9, **place, **spacing)
+
+
+def interval_label(tails: Any) -> str:
+    return f"posterior, {100 * (tails[1] - tails[0]):.4g}% interval"
