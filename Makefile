@@ -22,10 +22,11 @@ lint: .venv/installed-test
 
 calibrate: .venv/installed-test
 	$(BIN)/python -m calibration.samplers
+	$(BIN)/python -m calibration.groups
 	$(BIN)/python -m calibration.crosscheck
 	$(BIN)/python -m calibration.coverage
 
-bench: .venv/installed
+bench: .venv/installed-test
 	$(BIN)/python -m benchmarks $(ONLY)
 
 docs: .venv/installed-test
