@@ -121,6 +121,7 @@ def with_own_blocks(prior: Prior, own_terms: Sequence[OwnTerm]) -> Prior:
             terms[name] = given
     named = {part for key in terms for part in _parts(key)}
     terms |= {name: Gaussian() for term in own_terms for name in term.blocks if name not in named}
-    texts = {term.blocks: term.text for term in own_terms}
+    # Here "x | g" is the whole term, though among the priors it is the slope alone.
+    texts = {blocks_named(spelling, own_terms): term.text for term in own_terms for spelling in term.spellings}
     matrices = {texts.get(blocks_named(key, own_terms), key): value for key, value in prior.fixed_correlations.items()}
     return replace(by_term, terms=terms, correlations=matrices)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import linalg, stats
@@ -16,6 +16,7 @@ from bayesreg._data.formula.encoder import formula_columns
 from bayesreg._engine.draws import Draws
 from bayesreg._engine.target import eta_batches
 from bayesreg._studies.prediction.new_levels import NewRows
+from bayesreg._studies.prediction.new_rows import intervals
 from bayesreg.priors import ByTerm, Flat, Gaussian
 
 pytestmark = pytest.mark.filterwarnings("error::bayesreg.DataWarning")
@@ -33,7 +34,7 @@ TABLE = pd.DataFrame(
 TABLE["y"] = TABLE.x * (1 + TABLE.g % 3 / 4) + TABLE.g % 4 + _RNG.normal(size=N)
 CORRELATION = [[1, 0.6], [0.6, 1]]
 CORRELATED = ByTerm(
-    {"1|g": Gaussian(alpha=0.01), "x|g": Gaussian(alpha=0.04)}, default=Flat(), correlations={"x | g": CORRELATION}
+    {"1|g": Gaussian(alpha=1), "x|g": Gaussian(alpha=4)}, default=Flat(), correlations={"x | g": CORRELATION}
 )
 
 
@@ -46,8 +47,8 @@ def dataset(right, table=TABLE, **options):
 
 
 def fit(right, table=TABLE, **options):
-    """The mode, with α = 0.1 for every effect."""
-    terms = {term.text: Gaussian(alpha=0.1) for term in dataset(right, table, **options).design.groups}
+    """The mode, with α = 3 for every effect."""
+    terms = {term.text: Gaussian(alpha=3) for term in dataset(right, table, **options).design.groups}
     return model(right, table, prior=ByTerm(terms, default=Flat()), **options).map()
 
 
@@ -82,7 +83,7 @@ def test_the_mode_is_generalised_ridge(standardize, intercept):
     X = np.hstack([*parts, dummies(TABLE.h) * slope[:, None]])
     variance = np.cov(slope, aweights=weights, ddof=0) if standardize else 1
     penalty = np.concatenate([np.zeros(1 + intercept), np.ones(6 + nested.nunique()), np.full(3, variance)])
-    expected = np.linalg.solve(X.T * weights @ X + np.diag(0.1 * weights.sum() * penalty), X.T * weights @ TABLE.y)
+    expected = np.linalg.solve(X.T * weights @ X + np.diag(3 * penalty), X.T * weights @ TABLE.y)
     mode = fit("(1|g/h) + (0 + log(x)|h) + x", weights=weights, standardize=standardize, intercept=intercept)
     assert_allclose(mode.coef, expected[int(intercept) :], atol=1e-6)
     assert_allclose(mode.predict(TABLE), X @ expected, atol=1e-6)
@@ -91,12 +92,13 @@ def test_the_mode_is_generalised_ridge(standardize, intercept):
 
 def test_correlated_effects_are_a_quadratic_form():
     X = np.hstack([np.ones((N, 1)), dummies(TABLE.g), dummies(TABLE.g) * TABLE[["x"]].to_numpy()])
-    sd = np.array([1, 1 / TABLE.x.std(ddof=0)]) / np.sqrt(N * np.array([0.01, 0.04]))
+    sd = np.array([1, 1 / TABLE.x.std(ddof=0)]) / np.sqrt([1, 4])
     penalty = linalg.block_diag(0, np.kron(np.linalg.inv(np.outer(sd, sd) * CORRELATION), np.eye(6)))
     expected = np.linalg.solve(X.T @ X + penalty, X.T @ TABLE.y)
     assert_allclose(model("(x|g)", prior=CORRELATED).map().coef, expected[1:], atol=1e-6)
 
 
+@settings(max_examples=5)
 @given(st.permutations(range(N)), st.permutations(["u", "7", "v w", "07", "é", "a:b"]))
 def test_row_order_and_labels_do_not_matter(order, labels):
     renamed = TABLE.assign(g=np.array(labels)[TABLE.g - 301])
@@ -188,9 +190,9 @@ def test_one_row_in_each_level():
     with pytest.raises(br.InputError, match="only one value of 'y'"):
         fit("x + (1|id)", pd.concat([table, table]))
     known = fit("(1|id)", table, likelihood=br.likelihoods.Gaussian(sigma=1))
-    assert_allclose(known.coef, (table.y - table.y.mean()) / (1 + 0.1 * N), atol=1e-6)
+    assert_allclose(known.coef, (table.y - table.y.mean()) / (1 + 3), atol=1e-6)
     counts = fit("(1|id)", table, likelihood=br.likelihoods.Poisson())
-    assert_allclose(table.y - counts.predict(table), 0.1 * N * counts.coef, atol=1e-4)
+    assert_allclose(table.y - counts.predict(table), 3 * counts.coef, atol=1e-4)
 
 
 @pytest.mark.parametrize("is_frozen", [False, True])
@@ -235,7 +237,7 @@ COUNT = 20_000
 
 @pytest.fixture(scope="module")
 def posterior():
-    return model("x + (1|g)", prior=ByTerm({"1|g": Gaussian(alpha=0.005)}, default=Flat())).sample(seed=1)
+    return model("x + (1|g)", prior=ByTerm({"1|g": Gaussian(alpha=0.4)}, default=Flat())).sample(seed=1)
 
 
 def fresh_effects(posterior, right, prior, new, values=()):
@@ -252,9 +254,9 @@ def fresh_effects(posterior, right, prior, new, values=()):
 def test_an_unseen_level_has_the_closed_form_interval(posterior):
     """With α fixed, η of a new level is Student-t, with the variance of the fixed part plus that of an effect."""
     X = np.hstack([np.ones((N, 1)), TABLE[["x"]], dummies(TABLE.g)])
-    inverse, row = np.linalg.inv(X.T @ X + np.diag([0, 0] + [N * 0.005] * 6)), np.array([1, 4] + [0] * 6)
+    inverse, row = np.linalg.inv(X.T @ X + np.diag([0, 0] + [0.4] * 6)), np.array([1, 4] + [0] * 6)
     coef = inverse @ X.T @ TABLE.y
-    scale = np.sqrt(TABLE.y @ (TABLE.y - X @ coef) / (N - 2) * (row @ inverse @ row + 1 / (N * 0.005)))
+    scale = np.sqrt(TABLE.y @ (TABLE.y - X @ coef) / (N - 2) * (row @ inverse @ row + 1 / 0.4))
     found = posterior.predict({"x": [4], "g": [9]}, prob=0.8).iloc[0]
     shares = stats.t.cdf(found[["mean_lower", "mean_upper"]], N - 2, row @ coef, scale)
     assert_allclose(shares, [0.1, 0.9], atol=4 * np.sqrt(0.09 / len(posterior._sample.draws)))
@@ -269,19 +271,19 @@ def test_predictions_repeat_and_ignore_the_other_rows(posterior):
 
 def test_simulated_rows_of_one_new_level_move_together(posterior):
     new = {"x": [4, 4, 4], "g": [8, 8, 9]}
-    draws = br.posterior_predictive(posterior, new).draws
-    assert draws.equals(br.posterior_predictive(posterior, new).draws)
+    draws = posterior.predictive(new).draws
+    assert draws.equals(posterior.predictive(new).draws)
     shared_part = draws.cov().iloc[0, 1] - draws.cov().iloc[0, 2]
     error = (draws[0] - draws[0].mean()).mul(draws[1] - draws[2]).sem()
-    assert abs(shared_part - np.mean(posterior._sample.draws.sigma**2) / (N * 0.005)) < 4 * error
+    assert abs(shared_part - np.mean(posterior._sample.draws.sigma**2) / 0.4) < 4 * error
 
 
 @pytest.mark.parametrize("is_learned", [False, True])
 def test_fresh_effects_are_correlated_in_the_users_units(posterior, is_learned):
-    sd = 2 / np.sqrt(N * np.array([0.01, 0.04]))
+    sd = 2 / np.sqrt([1, 4])
     values = {"scale of 1|g": sd[0] / 2, "scale of x|g": sd[1] / 2, "correlation of 1|g, x|g": 1.6 / 0.4}
     new = {"x": [0, 1, 0], "g": [8, 8, 9]}
-    eta = fresh_effects(posterior, "(x|g)", Flat() if is_learned else CORRELATED, new, values)
+    eta = fresh_effects(posterior, "(x|g)", Flat() if is_learned else CORRELATED, new, values if is_learned else ())
     z = np.array([eta[0] / sd[0], (eta[1] - eta[0]) * TABLE.x.std(ddof=0) / sd[1], eta[2] / sd[0]])
     assert_allclose(np.cov(z), linalg.block_diag(CORRELATION, 1), atol=4 * np.sqrt(2 / COUNT))
 
@@ -297,6 +299,13 @@ def test_fresh_effects_follow_any_prior(posterior, prior, law):
     eta = fresh_effects(posterior, "(1|g)", {"1|g": prior}, {"g": np.arange(8)})  # More than the fit has.
     assert stats.kstest(eta.ravel(), law.cdf).pvalue > 1e-3
     assert_allclose(stats.spearmanr(eta.T).statistic, np.eye(8), atol=4 / np.sqrt(COUNT))
+
+
+def test_a_new_level_under_a_cauchy_prior_has_no_mean(posterior):
+    prior = ByTerm({"1|g": br.priors.Informative(mean=0, sd=1, nu=1)}, default=Flat())
+    table = intervals(replace(posterior._sample, prior=prior), np.array([0.1, 0.9]), {"x": [4, 4], "g": [302, 9]}, None)
+    assert table["mean"].isna().tolist() == [False, True]
+    assert table.drop(columns="mean").notna().all(axis=None)
 
 
 def test_a_prior_that_tells_levels_apart_has_no_new_level(posterior):

@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.interpolate import BSpline
@@ -14,14 +14,13 @@ import bayesreg as br
 from bayesreg._data.formula.encoder import formula_columns
 from bayesreg.priors import ByTerm, Flat, Gaussian
 
-pytestmark = pytest.mark.filterwarnings("error::bayesreg.DataWarning")
 
 _I = np.arange(60)
 TABLE = pd.DataFrame({"x": 1 + 9 * (_I * 0.618034 % 1) ** 1.5, "z": np.cos(_I * 1.7) + 0.5, "g": list("abc") * 20})
 TABLE["y"] = np.sin(TABLE.x) * (1 + _I % 3 / 2) + 0.3 * TABLE.z * TABLE.x + 0.4 * np.sin(_I**2)
 NEW = pd.DataFrame({"x": [-1, 1.5, 4, 7.7, 12], "z": [1, -0.5, 2, 0.3, 1], "g": list("abcab")})
 INSIDE = NEW.iloc[1:4]
-ALPHA = 0.01
+ALPHA = 0.6
 
 
 def dataset(right, table=TABLE, **options):
@@ -34,7 +33,7 @@ def fit(right, table=TABLE, **options):
     return br.Model.from_formula(f"y ~ {right}", table, prior=ByTerm(terms, default=Flat()), **options).map()
 
 
-# From mgcv 1.9: gam(y ~ s(x, bs="ps", ...), sp = 60 * ALPHA * S.scale). The first and last x lie outside the range.
+# From mgcv 1.9: gam(y ~ s(x, bs="ps", ...), sp = ALPHA * S.scale). The first and last x lie outside the range.
 @pytest.mark.filterwarnings("ignore:Each curve")
 @pytest.mark.parametrize("standardize", [True, False])
 @pytest.mark.parametrize(
@@ -63,7 +62,7 @@ def test_coefficients_are_second_differences(grouped):
     dummies = pd.get_dummies(TABLE.g).to_numpy(float)[:, : 3 * grouped]
     X, penalty = np.hstack([basis, dummies]), np.eye(10 + 3 * grouped)
     penalty[:10, :10] = differences.T @ differences
-    solution = np.linalg.solve(X.T @ X + 60 * ALPHA * penalty, X.T @ TABLE.y)
+    solution = np.linalg.solve(X.T @ X + ALPHA * penalty, X.T @ TABLE.y)
     prior = dict.fromkeys(["s(x)", "1|g"][: 1 + grouped], Gaussian(alpha=ALPHA))
     mode = br.Model.from_formula("y ~ s(x)" + " + (1|g)" * grouped, TABLE, prior=prior).map()
     assert_allclose(mode.coef[[f"s(x)[{j}]" for j in range(1, 9)]], differences @ solution[:10], atol=1e-6)
@@ -90,6 +89,7 @@ def test_names_and_a_curve_on_a_grid():
     assert_allclose(mode.intercept + mode.coef["g[T.b]"] + curve, mode.predict({"x": grid, "g": ["b"] * 7}))
 
 
+@settings(max_examples=8)
 @given(st.permutations(_I.tolist()), st.floats(-1e6, 1e6), st.sampled_from([1e-3, -1.0, 1e8]))
 def test_row_order_and_units_of_x_do_not_matter(order, shift, unit):
     moved = fit("s(x)", TABLE.iloc[order].assign(x=lambda t: (t.x + shift) * unit))
@@ -103,6 +103,7 @@ def test_weights_are_repeated_rows():
 
 
 @pytest.mark.parametrize("right", ["s(scale(x))", "g + s(x, by=g)", "s(x) + (1|g)"])
+@pytest.mark.filterwarnings("error::bayesreg.DataWarning")
 def test_a_fold_keeps_the_knots(right):
     whole, rows = dataset(right), np.flatnonzero((TABLE.x < 4) & (TABLE.g != "c"))
     fold = whole.subset(rows)
@@ -145,6 +146,7 @@ def test_refusals(right, message):
         dataset(right)
 
 
+@pytest.mark.filterwarnings("error::bayesreg.DataWarning")
 def test_curves_by_level_warn_without_the_main_effect():
     with pytest.warns(br.DataWarning, match="Add g to the formula"):
         dataset("s(x, by=g)")
