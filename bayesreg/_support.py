@@ -35,7 +35,7 @@ def _solver_name(target: Target) -> str:
 def rows() -> Iterator[str]:
     for _, noise in sorted(likelihoods.Likelihood.registry.items()):
         for _, belief in sorted(priors.Prior.registry.items()):
-            if belief is priors.ByTerm:
+            if belief in (priors.ByTerm, priors.Differences):
                 continue
             prior = belief(**{field.name: 1.0 for field in dataclasses.fields(belief) if field.name in ("alpha", "sd")})
             target = Model([[0, 1], [1, 3], [2, 2]], [0, 1, 1], prior, noise())._regression.target

@@ -114,6 +114,8 @@ def _checked(model: Model, convention: Any, l1_ratio: float | None, sigma: float
     convention = "sklearn" if convention == "scikit-learn" else convention
     require_choice("convention", convention, _CONVENTIONS)
     prior: Any = regression.blocks[0].prior.at_alpha(1.0)
+    if prior.unwrapped is not prior:
+        raise InputError(f"These conventions penalise coefficients, not differences. Convert with {prior.unwrapped!r}.")
     if l1_ratio is not None:
         if not hasattr(prior, "l1_ratio"):
             raise InputError(f"l1_ratio needs a model with the ElasticNet prior, not {model.prior!r}.")

@@ -34,6 +34,7 @@ from bayesreg._studies.arguments import tails_of
 from bayesreg._studies.prediction.new_rows import fitted_means, intervals
 from bayesreg._studies.summaries.blocks import blocks_at_mode, blocks_of_draws
 from bayesreg._studies.summaries.coefficients import mean_row_weights, summary_of
+from bayesreg._studies.summaries.groups import group_corr, group_sd
 from bayesreg._studies.tuning.choice import tuned
 from bayesreg.likelihoods import Likelihood
 from bayesreg.priors import Prior
@@ -308,6 +309,20 @@ class Mode(_Fitted):
     def blocks(self) -> pd.DataFrame:
         """By block: its `prior`, `size`, `alpha`, `scale` and `effective_parameters`, which need the training rows."""
         return blocks_at_mode(self._estimate)
+
+    @property
+    def group_sd(self) -> pd.Series:
+        """By effect, such as `"x|g"`, the sd of the group effects: in η's units, per unit of x.
+
+        It is at this mode's σ, so it is `group_sd / sigma` that equals lme4's. Under a prior that is not Gaussian it
+        is that prior's scale, such as the Laplace's b or the horseshoe's στ, and not an sd.
+        """
+        return group_sd(self._estimate)
+
+    @property
+    def group_corr(self) -> pd.Series:
+        """By pair, such as `"1|g, x|g"`, the correlations of the group effects. NaN where an sd is 0."""
+        return group_corr(self._estimate)
 
     @property
     def row_weights(self) -> pd.Series:

@@ -27,7 +27,7 @@ def model_sections(regression: Regression) -> list[Section]:
     for block in (block for block in blocks if block.columns.members.size or len(blocks) == 1):
         label = "coefficients" if len(blocks) == 1 else "other columns" if block is blocks[-1] else f"on {block.name}"
         sides[label] = (block.prior if block.entries.size else Flat()).describe(block.layout, likelihood.fixed_sigma)
-        if block.entries.size and getattr(block.prior, "penalty_factor", None) is not None:
+        if block.entries.size and getattr(block.prior.unwrapped, "penalty_factor", None) is not None:
             flat += design.names[np.setdiff1d(block.columns.entries, [-1, *block.entries])].tolist()
             uneven |= bool(flat) or bool(np.any(block.layout.factor != 1))
     if design.intercept and not any(0 in block.columns.entries for block in blocks):

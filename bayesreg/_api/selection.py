@@ -193,7 +193,7 @@ def _search(target: Target, keep: Any, most: int) -> tuple[Candidates, tuple[str
         is_penalised = np.isin(np.arange(target.size), target.penalised) | (target.penalised.size == 0)
         keep = [name for name, own in columns.items() if own.size and not is_penalised[own].any()]
     kept = tuple(dict.fromkeys(map(str, [keep] if isinstance(keep, str) or not np.iterable(keep) else keep)))
-    # Leaving out a term whose prior has a mean would put it at that mean, not at 0.
+    # Leaving out a term whose prior has a mean would put it at that mean, and one of differences at its neighbour.
     known = [block.entries for block in target.active if block.prior.frame(block.columns) is not None]
     kept += tuple(
         name for name, own in columns.items() if name not in kept and any(np.isin(own, e).any() for e in known)
@@ -228,10 +228,10 @@ def _lasso(posterior: Sample, terms: list[Term]) -> tuple[tuple[str, ...] | None
     model, target = posterior.regression, posterior.target
     is_own = target.penalty(1.0, np.ones(target.size)).l1.any()
     default = model.blocks[-1]
-    lasso = priors.Laplace(alpha="cv", penalty_factor=getattr(default.prior, "penalty_factor", None))
+    lasso = priors.Laplace(alpha="cv", penalty_factor=getattr(default.prior.unwrapped, "penalty_factor", None))
     try:
         if not is_own:
-            model = tuned(model.replace(prior=model.prior.with_blocks({default.name: lasso})))
+            model = tuned(model.replace(prior=model.prior.with_blocks({default.name: default.prior.wrapping(lasso)})))
         mode = Estimate.of(model)
     except InputError as error:
         return None, f"The lasso could not be fitted: {error}"

@@ -40,14 +40,17 @@ def family_of(kind: str, name: str) -> Any:
 def build(kind: str, stored: Mapping[str, Any], flags: Mapping[str, Any]) -> Any:
     """Each of the two may have a `name` and settings. Another family keeps the stored settings that it takes."""
     flags = dict(flags)
-    name, written = read_call(flags.pop("name", stored.get("name", "gaussian")))
+    name, written = read_call(str(flags.pop("name", stored.get("name", "gaussian"))))
     family = family_of(kind, name)
     kept = {key: value for key, value in stored.items() if key in setting_names(family)}
     for setting in flags:
         if setting not in setting_names(family):
-            others = " or ".join(families_by_setting(kind)[setting])
-            raise InputError(f"The {kind} {family.name!r} has no setting {setting!r}. It goes with --{kind} {others}.")
+            others = " or ".join(families_by_setting(kind).get(setting, []))
+            remedy = f"It goes with --{kind} {others}." if others else suggestion(setting, setting_names(family))
+            raise InputError(f"The {kind} {family.name!r} has no setting {setting!r}. {remedy}")
     settings = overridden(kept, overridden(written, flags))
+    if isinstance(inner := settings.get(kind), str | Mapping):  # One that it wraps, as in differences(prior=laplace).
+        settings[kind] = build(kind, {}, {"name": inner} if isinstance(inner, str) else inner)
     try:
         return PARTS[kind].named(family.name, settings)
     except InputError:
@@ -78,7 +81,7 @@ def read_value(text: str) -> Any:
                 f"""Cannot read {text!r}. Write it as in TOML: [["a", "b"], ["c"]] or {{a = 0}}."""
             ) from None
     pieces = split_commas(text)
-    if pieces and all("=" in piece for piece in pieces):
+    if pieces and all("=" in re.sub(r"\(.*\)", "", piece) for piece in pieces):
         return {key.strip(): read_value(value) for key, _, value in (piece.rpartition("=") for piece in pieces)}
     if len(pieces) > 1:
         return [read_value(piece) for piece in pieces]

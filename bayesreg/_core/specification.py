@@ -74,6 +74,9 @@ class Specification:
             if key not in known:
                 remedy = suggestion(key, known) if known else "It takes none."
                 raise InputError(f"The {cls.kind} {found.name!r} has no setting {key!r}. {remedy}")
+        for field in dataclasses.fields(found):
+            if field.name not in arguments and field.default is field.default_factory is dataclasses.MISSING:
+                raise InputError(f"The {cls.kind} {found.name!r} needs the setting {field.name!r}.")
         return found(**arguments)
 
 

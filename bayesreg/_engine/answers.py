@@ -156,8 +156,8 @@ def _remarks(regression: Regression, fixed: Target) -> Iterator[str]:
     for block in fixed.active:
         if block.prior.has_pole:
             yield (
-                f"The {block.prior.name}'s density is infinite at 0, so it has no MAP. This is a sparse local mode, "
-                f"found by EM at the posterior median of τ{of(block.name)}, {block.s:.3g}."
+                f"The {block.prior.unwrapped.name}'s density is infinite at 0, so it has no MAP. This is a sparse "
+                f"local mode, found by EM at the posterior median of τ{of(block.name)}, {block.s:.3g}."
             )
     learned = [block.name for block in regression.target.learned_blocks if not block.prior.has_pole]
     if learned and has_medians:

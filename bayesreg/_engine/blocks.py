@@ -21,6 +21,7 @@ from bayesreg.priors._layout import Columns, Layout
 
 # Among the draws, these come before a block's name.
 SCALE_PREFIX, LOCAL_PREFIX = "scale of ", "local scales of "
+ZERO_SCALE_ALPHA = 1e30  # Stands for a scale of 0: it leaves nothing of a block, and the solvers can still take it.
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +66,7 @@ class Block:
     def shrinkage(self) -> Array:
         """For each entry of θ, the factor that a ridge or a lasso in this prior's place should have."""
         return self.layout.spread(
-            self.layout.factor if hasattr(self.prior, "penalty_factor") else np.ones(self.entries.size)
+            self.layout.factor if hasattr(self.prior.unwrapped, "penalty_factor") else np.ones(self.entries.size)
         )
 
     @property

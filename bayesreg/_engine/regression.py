@@ -107,8 +107,8 @@ class Regression:
         """
         *named, default = blocks = self.blocks
         if term is None:
-            others = [block.name for block in named if isinstance(block.prior, PenaltyPrior)]
-            if (isinstance(default.prior, PenaltyPrior) and default.columns.members.size) or not others:
+            others = [block.name for block in named if isinstance(block.prior.unwrapped, PenaltyPrior)]
+            if (isinstance(default.prior.unwrapped, PenaltyPrior) and default.columns.members.size) or not others:
                 return default.name
             if len(others) > 1:
                 raise InputError(f"The blocks {listed(others)} each have an alpha. Name one of them with term=.")

@@ -123,6 +123,17 @@ class Target:
         return np.delete(np.arange(self.size), self.penalised)
 
     @property
+    def factors(self) -> list[Array]:
+        """For each factor that has group effects, their entries of θ: levels × effects."""
+        design, effects = self.design, {}  # type: ignore[var-annotated]
+        for term in design.groups:
+            effects.setdefault((term.factor, term.levels), []).extend(
+                design.encoder.terms[name] for name in term.blocks
+            )
+        entries = np.cumsum(design.kept) - 1 + design.intercept
+        return [entries[columns] for columns in map(np.transpose, effects.values()) if design.kept[columns].all()]
+
+    @property
     def has_flat_intercept(self) -> bool:
         return self.design.intercept and 0 in self.flat[:1]
 

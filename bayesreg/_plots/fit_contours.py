@@ -26,7 +26,10 @@ def contours(fit: Estimate | Sample, posterior: Sample | None, ax: Axes | None, 
     if mode.design.frame is not None and any(
         b.prior.frame(b.columns) and np.isin(pair, b.entries).any() for b in mode.blocks
     ):
-        raise InputError("Contours draw a penalty's ball round 0, and these columns' prior has a mean. Choose others.")
+        raise InputError(
+            "Contours draw a penalty's ball round 0, and these columns' prior has a mean, or is on their differences. "
+            "Choose others."
+        )
     point, draws = mode.theta[pair], np.empty((0, 2))
     if posterior is not None:
         draws = posterior.draws.theta[:: max(1, len(posterior.draws.theta) // _MOST_DRAWS), pair]

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from bayesreg._plots.style import ACCENT, GREY, MODE, PALETTE, POSTERIOR, dots, legend_below, styled_axes
-
-if TYPE_CHECKING:
-    pass
+from bayesreg._engine.blocks import ZERO_SCALE_ALPHA
+from bayesreg._plots.style import ACCENT, GREY, MODE, PALETTE, POSTERIOR, distinct, dots, legend_below, styled_axes
 
 _EVIDENCE_SHOWN = 20  # Beyond this many log units from the peak, the curve says nothing more.
 
@@ -55,6 +51,22 @@ def plot_curve(
         ax.set_ylim(bottom, top)
     ylabel = "log evidence below its peak" if is_evidence else "mean held-out loss"
     ax.set(xlabel="α", ylabel=ylabel, title=f"α by {method}")
+    legend_below(ax)
+    return ax
+
+
+def plot_profiles(profiles: pd.Series, chosen: pd.Series, ax: Axes | None) -> Axes:
+    """The evidence along each block's α, with a dot at the `chosen` one, or an arrow if its scale is 0."""
+    ax = styled_axes(ax)
+    finite = profiles[profiles.index.get_level_values("alpha") < ZERO_SCALE_ALPHA]
+    for number, (name, label) in enumerate(zip(chosen.index, distinct(chosen.index), strict=True)):
+        curve, colour, is_zero = finite.loc[name], PALETTE[number % len(PALETTE)], chosen[name] >= ZERO_SCALE_ALPHA
+        ax.plot(curve.index, curve, color=colour, label=label + " (scale 0)" * bool(is_zero))
+        ax.plot(min(chosen[name], curve.index[0]), 0, color=colour, marker=">" if is_zero else "o")
+    ax.axhline(0.5, color=GREY, linewidth=0.8, linestyle=":")
+    shown = finite[finite < 2 * _EVIDENCE_SHOWN].index.get_level_values("alpha")
+    ax.set(xscale="log", xlabel="α", ylabel="log evidence below its peak", title="Each α by the evidence")
+    ax.set(xlim=(shown.min() / 2, shown.max() * 2), ylim=(-0.5, _EVIDENCE_SHOWN / 2))
     legend_below(ax)
     return ax
 

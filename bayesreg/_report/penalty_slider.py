@@ -38,8 +38,8 @@ def penalty_positions(mode: Estimate, seed: int, draws: int, n_jobs: int, progre
     held = mode.regression.replace(
         prior=mode.prior, likelihood=mode.likelihood, tuned_by={}, doubts=(), held_scales=mode.held_scales
     )
-    lasso = held.with_focused(priors.Laplace(alpha=1.0, penalty_factor=factor))
-    ridge = held.with_focused(priors.Gaussian(alpha=1.0, penalty_factor=factor))
+    lasso = held.with_focused(block.prior.wrapping(priors.Laplace(alpha=1.0, penalty_factor=factor)))
+    ridge = held.with_focused(block.prior.wrapping(priors.Gaussian(alpha=1.0, penalty_factor=factor)))
     phi, count = (mode.sigma or 1.0) ** mode.likelihood.phi_power, design.total_weight
     is_wide = len(design.features) >= design.n_rows
     alphas = largest_alpha(lasso.target) * np.geomspace(3e-3 if is_wide else 1e-3, 1.01, _POSITIONS)

@@ -63,7 +63,7 @@ RECORDS = {
     "tuning": Record(
         "_api.tuning.Tuning",
         "alpha alpha_1se l1_ratio model scores fold_scores predictions residual_scale nested criterion method warnings",
-        block="_block",
+        block="_block", **_fields("sigma profiles"),
     ),
     "assessment": Record(
         "_api.assessment.Assessment", "method loss se baseline_loss r2 residual_scale folds predictions"

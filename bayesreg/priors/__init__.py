@@ -9,13 +9,14 @@ The strength of `Gaussian`, `Laplace` and `GroupLaplace` can be said in four way
 
 `penalty_factor` multiplies the penalty of each column. It is a sequence, or a mapping by column or term name;
 0 leaves a coefficient flat. `ByTerm` gives each term a prior of its own, and `Informative` states what is known of a
-coefficient in its own units.
+coefficient in its own units. `Differences` puts a prior on the differences between neighbouring coefficients.
 """
 
 from bayesreg._core.parameters import HalfT
 from bayesreg._core.specification import discover as _discover
 from bayesreg.priors._base import Prior
 from bayesreg.priors._by_term import ByTerm
+from bayesreg.priors._differences import Differences
 from bayesreg.priors._elastic_net import ElasticNet
 from bayesreg.priors._flat import Flat
 from bayesreg.priors._gaussian import Gaussian
@@ -26,6 +27,7 @@ from bayesreg.priors._laplace import Laplace
 
 __all__ = [
     "ByTerm",
+    "Differences",
     "ElasticNet",
     "Flat",
     "Gaussian",

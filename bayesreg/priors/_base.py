@@ -124,6 +124,15 @@ class BlockPrior(Prior):
     def with_blocks(self, priors: Mapping[str, BlockPrior]) -> Prior:
         return priors.get(DEFAULT_BLOCK, self)
 
+    @property
+    def unwrapped(self) -> BlockPrior:
+        """The prior that holds the settings: this one, unless it only moves another to other coordinates."""
+        return self
+
+    def wrapping(self, prior: BlockPrior) -> BlockPrior:
+        """With another prior in the place of `unwrapped`."""
+        return prior
+
     # Strength
 
     @property

@@ -21,7 +21,10 @@ def make_prior(name, **settings):
     return kind(**{key: value for key, value in settings.items() if key in known})
 
 
-PRIORS = {name: make_prior(name) for name in sorted(br.priors.Prior.registry.keys() - {"by-term", "informative"})}
+PRIORS = {
+    name: make_prior(name)
+    for name in sorted(br.priors.Prior.registry.keys() - {"by-term", "differences", "informative"})
+}
 LIKELIHOODS = {name: kind() for name, kind in sorted(br.likelihoods.Likelihood.registry.items())}
 PAIRS = list(itertools.product(PRIORS, LIKELIHOODS))
 

@@ -25,12 +25,13 @@ class Frame:
         """The frame of all of θ, from those of some sets of its entries. None if there are none."""
         if not parts:
             return None
-        origin, basis = np.zeros(size), sparse.eye_array(size, format="lil")
+        origin, basis = np.zeros(size), sparse.eye_array(size, format="csc")
         for entries, part in parts:
             origin[entries] = part.origin
             if part.basis is not None:
-                basis[np.ix_(entries, entries)] = part.basis
-        return cls(origin, sparse.csc_array(basis) if basis.nnz > size else None)
+                change = sparse.coo_array(part.basis - np.eye(entries.size))
+                basis = basis + sparse.csc_array((change.data, (entries[change.row], entries[change.col])), basis.shape)
+        return cls(origin, basis if basis.nnz > size else None)
 
     def after(self, outer: Frame | None) -> Frame:
         """From this frame's θ straight to the coefficients, if it lies within `outer`."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
 from bayesreg._core.errors import InputError
 from bayesreg._core.numerics.frame import Frame
@@ -96,6 +97,10 @@ class Problem:
     def in_frame(self, frame: Frame, is_additive: bool) -> Problem:
         """The same problem in other coordinates. Under additive noise, what is known of η is taken off y."""
         matrix, known = frame.applied(self.matrix)
+        if frame.basis is not None:
+            matrix = _without_noise(
+                matrix, self.weights, (self.rounding[:-1] + EPS) * self.column_norms @ abs(frame.basis)
+            )
         if is_additive:
             return replace(self, matrix=matrix, y=self.y - known)
         return replace(self, matrix=matrix, offset=self.offset + known)
@@ -130,3 +135,11 @@ class Problem:
         """For each column, `relative` times the largest gradient that these scores could give, plus its rounding."""
         by_row = (relative + 8 * EPS) * np.abs(score) + curvature * self.eta_rounding(theta)
         return self.column_norms * np.sqrt(self.weights @ by_row**2)
+
+
+def _without_noise(matrix: Matrix, weights: Array, rounding: Array) -> Matrix:
+    """With 0 for each column whose norm is only the `rounding` of the columns that cancelled to make it."""
+    # The quick norms of a sparse matrix keep half of their digits, so the smallest are measured again.
+    small = np.flatnonzero(np.sqrt(matrix.squared_norms(weights)) < rounding / np.sqrt(EPS) * 100)
+    noise = [j for j in small if np.sqrt(weights @ matrix.take(j[None]).dot(np.ones(1)) ** 2) < 8 * rounding[j]]
+    return matrix.times(sparse.diags_array(1.0 - np.isin(np.arange(rounding.size), noise))) if noise else matrix

@@ -20,6 +20,7 @@ from bayesreg._engine.optimise.modes import ROUGH, find_modes, interpolates
 from bayesreg._engine.optimise.newton import newton
 from bayesreg._engine.target import Target
 from bayesreg.likelihoods import Likelihood
+from bayesreg.priors import Differences
 from bayesreg.priors._base import HeavyTail
 
 PROPER_PRIOR = "a proper prior on them, such as br.priors.Gaussian(alpha=1.0)"
@@ -52,6 +53,12 @@ def collinearity(target: Target) -> str | None:
     names = listed(target.design.names[flat[target.flat_rank.collinear]])
     if flat.size > n:
         return f"{n} rows cannot determine {flat.size} coefficients ({names})"
+    for block in (block for block in target.blocks if isinstance(block.prior, Differences)):
+        if np.isin(flat[target.flat_rank.collinear], block.columns.entries).any():
+            return (
+                f"the level or trend that {block.prior!r} leaves flat is collinear with the intercept or with other "
+                "flat columns. Where the block's columns add up to a constant, give the model intercept=False"
+            )
     return f"the columns {names} are collinear" if names else None
 
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import numpy as np
+from scipy import sparse
 
+from bayesreg._core.numerics.elimination import MOST_DENSE_COLUMNS, Elimination, Factorised
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.linalg import Spectrum, Split
 from bayesreg._engine.optimise.modes import Solution
@@ -26,17 +28,18 @@ def shares_fitted(target: Target, mode: Solution) -> Array:
     It is 1 for a flat coefficient and 0 for a zero. All are NaN if H is too large to form.
     """
     target = target.maximised(mode.theta)
-    problem, likelihood, sigma = target.working, target.likelihood, mode.sigma or target.problem.sigma_floor
+    problem, sigma = target.working, mode.sigma or target.problem.sigma_floor
     penalty, shares = target.penalty(sigma, mode.theta), np.zeros(target.size)
     is_used = ~penalty.is_flat & np.isfinite(penalty.l2) & ((penalty.norms(mode.theta) > 0) | (penalty.l1 == 0))
     columns = np.union1d(target.flat[target.flat_rank.independent], np.flatnonzero(is_used))
     shares[columns], penalty = 1.0, penalty.take(columns)
     if not is_used.any() or (penalty.group is None and not penalty.l2.any()):
         return shares
+    if penalty.group is None and problem.matrix.is_sparse and target.factors:
+        return _shares_by_level(target, mode.theta, sigma, columns, penalty.l2)
     if columns.size > most_columns(problem) and (problem.matrix.is_sparse or penalty.group is not None):
         return shares * np.nan
-    _, curvature, expected = likelihood.derivatives(problem.y, problem.eta(mode.theta), sigma)
-    weights = problem.weights * (curvature if likelihood.kink is None else expected)
+    weights = _hessian_weights(target, mode.theta, sigma)
     if penalty.group is None and columns.size > problem.y.size and not problem.matrix.is_sparse:
         curved = np.flatnonzero(penalty.l2)
         split = Split.of(problem.take(columns).reweighted(problem.y, weights).compressed, curved)
@@ -48,6 +51,28 @@ def shares_fitted(target: Target, mode: Solution) -> Array:
     # The jitter leaves out directions that neither the data nor the penalty determine.
     total[np.diag_indices(columns.size)] += 1e-12 * np.diag(total) + 1e-300
     shares[columns] = np.diag(np.linalg.solve(total, hessian))
+    return shares
+
+
+def _hessian_weights(target: Target, theta: Array, sigma: float) -> Array:
+    problem, likelihood = target.working, target.likelihood
+    _, curvature, expected = likelihood.derivatives(problem.y, problem.eta(theta), sigma)
+    return problem.weights * (curvature if likelihood.kink is None else expected)
+
+
+def _shares_by_level(target: Target, theta: Array, sigma: float, used: Array, l2: Array) -> Array:
+    """As 1 − l2ⱼ(H + P″)⁻¹ⱼⱼ, with the largest factor eliminated. `l2` is for the entries that are `used`."""
+    problem = target.working
+    kept = np.union1d(used, max(target.factors, key=np.size))
+    factors = [np.searchsorted(kept, factor) for factor in target.factors if np.isin(factor, kept).all()]
+    columns, shares = Elimination(problem.matrix.take(kept), factors), np.zeros(target.size)
+    if columns.rest.size > MOST_DENSE_COLUMNS:
+        return shares * np.nan
+    weights, is_used, ridge = _hessian_weights(target, theta, sigma), np.isin(kept, used), np.ones(kept.size)
+    # The jitter leaves out directions that neither the data nor the penalty determine.
+    ridge[is_used] = l2 + 1e-12 * problem.matrix.squared_norms(weights)[used] + 1e-300
+    factorised = Factorised(columns.gram(weights), sparse.diags_array(1.0 * is_used, format="csr"), ridge)
+    shares[used] = np.maximum(1 - (ridge * factorised.inverse_diagonal())[is_used], 0)
     return shares
 
 

@@ -55,7 +55,9 @@ def own_strength(model: Regression) -> dict[str, float]:
         return {"alpha": block.prior.fixed_alpha}
     if block.law.hyperprior is not None:
         return {"scale": block.law.hyperprior.scale} if block.prior.has_pole else {}
-    return {"scale": block.law.constant} if isinstance(block.prior, ScalePrior) and block.has_own_units else {}
+    return (
+        {"scale": block.law.constant} if isinstance(block.prior.unwrapped, ScalePrior) and block.has_own_units else {}
+    )
 
 
 def settings_of(model: Regression, alphas: Any, scales: Any, families: Any, likelihoods: Any) -> list[Setting]:
@@ -67,7 +69,7 @@ def settings_of(model: Regression, alphas: Any, scales: Any, families: Any, like
     if likelihoods is not None:
         noises = _distinct(_likelihood(model, given) for given in as_list("likelihoods", likelihoods))
     family = own = _focused(model)
-    if family.fixed_alpha == 0 and not isinstance(family, PenaltyPrior):
+    if family.fixed_alpha == 0 and not isinstance(family.unwrapped, PenaltyPrior):
         family = priors.Gaussian()
     if not grids and families is None and likelihoods is None:
         family, grids = _default_grid(model)
@@ -95,7 +97,7 @@ def settings_of(model: Regression, alphas: Any, scales: Any, families: Any, like
 def _default_grid(model: Regression) -> tuple[BlockPrior, dict[str, list[float]]]:
     """Three decades around the model's strength. A flat prior has none, so it borrows that of a learned ridge."""
     if _focused(model).fixed_alpha == 0:
-        model = model.with_focused(priors.Gaussian())
+        model = model.with_focused(_focused(model).wrapping(priors.Gaussian()))
     fit = tuned(model).fit
     if not fit.target.focused.entries.size:
         raise InputError("The prior covers no coefficient, so it has no strength to vary. Give priors or likelihoods.")
@@ -126,15 +128,14 @@ def _built(base: type[Specification], given: Any) -> Any:
 
 
 def _prior(model: Regression, given: Any) -> BlockPrior:
-    """A family that is only named learns its scale, and keeps the model's penalty factors, so controls stay flat."""
-    prior, factors = _built(Prior, given), getattr(_focused(model), "penalty_factor", None)
-    if prior is given or factors is None or not hasattr(prior, "penalty_factor"):
+    """A family that is only named learns its scale, and keeps the model's differences and its penalty factors."""
+    prior, own = _built(Prior, given), _focused(model)
+    if prior is given or not hasattr(prior, "penalty_factor"):
         return prior
-    if (
-        getattr(_focused(model), "groups", None) is not None and _focused(model).fixed_alpha != 0
-    ):  # They may name its groups.
-        factors = model.target.design.by_feature(model.target.focused.shrinkage).tolist()
-    return replace(prior, penalty_factor=factors)
+    factors = getattr(own.unwrapped, "penalty_factor", None)
+    if factors is not None and getattr(own.unwrapped, "groups", None) is not None and own.fixed_alpha != 0:
+        factors = model.target.design.by_feature(model.target.focused.shrinkage).tolist()  # They may name its groups.
+    return own.wrapping(replace(prior, penalty_factor=factors))
 
 
 def _likelihood(model: Regression, given: Any) -> Likelihood:

@@ -18,12 +18,12 @@ from bayesreg._engine.regression import Regression
 from bayesreg._engine.sample.conjugate import Conjugate
 from bayesreg._engine.target import Target
 from bayesreg._studies.loo.tabulated import TABULATED, is_tabulated
+from bayesreg._studies.tuning.evidence import MARGIN, Evidence
 from bayesreg._studies.tuning.folds import Fold, Splitting
 from bayesreg._studies.tuning.held_out import HeldOut, Yardstick, exact_ridge, refitted
 from bayesreg.priors._base import BlockPrior
 
 MOST_REFITS = 2000
-_EVIDENCE_MARGIN = 0.5  # A log likelihood falls by this much at one standard error from its peak.
 _EXTENSION = np.geomspace(1, 100, 21)[1:]
 _TIE = 1e-12
 
@@ -38,6 +38,11 @@ class Trial(NamedTuple):
     by_fold: Array | None = None
     eta: Array | None = None  # The held-out predictions, kept only where this may be the best point.
     converged: bool = True
+
+
+def has_spectrum(unit: Target) -> bool:
+    """Whether one SVD gives the evidence at every α. It would make group effects dense."""
+    return is_plain_ridge(unit) and unit.is_conjugate and not unit.design.groups
 
 
 def best_of(points: Sequence[Trial]) -> Trial:
@@ -70,12 +75,29 @@ class Scorer:
             raise InputError(f"Leave-one-out needs the unpenalised coefficients to be determined, but {cause}.")
         return Conjugate(target)
 
+    @cached_property
+    def evidence(self) -> Evidence:
+        return Evidence(self.model, [self.model.focus])
+
+    def sigma_at(self, alpha: float) -> float | None:
+        """The σ of greatest evidence at this α."""
+        likelihood = self.model.likelihood
+        if not has_spectrum(self.model.target.at_alpha(1.0)):
+            return self.evidence.at_alpha(alpha)[1] if likelihood.has_sigma else None
+        return (
+            likelihood.fixed_sigma
+            or float(self._conjugate.spectrum.penalised_rss(alpha) / self._conjugate.freedom) ** 0.5
+        )
+
     def __call__(self, family: BlockPrior, alphas: Array) -> list[Trial]:
         likelihood, priors = self.model.likelihood, [family.at_alpha(alpha) for alpha in alphas.tolist()]
         if self.criterion == "evidence":
             losses = np.full(alphas.size, np.inf)
-            losses[alphas > 0] = -self._conjugate.log_evidence(alphas[alphas > 0], likelihood.fixed_sigma)
-            return [Trial(*row, _EVIDENCE_MARGIN) for row in zip(priors, alphas.tolist(), losses, strict=True)]
+            if has_spectrum(self.model.target.at_alpha(1.0)):
+                losses[alphas > 0] = -self._conjugate.log_evidence(alphas[alphas > 0], likelihood.fixed_sigma)
+            else:
+                losses[alphas > 0] = [self.evidence.at_alpha(alpha)[0] for alpha in alphas[alphas > 0]]
+            return [Trial(*row, MARGIN) for row in zip(priors, alphas.tolist(), losses, strict=True)]
         if self.folds is None:
             etas, converged = exact_ridge(self.model, self._conjugate.spectrum, alphas)
         else:
@@ -114,14 +136,8 @@ class Search:
         folds, n_rows = None, model.dataset.design.n_rows
         if self.splitting is not None:
             folds = self.splitting.folds(model, is_subset=is_subset)
-        elif not self._has_closed_form(model.target.at_alpha(1.0)):
+        elif self.criterion == "loo" and not is_plain_ridge(model.target.at_alpha(1.0)):
             pair = f"{model.prior!r} with {model.likelihood!r}"
-            if self.criterion == "evidence":
-                raise InputError(
-                    f"The evidence has a closed form only for one Gaussian prior, beside flat ones, and a "
-                    f"Gaussian likelihood, not for {pair}. "
-                    "Use 'cv', or give the prior no alpha, so that the posterior averages over its scale."
-                )
             if n_rows > MOST_REFITS:
                 raise InputError(
                     f"Only ridge has leave-one-out in closed form; {pair} would need {n_rows:,} paths. "
@@ -129,9 +145,6 @@ class Search:
                 )
             folds = [Fold(None, np.array([row])) for row in range(n_rows)]
         return Scorer(model, self.criterion, folds, n_jobs, progress)
-
-    def _has_closed_form(self, unit: Target) -> bool:
-        return is_plain_ridge(unit) and (unit.is_conjugate or self.criterion != "evidence")
 
     def curves(self, scorer: Scorer) -> list[list[Trial]]:
         """For each family, its points by falling α."""
