@@ -35,6 +35,7 @@ from bayesreg._studies.arguments import tails_of
 from bayesreg._studies.prediction.new_rows import fitted_means, intervals
 from bayesreg._studies.summaries.blocks import blocks_at_mode, blocks_of_draws
 from bayesreg._studies.summaries.coefficients import mean_row_weights, summary_of
+from bayesreg._studies.summaries.groups import group_corr, group_sd
 from bayesreg._studies.tuning.choice import tuned
 from bayesreg.likelihoods import Likelihood
 from bayesreg.priors import Prior
@@ -332,6 +333,20 @@ class Mode(_Fitted):
         return blocks_at_mode(self._estimate)
 
     @property
+    def group_sd(self) -> pd.Series:
+        """By effect, such as `"x|g"`, the sd of the group effects: in η's units, per unit of x.
+
+        It is at this mode's σ, so it is `group_sd / sigma` that equals lme4's. Under a prior that is not Gaussian it
+        is that prior's scale, such as the Laplace's b or the horseshoe's στ, and not an sd.
+        """
+        return group_sd(self._estimate)
+
+    @property
+    def group_corr(self) -> pd.Series:
+        """By pair, such as `"1|g, x|g"`, the correlations of the group effects. NaN where an sd is 0."""
+        return group_corr(self._estimate)
+
+    @property
     def row_weights(self) -> pd.Series:
         """How much each training row counts, against 1 for a row on the line. Only robust likelihoods give less."""
         return self._estimate.row_weights
@@ -351,7 +366,10 @@ class Mode(_Fitted):
         return infer(self, cov, prob)
 
     def plot(self, ax: Axes | None = None, kind: str = "coefficients", **options: Any) -> Axes:
-        """Draw the `"coefficients"`, observed against `"fitted"`, `"residuals"`, `"qq"` or `"leverage"`."""
+        """Draw the `"coefficients"`, observed against `"fitted"`, `"residuals"`, `"qq"` or `"leverage"`.
+
+        `"smooth"` and `"groups"` draw one such term: the first, or that named by `term=`.
+        """
         from bayesreg._plots.fits import plot_fit
 
         return plot_fit(self._estimate, None, ax, kind, options)
@@ -387,7 +405,7 @@ class Posterior(_Fitted):
     def idata(self) -> DataTree:
         """The draws as an `xarray.DataTree`: `coef`, `intercept`, `sigma`, and whatever is learned."""
         sample = self._sample
-        tree = trees.to_tree(sample.design, sample.blocks, sample.likelihood, sample.draws)
+        tree = trees.to_tree(sample.design, sample.blocks, sample.correlations, sample.likelihood, sample.draws)
         kind = "working" if self.likelihood.is_working else "assumed"
         tree["posterior"].attrs.update(method=self.method, likelihood=kind)
         return tree
@@ -461,7 +479,10 @@ class Posterior(_Fitted):
         return posterior_predictive(self._sample, X_new, offset, **options)
 
     def plot(self, ax: Axes | None = None, kind: str = "coefficients", **options: Any) -> Axes:
-        """Draw the `"coefficients"`, observed against `"fitted"`, `"residuals"`, `"qq"` or predictive `"bands"`."""
+        """Draw the `"coefficients"`, observed against `"fitted"`, `"residuals"`, `"qq"` or predictive `"bands"`.
+
+        `"smooth"` and `"groups"` draw one such term: the first, or that named by `term=`.
+        """
         from bayesreg._plots.fits import plot_fit
 
         return plot_fit(None, self._sample, ax, kind, options)

@@ -22,6 +22,7 @@ from bayesreg._engine.regression import Regression
 from bayesreg._engine.target import Target
 from bayesreg._studies.arguments import require_seed, tails_of
 from bayesreg._studies.prediction.discrepancies import MEANINGS, Statistics
+from bayesreg._studies.prediction.new_levels import NewRows
 from bayesreg._studies.prediction.responses import counted_response
 from bayesreg.likelihoods import Likelihood
 
@@ -114,13 +115,14 @@ def posterior_predictive(
     require_count("draws", draws)
     rng, some, remarks = generator(seed), posterior.draws.thinned(draws), []
     if X_new is not None:
-        matrix, constant, labels = posterior.design.new_rows(X_new, offset)
+        new = NewRows.of(posterior, X_new, offset, some, rng)
+        labels, some = new.index, new.draws
         if not len(labels):
             raise InputError("X_new has no rows. Give at least one.")
         y, trials = counted_response(posterior.design, posterior.likelihood, y, X_new, labels, trials)
-        rows = _Simulated(matrix, constant, labels, np.ones(len(labels)), y, trials, posterior.design)
+        rows = _Simulated(new.matrix, new.constant, labels, np.ones(len(labels)), y, trials, posterior.design)
         if y is None and posterior.source is not None and posterior.target.problem.has_rows:
-            rows = rows._replace(excess=_excess_noise(posterior.target, some))
+            rows = rows._replace(excess=_excess_noise(posterior.target, posterior.draws.thinned(draws)))
         elif y is None:
             remarks.append("With no residuals to measure, R² takes the noise to be what the likelihood assumes.")
     elif offset is None and y is None and trials is None:

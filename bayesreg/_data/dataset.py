@@ -19,6 +19,7 @@ from bayesreg._core.numerics.problem import Problem
 from bayesreg._core.numerics.weighted import weighted_quantile
 from bayesreg._data import inputs
 from bayesreg._data.design import INTERCEPT, SIGMA, ColumnEncoder, Design, Encoder, column_of
+from bayesreg._data.own_terms import group_columns, own_scales, require_variation_within
 from bayesreg._data.scaling import sparse_moments, standardise_dense
 from bayesreg.likelihoods import Bernoulli, Likelihood
 
@@ -53,6 +54,7 @@ class Dataset:
     is_coded: bool = False  # Whether y has been turned into the numbers that the likelihood takes.
     # The warnings that are due once, if a likelihood makes them apply. Subsets and loaded copies have none.
     _unsaid: set[str] = field(default_factory=set, repr=False)
+    _is_as_given: bool = field(default=False, repr=False)  # Subsets and loaded copies are spared the checks too.
 
     is_distributed = False
 
@@ -130,15 +132,25 @@ class Dataset:
         standardize: bool, intercept: bool,
     ) -> Dataset:  # fmt: skip
         """From checked input: `values[used]` are the columns of `rows`."""
-        source = None
+        source, of_groups = None, group_columns(encoder)
         if sparse.issparse(values):
             source = sparse.csc_array(values[used], copy=True)
             source.sum_duplicates()
-            centre, spread = sparse_moments(source, rows.weights, intercept)
+            first = min(of_groups, default=source.shape[1])  # The groups' columns come last, and are not centred.
+            moments = sparse_moments(source[:, :first], rows.weights, intercept)
+            centre, spread = np.hstack([moments, sparse_moments(source[:, first:], rows.weights, False)])
         else:
             dense, centre, spread = standardise_dense(values, used, rows.weights, intercept, standardize)
         kept = (spread > 0) | (not standardize)
         scale = np.where((spread > 0) & standardize, spread, 1.0)
+        kept[of_groups] = True
+        if standardize:
+            own = own_scales(encoder, source, rows.weights)
+            if source is None:
+                entry = np.cumsum(kept) - 1 + intercept
+                for j in filter(kept.__getitem__, own):
+                    dense.values[:, entry[j]] *= scale[j] / own[j]
+            scale[list(own)] = list(own.values())
         total_weight, has_offset = float(rows.weights.sum()), rows.offset is not None
         design = Design(
             encoder, centre, scale, kept, intercept, standardize, response, used.size, total_weight, has_offset
@@ -169,12 +181,14 @@ class Dataset:
         extreme = [design.features[j] for j in np.flatnonzero(~(sizes < 1e100) | ((sizes > 0) & (sizes < 1e-100)))]
         if extreme:
             raise InputError(f"The values of {listed(extreme)} are too large or small to square. Rescale them.")
-        constant = [design.features[j] for j in np.flatnonzero(self.spread == 0)]
+        constant = [
+            design.features[j] for j in np.setdiff1d(np.flatnonzero(self.spread == 0), group_columns(design.encoder))
+        ]
         if constant:
             effect = "its coefficient is fixed at 0" if design.standardize else "only the prior decides its coefficient"
             subject = "The column" if len(constant) == 1 else "Each of the columns"
             warn(f"{subject} {listed(constant)} is constant, so {effect}. Remove it to silence this.", DataWarning)
-        return replace(self, _unsaid={"event"})
+        return replace(self, _unsaid={"event"}, _is_as_given=True)
 
     def features(self, rows: Array) -> Any:
         """These rows of X, in a form that `Design.new_rows` takes."""
@@ -200,6 +214,13 @@ class Dataset:
         facts = {name: getattr(design, name) for name in ("offset_text", "response_levels", "levels_stated")}
         source = built.source if table is None else table
         return replace(built, source=source, is_coded=self.is_coded)._described(**facts)
+
+    def frozen(self) -> Dataset:
+        """With a formula's columns as they stand, so that a subset learns no new means or knots."""
+        if not isinstance(self.source, pd.DataFrame):
+            return self
+        source = self.design.encoder.encode(self.source, extrapolate=True) if self.matrix.is_sparse else None
+        return replace(self, source=source)
 
     def with_response(self, y: Array) -> Dataset:
         """With another y, of numbers, to which the order of the old one's labels no longer applies."""
@@ -267,6 +288,8 @@ class Dataset:
         y, labels = self.coded_response(likelihood)
         offset = 0.0 if self.rows.offset is None else self.rows.offset
         shift, unit, y_size = 0.0, 1.0, 0.0
+        if self._is_as_given and likelihood.is_additive and likelihood.fixed_sigma is None:
+            require_variation_within(design, self.matrix.values, y - offset)
         if likelihood.has_sigma:
             y_size = weighted_quantile(np.abs(y) + np.abs(offset), weights)
             y, offset = y - offset, 0.0

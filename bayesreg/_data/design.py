@@ -14,6 +14,7 @@ from bayesreg._core.errors import InputError, listed, suggestion
 from bayesreg._core.numerics.frame import Frame
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.matrix import DenseMatrix, Matrix, SparseMatrix
+from bayesreg._core.terms import GroupTerm, NewLevels, OwnTerm, SmoothTerm
 from bayesreg._data import inputs
 
 INTERCEPT, SIGMA = "(intercept)", "(sigma)"
@@ -88,6 +89,28 @@ class Design:
     @property
     def features(self) -> tuple[str, ...]:
         return self.encoder.names
+
+    @property
+    def groups(self) -> tuple[GroupTerm, ...]:
+        return getattr(self.encoder, "groups", ())
+
+    @property
+    def smooths(self) -> tuple[SmoothTerm, ...]:
+        return getattr(self.encoder, "smooths", ())
+
+    @property
+    def own_terms(self) -> tuple[OwnTerm, ...]:
+        """Those that are blocks of their own."""
+        return *self.smooths, *self.groups
+
+    @property
+    def own_columns(self) -> list[int]:
+        """The positions of those terms' columns."""
+        return [j for term in self.own_terms for block in term.blocks for j in self.encoder.terms[block]]
+
+    def entries_of(self, term: str) -> Array:
+        """Where a term's columns stand in θ. They must all be kept."""
+        return (np.cumsum(self.kept) - 1 + self.intercept)[list(self.encoder.terms[term])]
 
     @property
     def offset_variables(self) -> tuple[str, ...]:
@@ -223,6 +246,10 @@ class Design:
             matrix, known = self.frame.applied(matrix)
             values = values + known
         return matrix, values + self.shift, pd.RangeIndex(n) if index is None else index
+
+    def new_levels(self, X: Any) -> list[NewLevels]:
+        """The rows of X to which `new_rows` gives no effect of a group, because the fit never saw their level."""
+        return self._formula.new_levels(self._table(X)[0]) if self.groups else []
 
     def on_fitted_scale(self, y: Array, X: Any) -> Array:
         """The y of the new rows X, on the scale of a response such as `log(y)`."""

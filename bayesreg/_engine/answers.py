@@ -17,6 +17,7 @@ from bayesreg._core.numerics.matrix import Matrix, batches
 from bayesreg._data.design import SIGMA, Design
 from bayesreg._engine import trees
 from bayesreg._engine.blocks import Block, blocks_of
+from bayesreg._engine.correlations import Correlation, correlations_of, decorrelated
 from bayesreg._engine.doubts import fit_doubts, mode_doubts, posterior_doubts
 from bayesreg._engine.draws import Draws
 from bayesreg._engine.exponential_moments import ExponentialMoments
@@ -53,24 +54,30 @@ class Answer:
         return self.source
 
     @cached_property
-    def blocks(self) -> tuple[Block, ...]:
+    def _structure(self) -> tuple[tuple[Block, ...], tuple[Correlation, ...]]:
         found = blocks_of(self.prior, self.design, self.likelihood)
-        return tuple(replace(block, s=self.held_scales.get(block.name, 1.0)) for block in found)
+        blocks = tuple(replace(block, s=self.held_scales.get(block.name, 1.0)) for block in found)
+        return decorrelated(blocks, correlations_of(self.prior, self.design.groups, blocks))[:2]
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return self._structure[0]
+
+    @property
+    def correlations(self) -> tuple[Correlation, ...]:
+        return self._structure[1]
 
     @cached_property
     def target(self) -> Target:
         """The model's arrays, under this fit's prior and likelihood."""
-        return replace(self.regression.target, blocks=self.blocks, likelihood=self.likelihood)
+        target = (self.regression.replace(prior=self.prior) if self.correlations else self.regression).target
+        return replace(target, blocks=self.blocks, likelihood=self.likelihood)
 
     @property
     def on_outcomes(self) -> Self:
         """The same fit, to the rows of its regression's `outcomes`."""
         single = self.regression.outcomes[0]
         return self if single is self.source else replace(self, source=single)
-
-
-def _resolved(regression: Regression, target: Target) -> Prior:
-    return regression.prior.with_blocks({block.name: block.prior for block in target.blocks})
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -115,7 +122,7 @@ class Estimate(Answer):
         is_absent = bool(named) and not default.columns.members.size
         alpha = None if is_absent else default.alpha(point.sigma or target.problem.sigma_floor)
         return cls(
-            prior=_resolved(regression, target),
+            prior=target.resolved(regression.prior),
             likelihood=target.likelihood,
             design=target.design,
             source=regression,
@@ -159,8 +166,8 @@ def _remarks(regression: Regression, fixed: Target) -> Iterator[str]:
     for block in fixed.active:
         if block.prior.has_pole:
             yield (
-                f"The {block.prior.name}'s density is infinite at 0, so it has no MAP. This is a sparse local mode, "
-                f"found by EM at the posterior median of τ{of(block.name)}, {block.s:.3g}."
+                f"The {block.prior.unwrapped.name}'s density is infinite at 0, so it has no MAP. This is a sparse "
+                f"local mode, found by EM at the posterior median of τ{of(block.name)}, {block.s:.3g}."
             )
     learned = [block.name for block in regression.target.learned_blocks if not block.prior.has_pole]
     if learned and has_medians:
@@ -194,7 +201,7 @@ class Sample(Answer):
         target = regression.fit.density
         tails = Tails.of(target, run.draws)
         return cls(
-            prior=_resolved(regression, target),
+            prior=target.resolved(regression.prior),
             likelihood=target.likelihood,
             design=target.design,
             doubts=(*regression.doubts, *posterior_doubts(regression, run, tails)),
@@ -211,7 +218,7 @@ class Sample(Answer):
     @cached_property
     def learned(self) -> dict[str, Array]:
         """The draws of each hyperparameter that is learned, by its name in `Posterior.idata`."""
-        return trees.learned_variables(self.blocks, self.likelihood, self.draws)
+        return trees.learned_variables(self.design, self.blocks, self.correlations, self.likelihood, self.draws)
 
     @property
     def by_draw(self) -> Likelihood:

@@ -21,6 +21,7 @@ from bayesreg.priors._layout import Columns, Layout
 
 # Among the draws, these come before a block's name.
 SCALE_PREFIX, LOCAL_PREFIX = "scale of ", "local scales of "
+ZERO_SCALE_ALPHA = 1e30  # Stands for a scale of 0: it leaves nothing of a block, and the solvers can still take it.
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +30,7 @@ class Block:
     prior: BlockPrior
     columns: Columns
     s: float = 1.0  # The learned scale, over σ, at which a mode is sought.
+    unexplained: float = 1.0  # In the frame of correlated effects, the share of its variance that earlier ones leave.
 
     def under(self, prior: BlockPrior) -> Block:
         """The same columns under another prior, which must have the same frame."""
@@ -42,7 +44,9 @@ class Block:
     @cached_property
     def layout(self) -> Layout:
         layout = self.prior.layout(self.columns)
-        return layout.part(np.arange(0)) if self.prior.fixed_alpha == 0 else layout
+        if self.prior.fixed_alpha == 0:
+            return layout.part(np.arange(0))
+        return layout if self.unexplained == 1 else replace(layout, factor=layout.factor / self.unexplained)
 
     @property
     def entries(self) -> Array:
@@ -62,7 +66,7 @@ class Block:
     def shrinkage(self) -> Array:
         """For each entry of θ, the factor that a ridge or a lasso in this prior's place should have."""
         return self.layout.spread(
-            self.layout.factor if hasattr(self.prior, "penalty_factor") else np.ones(self.entries.size)
+            self.layout.factor if hasattr(self.prior.unwrapped, "penalty_factor") else np.ones(self.entries.size)
         )
 
     @property
@@ -146,6 +150,7 @@ def columns_of(design: Design, likelihood: Likelihood) -> Columns:
         total_weight=design.total_weight,
         phi_power=likelihood.phi_power,
         members=np.arange(len(design.features)),
+        flat=[position for smooth in design.smooths for position in smooth.flat],
     )
 
 

@@ -12,7 +12,8 @@ import numpy as np
 
 from bayesreg._core.errors import Doubt, InputError, listed
 from bayesreg._core.numerics.jit import Array
-from bayesreg._core.numerics.problem import Problem
+from bayesreg._core.numerics.problem import MANY_LEVELS, Problem
+from bayesreg._core.terms import blocks_named
 from bayesreg._data.dataset import Dataset
 from bayesreg._data.design import Design
 from bayesreg._engine.blocks import Block, blocks_of
@@ -21,7 +22,7 @@ from bayesreg._engine.target import Target
 from bayesreg.likelihoods import Likelihood
 from bayesreg.priors import Gaussian
 from bayesreg.priors._base import DEFAULT_BLOCK, BlockPrior, PenaltyPrior, Prior
-from bayesreg.priors._by_term import positions_of
+from bayesreg.priors._by_term import positions_of, with_own_blocks
 
 
 @dataclass(eq=False)
@@ -37,13 +38,19 @@ class Regression:
     doubts: tuple[Doubt, ...] = ()  # About those choices.
     tuned: Regression | None = field(default=None, init=False)  # Itself with those choices made, once they are.
 
+    def __post_init__(self) -> None:
+        self.prior = with_own_blocks(self.prior, self.dataset.design.own_terms)
+
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "fit"}
 
     @cached_property
     def arrays(self) -> tuple[Design, Problem]:
         """The rows as this likelihood takes them, in the coordinates of the standardised columns."""
-        return self.dataset.bind(self.likelihood)
+        design, problem = self.dataset.bind(self.likelihood)
+        if sum(len(term.levels) * len(term.blocks) for term in design.groups) > MANY_LEVELS:
+            problem = dataclasses.replace(problem, has_many_levels=True)
+        return design, problem
 
     @cached_property
     def target(self) -> Target:
@@ -131,12 +138,13 @@ class Regression:
         """
         *named, default = blocks = self.blocks
         if term is None:
-            others = [block.name for block in named if isinstance(block.prior, PenaltyPrior)]
-            if (isinstance(default.prior, PenaltyPrior) and default.columns.members.size) or not others:
+            others = [block.name for block in named if isinstance(block.prior.unwrapped, PenaltyPrior)]
+            if (isinstance(default.prior.unwrapped, PenaltyPrior) and default.columns.members.size) or not others:
                 return default.name
             if len(others) > 1:
                 raise InputError(f"The blocks {listed(others)} each have an alpha. Name one of them with term=.")
             return others[0]
+        term = blocks_named(term, self.dataset.design.own_terms) or term
         if isinstance(term, str) and term in self.prior.by_block:
             return term
         positions = positions_of(tuple(term) if isinstance(term, list) else term, default.columns, "term")
@@ -148,14 +156,21 @@ class Regression:
 
     def varying(self, name: str) -> Regression:
         """With this block in focus, and every other scale that is learned held where the model's mode has it."""
+        correlated = [term for term in self.dataset.design.groups if term.is_correlated]
+        for term in (term for term in correlated if name in term.blocks):
+            raise InputError(
+                f"{name!r} is correlated with the other effects of ({term.text}), so its alpha cannot vary alone. Use "
+                "tune(model, criterion='evidence') with no term, or sensitivity; or drop the correlation with ||."
+            )
         others = [block for block in self.blocks if block.name != name and block.entries.size and block.parameter]
-        if not others:
+        if not others and len(correlated) == len(self.prior.fixed_correlations):
             return self if name == self.focus else self.replace(focus=name)
         # An α that is still to be chosen cannot wait for itself, so a learned ridge stands in for its block.
         stand_ins = dict.fromkeys(self.criteria, Gaussian())
         fixed = (self.replace(prior=self.prior.with_blocks(stand_ins)) if stand_ins else self).fit.modes[0]
         held = [block for block in fixed.blocks if block.name in [other.name for other in others]]
-        prior = self.prior.with_blocks({block.name: block.prior for block in held})
+        kept = {key: prior for key, prior in self.prior.by_block.items() if key not in [block.name for block in held]}
+        prior = fixed.resolved(self.prior).with_blocks(kept)
         return self.replace(prior=prior, focus=name, held_scales={block.name: block.s for block in held})
 
 

@@ -17,6 +17,7 @@ from bayesreg._core.numerics.problem import Problem
 from bayesreg._core.parameters import Parameter
 from bayesreg._data.design import SIGMA, Design
 from bayesreg._engine.blocks import Block, blocks_of, frame_of
+from bayesreg._engine.correlations import Correlation, correlations_of, decorrelated
 from bayesreg._engine.draws import Draws
 from bayesreg.likelihoods import Likelihood
 from bayesreg.priors import Flat
@@ -39,6 +40,7 @@ class Target:
     blocks: tuple[Block, ...]
     likelihood: Likelihood
     focus: str = DEFAULT_BLOCK  # The block whose α a path or a tuning varies.
+    correlations: tuple[Correlation, ...] = ()
 
     @classmethod
     def of(
@@ -54,7 +56,23 @@ class Target:
             design, problem = like.design, like.problem
         elif frame is not None:
             design, problem = replace(design, frame=frame), problem.in_frame(frame, likelihood.is_additive)
-        return cls(design, problem, blocks, likelihood)
+        correlations = correlations_of(prior, design.groups, blocks)
+        return cls(design, problem, blocks, likelihood, correlations=correlations).decorrelated()
+
+    def decorrelated(self) -> Target:
+        """With every correlation that is fixed moved into the frame, if it can be."""
+        blocks, correlations, frame = decorrelated(self.blocks, self.correlations)
+        if frame is None:
+            return self
+        design = replace(self.design, frame=frame.after(self.design.frame))
+        problem = self.problem.in_frame(frame, self.likelihood.is_additive)
+        return replace(self, design=design, problem=problem, blocks=blocks, correlations=correlations)
+
+    def resolved(self, prior: Prior) -> Prior:
+        """The model's prior, with this target's choices for its blocks and its correlations."""
+        prior = prior.with_blocks({block.name: block.prior for block in self.blocks})
+        fixed = {each.term.text: each.fixed for each in self.correlations if each.fixed is not None}
+        return replace(prior, correlations=fixed) if fixed else prior  # type: ignore[call-arg]
 
     # Blocks
 
@@ -62,6 +80,17 @@ class Target:
     def active(self) -> tuple[Block, ...]:
         """The blocks that put a prior on some coefficient."""
         return tuple(block for block in self.blocks if block.entries.size)
+
+    @property
+    def couplings(self) -> tuple[Correlation, ...]:
+        """The correlations that θ still has. A mode is sought only where there are none."""
+        return tuple(each for each in self.correlations if not each.is_in_frame)
+
+    @property
+    def group_blocks(self) -> tuple[Block, ...]:
+        """The active ones that are effects of a group term."""
+        names = {name for term in self.design.groups for name in term.blocks}
+        return tuple(block for block in self.active if block.name in names)
 
     @property
     def focused(self) -> Block:
@@ -77,7 +106,7 @@ class Target:
         return self.with_blocks([self.focused.under(self.focused.prior.at_alpha(float(alpha)))])
 
     def unpenalised(self) -> Target:
-        return self.with_blocks(block.under(Flat()) for block in self.blocks)
+        return replace(self.with_blocks(block.under(Flat()) for block in self.blocks), correlations=())
 
     @property
     def size(self) -> int:
@@ -92,6 +121,17 @@ class Target:
     @cached_property
     def flat(self) -> Array:
         return np.delete(np.arange(self.size), self.penalised)
+
+    @property
+    def factors(self) -> list[Array]:
+        """For each factor that has group effects, their entries of θ: levels × effects."""
+        design, effects = self.design, {}  # type: ignore[var-annotated]
+        for term in design.groups:
+            effects.setdefault((term.factor, term.levels), []).extend(
+                design.encoder.terms[name] for name in term.blocks
+            )
+        entries = np.cumsum(design.kept) - 1 + design.intercept
+        return [entries[columns] for columns in map(np.transpose, effects.values()) if design.kept[columns].all()]
 
     @property
     def has_flat_intercept(self) -> bool:
@@ -132,7 +172,8 @@ class Target:
     def parameters(self) -> tuple[Parameter, ...]:
         """All that is learned beside θ and the local scales."""
         sigma = [Parameter("sigma", SIGMA, self.likelihood.sigma_prior)] * self.learns_sigma
-        return *sigma, *self.likelihood.learned, *(block.parameter for block in self.active if block.parameter)
+        scales = (block.parameter for block in self.active if block.parameter)
+        return *sigma, *self.likelihood.learned, *scales, *(odds for each in self.couplings for odds in each.parameters)
 
     def maximised(self, theta: Array) -> Target:
         """With a number for each of the likelihood's shape parameters, as `Likelihood.maximised` finds it at θ."""
@@ -191,7 +232,7 @@ class Target:
     @cached_property
     def ridge(self) -> Ridge | None:
         """None unless every prior is Gaussian, and their scales keep in proportion whatever is learned."""
-        if not all(block.prior.is_quadratic for block in self.active):
+        if self.couplings or not all(block.prior.is_quadratic for block in self.active):
             return None
         if len(self.active) <= 1:
             return next((Ridge(b.layout.factor, b.law) for b in self.active), Ridge(np.zeros(0), ScaleLaw(1.0, 1.0)))
@@ -205,6 +246,8 @@ class Target:
     @property
     def is_conjugate(self) -> bool:
         """Whether θ and σ are normal-inverse-gamma, given at most one number."""
+        if self.problem.has_many_levels:  # The closed form is dense, so chains stand in for it.
+            return False
         return self.likelihood.is_quadratic and self.likelihood.sigma_prior is None and self.ridge is not None
 
     # The objective
@@ -243,7 +286,7 @@ class Target:
         """log p(yᵢ | draw) for one copy of each of these rows: draws × rows."""
         problem, columns = self.problem, draws.as_columns()
         problem.require_rows("The log likelihood of each row")
-        eta = draws.theta @ problem.matrix.dense_rows(rows).T + problem.offsets[rows]
+        eta = problem.matrix.rows(rows).dot(draws.theta.T).T + problem.offsets[rows]
         return self.likelihood.given(columns.values).log_density(problem.y[rows], eta, columns.sigma)
 
     def _in_batches(self, draws: Draws) -> Iterator[tuple[slice, Likelihood, Array, Array]]:
@@ -264,7 +307,8 @@ class Target:
 
     def coefficient_log_prior(self, draws: Draws) -> Array:
         """log p(β | σ, scales), over all blocks."""
-        return sum((block.log_density(draws) for block in self.active), np.zeros(len(draws)))
+        total = sum((block.log_density(draws) for block in self.active), np.zeros(len(draws)))
+        return sum((each.log_density(self.blocks, draws) for each in self.couplings), total)
 
     def hyperprior_terms(self, draws: Draws) -> dict[str, Array]:
         """The log density of each parameter that has a proper prior, by name."""
@@ -287,10 +331,12 @@ class Target:
         slope = self.log_likelihood_slope(draws)
         for block in self.active:
             slope[:, block.entries] += block.log_density_slope(draws)
+        for each in self.couplings:
+            each.add_slope(self.blocks, draws, slope)
         return slope
 
 
 def eta_batches(matrix: Matrix, constant: Array, draws: Draws) -> Iterator[tuple[slice, Array]]:
     """η (rows × draws), a few rows at a time."""
     for rows in batches(matrix.shape[0], max(draws.theta.shape)):
-        yield rows, matrix.dense_rows(rows) @ draws.theta.T + constant[rows, None]
+        yield rows, matrix.rows(rows).dot(draws.theta.T) + constant[rows, None]

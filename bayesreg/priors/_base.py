@@ -94,6 +94,11 @@ class Prior(Specification, abc.ABC):
     def with_blocks(self, priors: Mapping[str, BlockPrior]) -> Prior:
         """The same blocks, some of them with other priors."""
 
+    @property
+    def fixed_correlations(self) -> Mapping[str, Sequence[Sequence[float]]]:
+        """By group term, the correlations of its effects, where they are not to be learned."""
+        return {}
+
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class BlockPrior(Prior):
@@ -118,6 +123,15 @@ class BlockPrior(Prior):
 
     def with_blocks(self, priors: Mapping[str, BlockPrior]) -> Prior:
         return priors.get(DEFAULT_BLOCK, self)
+
+    @property
+    def unwrapped(self) -> BlockPrior:
+        """The prior that holds the settings: this one, unless it only moves another to other coordinates."""
+        return self
+
+    def wrapping(self, prior: BlockPrior) -> BlockPrior:
+        """With another prior in the place of `unwrapped`."""
+        return prior
 
     # Strength
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
 from bayesreg._core.errors import InputError
 from bayesreg._core.numerics.frame import Frame
@@ -15,6 +16,8 @@ from bayesreg._core.numerics.matrix import DenseMatrix, Matrix
 
 # Past this many columns, a solver that touches few of them beats one that factorises them all.
 _MOST_COMPRESSED_COLUMNS = 1500
+# Past this many group effects, sparse methods are the quicker.
+MANY_LEVELS = 300
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +33,7 @@ class Problem:
     rounding: Array  # The relative error that storing each column, and then y, as floats has put into it.
     has_rows: bool = True  # False if these rows only have the data's sums of squares.
     trials: Array | None = None  # How many outcomes each y is the mean of, under a likelihood that pools them.
+    has_many_levels: bool = False  # True if group effects make the matrix too wide to factorise whole.
 
     def on_rows(self, matrix: Matrix, y: Array, weights: Array, offset: Array | float) -> Problem:
         """Some real rows of the regression that this one stands for."""
@@ -60,7 +64,7 @@ class Problem:
     def is_factorable(self) -> bool:
         """Whether to factorise the matrix, which makes it dense, in preference to iterating with its products."""
         n, d = self.matrix.shape
-        return not self.matrix.is_sparse or d <= 1000 or n * d <= 1e6
+        return not self.matrix.is_sparse or (not self.has_many_levels and (d <= 1000 or n * d <= 1e6))
 
     @cached_property
     def column_norms(self) -> Array:
@@ -85,7 +89,7 @@ class Problem:
     def least_squares(self) -> Problem:
         """A problem with the same sums of squares and, where that pays, only d + 1 rows."""
         n, d = self.matrix.shape
-        if n < 2 * (d + 1) or d > _MOST_COMPRESSED_COLUMNS:
+        if n < 2 * (d + 1) or d > _MOST_COMPRESSED_COLUMNS or self.has_many_levels:
             return self
         return self.on_triangle(self.compressed)
 
@@ -105,6 +109,10 @@ class Problem:
     def in_frame(self, frame: Frame, is_additive: bool) -> Problem:
         """The same problem in other coordinates. Under additive noise, what is known of η is taken off y."""
         matrix, known = frame.applied(self.matrix)
+        if frame.basis is not None:
+            matrix = _without_noise(
+                matrix, self.weights, (self.rounding[:-1] + EPS) * self.column_norms @ abs(frame.basis)
+            )
         if is_additive:
             return replace(self, matrix=matrix, y=self.y - known)
         return replace(self, matrix=matrix, offset=self.offset + known)
@@ -113,7 +121,8 @@ class Problem:
         """The problem on these columns alone, which must be in their order."""
         if columns.size == self.size:
             return self
-        return replace(self, matrix=self.matrix.take(columns), rounding=self.rounding[np.append(columns, -1)])
+        rounding, is_wide = self.rounding[np.append(columns, -1)], self.has_many_levels and columns.size > MANY_LEVELS
+        return replace(self, matrix=self.matrix.take(columns), rounding=rounding, has_many_levels=is_wide)
 
     def reweighted(self, y: Array, weights: Array) -> Problem:
         """Least squares on the same columns, for a working response that estimates η."""
@@ -139,3 +148,11 @@ class Problem:
         """For each column, `relative` times the largest gradient that these scores could give, plus its rounding."""
         by_row = (relative + 8 * EPS) * np.abs(score) + curvature * self.eta_rounding(theta)
         return self.column_norms * np.sqrt(self.weights @ by_row**2)
+
+
+def _without_noise(matrix: Matrix, weights: Array, rounding: Array) -> Matrix:
+    """With 0 for each column whose norm is only the `rounding` of the columns that cancelled to make it."""
+    # The quick norms of a sparse matrix keep half of their digits, so the smallest are measured again.
+    small = np.flatnonzero(np.sqrt(matrix.squared_norms(weights)) < rounding / np.sqrt(EPS) * 100)
+    noise = [j for j in small if np.sqrt(weights @ matrix.take(j[None]).dot(np.ones(1)) ** 2) < 8 * rounding[j]]
+    return matrix.times(sparse.diags_array(1.0 - np.isin(np.arange(rounding.size), noise))) if noise else matrix

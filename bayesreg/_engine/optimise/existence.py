@@ -22,6 +22,7 @@ from bayesreg._engine.optimise.modes import ROUGH, find_modes, interpolates
 from bayesreg._engine.optimise.newton import newton
 from bayesreg._engine.target import Target
 from bayesreg.likelihoods import Likelihood
+from bayesreg.priors import Differences
 from bayesreg.priors._base import HeavyTail
 
 PROPER_PRIOR = "a proper prior on them, such as br.priors.Gaussian(alpha=1.0)"
@@ -55,6 +56,12 @@ def collinearity(target: Target) -> str | None:
     names = listed(target.design.names[flat[target.flat_rank.collinear]])
     if flat.size > n:
         return f"{n} rows cannot determine {flat.size} coefficients ({names})"
+    for block in (block for block in target.blocks if isinstance(block.prior, Differences)):
+        if np.isin(flat[target.flat_rank.collinear], block.columns.entries).any():
+            return (
+                f"the level or trend that {block.prior!r} leaves flat is collinear with the intercept or with other "
+                "flat columns. Where the block's columns add up to a constant, give the model intercept=False"
+            )
     return f"the columns {names} are collinear" if names else None
 
 
@@ -110,6 +117,28 @@ def held_rank(target: Target, columns: Array) -> Rank:
     if _is_held_by_a_sample(part, target.likelihood):
         return Rank(np.arange(part.size), np.arange(0), np.zeros((part.size, 0)))
     return _held_by_rows(part, target.likelihood)[1]
+
+
+def _holds_more_than(target: Target, columns: Array, count: int) -> bool:
+    """Whether `held_rank` exceeds this count.
+
+    Among many levels a faint ridge stands in for the exact search, and some of the rows that still pull prove the rank.
+    """
+    part = _unweighted(target, columns)
+    if not part.has_many_levels:
+        return held_rank(target, columns).independent.size > count
+    likelihood = target.likelihood.given({shape.name: shape.start for shape in target.likelihood.learned})
+
+    def spans(is_held: Array) -> bool:
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(is_held))[: 10 * count + 100]
+        some = part.matrix.dense_rows(rows)
+        return bool(rows.size and np.linalg.matrix_rank(some @ some.T, hermitian=True) > count)
+
+    if spans(likelihood.escape_directions(part.y) == 0):
+        return True
+    loss, faint = partial(likelihood.derivatives, part.y, sigma=1.0), np.full(part.size, 1e-4)
+    theta = newton(part, loss, Penalty(0 * faint, faint), 0 * faint, 1e-4, steps=30)
+    return spans(np.abs(loss(part.eta(theta)).score) > 0.05)
 
 
 def _held_by_rows(part: Problem, likelihood: Likelihood) -> tuple[Array, Rank]:
@@ -227,8 +256,8 @@ def runaway_blocks(target: Target, joint_index: float = 0) -> list[Block]:
         blocks = dict.fromkeys(block for block, _ in together)
         index = sum(tail.order for _, tail in together) - target.flat.size - joint_index * (len(blocks) > 1)
         if index <= 0 and not any(block in found for block in blocks):
-            held = held_rank(target, np.unique(np.concatenate([target.flat, *(tail.entries for _, tail in together)])))
-            if held.collinear.size and index + held.independent.size <= 0:
+            columns = np.unique(np.concatenate([target.flat, *(tail.entries for _, tail in together)]))
+            if not _holds_more_than(target, columns, math.floor(-index)):
                 found += blocks
     return found
 
@@ -289,6 +318,8 @@ def _require_noise(target: Target) -> None:
     for blocks in [own] * bool(own) + [own + heavy] * bool(heavy):
         columns = np.unique(np.concatenate([flat, *(block.entries for block in blocks)]))
         cost = has_prior + sum(block.tails[0].order for block in blocks if block in heavy)
+        if problem.take(columns).has_many_levels:  # The chains' own watch on σ must do.
+            continue
         if not problem.fits_exactly(columns):
             _screen_for_exact_rows(target, cost)
         elif problem.total_weight - problem.rank(columns).independent.size >= cost or not cost:

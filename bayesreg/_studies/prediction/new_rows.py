@@ -9,10 +9,10 @@ import pandas as pd
 
 from bayesreg._core.errors import DataWarning, listed, warn
 from bayesreg._core.numerics.jit import Array
-from bayesreg._core.numerics.matrix import Matrix
 from bayesreg._engine.answers import Answer, Sample
 from bayesreg._engine.target import eta_batches
 from bayesreg._studies.loo.pareto import effective_share, smooth
+from bayesreg._studies.prediction.new_levels import NewRows
 from bayesreg._studies.prediction.responses import trials_of
 from bayesreg.likelihoods._base import CountLikelihood
 
@@ -29,32 +29,33 @@ def fitted_means(answer: Answer, theta: Array, X: Any, offset: Any) -> Array:
 def intervals(sample: Sample, tails: Array, X: Any, offset: Any, trials: Any = None) -> pd.DataFrame:
     """`Posterior.predict`."""
     likelihood, draws = sample.by_draw, sample.draws
-    matrix, constant, index = sample.design.new_rows(X, offset)
-    trials = trials_of(sample.design, likelihood, trials, X, index)
-    table = np.empty((len(index), 5))
-    table[:, 0] = _means(sample, matrix, constant, index)
-    for rows, eta in eta_batches(matrix, constant, draws):
+    new = NewRows.of(sample, X, offset, draws, None)
+    trials = trials_of(sample.design, likelihood, trials, X, new.index)
+    table = np.empty((len(new.index), 5))
+    table[:, 0] = _means(sample, new)
+    for rows, eta in eta_batches(new.matrix, new.constant, new.draws):
         table[rows, 1:3] = np.quantile(likelihood.inverse_link(eta), tails, axis=1).T
         law = likelihood if trials is None else likelihood.total_of(trials[rows, None])
         table[rows, 3:] = law.predictive_limits(eta, draws.sigma, tails)
-    return pd.DataFrame(table, index=index, columns=["mean", "mean_lower", "mean_upper", "lower", "upper"])
+    return pd.DataFrame(table, index=new.index, columns=["mean", "mean_lower", "mean_upper", "lower", "upper"])
 
 
 def posterior_means(sample: Sample, X: Any) -> Array:
     """The `mean` of `intervals` alone."""
-    return _means(sample, *sample.design.new_rows(X, None))
+    return _means(sample, NewRows.of(sample, X, None, sample.draws, None))
 
 
-def _means(sample: Sample, matrix: Matrix, constant: Array, index: pd.Index) -> Array:
+def _means(sample: Sample, new: NewRows) -> Array:
     """Each row's posterior mean of E[y | θ]: NaN if there is none, and with a warning if it is in doubt."""
+    index = new.index
     means, is_unstable = np.empty(len(index)), np.zeros(len(index), bool)
     if sample.likelihood.is_additive:
-        means[:] = matrix.dot(sample.draws.theta.mean(axis=0)) + constant
+        means[:] = new.matrix.dot(new.draws.theta.mean(axis=0)) + new.constant
     else:
-        for rows, eta in eta_batches(matrix, constant, sample.draws):
+        for rows, eta in eta_batches(new.matrix, new.constant, new.draws):
             fitted = sample.likelihood.inverse_link(eta)
             means[rows], is_unstable[rows] = fitted.mean(axis=1), _is_dominated(sample, fitted)
-    is_missing = sample.lacks_moment(matrix, 1)
+    is_missing = _lacks_moment(sample, new, 1)
     _warn_of(index[is_missing], "The fitted mean has tails so heavy that its posterior mean is NaN")
     _warn_of(index[is_unstable & ~is_missing], "A few draws dominate the mean, which may be far off or not exist,")
     return np.where(is_missing, np.nan, means)
@@ -62,17 +63,24 @@ def _means(sample: Sample, matrix: Matrix, constant: Array, index: pd.Index) -> 
 
 def predictive_sd(sample: Sample, X: Any) -> Array:
     """The sd of a new y: Var y = Var E[y | θ] + E Var[y | θ], with no noise simulated. NaN if y has no mean."""
-    matrix, constant, index = sample.design.new_rows(X, None)
+    new = NewRows.of(sample, X, None, sample.draws, None)
+    index = new.index
     variance, is_unstable = np.empty(len(index)), np.empty(len(index), bool)
-    for rows, eta in eta_batches(matrix, constant, sample.draws):
+    for rows, eta in eta_batches(new.matrix, new.constant, new.draws):
         with np.errstate(over="ignore", invalid="ignore"):
             mean, noise = sample.by_draw.moments(eta, sample.draws.sigma)
             variance[rows] = mean.var(axis=1) + np.mean(noise, axis=-1)
         is_unstable[rows] = _is_dominated(sample, mean, order=2)
-    is_infinite = sample.lacks_moment(matrix, 2) | (sample.tail_indices[-1] <= 2) | ~np.isfinite(variance)
+    is_infinite = _lacks_moment(sample, new, 2) | (sample.tail_indices[-1] <= 2) | ~np.isfinite(variance)
     _warn_of(index[is_infinite], "A new y has tails so heavy that its sd is infinite, or NaN if it has no mean,")
     _warn_of(index[is_unstable & ~is_infinite], "A few draws dominate the sd, which may be far off or not exist,")
-    return np.where(sample.lacks_moment(matrix, 1), np.nan, np.sqrt(np.where(is_infinite, np.inf, variance)))
+    return np.where(_lacks_moment(sample, new, 1), np.nan, np.sqrt(np.where(is_infinite, np.inf, variance)))
+
+
+def _lacks_moment(sample: Sample, new: NewRows, order: int) -> Array:
+    """For each row, whether its fitted mean has no moment of this order."""
+    of_new_levels = (new.tail_indices <= order) & sample.likelihood.is_additive
+    return sample.lacks_moment(new.fitted, order) | of_new_levels
 
 
 def _is_dominated(sample: Sample, fitted: Array, order: int = 1) -> Array:

@@ -67,7 +67,7 @@ def place_of(block: Block) -> dict[str, float]:
         prior = spelled_out(block)
         values = {MEAN: _shared(pd.Series(prior.mean)), SD: _shared(sds_of(prior))}
         return {axis: value for axis, value in values.items() if isinstance(value, float)}
-    return {SCALE: block.law.constant} if isinstance(block.prior, ScalePrior) and block.has_own_units else {}
+    return {SCALE: block.law.constant} if isinstance(block.prior.unwrapped, ScalePrior) and block.has_own_units else {}
 
 
 def spelled_out(block: Any) -> Informative:

@@ -107,7 +107,7 @@ class _Maker(NamedTuple):
     def family(self) -> BlockPrior:
         """That of a grid of alphas or scales: the block's own, or ridge in place of a flat prior."""
         own = self.focus.block.prior
-        return priors.Gaussian() if own.fixed_alpha == 0 and not isinstance(own, PenaltyPrior) else own
+        return priors.Gaussian() if own.fixed_alpha == 0 and not isinstance(own.unwrapped, PenaltyPrior) else own
 
     def grids(self, asked: Request) -> list[Setting]:
         settings = []
@@ -142,14 +142,15 @@ class _Maker(NamedTuple):
         return self.on_block(prior, label, is_stated=is_stated)
 
     def _of_family(self, given: Any) -> Any:
-        """A family that is only named learns its scale, and keeps the penalty factors, so that controls stay flat."""
+        """A family that is only named learns its scale, and keeps the block's differences and penalty factors."""
         prior, block = _built(Prior, given), self.focus.block
-        factors = getattr(block.prior, "penalty_factor", None)
-        if factors is None or not hasattr(prior, "penalty_factor"):
+        if not hasattr(prior, "penalty_factor"):
             return prior
-        if getattr(block.prior, "groups", None) is not None and block.prior.fixed_alpha != 0:  # They may name groups.
+        own = block.prior.unwrapped
+        factors = getattr(own, "penalty_factor", None)
+        if factors is not None and getattr(own, "groups", None) is not None and own.fixed_alpha != 0:  # Named by group.
             factors = np.append(block.shrinkage, 0.0)[block.columns.entries].tolist()
-        return replace(prior, penalty_factor=factors)
+        return block.prior.wrapping(replace(prior, penalty_factor=factors))
 
     def default_study(self) -> list[Setting]:
         """Three decades around the block's strength and, unless its prior is a belief, some other families."""
@@ -177,7 +178,7 @@ class _Maker(NamedTuple):
         """The axis and the value of the model's strength. A flat prior has none, and borrows a learned ridge's."""
         block = self.focus.block
         is_flat = block.prior.fixed_alpha == 0
-        model = self.focus.model.with_focused(priors.Gaussian()) if is_flat else self.focus.source
+        model = self.focus.model.with_focused(block.prior.wrapping(priors.Gaussian())) if is_flat else self.focus.source
         if not model.target.focused.entries.size:
             raise InputError(
                 "The prior covers no coefficient, so it has no strength to vary. Give priors or likelihoods."
