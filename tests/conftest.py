@@ -17,7 +17,7 @@ def _kernel_digest():
 
 
 os.environ.setdefault("NUMBA_CACHE_DIR", str(ROOT / ".numba-cache"))
-os.environ["BAYESREG_CACHE_KEY"] = _kernel_digest()
+os.environ.setdefault("BAYESREG_CACHE_KEY", _kernel_digest())
 os.environ["MPLBACKEND"] = "Agg"
 for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(variable, "1")

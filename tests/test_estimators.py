@@ -214,6 +214,8 @@ def test_only_a_sparse_mode_is_selected_by_its_zeros(diabetes):
             np.testing.assert_array_equal(selector.get_support(), selector.estimator_.coef_.ravel() != 0)
     ridge = SelectFromModel(BayesRegressor()).fit(X, y)
     assert ridge.threshold_ == pytest.approx(np.abs(ridge.estimator_.coef_).mean())
+
+
 @pytest.mark.parametrize("wrap", [dict, ByTerm])
 def test_a_prior_by_term_is_cloned_and_searched(wrap, diabetes):
     terms = {"bmi": Informative(mean=2, sd=1), ("s1", "s2"): Flat()}

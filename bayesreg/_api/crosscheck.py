@@ -82,6 +82,7 @@ class CrossCheck(Printable):
         """Those of the mode and of the posterior, each once."""
         of_posterior = self.posterior._sample.doubts
         return [doubt.message for doubt in (*unsaid(self.mode._estimate.doubts, of_posterior), *of_posterior)]
+
     def _spreads(self) -> pd.DataFrame | None:
         """The groups' sds and correlations, at the mode and in the posterior."""
         if not self.mode._estimate.design.groups:

@@ -14,7 +14,6 @@ import bayesreg as br
 from bayesreg._data.formula.encoder import formula_columns
 from bayesreg.priors import ByTerm, Flat, Gaussian
 
-
 _I = np.arange(60)
 TABLE = pd.DataFrame({"x": 1 + 9 * (_I * 0.618034 % 1) ** 1.5, "z": np.cos(_I * 1.7) + 0.5, "g": list("abc") * 20})
 TABLE["y"] = np.sin(TABLE.x) * (1 + _I % 3 / 2) + 0.3 * TABLE.z * TABLE.x + 0.4 * np.sin(_I**2)
