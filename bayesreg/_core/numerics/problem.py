@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from bayesreg._core.errors import InputError
+from bayesreg._core.numerics.contrasts import Contrasts, Coupling
 from bayesreg._core.numerics.frame import Frame
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.linalg import EPS, Rank, compress, find_rank
@@ -34,6 +35,7 @@ class Problem:
     has_rows: bool = True  # False if these rows only have the data's sums of squares.
     trials: Array | None = None  # How many outcomes each y is the mean of, under a likelihood that pools them.
     has_many_levels: bool = False  # True if group effects make the matrix too wide to factorise whole.
+    coupling: Coupling | None = None  # None if the loss is a sum of one function of each row's η.
 
     def on_rows(self, matrix: Matrix, y: Array, weights: Array, offset: Array | float) -> Problem:
         """Some real rows of the regression that this one stands for."""
@@ -126,10 +128,26 @@ class Problem:
 
     def reweighted(self, y: Array, weights: Array) -> Problem:
         """Least squares on the same columns, for a working response that estimates η."""
-        return replace(self, y=y - self.offset, weights=weights, offset=0.0)
+        return replace(self, y=y - self.offset, weights=weights, offset=0.0, coupling=None)
+
+    def contrasted(self, contrasts: Contrasts, y: Array | None = None) -> Problem:
+        """Least squares on these contrasts of the rows."""
+        matrix, ones = contrasts.times(self.matrix), np.ones(contrasts.source.size)
+        return replace(self, matrix=matrix, y=0 * ones if y is None else y, weights=ones, offset=0.0, coupling=None)
+
+    def curved(self, eta: Array, curvature: Array) -> Problem:
+        """A problem whose Gram matrix is the loss's Hessian at η. Coupled rows have no use for `curvature`."""
+        if self.coupling is None:
+            return self.reweighted(self.y, self.weights * curvature)
+        return self.contrasted(self.coupling.contrasts(eta, self.weights))
+
+    @property
+    def as_seen(self) -> Problem:
+        """The columns as the loss sees them: of coupled rows, only their differences."""
+        return self if self.coupling is None else self.curved(np.zeros(self.y.size), np.ones(self.y.size))
 
     def rank(self, columns: Array) -> Rank:
-        return find_rank(self.take(columns).compressed[:, :-1], self.rounding[columns])
+        return find_rank(self.take(columns).as_seen.compressed[:, :-1], self.rounding[columns])
 
     def fits_exactly(self, columns: Array) -> bool:
         """Whether these columns can reproduce y to within rounding."""

@@ -12,7 +12,9 @@ from functools import cached_property
 from typing import Literal, Protocol, Self
 
 import numpy as np
+from scipy.linalg import lapack
 
+from bayesreg._core.numerics.contrasts import Contrasts
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.linalg import Split
 from bayesreg._core.numerics.penalty import Penalty
@@ -94,7 +96,11 @@ class RowScores:
         """The loss's own scores, each as free to move as the loss is curved."""
         eta = problem.eta(theta)
         score, true, safe = likelihood.derivatives(problem.y, eta, sigma)
-        return cls(problem, likelihood, theta, sigma, eta, score, true, true + 1e-8 * safe, 1e-6 * problem.unit * safe)
+        own = problem, likelihood, theta, sigma, eta, score, true, true + 1e-8 * safe, 1e-6 * problem.unit * safe
+        if problem.coupling is None:
+            return cls(*own)
+        contrasts = [problem.coupling.contrasts(each, problem.weights) for each in np.atleast_2d(eta)]
+        return CoupledScores(*own, contrasts, score, np.zeros(eta.shape))
 
     def at_kink(self, dual: Array, low: float, high: float) -> RowScores:
         """The given scores instead, each as free to move as it is far from the kink's two extremes."""
@@ -128,6 +134,43 @@ class RowScores:
     def moved(self, step: Array) -> Self:
         values, kink = self.values + self.freedom * self.problem.matrix.dot(step.T).T, self.likelihood.kink
         return replace(self, values=values if kink is None else np.clip(values, *kink))
+
+
+@dataclass(frozen=True, eq=False)
+class CoupledScores(RowScores):
+    """Those of coupled rows, which may move only together: by the Hessian times a change in η."""
+
+    contrasts: list[Contrasts]  # For each θ.
+    own: Array  # The loss's own scores,
+    move: Array  # and the change in η that has taken them to `values`.
+
+    def loss_gap(self, shrink: Array) -> Array:
+        shrink, own = np.broadcast_to(shrink, self.eta.shape[:-1]), np.atleast_2d(self.own * self.problem.weights)
+        gaps = [
+            root.dual_gap(c * root.dot(move) - (1 - c) * root.residuals(gradient))
+            for root, c, move, gradient in zip(self.contrasts, shrink.flat, np.atleast_2d(self.move), own, strict=True)
+        ]
+        return np.reshape(gaps, shrink.shape)
+
+    def freedom_of(self, columns: Array) -> Problem:
+        return self.problem.take(columns).contrasted(self.contrasts[0])
+
+    def moved(self, step: Array) -> Self:
+        move = self.problem.matrix.dot(step.T).T
+        pulls = [root.transpose_dot(root.dot(m)) for root, m in zip(self.contrasts, np.atleast_2d(move), strict=True)]
+        values = self.values + np.reshape(pulls, move.shape) / self.problem.weights
+        return replace(self, values=values, move=self.move + move)
+
+    def balanced(self, flat: Array) -> Self:
+        """For several θ, the nearest scores that leave no gradient on these columns."""
+        if not flat.size:
+            return self
+        part, steps, every = self.problem.take(flat), np.zeros(self.theta.shape), np.arange(flat.size)
+        for step, root, gradient in zip(steps, self.contrasts, part.gradient(self.values), strict=True):
+            seen = part.contrasted(root)
+            _, solved, failed = lapack.dposv(seen.matrix.gram(every, every, seen.weights), gradient)
+            step[flat] = 0.0 if failed else -solved
+        return self.moved(steps)
 
 
 def constant_loss(target: Target, rows: Problem, constant: Array, sigma: float) -> float:

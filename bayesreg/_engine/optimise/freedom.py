@@ -8,6 +8,7 @@ from scipy import sparse
 from bayesreg._core.numerics.elimination import MOST_DENSE_COLUMNS, Elimination, Factorised
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.linalg import Spectrum, Split
+from bayesreg._core.numerics.problem import Problem
 from bayesreg._engine.optimise.modes import Solution
 from bayesreg._engine.optimise.working_set import most_columns
 from bayesreg._engine.target import Target
@@ -35,18 +36,18 @@ def shares_fitted(target: Target, mode: Solution) -> Array:
     shares[columns], penalty = 1.0, penalty.take(columns)
     if not is_used.any() or (penalty.group is None and not penalty.l2.any()):
         return shares
-    if penalty.group is None and problem.matrix.is_sparse and target.factors:
+    if penalty.group is None and problem.matrix.is_sparse and target.factors and problem.coupling is None:
         return _shares_by_level(target, mode.theta, sigma, columns, penalty.l2)
     if columns.size > most_columns(problem) and (problem.matrix.is_sparse or penalty.group is not None):
         return shares * np.nan
-    weights = _hessian_weights(target, mode.theta, sigma)
+    problem = _curved(target, mode.theta, sigma)
     if penalty.group is None and columns.size > problem.y.size and not problem.matrix.is_sparse:
         curved = np.flatnonzero(penalty.l2)
-        split = Split.of(problem.take(columns).reweighted(problem.y, weights).compressed, curved)
+        split = Split.of(problem.take(columns).compressed, curved)
         spectrum = Spectrum.of(split, penalty.l2[curved])
         shares[columns[curved]] = spectrum.right**2 @ (spectrum.values**2 / (spectrum.values**2 + 1))
         return shares
-    hessian = problem.matrix.gram(columns, columns, weights)
+    hessian = problem.matrix.gram(columns, columns, problem.weights)
     total = hessian + penalty.hessian(mode.theta[columns])
     # The jitter leaves out directions that neither the data nor the penalty determine.
     total[np.diag_indices(columns.size)] += 1e-12 * np.diag(total) + 1e-300
@@ -54,10 +55,11 @@ def shares_fitted(target: Target, mode: Solution) -> Array:
     return shares
 
 
-def _hessian_weights(target: Target, theta: Array, sigma: float) -> Array:
+def _curved(target: Target, theta: Array, sigma: float) -> Problem:
     problem, likelihood = target.working, target.likelihood
-    _, curvature, expected = likelihood.derivatives(problem.y, problem.eta(theta), sigma)
-    return problem.weights * (curvature if likelihood.kink is None else expected)
+    eta = problem.eta(theta)
+    _, curvature, expected = likelihood.derivatives(problem.y, eta, sigma)
+    return problem.curved(eta, curvature if likelihood.kink is None else expected)
 
 
 def _shares_by_level(target: Target, theta: Array, sigma: float, used: Array, l2: Array) -> Array:
@@ -68,7 +70,7 @@ def _shares_by_level(target: Target, theta: Array, sigma: float, used: Array, l2
     columns, shares = Elimination(problem.matrix.take(kept), factors), np.zeros(target.size)
     if columns.rest.size > MOST_DENSE_COLUMNS:
         return shares * np.nan
-    weights, is_used, ridge = _hessian_weights(target, theta, sigma), np.isin(kept, used), np.ones(kept.size)
+    weights, is_used, ridge = _curved(target, theta, sigma).weights, np.isin(kept, used), np.ones(kept.size)
     # The jitter leaves out directions that neither the data nor the penalty determine.
     ridge[is_used] = l2 + 1e-12 * problem.matrix.squared_norms(weights)[used] + 1e-300
     factorised = Factorised(columns.gram(weights), sparse.diags_array(1.0 * is_used, format="csr"), ridge)

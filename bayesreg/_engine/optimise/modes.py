@@ -70,7 +70,7 @@ def shortest(target: Target, theta: Array) -> Array:
     """The θ with the same fit whose flat coefficients have the least norm."""
     if not target.flat_rank.collinear.size:
         return theta
-    problem, flat, short = target.working, target.flat, theta.copy()
+    problem, flat, short = target.working.as_seen, target.flat, theta.copy()
     short[flat] = target.flat_rank.minimum_norm(theta[flat])
     # With columns in very different units the projection moves η by more than rounding, which is put back.
     basis = flat[target.flat_rank.independent]

@@ -6,6 +6,7 @@ Newton's method sees the rows only through a `LocalLoss`, so it serves rows in m
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Protocol, Self, TypeVar
 
@@ -93,8 +94,14 @@ class RowLoss:
 
 
 def quadratic_model(problem: Problem, eta: Array, score: Array, curvature: Array) -> Problem:
-    """The weighted least-squares problem with this score and curvature at η."""
+    """The weighted least-squares problem with this score and curvature at η. Coupled rows supply their own curvature."""
     # The floor keeps the working response of a row with no curvature within reach of the others' digits.
+    if problem.coupling is not None:
+        exact, gradient = problem.coupling.contrasts(eta, problem.weights), problem.weights * score
+        floored = replace(
+            exact, weight=np.maximum(exact.weight, 1e-10 * np.abs(exact.residuals(gradient) * exact.root))
+        )
+        return problem.contrasted(floored, floored.dot(eta - problem.offset) - floored.residuals(gradient))
     curvature = np.maximum(curvature, 1e-10 * np.abs(score) / problem.unit + 1e-200)
     return problem.reweighted(eta - score / curvature, problem.weights * curvature)
 

@@ -18,6 +18,7 @@ from bayesreg._core.numerics.problem import Problem
 from bayesreg._engine.optimise.certificate import (
     Candidate,
     Certificate,
+    CoupledScores,
     RowScores,
     constant_loss,
     gap_unit,
@@ -47,7 +48,7 @@ class Checker:
         self.sigma = unit.likelihood.fixed_sigma or 1.0
         self.penalty = unit.penalty(self.sigma, np.zeros(unit.size))
         self._is_fixed = ~np.isin(np.arange(unit.size), unit.focused.entries) & ~self.penalty.is_flat
-        self._flat = self.problem.take(unit.flat)
+        self._flat, self._flat_entries = self.problem.take(unit.flat), unit.flat
         self._floor = unit.problem.sigma_floor if unit.learns_sigma else None
         baseline = constant_loss(unit, self.problem, constant_fit(unit).theta, self.sigma)
         self.gap_unit = gap_unit(unit, baseline, unit.likelihood.fixed_sigma or unit.problem.sigma_floor)
@@ -74,7 +75,10 @@ class Checker:
         problem = self.problem
         own = RowScores.at(problem, self.likelihood, thetas, self.sigma)
         freedom = own.curvature.min(axis=0)
-        scores = replace(own, values=_balanced(self._flat, own.values, freedom))
+        if isinstance(own, CoupledScores):
+            scores: RowScores = own.balanced(self._flat_entries)
+        else:
+            scores = replace(own, values=_balanced(self._flat, own.values, freedom))
 
         # Coefficients that are zero, and held there by the penalty, add nothing to either measure.
         pull = self.penalty.norms(scores.gradient) / self.strengths(alphas)

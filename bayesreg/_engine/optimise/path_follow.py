@@ -143,7 +143,8 @@ class _NewtonWalker:
         part, checker, least, best = self._part, self._checker, np.inf, theta.copy()
         allowed = penalty.norms(tolerance) + 1e-300
         for _ in range(_MOST_NEWTON_STEPS):
-            score, curvature, safe_curvature = checker.likelihood.derivatives(part.y, part.eta(theta), checker.sigma)
+            eta = part.eta(theta)
+            score, curvature, safe_curvature = checker.likelihood.derivatives(part.y, eta, checker.sigma)
             gradient = part.gradient(score)
             excess = np.max(np.abs(penalty.violation(theta, gradient)) / allowed)
             if excess <= 1:
@@ -151,8 +152,7 @@ class _NewtonWalker:
             if not excess < 10 * least:
                 break
             if self._working is None or excess > _SLOW * least:
-                weights = part.weights * (curvature + 1e-6 * safe_curvature)
-                self._working = working_set(part.reweighted(part.y, weights), penalty)
+                self._working = working_set(part.curved(eta, curvature + 1e-6 * safe_curvature), penalty)
             if excess < least:
                 least, best = excess, theta.copy()
             held = self._working.columns

@@ -46,7 +46,7 @@ class Chains:
         basins = self._basins(modes[0])
         starts = basins or [Basin.around(target, mode) for mode in modes]
         centres = [packing.hyper_at(target, start) for start in starts]
-        least_squares = quadratic_at(target, starts[0].mode)
+        least_squares = quadratic_at(self._modelled, starts[0].mode)
         surrogate, hypers = self._surrogate(least_squares), packing.pack_hypers(target)
         hypers["centre"], hypers["width"] = centres[0], 1.0
         blocks, constants = packing.pack_blocks(target)
@@ -77,6 +77,11 @@ class Chains:
     def sigma_floor(self) -> float:
         """Draws of σ below this have collapsed."""
         return self.target.problem.sigma_floor
+
+    @property
+    def _modelled(self) -> Target:
+        """The target that the surrogate is fitted to."""
+        return self.target
 
     def _basins(self, pilot: Solution) -> list[Basin]:
         return find_basins(self.target, pilot)
@@ -227,6 +232,8 @@ class Chains:
         eta = np.mean(origins + change, axis=0)
         moved = variance > (1e-13 * (np.abs(eta) + problem.unit)) ** 2
         curvature = np.mean(change * pull - product, axis=0) * moved / np.where(moved, variance, 1) / problem.weights
+        if problem.coupling is not None:  # A row's slope moves with the other rows' η too, so that would mislead.
+            curvature = self.target.likelihood.derivatives(problem.y, eta, 1.0).curvature
         score, positive = -pull.mean(axis=0) / problem.weights, np.maximum(curvature, 0)
         if not (np.isfinite(curvature).all() and problem.weights @ positive > 0):
             return
@@ -234,7 +241,7 @@ class Chains:
         positive *= max(problem.weights @ curvature / (problem.weights @ positive), 0.5)
         typical, sigma = np.average(positive, weights=problem.weights), math.exp(self.shared.hypers["centre"][SIGMA])
         floor = np.minimum(1e-2 * typical, 3e-2 * (score / sigma) ** 2) + 1e-10 * typical
-        surrogate = self._surrogate(quadratic_model(problem, eta, score, np.maximum(positive, floor)))
+        surrogate = self._surrogate(quadratic_model(self._modelled.problem, eta, score, np.maximum(positive, floor)))
         self.shared = self.shared._replace(surrogate=surrogate)
         for state in self.states:
             state.factor.relative_sd[:] = np.nan

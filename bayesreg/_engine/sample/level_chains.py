@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -49,7 +50,8 @@ def sparse_factors(target: Target) -> list[Array]:
     factors = {name: np.column_stack(effects) for name, effects in by_factor.items() if effects}
     count = sum(entries.size for entries in factors.values())
     border = target.size - count
-    if not coupled and count <= border and not target.problem.has_many_levels:
+    suits_dense = count <= border or target.problem.coupling is not None
+    if not coupled and suits_dense and not target.problem.has_many_levels:
         return []
     for name in sorted(factors, key=lambda name: factors[name].size)[:-1]:
         wider = border + factors[name].size
@@ -76,6 +78,11 @@ class LevelChains(Chains):
     def sigma_floor(self) -> float:
         size = math.sqrt(self.levels.total / self.shared.total_weight) * self.target.likelihood.is_quadratic
         return max(super().sigma_floor, _LEAST_NOISE * size)
+
+    @property
+    def _modelled(self) -> Target:
+        """Contrasts of coupled rows would be dense, so the diagonal that bounds their Hessian stands in for it."""
+        return replace(self.target, problem=replace(self.target.problem, coupling=None))
 
     def _basins(self, pilot: Solution) -> list[Basin]:
         return []

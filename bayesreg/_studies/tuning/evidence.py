@@ -20,13 +20,14 @@ import numpy as np
 from scipy import sparse
 
 from bayesreg._core.errors import InputError
-from bayesreg._core.numerics.elimination import MOST_DENSE_COLUMNS, Elimination, Factorised
+from bayesreg._core.numerics.elimination import MOST_DENSE_COLUMNS, Elimination, Factorised, Gram
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.minimise import minimise
 from bayesreg._engine.blocks import Block
 from bayesreg._engine.correlations import Correlation
 from bayesreg._engine.optimise.existence import with_proper_posterior
 from bayesreg._engine.optimise.modes import constant_fit
+from bayesreg._engine.optimise.newton import quadratic_model
 from bayesreg._engine.regression import Regression
 from bayesreg._engine.target import Target
 from bayesreg.likelihoods import Likelihood
@@ -127,7 +128,7 @@ class Evidence:
         learned = {name: Gaussian() for name in effects if name in free}
         self.target = target = regression.replace(prior=regression.prior.with_blocks(learned)).target
         self.problem = problem = target.problem if target.design.groups else target.working
-        self._columns = Elimination(problem.matrix, target.factors)
+        self._columns = Elimination(problem.matrix, target.factors if problem.coupling is None else [])
         if self._columns.rest.size > MOST_DENSE_COLUMNS:
             raise InputError(
                 f"The evidence takes at most {MOST_DENSE_COLUMNS:,} columns beside those of the largest group factor, "
@@ -230,19 +231,30 @@ class Evidence:
         def pull(by_row: Array) -> Array:
             return root.T @ problem.matrix.transpose_dot(problem.weights * by_row)
 
+        def hessian(eta: Array, curvature: Array) -> Gram:
+            if problem.coupling is None:
+                return self._columns.gram(problem.weights * curvature)
+            seen, every = problem.curved(eta, curvature), self._columns.rest
+            square = seen.matrix.gram(every, every, seen.weights)
+            return Gram(self._columns, np.zeros((0, 1, 1)), np.zeros((0, every.size)), square)
+
         def linearised(eta: Array) -> tuple[Array, Array, Factorised, bool]:
             score, curvature, safe_curvature = likelihood.derivatives(problem.y, eta, sigma)
             if not likelihood.is_convex:  # Its curvature is cut off at 0, and Laplace's method needs the true one.
                 above, below = (likelihood.derivatives(problem.y, eta + h * sigma, sigma).score for h in (1e-4, -1e-4))
                 curvature = (above - below) / (2e-4 * sigma)
             try:
-                return score, curvature, Factorised(self._columns.gram(problem.weights * curvature), root, ridge), True
+                return score, curvature, Factorised(hessian(eta, curvature), root, ridge), True
             except np.linalg.LinAlgError:
                 safe = Factorised(self._columns.gram(problem.weights * safe_curvature), root, ridge)
                 return score, safe_curvature, safe, False
 
         score, curvature, factorised, _ = linearised(self._eta)
-        warm = factorised.solve(pull(curvature * (self._eta - problem.offset) - score))
+        if problem.coupling is None:
+            warm = factorised.solve(pull(curvature * (self._eta - problem.offset) - score))
+        else:
+            model = quadratic_model(problem, self._eta, score, curvature)
+            warm = factorised.solve(root.T @ model.gradient(model.y))
         v = min(self._constant.theta, warm, key=objective)
         for _ in range(200):
             eta, value = problem.eta(root @ v), objective(v)
