@@ -63,6 +63,13 @@ def compare(fits: Mapping[str, Posterior | Loo], **options: Any) -> Comparison:
     for name, fit in fits.items():
         if not isinstance(fit, Posterior | Loo):
             raise InputError(f"{name!r} is a {type(fit).__name__}, but compare needs posteriors. Pass model.sample().")
+    is_by_group = [
+        fit._unit == "group" if isinstance(fit, Loo) else options.get("groups") is not None for fit in fits.values()
+    ]
+    if any(is_by_group) and not all(is_by_group):
+        raise InputError("Some of these scores leave out groups and others rows. Give them all the same groups=.")
+    if any(is_by_group):
+        fits = {name: fit if isinstance(fit, Loo) else quiet_loo(fit._sample, **options) for name, fit in fits.items()}
     _require_same_rows(list(fits), [_rows_of(fit) for fit in fits.values()])
     if any(isinstance(fit, Loo) and fit._unit == "row" for fit in fits.values()):
         options = {"unit": "row"} | options

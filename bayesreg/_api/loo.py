@@ -11,21 +11,25 @@ import numpy as np
 import pandas as pd
 
 from bayesreg._core.display import Printable, Section
-from bayesreg._core.errors import BayesregWarning, listed, require_count, warn
+from bayesreg._core.errors import BayesregWarning, InputError, listed, require_count, warn
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.threads import single_threaded_blas
 from bayesreg._core.parallel import run_jobs
 from bayesreg._engine.answers import Sample
 from bayesreg._engine.sample.closed_form import ClosedForm
-from bayesreg._studies.arguments import require_seed
+from bayesreg._studies.arguments import group_codes, require_seed
 from bayesreg._studies.loo.left_out import Scores, efficiency_of, exact_scores, refit_score, smoothed_scores
 from bayesreg._studies.loo.pareto import k_limit
 from bayesreg._studies.loo.ranking import standard_error
 from bayesreg._studies.loo.tabulated import TABULATED, is_tabulated
 from bayesreg._studies.loo.units import Units
+from bayesreg._studies.loo.whole_groups import group_scores, groups_of, refit_group
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_UNMIXED = "elpd is unreliable: the posterior's draws missed their diagnostics. Ask for more draws."
+_OPTIMISTIC = "elpd is optimistic: alpha was chosen from all the rows, and is not chosen again without each."
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -86,14 +90,15 @@ class Loo(Printable):
 
     def _sections(self) -> list[Section]:
         table = pd.DataFrame({"elpd": self.elpd, "se": self.se, "p": self.p, "mcse": self.mcse}, index=[""])
+        units = "groups" if self._unit == "group" else "rows"
         method = "The values are exact, since the model is conjugate."
         if self.method != "exact":
             method = (
                 f"By Pareto-smoothed importance sampling. The largest k is {self.pareto_k.max():.2f} "
-                f"(limit {self.k_limit:.2f}); rows refitted: {self.refitted.sum()}."
+                f"(limit {self.k_limit:.2f}); {units} refitted: {self.refitted.sum()}."
             )
         return [
-            f"Leave-one-out over {self.elpd_i.size:,} rows" + ("" if self.reliable else ": UNRELIABLE"),
+            f"Leave-one-out over {self.elpd_i.size:,} {units}" + ("" if self.reliable else ": UNRELIABLE"),
             table.round(2).astype(str),
             method,
             self.table[(self.refitted | self.flagged).to_numpy()],
@@ -113,6 +118,7 @@ def quiet_loo(
     posterior: Sample,
     *,
     unit: str = "copy",
+    groups: Any = None,
     max_refits: int = 20,
     seed: int | None = 0,
     n_jobs: int = 1,
@@ -123,6 +129,8 @@ def quiet_loo(
     Args:
         posterior: From `Model.sample`.
         unit: What is left out: one `"copy"` of a row, or the whole `"row"`. Fractional weights imply `"row"`.
+        groups: The name of a column of the formula, or a label for each row. Whole groups are then left out, and
+            each is predicted as a new one: what is said of rows is said of them.
         max_refits: At most this many rows that importance sampling cannot reach are refitted. The rest are flagged.
         seed: The seed of the refits.
         n_jobs: How many refits run at once. It changes no result.
@@ -133,6 +141,8 @@ def quiet_loo(
     target, draws, model = posterior.target, posterior.draws, posterior.regression
     target.problem.require_rows("Leave-one-out")
     units = Units.of(target, unit)
+    if groups is not None:
+        return _by_group(posterior, groups, max_refits, seed, n_jobs, progress)
     with single_threaded_blas():
         if target.is_conjugate:
             (scores, fitted), shared_error = exact_scores(ClosedForm(target), unit), 0.0
@@ -146,11 +156,7 @@ def quiet_loo(
     refitted = np.isin(np.arange(counts.size), rows)
     doubts = [f"elpd is unreliable: {TABULATED}"] * is_tabulated(target.problem, unit)
     doubts += _row_doubts(scores, refitted, labels, units.source)
-    if not target.is_conjugate and posterior.convergence.complaint():
-        doubts.append("elpd is unreliable: the posterior's draws missed their diagnostics. Ask for more draws.")
-    is_reliable = not doubts
-    if model.tuned_by:
-        doubts.append("elpd is optimistic: alpha was chosen from all the rows, and is not chosen again without each.")
+    doubts += [_UNMIXED] * bool(not target.is_conjugate and posterior.convergence.complaint())
     return Loo(
         elpd=float(counts @ scores.elpd),
         se=standard_error(scores.elpd, counts, units.name),
@@ -162,8 +168,8 @@ def quiet_loo(
         refitted=pd.Series(units.largest(refitted), labels, name="refitted"),
         flagged=pd.Series(units.largest(scores.doubtful), labels, name="flagged"),
         method="exact" if target.is_conjugate else "psis",
-        reliable=is_reliable,
-        warnings=tuple(doubts),
+        reliable=not doubts,
+        warnings=(*doubts, *[_OPTIMISTIC] * bool(model.tuned_by)),
         _y=model.y.copy(),
         _weights=target.problem.weights.copy(),
         _is_density=target.likelihood.has_sigma,
@@ -172,7 +178,45 @@ def quiet_loo(
     )
 
 
-def _row_doubts(scores: Scores, refitted: Array, labels: pd.Index, source: Array) -> list[str]:
+def _by_group(
+    posterior: Sample, given: Any, max_refits: int, seed: int | None, n_jobs: int, progress: bool | None
+) -> Loo:
+    target, draws, model = posterior.target, posterior.draws, posterior.regression
+    codes, labels = group_codes(given, model.dataset)
+    used, codes = np.unique(codes[model.dataset.rows.positions], return_inverse=True)
+    if used.size < 2:
+        raise InputError("groups has one value, so leaving it out would leave no rows. Give a column that varies.")
+    groups, labels, ones = groups_of(target, codes), labels[used], np.ones(used.size)
+    with single_threaded_blas():
+        scores, fitted, shared_error = group_scores(target, groups, draws, efficiency_of(posterior.convergence, draws))
+    worst = scores.worst()[:max_refits].tolist()
+    refits = run_jobs(partial(refit_group, target, seed=seed), [groups[k] for k in worst], n_jobs, "Refits", progress)
+    for number, score in zip(worst, refits, strict=True):
+        scores.mend(number, score)
+    refitted = np.isin(np.arange(used.size), worst)
+    doubts = _row_doubts(scores, refitted, labels, np.arange(used.size), "groups")
+    doubts += [_UNMIXED] * bool(posterior.convergence.complaint())
+    return Loo(
+        elpd=float(scores.elpd.sum()),
+        se=standard_error(scores.elpd, ones),
+        p=float(np.sum(fitted - scores.elpd)),
+        mcse=math.hypot(shared_error, *scores.mcse[refitted | scores.doubtful]),
+        elpd_i=pd.Series(scores.elpd, labels, name="elpd_i"),
+        pareto_k=pd.Series(scores.pareto_k, labels, name="pareto_k"),
+        k_limit=k_limit(len(draws)),
+        refitted=pd.Series(refitted, labels, name="refitted"),
+        flagged=pd.Series(scores.doubtful, labels, name="flagged"),
+        method="psis",
+        reliable=not doubts,
+        warnings=(*doubts, *[_OPTIMISTIC] * bool(model.tuned_by)),
+        _y=np.bincount(codes, model.y * target.problem.weights),  # Enough to tell other data, or other groups.
+        _weights=ones,
+        _is_density=target.likelihood.has_sigma,
+        _unit="group",
+    )
+
+
+def _row_doubts(scores: Scores, refitted: Array, labels: pd.Index, source: Array, what: str = "rows") -> list[str]:
     improper = refitted & (scores.elpd == -np.inf)
     causes = {
         "have a high Pareto k or leverage and were not refitted, so it may be too high. Raise max_refits": ~refitted,
@@ -180,7 +224,7 @@ def _row_doubts(scores: Scores, refitted: Array, labels: pd.Index, source: Array
         "defeated their refits too. Check them, or try a robust likelihood": refitted & ~improper,
     }
     return [
-        f"elpd is unreliable: the rows {listed(labels[np.unique(source[scores.doubtful & rows])])} {cause}."
+        f"elpd is unreliable: the {what} {listed(labels[np.unique(source[scores.doubtful & rows])])} {cause}."
         for cause, rows in causes.items()
         if np.any(scores.doubtful & rows)
     ]

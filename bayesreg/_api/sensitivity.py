@@ -160,7 +160,8 @@ def sensitivity(
 
     The study visits each of `alphas`, `scales`, `means` × `sds` and `priors`, under each of `likelihoods`. Given none
     of these, it visits three decades around the model's strength, and the Gaussian, Laplace and horseshoe with learned
-    scales. One block's prior is varied, and the other blocks keep theirs.
+    scales. One block's prior is varied, and the other blocks keep theirs. For a group effect or a smooth, the default
+    is to vary the prior on its sd.
 
     Args:
         model: The model whose prior and likelihood are varied.
@@ -168,7 +169,7 @@ def sensitivity(
         scales: Prior scales for that family; for the horseshoe, values of `global_scale`.
         priors: Other priors, in a list or by label: for the `term` if there is one, and otherwise for the whole model.
             A class or a name, such as `"laplace"`, is that family on the varied block, with its scale learned and the
-            model's penalty factors.
+            model's penalty factors. A `HalfT` is a prior on that block's scale, such as a group's sd.
         likelihoods: Likelihoods with the model's link, in place of its own.
         seed: The same seed gives the same study.
         n_jobs: How many fits run at once. It changes no result.
@@ -195,6 +196,7 @@ def sensitivity(
         itinerary = itinerary_of(regression, Request(term, alphas, scales, means, sds, priors, likelihoods))
         study = run_study(regression, itinerary.settings, options)
     announce(study.doubts)
+    design = regression.target.design
     return Sensitivity(
         table=study.table,
         settings=study.settings,
@@ -206,5 +208,5 @@ def sensitivity(
         _own=itinerary.own,
         _varied=itinerary.varied,
         _event=model._event,
-        _units=pd.Series(regression.target.design.scale, list(model.features)),
+        _units=pd.Series(design.scale, list(model.features)).drop([model.features[j] for j in design.own_columns]),
     )

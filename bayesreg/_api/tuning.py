@@ -177,7 +177,8 @@ def tune(
         n_jobs: How many folds are fitted at once. It changes no result.
         term: With a prior for each term, a name from the block to tune; by default, the default block. Any other
             block's learned scale is held where the model's mode has it.
-        groups: A label for each row. A number of folds keeps each group together; a splitter is handed them.
+        groups: The name of a column of the formula, or a label for each row. A number of folds keeps each group
+            together; a splitter is handed them.
         unit: With whole weights, `"copy"` deals each row's copies, or a `Binomial` row's trials, among the folds,
             and `"loo"` leaves out one. `"row"` keeps them together, as a splitter, `groups` or fractional weights do.
         l1_ratios: For the elastic net, values of ρ to try, each with its own default grid.

@@ -28,7 +28,6 @@ _AS_FLAGS = {
     "summary(adjust='sandwich')": "fit --posterior --adjust sandwich",
     "the likelihood Bernoulli()": "--likelihood bernoulli",
     "Gaussian() by name": "--likelihood gaussian",
-    "Use NegativeBinomial()": "Use --likelihood negative-binomial",
     "a scale= instead": "a --scale instead",
     "br.priors.Gaussian(alpha=1.0)": "--prior gaussian --alpha 1",
     "a file from br.save": "a file from fit --out",

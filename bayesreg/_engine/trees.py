@@ -15,7 +15,7 @@ from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.matrix import batches
 from bayesreg._data.dataset import Rows
 from bayesreg._data.design import Design
-from bayesreg._engine.blocks import Block
+from bayesreg._engine.blocks import ZERO_SCALE_ALPHA, Block
 from bayesreg._engine.correlations import Correlation
 from bayesreg._engine.draws import Draws
 from bayesreg._engine.target import Target
@@ -47,14 +47,24 @@ def effect_blocks(design: Design, blocks: Sequence[Block]) -> dict[str, Block]:
     return {name: block for name, first in firsts.items() for block in blocks if first in block.entries}
 
 
+def group_sds(design: Design, blocks: Sequence[Block], draws: Draws) -> dict[str, Array]:
+    """By effect, the scale of its block's prior, per unit of the user's column."""
+    found = {}
+    for name, block in effect_blocks(design, blocks).items():
+        unit = design.scale[design.encoder.terms[name][0]]
+        if not hasattr(block.prior.unwrapped, "penalty_factor"):  # Such a prior keeps its variances in its factors.
+            unit /= np.sqrt(np.mean(1 / block.layout.factor))
+        found[name] = block.scale_of(draws) / unit * ((block.prior.fixed_alpha or 0) < ZERO_SCALE_ALPHA)
+    return found
+
+
 def group_variables(
     design: Design, blocks: Sequence[Block], correlations: Sequence[Correlation], draws: Draws
 ) -> dict[str, Array]:
-    """Each effect's sd, for a unit of the user's x, and the correlations."""
-    found, effects = {}, effect_blocks(design, blocks)
-    if effects:
-        units = design.scale[[design.encoder.terms[name][0] for name in effects]]
-        found["group_sd"] = np.column_stack([block.scale_of(draws) for block in effects.values()]) / units
+    """The sds and the correlations, as a tree holds them."""
+    found, sds = {}, group_sds(design, blocks, draws)
+    if sds:
+        found["group_sd"] = np.column_stack(list(sds.values()))
     if correlations:
         found["group_corr"] = np.hstack([each.by_pair(draws) for each in correlations])
     return found

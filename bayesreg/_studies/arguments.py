@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg._core.errors import InputError, require_count, require_number
+from bayesreg._core.errors import InputError, listed, require_count, require_number
 from bayesreg._core.numerics.jit import Array
+from bayesreg._data import inputs
 from bayesreg._data.dataset import Dataset
 
 
@@ -57,3 +58,34 @@ def tails_of(prob: float) -> Array:
     """The two levels of an equal-tailed interval."""
     require_number("prob", prob, 0, 1)
     return np.array([1 - prob, 1 + prob]) / 2
+
+
+def group_codes(groups: Any, dataset: Dataset) -> tuple[Array, pd.Index]:
+    """A whole number for each of the user's rows, and the label that each number stands for.
+
+    A name is a column of the formula. A Series that has the model's row labels is matched by them.
+    """
+    rows = dataset.rows
+    if isinstance(groups, str):
+        codes = np.full(dataset.n_given, -1)
+        codes[rows.positions], labels = _named_groups(groups, dataset)
+    else:
+        codes, labels = pd.factorize(inputs.aligned(groups, "groups", None, dataset.n_given), sort=True)
+        if (places := places_by_label("groups", groups, dataset)) is not None:
+            codes[rows.positions] = codes[places]
+    if np.any(codes[rows.positions] < 0):
+        raise InputError("groups has missing values. Give every row a group.")
+    return codes, pd.Index(np.asarray(labels), name=groups if isinstance(groups, str) else None, tupleize_cols=False)
+
+
+def _named_groups(name: str, dataset: Dataset) -> tuple[Array, Any]:
+    """`name` is a column that the formula uses, or a nested factor such as "b:a"."""
+    table = dataset.source if isinstance(dataset.source, pd.DataFrame) else pd.DataFrame()
+    parts = [name] if name in table else name.split(":")
+    if not all(part in table for part in parts):
+        known = f"The formula uses {listed(table.columns)}. " if table.columns.size else ""
+        raise InputError(
+            f"groups names {name!r}, which the model does not hold. {known}Pass the column itself, as in "
+            f"groups=data[{name!r}]."
+        )
+    return pd.factorize(table[name] if name in table else table[parts].astype(str).agg(":".join, axis=1), sort=True)

@@ -185,7 +185,7 @@ def test_refusals(right, message):
 def test_one_row_in_each_level():
     table = TABLE.assign(id=np.arange(N), y=TABLE.y.round().abs())
     for options in ({}, {"weights": np.full(N, 2)}, {"likelihood": br.likelihoods.StudentT()}):
-        with pytest.raises(br.InputError, match="only one row.*cannot be told"):
+        with pytest.raises(br.InputError, match=r"only one row.*cannot be told"):
             fit("x + (1|id)", table, **options)
     with pytest.raises(br.InputError, match="only one value of 'y'"):
         fit("x + (1|id)", pd.concat([table, table]))

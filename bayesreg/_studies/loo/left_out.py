@@ -6,8 +6,9 @@ The prior stays as it is, and so do the columns' scaling and the N in Nα.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +28,7 @@ from bayesreg._studies.loo.reach import leverage, unseen_share
 from bayesreg._studies.loo.units import Units
 
 # Importance sampling is trusted for a row up to these. `calibration/loo.py` measures how well they serve.
-_LARGEST_ERROR = 0.3  # In its log density.
+LARGEST_ERROR = 0.3  # In its log density.
 _LARGEST_BIAS = 0.03
 _LARGEST_BIAS_SHARE = 0.1  # Of the error of the sum. A run that missed a tail can put the bias ten times too low.
 _NEGLIGIBLE = 1e-4
@@ -133,7 +134,7 @@ class Scores:
         bias, strain = batch.strain(np.full(count, 1 / count) if weights is None else weights, efficiency)
         self.elpd[rows], self.pareto_k[rows] = above - below + batch.units.constant[rows], k
         self.mcse[rows], self.bias[rows] = np.hypot(error, bias), bias
-        self.doubtful[rows] = ~((k <= k_limit(count)) & (error <= _LARGEST_ERROR) & (strain <= 1))
+        self.doubtful[rows] = ~((k <= k_limit(count)) & (error <= LARGEST_ERROR) & (strain <= 1))
         return without, terms
 
 
@@ -217,18 +218,18 @@ def _plain_scores(units: Units, draws: Draws, weights: Array, full_size: float) 
     return elpd
 
 
-def _with_copies(target: Target, row: int, copies: float) -> Target:
-    """The target with so many copies of this row. Its blocks, and so its prior, stay those of all the rows."""
+def with_weights(target: Target, rows: Array | int, copies: Array | float) -> Target:
+    """The target with so many copies of these rows. Its blocks, and so its prior, stay those of all the rows."""
     problem, weights = target.problem, target.problem.weights.copy()
-    weights[row] = copies
+    weights[rows] = copies
     kept, total = np.flatnonzero(weights), float(weights.sum())
     if not kept.size:
         raise InputError("No row is left.")
-    matrix = problem.matrix if copies else problem.matrix.take_rows(kept)
+    matrix = problem.matrix if kept.size == weights.size else problem.matrix.take_rows(kept)
     offset = np.asarray(problem.offset)[kept] if np.ndim(problem.offset) else problem.offset
     trials = None if problem.trials is None else problem.trials[kept]
-    rows: dict[str, Any] = {"y": problem.y[kept], "weights": weights[kept], "offset": offset, "trials": trials}
-    reduced = replace(problem, matrix=matrix, total_weight=total, **rows)
+    left: dict[str, Any] = {"y": problem.y[kept], "weights": weights[kept], "offset": offset, "trials": trials}
+    reduced = replace(problem, matrix=matrix, total_weight=total, **left)
     design = replace(target.design, n_rows=kept.size, total_weight=total)
     return replace(target, design=design, problem=reduced)
 
@@ -238,22 +239,27 @@ def refit_score(target: Target, row: int, seed: int | None, unit: str = "copy") 
     units = Units.of(target, unit)
     target, staying = units.target, units.target.problem.weights[row] - units.leaving[row]
     try:
-        others = _with_copies(target, row, staying)
+        others = with_weights(target, row, staying)
         if with_proper_posterior(others) is not others:
             raise InputError("Without this row, the model's own prior gives no posterior.")
         if not target.is_conjugate:
-            score = _stepping_stones(target, row, staying, staying + units.scored[row], seed)
+            density = partial(target.row_log_likelihood, rows=np.array([row]))
+            last = staying + units.scored[row]
+            score = stepping_stones(partial(with_weights, target, row), density, staying, last, seed, row)
             return score._replace(elpd=score.elpd + units.constant[row])
         form = ClosedForm(others)
-        form.reach(_with_copies(target, row, staying + 1))
+        form.reach(with_weights(target, row, staying + 1))
     except InputError:
         return Score(-math.inf, 0.0, True)
     problem, rows = target.problem, np.array([row])
     return Score(form.log_predictive(problem.matrix.dense_rows(rows), problem.y[rows])[0], 0.0, False)
 
 
-def _stepping_stones(target: Target, row: int, copies: float, last: float, seed: int | None) -> Score:
-    """log E[L^(last − copies)], where L is the row's likelihood and the posterior has so many `copies` of the row.
+def stepping_stones(
+    with_copies: Callable[[float], Target], log_likelihood: Callable[[Draws], Array], copies: float, last: float,
+    seed: int | None, row: int,
+) -> Score:  # fmt: skip
+    """log E[L^(last − copies)], for the likelihood L of a row or a group, of which the posterior has `copies`.
 
     A surprising row lies where few of those draws go, so a plain mean would be far too low. Instead the row comes
     back by fractions, copies = t₀ < t₁ < … = last, and the mean is Π E_j[L^(tⱼ₊₁ − tⱼ)] under the posterior with tⱼ of
@@ -262,8 +268,8 @@ def _stepping_stones(target: Target, row: int, copies: float, last: float, seed:
     total = variance = 0.0
     is_doubtful = False
     for number, state in enumerate(np.random.SeedSequence(seed, spawn_key=(row,)).generate_state(_MOST_STEPS), 1):
-        run = native.sample(_with_copies(target, row, copies), Plan(seed=int(state)))
-        density, step = target.row_log_likelihood(run.draws, np.array([row])).T, last - copies
+        run = native.sample(with_copies(copies), Plan(seed=int(state)))
+        density, step = log_likelihood(run.draws).reshape(1, -1), last - copies
         while number < _MOST_STEPS and step > 1e-30 and effective_share(scaled_exp(step * density)[0]) < _STEP_SHARE:
             step *= 0.8
         terms, log_sum = normalised(step * density)

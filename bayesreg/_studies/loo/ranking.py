@@ -17,7 +17,7 @@ TIE_RULE = f"within {SMALL_DIFFERENCE:g}, or two standard errors, of the best el
 
 def standard_error(by_copy: Array, weights: Array, unit: str = "copy") -> float:
     """The standard error of Σ wᵢ xᵢ, as a sum of Σ wᵢ independent terms."""
-    count = weights.sum() if leaves_one_copy(weights, unit) else by_copy.size
+    count = weights.sum() if unit != "group" and leaves_one_copy(weights, unit) else by_copy.size
     if count < 2 or not np.isfinite(by_copy).all():
         return math.nan
     return math.sqrt(weights @ (by_copy - weights @ by_copy / weights.sum()) ** 2 / (1 - 1 / count))

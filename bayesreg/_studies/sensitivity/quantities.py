@@ -28,7 +28,7 @@ class Quantities:
     """matrix · θ + constant, through the inverse link for a prediction; then σ, if `has_sigma`."""
 
     names: list[str]
-    kinds: Array  # "intercept", "coefficient", "contrast", "prediction" or "sigma".
+    kinds: Array  # "intercept", "coefficient", "smooth", "contrast", "prediction" or "sigma".
     matrix: Any  # A scipy.sparse.csr_array, so that p coefficients need no p × p array.
     constant: Array
     likelihood: Likelihood
@@ -39,10 +39,13 @@ class Quantities:
         design = target.arrays[0]
         names, (matrix, constant) = design.row_names, design.by_name_matrix()
         kinds = ["intercept"] * design.intercept + ["coefficient"] * len(design.features)
-        if contrasts is not None:
-            labels, weights = _contrasts(design, contrasts)
-            matrix, constant = sparse.vstack([matrix, weights @ matrix]), np.append(constant, weights @ constant)
-            names, kinds = names + labels, kinds + ["contrast"] * len(labels)
+        # Levels and bases are too many to follow. A few points stand for each smooth, and `spreads` adds the sds.
+        shown = np.delete(np.arange(len(names)), np.add(design.own_columns, design.intercept).astype(int))
+        names, kinds = [names[j] for j in shown], [kinds[j] for j in shown]
+        weights = [sparse.eye_array(constant.size, format="csr")[shown]]
+        for kind, (labels, rows) in (("smooth", _curve_points(design)), ("contrast", _contrasts(design, contrasts))):
+            names, kinds, weights = names + labels, kinds + [kind] * len(labels), [*weights, rows]
+        matrix, constant = sparse.vstack(weights) @ matrix, sparse.vstack(weights) @ constant
         if X_new is not None:
             rows, shift, index = design.new_rows(X_new, offset)
             matrix, constant = sparse.vstack([matrix, sparse.csr_array(rows.dense_rows())]), np.append(constant, shift)
@@ -99,8 +102,22 @@ class Quantities:
         return np.append(indices, tails.sigma) if self.has_sigma else indices
 
 
+def _curve_points(design: Design) -> tuple[list[str], Any]:
+    """Each smooth at five evenly spaced points: their names, and their weights on `design.row_names`."""
+    names, weights = [], [np.zeros((0, len(design.row_names)))]
+    for coder in getattr(design.encoder, "smooth_coders", ()):
+        x = np.linspace(coder.low, coder.high, 5)
+        digits = next(count for count in range(3, 18) if len({f"{value:.{count}g}" for value in x}) == x.size)
+        for block in coder.names:
+            names += [f"{block} at {value:.{digits}g}" for value in x]
+            weights.append(np.zeros((x.size, len(design.row_names))))
+            weights[-1][:, np.add(design.encoder.terms[block], design.intercept)] = coder.basis(x)
+    return names, sparse.csr_array(np.vstack(weights))
+
+
 def _contrasts(design: Design, contrasts: Any) -> tuple[list[str], Any]:
     """Their names, and their weights on `design.row_names`."""
+    contrasts = {} if contrasts is None else contrasts
     if isinstance(contrasts, pd.DataFrame):
         contrasts = dict(contrasts.iterrows())
     if not isinstance(contrasts, Mapping):

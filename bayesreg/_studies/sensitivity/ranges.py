@@ -58,4 +58,4 @@ def _verdict(name: str, sign: str, size: str, shift: float) -> str:
         return "no fit" if sign == "unknown" else "fixed at 0"
     of_size = "size stable" if size == "stable" else f"size moves {shift:.1f} sd"
     of_sign = sign if sign in ("positive", "negative") else f"sign {sign.replace(' on the setting', '')}"
-    return of_size if name == SIGMA else f"{of_sign}; {of_size}"
+    return of_size if name == SIGMA or name.startswith("sd of ") else f"{of_sign}; {of_size}"

@@ -18,7 +18,7 @@ from bayesreg._studies.arguments import as_grid, as_list
 from bayesreg._studies.sensitivity.axes import ALPHA, MEAN, SCALE, SD, place_of, placed, spelled_out, widened
 from bayesreg._studies.sensitivity.focus import Focus, focus_on
 from bayesreg.likelihoods import Likelihood
-from bayesreg.priors._base import DEFAULT_BLOCK, BlockPrior, PenaltyPrior, Prior
+from bayesreg.priors._base import DEFAULT_BLOCK, BlockPrior, PenaltyPrior, Prior, ScalePrior
 from bayesreg.priors._layout import INTERCEPT, INTERCEPT_POSITION
 
 _DECADES = 3
@@ -26,6 +26,7 @@ _POINTS = 25
 _POINTS_IF_ALL_ARE_REFITTED = 7
 _DEFAULT_FAMILIES = (priors.Gaussian, priors.Laplace, priors.Horseshoe)
 _WIDENINGS = (0.25, 0.5, 1, 2, 4)  # For an informative prior that has no one sd.
+_SCALE_WIDENINGS = (0.1, 0.3, 1, 3, 10)  # For the prior on a group's sd.
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,8 @@ def itinerary_of(model: Regression, asked: Request) -> Itinerary:
         for one in _without_repeats(found) or [maker.own()]
     ]
     varied = tuple(focus.block.columns.member_names) if focus.model.focus != DEFAULT_BLOCK else ()
+    if maker.is_own_term:
+        varied = (f"sd of {focus.block.name}" if focus.block in focus.model.target.group_blocks else focus.block.name,)
     return Itinerary(settings, place_of(focus.block), varied)
 
 
@@ -85,6 +88,20 @@ class _Maker(NamedTuple):
     model: Regression
     focus: Focus
     has_term: bool
+
+    @property
+    def is_own_term(self) -> bool:
+        """Whether the block is a group effect or a smooth."""
+        return any(self.focus.block.name in term.blocks for term in self.model.dataset.design.own_terms)
+
+    def on_scale(self, hyperprior: priors.HalfT, label: str | None = None) -> Setting:
+        """With this prior on the block's scale."""
+        own = self.focus.block.prior
+        if not isinstance(own.unwrapped, ScalePrior):
+            raise InputError(f"A HalfT is a prior on a learned scale, which {own!r} cannot have. Give whole priors.")
+        prior = own.wrapping(replace(own.unwrapped, alpha=None, scale=hyperprior))
+        is_own = hyperprior == self.focus.block.law.hyperprior
+        return self.on_block(own if is_own else prior, label or f"s ~ {hyperprior.describe()}", is_stated=True)
 
     def own(self) -> Setting:
         is_stated = isinstance(self.focus.block.prior, priors.Informative)
@@ -131,6 +148,8 @@ class _Maker(NamedTuple):
 
     def given(self, label: str | None, given: Any) -> Setting:
         """One of `priors`. With no term, one that is ready made is the model's whole prior."""
+        if isinstance(given, priors.HalfT):
+            return self.on_scale(given, label)
         prior = self._of_family(given) if isinstance(given, str | type) else given
         is_belief = any(isinstance(part, priors.Informative) for part in prior.by_block.values())
         is_stated = label is not None or (self.has_term and prior is given) or is_belief
@@ -161,6 +180,9 @@ class _Maker(NamedTuple):
                 return [self.on_block(widened(belief, k), f"sd × {k:g}", is_stated=k == 1) for k in _WIDENINGS]
             found = self.on_grid(belief, self._around(belief, SD, place[SD]))
             return [replace(one, is_stated=one.place[SD] == place[SD]) for one in found]
+        if self.is_own_term and (own := block.law.hyperprior) and isinstance(block.prior.unwrapped, ScalePrior):
+            wider = [replace(own, scale=own.scale * factor) for factor in _SCALE_WIDENINGS]
+            return [self.on_scale(each) for each in (*wider, replace(own, nu=4), replace(own, nu=math.inf))]
         family = self.family.at_alpha(1.0) if block.prior.fixed_alpha == 0 else self.family
         settings = self.on_grid(family, self._around(family, *self._centre()))
         # One coefficient says next to nothing of a scale, and the intercept is nothing to select.
@@ -217,7 +239,8 @@ def _labelled(model: Regression, asked: Request) -> list[tuple[str | None, Any]]
         labels = [None] * len(values)
     values = [priors.ByTerm(value) if isinstance(value, Mapping) else value for value in values]
     for value in values:
-        _built(Prior, value)
+        if not isinstance(value, priors.HalfT):
+            _built(Prior, value)
     return list(zip(labels, values, strict=True))
 
 

@@ -20,6 +20,7 @@ from bayesreg._studies.sensitivity.fits import Options, Outcome, fit_all
 from bayesreg._studies.sensitivity.power_scaling import power_scaling
 from bayesreg._studies.sensitivity.quantities import Quantities
 from bayesreg._studies.sensitivity.settings import Setting
+from bayesreg._studies.sensitivity.spreads import spread_rows
 from bayesreg._studies.sensitivity.summaries import COLUMNS
 from bayesreg._studies.sensitivity.tipping import tipping_points
 from bayesreg._studies.tuning.choice import tuned
@@ -60,6 +61,9 @@ def run_study(model: Regression, settings: Sequence[Setting], options: Options) 
         by_setting = by_setting.assign(reliable=False, tied=by_setting["method"] != "failed")
         doubts.append(Doubt(BayesregWarning, f"elpd is unreliable, and rules no setting out: {TABULATED}"))
     table = _tidy(outcomes, by_setting, quantities)
+    if len(spreads := spread_rows(outcomes, options)):
+        table = pd.concat([table, spreads.join(by_setting, on="setting").reindex(columns=table.columns)])
+        table = table.sort_values("setting", kind="stable", ignore_index=True)
     lacks_moment = table["median"].notna() & table["sd"].isna()
     heavy = table["feature"][lacks_moment & (table["kind"] == "prediction")].unique()
     if heavy.size:

@@ -5,21 +5,15 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
+from bayesreg._engine import trees
 from bayesreg._engine.answers import Estimate
-from bayesreg._engine.blocks import ZERO_SCALE_ALPHA
 from bayesreg._engine.draws import Draws
 
 
 def group_sd(mode: Estimate) -> pd.Series:
-    """By effect, the scale of its block's prior, per unit of the user's column."""
-    design, draws, found = mode.design, Draws.at(mode.theta, 1.0 if mode.sigma is None else mode.sigma), {}
-    for name in (name for term in design.groups for name in term.blocks):
-        column = design.encoder.terms[name][0]
-        block = next(block for block in mode.blocks if column in block.columns.members)
-        scale = block.scale_of(draws)[0] if block.entries.size else np.inf
-        if block.entries.size and not hasattr(block.prior.unwrapped, "penalty_factor"):
-            scale *= np.sqrt(np.mean(1 / block.layout.factor))  # Such a prior keeps its variances in its factors.
-        found[name] = 0.0 if (block.prior.fixed_alpha or 0) >= ZERO_SCALE_ALPHA else scale / design.scale[column]
+    """By effect. Under a flat prior it is infinite."""
+    sds = trees.group_sds(mode.design, mode.blocks, Draws.at(mode.theta, 1.0 if mode.sigma is None else mode.sigma))
+    found = {name: sds[name][0] if name in sds else np.inf for term in mode.design.groups for name in term.blocks}
     return pd.Series(found, dtype=float, name="group_sd").rename_axis("effect")
 
 

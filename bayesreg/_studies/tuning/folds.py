@@ -14,11 +14,9 @@ from scipy import sparse
 from bayesreg._core.errors import InputError, require_count
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.matrix import Matrix
-from bayesreg._data import inputs
-from bayesreg._data.dataset import Dataset
 from bayesreg._data.design import Design
 from bayesreg._engine.regression import Regression
-from bayesreg._studies.arguments import places_by_label
+from bayesreg._studies.arguments import group_codes
 
 _FORMS = "a number of folds, a scikit-learn splitter, or a list of (train, test) row positions"
 _MOST_SHUFFLED = 1_000_000  # Copies.
@@ -88,7 +86,7 @@ class Splitting:
             raise InputError(f"{name} must be {_FORMS}, not {rule!r}.")
         elif not hasattr(rule, "split"):
             rule = list(_checked(name, rule, model.dataset.n_given))
-        return cls(name, rule, None if groups is None else _group_codes(groups, model.dataset), seed, unit)
+        return cls(name, rule, None if groups is None else group_codes(groups, model.dataset)[0], seed, unit)
 
     def deals_copies(self, model: Regression) -> bool:
         """Whether the copies of a row may go to different folds."""
@@ -157,19 +155,6 @@ class Splitting:
             copies = held[[fold]].toarray()[0] + drawn
             folds.append(Fold(None, np.flatnonzero(copies), copies[copies > 0]))
         return folds
-
-
-def _group_codes(groups: Any, dataset: Dataset) -> Array:
-    """A whole number for each of the user's rows. A Series that has the model's row labels is matched by them."""
-    if isinstance(groups, str):
-        raise InputError(f"groups must have a label for each row. Pass the column itself, as in data[{groups!r}].")
-    rows = dataset.rows
-    codes = pd.factorize(inputs.aligned(groups, "groups", None, dataset.n_given), sort=True)[0]
-    if (places := places_by_label("groups", groups, dataset)) is not None:
-        codes[rows.positions] = codes[places]
-    if np.any(codes[rows.positions] < 0):
-        raise InputError("groups has missing values. Give every row a group.")
-    return codes
 
 
 def _checked(name: str, splits: Iterable[Any], n_rows: int) -> Iterator[tuple[Array, Array]]:
