@@ -94,7 +94,7 @@ class RowLoss:
 
 
 def quadratic_model(problem: Problem, eta: Array, score: Array, curvature: Array) -> Problem:
-    """The weighted least-squares problem with this score and curvature at η. Coupled rows supply their own curvature."""
+    """The weighted least-squares problem with this score and curvature at η. Coupled rows have their own."""
     # The floor keeps the working response of a row with no curvature within reach of the others' digits.
     if problem.coupling is not None:
         exact, gradient = problem.coupling.contrasts(eta, problem.weights), problem.weights * score
