@@ -85,6 +85,11 @@ class Block:
         """That of the local scales."""
         return LOCAL_PREFIX + self.name
 
+    @property
+    def chance_key(self) -> str:
+        """That of each term's probability of being in, given the rest of the draw."""
+        return f"chances of {self.name}"
+
     @cached_property
     def parameter(self) -> Parameter | None:
         """s, if it is learned."""
@@ -109,8 +114,8 @@ class Block:
         return self.prior.penalty(self.layout, self.law.scale(sigma, self.s), sigma, theta)
 
     def penalty_value(self, sigma: float, theta: Array) -> float:
-        """P itself. A prior with a pole has none."""
-        if self.prior.is_convex:
+        """P itself. A prior with a pole has none, and one with a spike has its slab's."""
+        if self.prior.is_convex or self.prior.has_spike:
             return self.penalty(sigma, theta).value(theta)
         return (
             0.0 if self.prior.has_pole else float(self.energy(Draws.at(theta, sigma))[0]) * sigma**self.layout.phi_power
@@ -118,6 +123,8 @@ class Block:
 
     def energy(self, draws: Draws) -> Array:
         """P/φ for each draw."""
+        if self.prior.has_spike:
+            return -np.sum(draws.theta[:, self.entries] * self.log_density_slope(draws), axis=1) / 2
         return self.log_density(replace(draws, theta=np.zeros_like(draws.theta))) - self.log_density(draws)
 
     def _arguments(self, draws: Draws) -> tuple[Any, ...]:

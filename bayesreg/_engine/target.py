@@ -19,6 +19,7 @@ from bayesreg._data.design import SIGMA, Design
 from bayesreg._engine.blocks import Block, blocks_of, frame_of
 from bayesreg._engine.correlations import Correlation, correlations_of, decorrelated
 from bayesreg._engine.draws import Draws
+from bayesreg._engine.terms import Terms
 from bayesreg.likelihoods import Likelihood
 from bayesreg.priors import Flat
 from bayesreg.priors._base import DEFAULT_BLOCK, Prior, ScaleLaw
@@ -151,6 +152,15 @@ class Target:
     @property
     def has_pole(self) -> bool:
         return any(block.prior.has_pole for block in self.active)
+
+    @cached_property
+    def terms(self) -> Terms:
+        """Those that may be in the model or out of it."""
+        return Terms.of(self.active)
+
+    @property
+    def has_spike(self) -> bool:
+        return any(block.prior.has_spike for block in self.active)
 
     @property
     def scale_fights_sigma(self) -> bool:

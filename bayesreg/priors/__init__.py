@@ -24,6 +24,7 @@ from bayesreg.priors._group_laplace import GroupLaplace
 from bayesreg.priors._horseshoe import Horseshoe
 from bayesreg.priors._informative import Informative
 from bayesreg.priors._laplace import Laplace
+from bayesreg.priors._spike_slab import SpikeSlab
 
 __all__ = [
     "ByTerm",
@@ -37,6 +38,7 @@ __all__ = [
     "Informative",
     "Laplace",
     "Prior",
+    "SpikeSlab",
 ]
 
 # A new file in this folder is picked up here; the imports above are for editors and type checkers.

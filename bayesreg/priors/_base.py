@@ -113,6 +113,8 @@ class BlockPrior(Prior):
     # The density is infinite at 0, so there is no P, and zeros trap the search for a mode. Its slope has no variance
     # either, so the draws keep the local scales, and `log_density` is conditional on them.
     has_pole: ClassVar[bool] = False
+    # Each group of the layout is exactly 0 with some probability. `penalty` pins the groups that are 0 in θ.
+    has_spike: ClassVar[bool] = False
 
     @property
     def by_block(self) -> dict[str, BlockPrior]:

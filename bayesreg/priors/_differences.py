@@ -45,7 +45,7 @@ class Differences(BlockPrior):
         inner, order = self.prior, int(self.order)
         if isinstance(inner, Differences):
             inner, order = inner.prior, order + inner.order
-        if not isinstance(inner, FactoredPrior):
+        if not isinstance(inner, FactoredPrior) or inner.has_spike:
             raise InputError(f"Differences needs a prior that shrinks, as in Differences(Laplace()); got {inner!r}.")
         if order not in MOST_COLUMNS:
             raise InputError(f"Differences takes an order from 1 to {max(MOST_COLUMNS)}, not {order}.")

@@ -19,6 +19,7 @@ from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.linalg import Split
 from bayesreg._core.numerics.penalty import Penalty
 from bayesreg._core.numerics.problem import Problem
+from bayesreg._engine.optimise import subsets
 from bayesreg._engine.optimise.modes import Solution, constant_fit, improve, is_global
 from bayesreg._engine.optimise.newton import kink_scale
 from bayesreg._engine.target import Target
@@ -213,6 +214,8 @@ def certify(target: Target, theta: Array, dual: Array | None = None) -> Certific
     failed = Certificate("global" if is_global(target) else "local", np.inf, np.inf, False)
     if not np.isfinite(theta).all():
         return failed
+    if target.has_spike:
+        return _certify_subset(target, theta, dual)
     target = target.maximised(theta)
     problem, kink = target.problem, target.likelihood.kink
     sigma = max(target.mode_sigma(theta), problem.sigma_floor if target.learns_sigma else 0)
@@ -226,6 +229,15 @@ def certify(target: Target, theta: Array, dual: Array | None = None) -> Certific
     rounding = problem.gradient_tolerance(theta, scores.values, scores.curvature, 0.0)
     baseline = constant_loss(target, problem, constant_fit(target).theta, sigma)
     return replace(certify_scores(target, Solution(theta, sigma), scores, rounding, baseline), kind=failed.kind)
+
+
+def _certify_subset(target: Target, theta: Array, dual: Array | None) -> Certificate:
+    """θ must be the mode given its subset, and no other subset more probable: if one is, the gap is its log odds."""
+    given = subsets.on_subset(target, target.terms.included(theta))
+    own = certify(given, theta, dual)
+    excess = subsets.rival_log_odds(target, Solution(theta, given.mode_sigma(theta), dual)) if own.converged else 0.0
+    kind: Literal["global", "local"] = "global" if subsets.is_enumerated(target) else "local"
+    return Certificate(kind, max(own.gap, excess), own.residual, own.converged and not excess)
 
 
 def certify_scores(target: Target, at: Solution, scores: Scores, rounding: Array, baseline: float) -> Certificate:

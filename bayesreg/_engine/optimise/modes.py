@@ -57,6 +57,10 @@ def constant_fit(target: Target) -> Solution:
 
 def find_modes(target: Target, starts: Sequence[Solution] = (), tolerance: float = TOLERANCE) -> list[Solution]:
     """The distinct local modes, best first. Given `starts` replace the default ones."""
+    if target.has_spike:  # That search calls this function for each subset.
+        from bayesreg._engine.optimise.subsets import best_subset
+
+        return best_subset(target, starts, tolerance)
     starts = starts or _default_starts(target)
     if len(starts) > 1:
         starts = _ranked(target, [_settle(target, start, ROUGH) for start in starts])
@@ -249,6 +253,10 @@ def interpolates(target: Target) -> bool:
 
 def height(target: Target, mode: Solution) -> float:
     """F. A prior with a pole makes that −∞ at any zero, so it is read no nearer to 0 than a standard error."""
+    if target.has_spike:  # Between subsets it is the mass that counts, and not the density.
+        from bayesreg._engine.optimise.subsets import log_probability
+
+        return -log_probability(target, mode)
     if mode.sigma == 0:
         return math.inf if interpolates(target) else -math.inf
     total = float(target.maximised(mode.theta).criterion(mode.theta, mode.sigma)[0])

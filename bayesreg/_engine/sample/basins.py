@@ -45,7 +45,8 @@ class Basin(NamedTuple):
         scales = {block.name: block.law.scale(mode.sigma) for block in target.active}
         for block in target.learned_blocks:
             least = mode.sigma / math.sqrt(target.design.total_weight)
-            scales[block.name] = max(float(np.mean(np.abs(mode.theta[block.entries]))), least)
+            sizes = np.abs(mode.theta[block.entries])
+            scales[block.name] = max(float(sizes.sum() / max(np.count_nonzero(sizes), 1)), least)
         return cls(mode, scales)
 
 
@@ -77,7 +78,7 @@ def unit_sd(block: Block) -> Array:
     """The prior's sd of each βⱼ at a scale of 1. The density exp(−c‖β‖) in g dimensions has variances (g + 1)/c²."""
     if block.prior.has_pole:  # It has no variance, and any width makes a valid move.
         return 1 / block.layout.factor
-    penalty = block.penalty(1.0, np.zeros(block.layout.size)).take(block.entries)
+    penalty = block.penalty(1.0, np.full(block.layout.size, 1.0 * block.prior.has_spike)).take(block.entries)
     precision = penalty.l2 + penalty.l1**2 / (block.layout.group_sizes + 1)
     return precision**-0.5 / block.law.scale(1.0)
 
@@ -87,6 +88,8 @@ def find_basins(target: Target, pilot: Solution) -> list[Basin]:
 
     Each learned scale is searched with the other blocks as in the pilot, and its best peak comes first.
     """
+    if target.has_spike:
+        return []
     basins = _of_numeric_scales(target) if target.scale_fights_sigma else []
     for block in target.learned_blocks:
         if block.prior.is_convex and target.penalised.size - block.entries.size <= _MOST_OTHER_COLUMNS:

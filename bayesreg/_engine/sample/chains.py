@@ -34,6 +34,8 @@ _SIGNAL_SIZE = 16  # So that no two chains write to one line of the processor's 
 class Chains:
     """Chains meet only between stages, to share what warm-up has learned, so the threads change no draw."""
 
+    driver = staticmethod(sweep.driver)
+
     def __init__(
         self, target: Target, modes: list[Solution], rngs: list[np.random.Generator], threads: int, progress: Progress
     ) -> None:
@@ -168,7 +170,7 @@ class Chains:
         """For each chain, the call that fills its record."""
         moves = np.array([MOVE.address(move) for move in sweep.moves_for(shared, thorough=self.thorough, adapts=adapt)])
         chains = zip(self.rngs, self.states, records, strict=True)
-        return [partial(sweep.driver(), rng, shared, state, record, moves, thin) for rng, state, record in chains]
+        return [partial(self.driver(), rng, shared, state, record, moves, thin) for rng, state, record in chains]
 
     def _fill(self, label: str, record: Record, thin: int, adapt: bool) -> None:
         shared = self.shared._replace(acceptance_goal=self.acceptance_goal)

@@ -68,6 +68,7 @@ def _sparse_rows(matrix: Any) -> SparseRows:
 class LevelChains(Chains):
     """They keep `Levels` in place of the dense surrogate, and no dense copy of the design."""
 
+    driver = staticmethod(level_moves.driver)
     levels: Levels
 
     @cached_property
@@ -163,8 +164,6 @@ class LevelChains(Chains):
     def _jobs(self, shared: Shared, records: list[Record], thin: int, adapt: bool) -> list[Callable[[], None]]:
         learn = MOVE.address(learn_from_sweep if adapt and shared.rows.y.size else None)
         return [
-            partial(
-                level_moves.driver(), rng, shared, state, record, learn, thin, self.levels, Arrow.empty(self.levels)
-            )
+            partial(self.driver(), rng, shared, state, record, learn, thin, self.levels, Arrow.empty(self.levels))
             for rng, state, record in zip(self.rngs, self.states, records, strict=True)
         ]

@@ -56,7 +56,7 @@ _call_move = MOVE.call
 
 
 @inner_kernel
-def _theta_moved(shared: Shared, state: State, levels: Levels) -> None:
+def levels_moved(shared: Shared, state: State, levels: Levels) -> None:
     if not shared.rows.y.size:
         state.memo[0].value = sparse_misfit(levels, state.theta)
         return
@@ -129,7 +129,7 @@ def _hamiltonian(rng: Any, shared: Shared, state: State, levels: Levels, arrow: 
             speed = velocity[j] + kick * force[j]
             noise[j], velocity[j] = cosine * noise[j] + sine * speed, cosine * speed - sine * noise[j]
         from_noise(levels, arrow, f, noise, state.theta)
-        _theta_moved(shared, state, levels)
+        levels_moved(shared, state, levels)
         potential = _force(shared, state, levels, arrow, f, noise, force)
         add_multiple(velocity, kick, force)
         if not math.isfinite(potential):
@@ -138,7 +138,7 @@ def _hamiltonian(rng: Any, shared: Shared, state: State, levels: Levels, arrow: 
     acceptance = math.exp(-max(error, 0.0)) if error < math.inf else 0.0
     if not rng.random() < acceptance:
         copy_into(state.theta, start)
-        _theta_moved(shared, state, levels)
+        levels_moved(shared, state, levels)
     memo.acceptance += acceptance / levels.factors.size
     memo.diverged |= not error < DIVERGENCE
 
@@ -173,7 +173,7 @@ def _move_factor(rng: Any, shared: Shared, state: State, levels: Levels, arrow: 
             elif math.isfinite(total):
                 if search.tried:
                     from_noise(levels, arrow, f, noise, state.theta)
-                    _theta_moved(shared, state, levels)
+                    levels_moved(shared, state, levels)
                 total += _log_likelihood(shared, state)
                 total -= gaussian_prior(levels, arrow, state.theta, state.sd, state.gradient)
             search = judge(rng, shared.hypers, state.hyper, index, total, search)
@@ -184,6 +184,20 @@ def _move_factor(rng: Any, shared: Shared, state: State, levels: Levels, arrow: 
         from_noise(levels, arrow, f, noise, state.theta)
 
 
+@inner_kernel
+def sweep_levels(rng: Any, shared: Shared, state: State, levels: Levels, arrow: Arrow, sweep: int, learn: int) -> None:
+    memo = state.memo[0]
+    memo.sweep, memo.acceptance, memo.diverged = sweep, 0.0, 0
+    if sweep == 0 or not shared.rows.y.size:
+        levels_moved(shared, state, levels)
+    _move_hypers_given_theta(rng, shared, state, levels, arrow)
+    draw_local_scales(rng, shared, state)
+    for f in range(levels.factors.size):
+        _move_factor(rng, shared, state, levels, arrow, f)
+    if learn:
+        _call_move(learn, (rng, shared, state))
+
+
 @kernel
 def _run(
     rng: Any, shared: Shared, state: State, record: Record, learn: int, thin: int, levels: Levels, arrow: Arrow
@@ -192,16 +206,7 @@ def _run(
     for sweep in range(thin * record.theta.shape[0]):
         if record.signal[STOP]:
             return
-        memo = state.memo[0]
-        memo.sweep, memo.acceptance, memo.diverged = sweep, 0.0, 0
-        if sweep == 0 or not shared.rows.y.size:
-            _theta_moved(shared, state, levels)
-        _move_hypers_given_theta(rng, shared, state, levels, arrow)
-        draw_local_scales(rng, shared, state)
-        for f in range(levels.factors.size):
-            _move_factor(rng, shared, state, levels, arrow, f)
-        if learn:
-            _call_move(learn, (rng, shared, state))
+        sweep_levels(rng, shared, state, levels, arrow, sweep, learn)
         keep(record, sweep // thin, state)
 
 

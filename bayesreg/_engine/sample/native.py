@@ -21,8 +21,9 @@ from bayesreg._engine.sample.basins import LEAST_ENTRIES, Visits
 from bayesreg._engine.sample.chains import Chains
 from bayesreg._engine.sample.conjugate import Conjugate
 from bayesreg._engine.sample.convergence import ESS_LIMIT, R_HAT_LIMIT, Convergence
-from bayesreg._engine.sample.level_chains import LevelChains, sparse_factors
+from bayesreg._engine.sample.level_chains import LevelChains
 from bayesreg._engine.sample.pilot import pilot_modes
+from bayesreg._engine.sample.subset_chains import LevelSubsetChains, SubsetChains, uses_levels
 from bayesreg._engine.target import Target
 
 # Chains stop working harder at these. The budget counts operations, not seconds, so that a seed fixes the draws.
@@ -71,7 +72,9 @@ def method_name(target: Target) -> str:
     if target.is_conjugate:
         return "exact draws"
     name = "blocked Gibbs" if target.likelihood.is_quadratic else "split HMC within Gibbs"
-    if sparse_factors(target):
+    if target.has_spike:
+        name += ", with flips and swaps of terms"
+    if uses_levels(target):
         return name + ", one factor at a time"
     has_proposals = any(block.prior.kernels.propose_local for block in target.active)
     return name + ", with joint moves of the local scales" * has_proposals
@@ -84,7 +87,7 @@ def require_room(target: Target, plan: Plan) -> None:
     for name, count in (("draws", plan.draws), ("warm-up sweeps", 0 if target.is_conjugate else plan.warmup or 0)):
         total, remedy = count * plan.chains, f"Sample with fewer {name} or chains.{without_draws}"
         require_memory(4 * total * (d + 4), f"{total:,} {name} of {d:,} coefficients", remedy)
-    if target.problem.matrix.is_sparse and target.working is target.problem and not sparse_factors(target):
+    if target.problem.matrix.is_sparse and target.working is target.problem and not uses_levels(target):
         remedy = f"Use fewer columns.{without_draws or ' The mode needs no draws, and keeps X sparse.'}"
         require_memory(4 * n * d, f"Sampling needs this sparse X dense; its {n:,} × {d:,} values", remedy)
 
@@ -99,7 +102,8 @@ def sample(target: Target, plan: Plan, threads: int | None = None, progress: boo
             return Run.of(target, replace(draws, chains=plan.chains), method_name(target), 1, conjugate.visits(draws))
         threads = min(plan.chains, threads or available_cores())
         rngs = [np.random.default_rng(seed) for seed in seeds]
-        kind = LevelChains if sparse_factors(target) else Chains
+        kinds = (SubsetChains, LevelSubsetChains) if target.has_spike else (Chains, LevelChains)
+        kind = kinds[uses_levels(target)]
         return _run_chains(kind(target, pilot_modes(target), rngs, threads, bar), plan)
 
 

@@ -9,6 +9,7 @@ from bayesreg._engine.blocks import Block
 from bayesreg._engine.optimise.existence import refuse_exact_rows
 from bayesreg._engine.optimise.modes import ROUGH, Solution, find_modes, height, interpolates, weak_ridge
 from bayesreg._engine.optimise.newton import quadratic_model
+from bayesreg._engine.optimise.subsets import unit_slab
 from bayesreg._engine.target import Target
 
 # A local mode this far above the best in F is not worth proposing.
@@ -36,6 +37,8 @@ def pilot_target(target: Target) -> Target:
         return block.prior.fixed_alpha is not None and not target.likelihood.is_quadratic
 
     def stand_in(block: Block) -> Block:
+        if block.prior.has_spike:
+            return block if block.prior.fixed_alpha else unit_slab(target, block)
         # A level may have few rows, which a weak ridge would leave it to fit exactly.
         return (
             block.under_ridge(1.0, block.layout.factor) if block in target.group_blocks else weak_ridge(target, block)
