@@ -1,4 +1,4 @@
-"""The sweep of a model that selects its terms: the usual moves on the columns that are in, then a move of the subset."""
+"""The sweep under a spike-and-slab prior: the usual moves on the columns that are in, then those of the subset."""
 
 from __future__ import annotations
 
