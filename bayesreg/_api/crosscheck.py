@@ -48,6 +48,12 @@ class CrossCheck(Printable):
     mode: Mode
     posterior: Posterior
 
+    def effects(self, kind: str, prob: float = 0.95, *, variables: Any = None) -> pd.DataFrame:
+        """`Posterior.effects`, with the mode's in the first column, `map`."""
+        table = self.posterior.effects(kind, prob, variables=variables)
+        table.insert(0, "map", self.mode.effects(kind, variables=variables))
+        return table
+
     def plot(self, ax: Axes | None = None, kind: str = "coefficients", **options: Any) -> Axes:
         """Draw each coefficient's posterior with the mode marked, or for two of them the `"contours"`."""
         from bayesreg._plots.fits import plot_fit

@@ -32,7 +32,8 @@ from bayesreg._engine.regression import Regression
 from bayesreg._engine.sample import pymc_engine
 from bayesreg._engine.sample.native import Plan
 from bayesreg._studies.arguments import tails_of
-from bayesreg._studies.prediction.new_rows import fitted_means, intervals
+from bayesreg._studies.effects.tables import effects_at_mode, effects_of_draws
+from bayesreg._studies.prediction.new_rows import fitted_means, intervals, mean_draws
 from bayesreg._studies.summaries.blocks import blocks_at_mode, blocks_of_draws
 from bayesreg._studies.summaries.coefficients import mean_row_weights, summary_of
 from bayesreg._studies.summaries.groups import group_corr, group_sd
@@ -42,7 +43,7 @@ from bayesreg.priors import Prior
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from xarray import DataTree
+    from xarray import DataArray, DataTree
 
     from bayesreg._api.inference import Inference
     from bayesreg._api.loo import Loo
@@ -359,6 +360,10 @@ class Mode(_Fitted):
             return lazy_means(self._estimate, X_new, offset)
         return fitted_means(self._estimate, self._estimate.theta, X_new, offset)
 
+    def effects(self, kind: str, *, variables: Any = None) -> pd.Series:
+        """The `"ratio"` or the `"marginal"` effects at the mode, as in `Posterior.effects`."""
+        return effects_at_mode(self._estimate, kind, variables)
+
     def inference(self, cov: str = "classical", prob: float = 0.95) -> Inference:
         """Classical standard errors, tests and intervals, for a flat prior. `cov` may also be `"HC0"` to `"HC3"`."""
         from bayesreg._api.inference import infer
@@ -449,6 +454,28 @@ class Posterior(_Fitted):
 
             return lazy_intervals(sample, X_new, offset, tails, trials)
         return intervals(sample, tails, X_new, offset, trials)
+
+    def predict_draws(self, X_new: Any, offset: Any = None) -> DataArray:
+        """The fitted mean by `chain`, `draw` and `row`, from which any comparison of rows follows."""
+        if is_distributed(X_new):
+            raise InputError("predict_draws needs rows in memory. Call .compute() on them, or use predict().")
+        return mean_draws(self._sample, X_new, offset)
+
+    def effects(
+        self, kind: str, prob: float = 0.95, *, variables: Any = None, adjust: str | None = None
+    ) -> pd.DataFrame:
+        """Effects in the outcome's own terms: `mean sd lower median upper p_positive`.
+
+        Args:
+            kind: `"ratio"` is the exponential of each coefficient, such as an odds ratio, and `p_positive` the
+                probability that it is above 1. `"marginal"` is each variable's effect on the fitted mean, averaged
+                over the training rows: a slope for a number, and a difference for a 0/1 column or a level.
+            prob: The interval's probability.
+            variables: Only these variables or, for ratios, these coefficients.
+            adjust: As in `summary`.
+        """
+        tails = tails_of(prob)
+        return effects_of_draws(self._adjusted(adjust), kind, tails, variables)
 
     @property
     def blocks(self) -> pd.DataFrame:

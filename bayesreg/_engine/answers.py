@@ -232,14 +232,14 @@ class Sample(Answer):
         return self.blocks[-1].prior.fixed_alpha if learned is None else float(np.median(learned))
 
     @cached_property
-    def _exponential_moments(self) -> ExponentialMoments | None:
+    def exponential_moments(self) -> ExponentialMoments | None:
         return None if self.source is None else ExponentialMoments.of(self.target, self.draws)
 
     def lacks_moment(self, matrix: Matrix, order: int) -> Array:
         """For each row, whether its fitted mean is known to have no posterior moment of this order."""
         lacks = np.zeros(matrix.shape[0], bool)
-        if isinstance(self.likelihood, CountLikelihood) and self._exponential_moments is not None:
-            return self._exponential_moments.are_infinite(matrix, order)
+        if isinstance(self.likelihood, CountLikelihood) and self.exponential_moments is not None:
+            return self.exponential_moments.are_infinite(matrix, order)
         if self.likelihood.is_additive and self.heavy_directions is not None:  # A probability has all its moments.
             for rows in batches(*matrix.shape):
                 lacks[rows] = indices_of(matrix.dense_rows(rows), self.heavy_directions, self.heavy_indices) <= order

@@ -63,6 +63,7 @@ class Likelihood(Specification, abc.ABC):
     kernels: ClassVar[Kernels]
     shapes: ClassVar[tuple[Parameter, ...]] = ()  # Each is a field, and is learned unless that holds a number.
     phi_power: ClassVar[int] = 0
+    ratio_name: ClassVar[str | None] = None  # What exp(coefficient) is called, if it is a ratio.
     is_additive: ClassVar[bool] = False  # y = η + noise whose law does not depend on η.
     is_quadratic: ClassVar[bool] = False  # The rows matter only through their sums of squares.
     is_convex: ClassVar[bool] = True  # If not, least squares weighted by `safe_curvature` must majorise the loss.
@@ -312,6 +313,8 @@ class LocationLikelihood(Likelihood):
 @dataclass(frozen=True, kw_only=True, repr=False)
 class CountLikelihood(Likelihood):
     """y is a count of mean exp η."""
+
+    ratio_name: ClassVar[str | None] = "rate ratio"
 
     def check_support(self, y: Array, name: str) -> None:
         outside = (y < 0) | (y != np.round(y))

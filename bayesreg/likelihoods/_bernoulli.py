@@ -32,6 +32,7 @@ class LogitLikelihood(Likelihood):
     """Each outcome is 1 with probability 1/(1 + exp(−η)), and otherwise 0."""
 
     is_canonical = True
+    ratio_name = "odds ratio"
 
     def inverse_link(self, eta: Array) -> Array:
         return special.expit(eta)

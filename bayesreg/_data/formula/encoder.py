@@ -7,6 +7,7 @@ import copy
 import dataclasses
 import importlib
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from types import ModuleType
@@ -138,6 +139,22 @@ class FormulaEncoder:
     def grouping_variables(self) -> tuple[str, ...]:
         """The columns that give groups their levels."""
         return columns_of(self._parsed.groupings)
+
+    @property
+    def predictors(self) -> dict[str, int | None]:
+        """The variables that do more than name groups. One that is just a column of the design has its position."""
+        parsed = self._parsed
+        terms = [*parsed.terms, *(term for group in parsed.groups for term in group.terms)]
+        texts = [text for term in terms for text in term] + [
+            text for s in parsed.smooths for text in (s.variable, s.by)
+        ]
+        uses = Counter(name for text in texts if text for name in columns_of([parsed.factors[text]]))
+        alone = {term[0] for term in parsed.terms if len(term) == 1 and parsed.factors[term[0]].tree is None}
+        return {
+            name: self.terms[name][0] if uses[name] == 1 and name in alone and name not in self._levels else None
+            for name in self.variables
+            if name in uses
+        }
 
     @classmethod
     def fit(

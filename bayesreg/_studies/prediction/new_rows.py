@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg._core.errors import DataWarning, listed, warn
+from bayesreg._core.limits import require_memory
 from bayesreg._core.numerics.jit import Array
 from bayesreg._engine.answers import Answer, Sample
 from bayesreg._engine.target import eta_batches
@@ -38,6 +39,22 @@ def intervals(sample: Sample, tails: Array, X: Any, offset: Any, trials: Any = N
         law = likelihood if trials is None else likelihood.total_of(trials[rows, None])
         table[rows, 3:] = law.predictive_limits(eta, draws.sigma, tails)
     return pd.DataFrame(table, index=new.index, columns=["mean", "mean_lower", "mean_upper", "lower", "upper"])
+
+
+def mean_draws(sample: Sample, X: Any, offset: Any) -> Any:
+    """`Posterior.predict_draws`."""
+    import xarray
+
+    new, draws = NewRows.of(sample, X, offset, sample.draws, np.random.default_rng(sample.seed or 0)), sample.draws
+    what = f"{len(draws):,} draws of {len(new.index):,} rows"
+    require_memory(3 * len(draws) * len(new.index), what, "Pass the rows in parts, or use predict().")
+    values = draws.by_chain(sample.likelihood.inverse_link(new.matrix.dot(new.draws.theta.T).T + new.constant))
+    labels = {
+        "chain": range(values.shape[0]),
+        "draw": range(values.shape[1]),
+        "row": new.index.to_flat_index().to_numpy(),
+    }
+    return xarray.DataArray(values, labels, ("chain", "draw", "row"), "mean")
 
 
 def posterior_means(sample: Sample, X: Any) -> Array:
@@ -84,12 +101,16 @@ def _lacks_moment(sample: Sample, new: NewRows, order: int) -> Array:
 
 
 def _is_dominated(sample: Sample, fitted: Array, order: int = 1) -> Array:
-    """For each row of fitted counts (rows × draws), whether the largest draws decide the moment of this order.
+    if not isinstance(sample.likelihood, CountLikelihood):
+        return np.zeros(len(fitted), bool)
+    return are_dominated(fitted, order)
+
+
+def are_dominated(fitted: Array, order: int = 1) -> Array:
+    """For each row of positive values (rows × draws), whether the largest draws decide the moment of this order.
 
     They do if few draws count, by Kish's measure, and their Pareto k is too large (Vehtari and others 2024).
     """
-    if not isinstance(sample.likelihood, CountLikelihood):
-        return np.zeros(len(fitted), bool)
     with np.errstate(all="ignore"):
         terms = (fitted / fitted.max(axis=1, keepdims=True)) ** order
         is_dominated = ~(effective_share(terms) > _FEW_DRAWS) & fitted.any(axis=1)

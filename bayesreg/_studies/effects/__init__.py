@@ -1,0 +1,1 @@
+"""What does a fit say in the analyst's terms? Ratios, and average marginal effects."""
