@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -19,6 +19,7 @@ from bayesreg._engine.answers import Estimate
 from bayesreg._engine.optimise.modes import constant_fit
 from bayesreg._engine.regression import Regression
 from bayesreg._engine.target import Target
+from bayesreg._studies.prediction.performance import no_performance, performance_of, performance_text
 from bayesreg._studies.prediction.responses import pairing_index, pooled_response
 from bayesreg._studies.tuning.criteria import Search, best_of
 from bayesreg._studies.tuning.folds import Fold
@@ -46,6 +47,7 @@ class Assessment(Printable):
         baseline_loss: The same mean for the training rows' best constant.
         r2: 1 − Σw(y − ŷ)²/Σw(y − ȳ)² over the held-out rows.
         residual_scale: √(Σw(y − ŷ)²/Σw) over them.
+        performance: By measure, as in `Loo`: those that suit the outcome.
         folds: By outer fold: the `alpha` chosen in it, and its `loss`.
         predictions: By held-out row, as in `Tuning`.
         warnings: The reasons to doubt the score, each of which was also raised as a warning.
@@ -60,6 +62,7 @@ class Assessment(Printable):
     folds: pd.DataFrame
     predictions: pd.DataFrame
     warnings: tuple[str, ...] = ()
+    performance: pd.Series = field(default_factory=no_performance)
     _event: str | None = None
 
     def plot(self, ax: Axes | None = None) -> Axes:
@@ -77,7 +80,12 @@ class Assessment(Printable):
 
     def _sections(self) -> list[Section]:
         title = f"Assessment on {len(self.predictions):,} held-out rows"
-        return [title, self.folds if len(self.folds) > 1 else None, self._sentence()]
+        return [
+            title,
+            self.folds if len(self.folds) > 1 else None,
+            self._sentence(),
+            performance_text(self.performance.drop(["r2", "rmse"], errors="ignore")),
+        ]
 
 
 class _Outcome(NamedTuple):
@@ -153,5 +161,6 @@ def _assessed(
         folds=pd.DataFrame({"alpha": alphas, "loss": by_fold}).rename_axis("fold"),
         predictions=held_out.table(predicted),
         warnings=warnings,
+        performance=performance_of(likelihood, held_out.y, predicted, held_out.weights),
         _event=event_sentence(model.dataset.design.response, model.labels),
     )

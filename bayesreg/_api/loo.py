@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +23,7 @@ from bayesreg._studies.loo.pareto import k_limit
 from bayesreg._studies.loo.ranking import standard_error
 from bayesreg._studies.loo.tabulated import TABULATED, is_tabulated
 from bayesreg._studies.loo.units import Units
+from bayesreg._studies.prediction.performance import no_performance, performance_of, performance_text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -44,6 +45,9 @@ class Loo(Printable):
         flagged: Whether each row's term is still in doubt.
         method: `"exact"` or `"psis"`.
         reliable: False if a row is flagged, the draws did not converge, or whole cells left a frequency table.
+        performance: By measure, how close each row's fitted mean, given the rest, comes to its y: `r2`, or `auc`,
+            `brier` and `calibration_slope`, or `deviance_explained`, as the outcome suits.
+        predictions: Those means: `observed`, `predicted` and `weight` by row, or by outcome where a row pools them.
         warnings: The reasons for doubt, each of which was also raised as a warning.
     """
 
@@ -59,6 +63,8 @@ class Loo(Printable):
     method: str
     reliable: bool
     warnings: tuple[str, ...]
+    performance: pd.Series = field(default_factory=no_performance)
+    predictions: pd.DataFrame | None = None
     _y: Array
     _weights: Array
     _is_density: bool
@@ -96,6 +102,7 @@ class Loo(Printable):
             f"Leave-one-out over {self.elpd_i.size:,} rows" + ("" if self.reliable else ": UNRELIABLE"),
             table.round(2).astype(str),
             method,
+            performance_text(self.performance),
             self.table[(self.refitted | self.flagged).to_numpy()],
             *(f"Warning: {text}" for text in self.warnings),
         ]
@@ -151,6 +158,7 @@ def quiet_loo(
     is_reliable = not doubts
     if model.tuned_by:
         doubts.append("elpd is optimistic: alpha was chosen from all the rows, and is not chosen again without each.")
+    predictions = _predictions(posterior, units, scores)
     return Loo(
         elpd=float(counts @ scores.elpd),
         se=standard_error(scores.elpd, counts, units.name),
@@ -164,12 +172,26 @@ def quiet_loo(
         method="exact" if target.is_conjugate else "psis",
         reliable=is_reliable,
         warnings=tuple(doubts),
+        performance=no_performance()
+        if predictions is None
+        else performance_of(target.likelihood, *predictions.to_numpy().T),
+        predictions=predictions,
         _y=model.y.copy(),
         _weights=target.problem.weights.copy(),
         _is_density=target.likelihood.has_sigma,
         _unit=units.name,
         _outcomes=None if np.array_equal(counts, target.problem.weights) else np.array([scores.elpd, counts]),
     )
+
+
+def _predictions(posterior: Sample, units: Units, scores: Scores) -> pd.DataFrame | None:
+    if not posterior.likelihood.has_performance:
+        return None
+    model, problem = posterior.regression, units.target.problem
+    observed = (model.outcomes[0] if units.name == "copy" else model).y
+    # The problem's y may have had a constant and the offset taken off it.
+    columns = {"observed": observed, "predicted": scores.predicted + (observed - problem.y), "weight": problem.weights}
+    return pd.DataFrame(columns, model.dataset.rows.labels[units.source], copy=True)
 
 
 def _row_doubts(scores: Scores, refitted: Array, labels: pd.Index, source: Array) -> list[str]:

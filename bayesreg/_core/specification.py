@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import importlib
+import numbers
 import pkgutil
 import re
 from collections.abc import Mapping
@@ -19,6 +20,9 @@ _RIVALS = (
     {"sd", "cov", "interval"},
     {"mean", "interval"},
 )
+
+_SYMBOLS = {"alpha": "α", "sigma": "σ", "nu": "ν", "theta": "θ", "delta": "δ", "gamma": "γ", "l1_ratio": "L1 share"}
+_CRITERIA = {"cv": "by cross-validation", "loo": "by leave-one-out", "evidence": "by the evidence", "learn": "learned"}
 
 
 def setting_names(family: Any) -> list[str]:
@@ -37,6 +41,25 @@ def brief(value: Any) -> str:
     return f"{value:g}" if isinstance(value, float) else repr(value)
 
 
+def _setting_in_words(key: str, value: Any) -> str:
+    name = _SYMBOLS.get(key, key.replace("_", " "))
+    if isinstance(value, Specification):
+        return f"{name} from {value.in_words()}"
+    if isinstance(value, str) and value in _CRITERIA and key in _SYMBOLS:
+        return f"{name} {_CRITERIA[value]}"
+    if isinstance(value, str | bool):
+        return f"{name} = {value}"
+    if isinstance(value, numbers.Real):
+        return f"{name} = {_number_in_words(value)}"
+    if key == "interval" and all(isinstance(end, numbers.Real) for end in value):
+        return " to ".join(map(_number_in_words, value))
+    return f"{name} as given"  # A table, a list or a function.
+
+
+def _number_in_words(value: Any) -> str:
+    return f"{float(f'{value:.3g}'):g}".replace("-", "−").replace("inf", "∞")
+
+
 def letters_of(name: Any) -> str:
     """A name without its letter case, hyphens, underscores or spaces."""
     return re.sub("[-_ ]", "", str(name).lower())
@@ -49,6 +72,7 @@ class Specification:
     registry: ClassVar[dict[str, type[Any]]]
     kind: ClassVar[str]
     name: ClassVar[str]  # In model files and on the command line. A subclass that sets it is registered.
+    called: ClassVar[str]  # In words, where `name` will not do. A subclass does not inherit it.
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
@@ -62,6 +86,16 @@ class Specification:
     def __repr__(self) -> str:
         shown = ", ".join(f"{key}={brief(value)}" for key, value in self.arguments().items())
         return f"{type(self).__name__}({shown})"
+
+    def in_words(self) -> str:
+        """As a label in a plot or a paper: "lasso, α = 0.1"."""
+        settings = (_setting_in_words(key, value) for key, value in self.arguments().items())
+        return ", ".join([self._family_in_words(), *settings])
+
+    @classmethod
+    def _family_in_words(cls) -> str:
+        spelt = re.sub("-(?!t$)", " ", getattr(cls, "name", cls.__name__))
+        return vars(cls).get("called", cls.__name__ if cls.__name__.isupper() else spelt)
 
     @classmethod
     def named(cls, name: Any, arguments: Mapping[str, Any]) -> Self:

@@ -98,7 +98,9 @@ def _along(ax: Axes | None, posterior: Sample, feature: str, y: Array, prob: flo
     rows = _spaced(y.size, _MOST_TYPICAL_ROWS)
     given, weights, known = dataset.features(rows), dataset.rows.weights[rows], dataset.rows.offset
     given = pd.DataFrame(given.toarray() if sparse.issparse(given) else given, columns=variables)
-    is_numeric = _is_numeric(given[feature])
+    if _is_numeric(given[feature]) and np.allclose(given[feature], given[feature] > 0.5, rtol=0, atol=1e-12):
+        given[feature] = (given[feature] > 0.5).astype(int)  # Nothing lies between 0 and 1.
+    is_numeric = _is_numeric(given[feature]) and not given[feature].isin([0, 1]).all()
     x, values = (given[feature].to_numpy(float), None) if is_numeric else pd.factorize(given[feature], sort=True)
     grid = np.unique(x)
     if is_numeric and (grid.size > 20 or not isinstance(dataset.source, pd.DataFrame)):

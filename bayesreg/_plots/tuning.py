@@ -29,9 +29,9 @@ def plot_curve(
         others = scores.drop(index=l1_ratio, level=0).groupby(level=0)
         for number, (ratio, other) in enumerate(others):
             colour = PALETTE[3 + number % (len(PALETTE) - 3)]
-            ax.plot(other["loss"].droplevel(0), color=colour, linewidth=1, label=f"l1_ratio {ratio:g}")
+            ax.plot(other["loss"].droplevel(0), color=colour, linewidth=1, label=f"L1 share {ratio:g}")
     alphas, loss = curve.index.to_numpy(), curve["loss"].to_numpy()
-    label = f"l1_ratio {l1_ratio:g}" if several else None
+    label = f"L1 share {l1_ratio:g}" if several else None
     ax.plot(alphas, loss, color=POSTERIOR, marker="o" if alphas.size <= 30 else None, markersize=3, label=label)
     if not is_evidence:
         band = {"color": POSTERIOR, "alpha": 0.15, "linewidth": 0, "label": "± 1 standard error"}

@@ -67,7 +67,7 @@ RECORDS = {
     ),
     "assessment": Record(
         "_api.assessment.Assessment", "method loss se baseline_loss r2 residual_scale folds predictions warnings",
-        event="_event",
+        event="_event", **_fields("performance"),
     ),
     "sensitivity": Record(
         "_api.sensitivity.Sensitivity", "table settings ranges tipping_points power_scaling prob warnings",
@@ -76,6 +76,7 @@ RECORDS = {
     "loo": Record(
         "_api.loo.Loo", "elpd se p mcse elpd_i pareto_k k_limit refitted flagged method reliable warnings",
         y="_y", weights="_weights", is_density="_is_density", unit="_unit", outcomes="_outcomes",
+        **_fields("performance predictions"),
     ),
     "comparison": Record("_api.comparison.Comparison", "table loos warnings"),
     "selection": Record(
@@ -105,4 +106,4 @@ RECORDS = {
     "report": Record("_report.page.Report", "path verdict findings missing"),
 }  # fmt: skip
 # Parts with a value for each training row, which their result can do without.
-BY_ROW = {"mode": ["dual"], "tuning": ["predictions"], "selection": ["pareto_k"]}
+BY_ROW = {"mode": ["dual"], "tuning": ["predictions"], "selection": ["pareto_k"], "loo": ["predictions"]}

@@ -14,6 +14,7 @@ from scipy import special
 
 from bayesreg._core.errors import InputError, require_number
 from bayesreg._core.numerics.jit import NUMBER, VECTOR, Array, Interface, as_vector, kernel
+from bayesreg._core.numerics.performance import error_sizes, explained
 from bayesreg._core.numerics.weighted import weighted_quantile
 from bayesreg._core.parameters import HalfT, Parameter
 from bayesreg._core.specification import Specification
@@ -242,7 +243,20 @@ class Likelihood(Specification, abc.ABC):
         simulated = [self.draw(np.random.default_rng(0), np.tile(row, (4, 1)), sigma) for row in eta]
         return np.quantile(np.reshape(simulated, (-1, 4 * sigma.size)), tails, axis=1, method="inverted_cdf").T
 
+    def performance(self, y: Array, mean: Array, weights: Array) -> dict[str, float]:
+        """How well these fitted means predict y, by the keys of `MEASURES`. A family need have no such measures."""
+        return {}
+
+    @property
+    def has_performance(self) -> bool:
+        return type(self).performance is not Likelihood.performance
+
     # Other forms
+
+    @classmethod
+    def _family_in_words(cls) -> str:
+        words = super()._family_in_words()
+        return words[0].upper() + words[1:]  # Most are somebody's name.
 
     @abc.abstractmethod
     def pymc(self, eta: Any, sigma: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
@@ -306,6 +320,10 @@ class LocationLikelihood(Likelihood):
         noise = self.noise_quantile(strata.reshape(repeats, -1), sigma)
         return np.quantile((eta[:, None] + noise).reshape(len(eta), noise.size), tails, axis=1, method="hazen").T
 
+    def performance(self, y: Array, mean: Array, weights: Array) -> dict[str, float]:
+        r2 = explained((y - mean) ** 2, (y - np.average(y, weights=weights)) ** 2 * (np.ptp(y) > 0), weights)
+        return {"r2": r2} | error_sizes(y, mean, weights)
+
     def _sigma_text(self) -> str:
         return "σ" if self.fixed_sigma is None else f"σ = {self.fixed_sigma:g}"
 
@@ -333,6 +351,11 @@ class CountLikelihood(Likelihood):
 
     def constant_fit(self, y: Array, weights: Array, offset: Values) -> float:
         return float(np.log(max(weights @ y, 1e-12)) - special.logsumexp(offset + np.log(weights)))
+
+    def performance(self, y: Array, mean: Array, weights: Array) -> dict[str, float]:
+        """The deviance is Poisson's under every family, so that they can be compared."""
+        share = explained(special.kl_div(y, mean), special.kl_div(y, np.average(y, weights=weights)), weights)
+        return {"deviance_explained": share} | error_sizes(y, mean, weights)
 
 
 def poisson_draws(rng: np.random.Generator, rate: Array) -> Array:

@@ -12,6 +12,7 @@ from scipy import special
 from bayesreg._core.errors import InputError, listed
 from bayesreg._core.numerics import elementary
 from bayesreg._core.numerics.jit import Array, vector_kernel
+from bayesreg._core.numerics.performance import auc, calibration_slope, explained
 from bayesreg.likelihoods._base import Derivatives, Kernels, Likelihood, Values, scale_normaliser
 
 
@@ -49,6 +50,19 @@ class LogitLikelihood(Likelihood):
 
     def predictive_limits(self, eta: Array, sigma: Array, tails: Array) -> Array:
         return 1.0 * (special.expit(-eta).mean(axis=1)[:, None] < tails)
+
+    def performance(self, y: Array, mean: Array, weights: Array) -> dict[str, float]:
+        """y may be a share of several outcomes, each of which is scored."""
+
+        def log_loss(p: Values) -> Array:
+            return -special.xlogy(y, p) - special.xlog1py(1 - y, -p)
+
+        return {
+            "auc": auc(y, mean, weights),
+            "brier": float(np.average(y * (1 - mean) ** 2 + (1 - y) * mean**2, weights=weights)),
+            "calibration_slope": calibration_slope(y, mean, weights),
+            "deviance_explained": explained(log_loss(mean), log_loss(np.average(y, weights=weights)), weights),
+        }
 
     def pymc(self, eta: Any, sigma: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
         import pymc as pm

@@ -9,6 +9,7 @@ import numpy as np
 
 from bayesreg._core.errors import require_number
 from bayesreg._core.numerics.jit import Array, as_vector, vector_kernel
+from bayesreg._core.numerics.performance import explained
 from bayesreg._core.numerics.weighted import weighted_quantile
 from bayesreg.likelihoods._base import Derivatives, Kernels, LocationLikelihood, Values, scale_normaliser
 
@@ -82,6 +83,11 @@ class Quantile(LocationLikelihood):
     def noise_quantile(self, level: Array, sigma: Values) -> Array:
         q = self.q
         return sigma * np.where(level < q, np.log(level / q) / (1 - q), -np.log((1 - level) / (1 - q)) / q)
+
+    def performance(self, y: Array, mean: Array, weights: Array) -> dict[str, float]:
+        """A quantile is not meant to have a small squared error, so it is judged by its own loss."""
+        constant = np.full(y.size, self.constant_fit(y, weights, 0.0))
+        return {"pinball_explained": explained(self.loss(y, mean, 1.0), self.loss(y, constant, 1.0), weights)}
 
     def pymc(self, eta: Any, sigma: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
         import pymc as pm

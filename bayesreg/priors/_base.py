@@ -312,6 +312,9 @@ class ScalePrior(PenaltyPrior):
     def at_scale(self, scale: float) -> BlockPrior:
         return replace(self, alpha=None, scale=scale)
 
+    def in_words(self) -> str:
+        return super().in_words() + ", learned scale" * (self.alpha is None and self.scale is None)
+
     def scale_law(self, layout: Layout) -> ScaleLaw:
         if self.alpha is not None:
             return super().scale_law(layout)

@@ -77,6 +77,10 @@ class ByTerm(Prior):
         rounded = {term: np.round(matrix, 3).tolist() for term, matrix in self.fixed_correlations.items()}
         return f"ByTerm({self.terms!r}{default}" + (f", correlations={rounded})" if rounded else ")")
 
+    def in_words(self) -> str:
+        *named, (_, default) = self.by_block.items()
+        return "; ".join([*(f"{name}: {prior.in_words()}" for name, prior in named), f"others: {default.in_words()}"])
+
     @property
     def fixed_correlations(self) -> Mapping[str, Sequence[Sequence[float]]]:
         return self.correlations or {}

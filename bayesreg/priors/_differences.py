@@ -55,6 +55,9 @@ class Differences(BlockPrior):
     def __repr__(self) -> str:
         return f"Differences({self.prior!r}{f', order={self.order}' * (self.order > 1)})"
 
+    def in_words(self) -> str:
+        return f"{self.prior.in_words()}, on differences" + f" of order {self.order}" * (self.order > 1)
+
     @property
     def unwrapped(self) -> BlockPrior:
         return self.prior

@@ -48,6 +48,7 @@ class Gaussian(ScalePrior):
     """
 
     name = "gaussian"
+    called = "ridge"
     degree = 2
     on_mean_loss = False
     is_quadratic = True

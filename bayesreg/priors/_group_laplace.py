@@ -76,6 +76,7 @@ class GroupLaplace(ScalePrior):
     groups: Sequence[Any] | Mapping[Any, Any] | None = None
 
     name = "group-laplace"
+    called = "group lasso"
     kernels = Kernels(_log_density, _draw_local, conditional_sd)
 
     def __post_init__(self) -> None:

@@ -62,6 +62,7 @@ class Laplace(ScalePrior):
     """
 
     name = "laplace"
+    called = "lasso"
     kernels = Kernels(_log_density, _draw_local, conditional_sd)
 
     def shape(self, layout: Layout, strength: Array) -> Penalty:

@@ -150,17 +150,22 @@ class ClosedForm(Conjugate):
         density = _t_log_density(nodes.freedom, y[:, None] - centre, (1 + spread) * nodes.variance)
         return np.logaddexp.reduce(density + nodes.log_weight, axis=1)
 
-    def left_out(self, leaving: Array) -> tuple[Array, Array]:
-        """log p(yᵢ | all but `leaving` copies of row i), or NaN where that needs a refit, and log p(yᵢ | all rows)."""
+    def left_out(self, leaving: Array) -> tuple[Array, Array, Array]:
+        """log p(yᵢ | the rest) and E[ηᵢ | the rest], or NaN where they need a refit; and log p(yᵢ | all rows).
+
+        The rest is all but `leaving` copies of row i.
+        """
         problem = self.target.problem
-        hat, (elpd, fitted) = Hat(problem, self.spectrum, self.nodes.alpha), np.empty((2, problem.y.size))
+        hat, (elpd, miss, fitted) = Hat(problem, self.spectrum, self.nodes.alpha), np.empty((3, problem.y.size))
         for part in batches(elpd.size, 4 * max(problem.size, self.nodes.alpha.size)):
             fitted[part] = self.log_predictive(problem.matrix.dense_rows(part), problem.y[part])
             error, slack, flat_slack = hat.left_out(part, leaving[part])
             is_lost = (flat_slack if hat.fits_all else slack.min(axis=0)) < _FEW_DIGITS_LEFT
             with np.errstate(all="ignore"):
-                elpd[part] = np.where(is_lost, np.nan, self._left_out(error.T, slack.T, leaving[part, None]))
-        return elpd, fitted
+                elpd[part], miss[part] = np.where(
+                    is_lost, np.nan, self._left_out(error.T, slack.T, leaving[part, None])
+                )
+        return elpd, problem.y - miss, fitted
 
     def _left_out(self, error: Array, slack: Array, w: Array) -> Array:
         """Without w copies of a row, of leverage h, its residual is `error`, and 2J falls by w (1 − h) error²."""
@@ -180,7 +185,7 @@ class ClosedForm(Conjugate):
         elpd = np.logaddexp.reduce(joint, axis=1)
         if nodes.alpha.size > 1:  # The grid was laid out for all the rows, and may not reach far enough.
             is_lost |= np.maximum(log_weight, joint - elpd[:, None])[:, [0, -1]].max(axis=1) > -20
-        return np.where(is_lost, np.nan, elpd)
+        return np.where(is_lost, np.nan, [elpd, np.sum(np.exp(log_weight) * error, axis=1)])
 
 
 def _t_cdf(freedom: float, z: Array) -> Array:

@@ -46,6 +46,7 @@ class Score(NamedTuple):
     elpd: float
     mcse: float
     is_doubtful: bool
+    predicted: float = math.nan
 
 
 class Batch(NamedTuple):
@@ -103,11 +104,13 @@ class Scores:
     bias: Array
     pareto_k: Array
     doubtful: Array
+    predicted: Array  # The fitted mean, given the rest, on the scale of the problem's y.
 
     @classmethod
-    def of(cls, elpd: Array) -> Scores:
+    def of(cls, elpd: Array, predicted: Array | float = math.nan) -> Scores:
         """Values that are trusted, unless they are NaN."""
-        return cls(elpd, np.zeros(elpd.size), np.zeros(elpd.size), np.full(elpd.size, np.nan), np.isnan(elpd))
+        zeros = np.zeros(elpd.size)
+        return cls(elpd, zeros, zeros.copy(), zeros + np.nan, np.isnan(elpd), zeros + predicted)
 
     def worst(self) -> Array:
         """The doubtful rows, from the largest error down."""
@@ -115,7 +118,7 @@ class Scores:
         return rows[np.argsort(-np.nan_to_num(self.mcse[rows], nan=np.inf), kind="stable")]
 
     def mend(self, row: int, score: Score) -> None:
-        self.elpd[row], self.mcse[row], self.doubtful[row] = score
+        self.elpd[row], self.mcse[row], self.doubtful[row], self.predicted[row] = score
 
     def estimate(self, batch: Batch, efficiency: float, weights: Array | None = None) -> tuple[Array, Array]:
         """Fill these rows in by Pareto-smoothed importance sampling, from draws that may have `weights` already.
@@ -129,6 +132,8 @@ class Scores:
         with np.errstate(invalid="ignore"):
             (without, below), (terms, above) = normalised(log_weights), normalised(log_weights + batch.log_likelihood)
         terms -= without
+        if weights is None and (likelihood := batch.units.target.likelihood).has_performance:
+            self.predicted[rows] = np.einsum("ij,ij->i", without, likelihood.inverse_link(batch.eta))
         error = np.sqrt(np.einsum("ij,ij->i", terms, terms) / efficiency)
         bias, strain = batch.strain(np.full(count, 1 / count) if weights is None else weights, efficiency)
         self.elpd[rows], self.pareto_k[rows] = above - below + batch.units.constant[rows], k
@@ -144,8 +149,8 @@ def efficiency_of(convergence: Convergence, draws: Draws) -> float:
 
 def exact_scores(form: ClosedForm, unit: str = "copy") -> tuple[Scores, Array]:
     """Every row of a conjugate model, and log p(yᵢ | all rows)."""
-    elpd, fitted = form.left_out(Units.of(form.target, unit).leaving)
-    return Scores.of(elpd), fitted
+    elpd, predicted, fitted = form.left_out(Units.of(form.target, unit).leaving)
+    return Scores.of(elpd, predicted), fitted
 
 
 def smoothed_scores(units: Units, draws: Draws, efficiency: float) -> tuple[Scores, Array, float]:
@@ -249,7 +254,9 @@ def refit_score(target: Target, row: int, seed: int | None, unit: str = "copy") 
     except InputError:
         return Score(-math.inf, 0.0, True)
     problem, rows = target.problem, np.array([row])
-    return Score(form.log_predictive(problem.matrix.dense_rows(rows), problem.y[rows])[0], 0.0, False)
+    own = problem.matrix.dense_rows(rows)
+    predicted = form.marginals(own, np.zeros(1), np.empty(0))[0][0]
+    return Score(form.log_predictive(own, problem.y[rows])[0], 0.0, False, predicted)
 
 
 def _stepping_stones(target: Target, row: int, copies: float, last: float, seed: int | None) -> Score:
@@ -260,9 +267,12 @@ def _stepping_stones(target: Target, row: int, copies: float, last: float, seed:
     it (Xie, Lewis, Fan, Kuo and Chen 2011).
     """
     total = variance = 0.0
-    is_doubtful = False
+    is_doubtful, predicted, problem = False, math.nan, target.problem
     for number, state in enumerate(np.random.SeedSequence(seed, spawn_key=(row,)).generate_state(_MOST_STEPS), 1):
         run = native.sample(_with_copies(target, row, copies), Plan(seed=int(state)))
+        if number == 1 and target.likelihood.has_performance:
+            eta = run.draws.theta @ problem.matrix.dense_rows(np.array([row]))[0] + problem.offsets[row]
+            predicted = float(target.likelihood.inverse_link(eta).mean())
         density, step = target.row_log_likelihood(run.draws, np.array([row])).T, last - copies
         while number < _MOST_STEPS and step > 1e-30 and effective_share(scaled_exp(step * density)[0]) < _STEP_SHARE:
             step *= 0.8
@@ -273,4 +283,4 @@ def _stepping_stones(target: Target, row: int, copies: float, last: float, seed:
         if step == last - copies:
             break
         copies += step
-    return Score(total, math.sqrt(variance), is_doubtful)
+    return Score(total, math.sqrt(variance), is_doubtful, predicted)
