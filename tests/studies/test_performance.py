@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special
 from sklearn import metrics
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
 import bayesreg as br
@@ -92,7 +92,28 @@ def test_left_out_probabilities_are_the_beta_posteriors_means(unit, leaving):
     np.testing.assert_allclose(table["predicted"], expected, atol=4 * 0.09 / 500**0.5)
     outcomes = np.concatenate([table["observed"], 1 - table["observed"]]) * np.tile(table["weight"], 2)
     oracle = of_events(np.repeat([1, 0], len(table)), np.tile(table["predicted"], 2), outcomes)
+    # No pair that is left out can reverse the arms' order, and rows of one arm stay tied.
+    oracle["auc"] = (26 * 30 + (26 * 14 + 10 * 30) / 2) / (36 * 44)
     assert loo.performance.to_dict() == pytest.approx(oracle, rel=1e-6)
+
+
+def test_the_auc_is_that_of_refits_without_each_pair():
+    rows, y = np.random.default_rng(1).normal(size=(30, 6)), EVENTS[:30]
+    rows[:, 0] += y
+    wins = [
+        LogisticRegression(C=0.1).fit(np.delete(rows, [i, j], 0), np.delete(y, [i, j])).coef_[0] @ (rows[i] - rows[j])
+        for i in np.flatnonzero(y)
+        for j in np.flatnonzero(1 - y)
+    ]
+    loo = br.Model(rows, y, P.Gaussian(alpha=10.0), L.Bernoulli(), standardize=False).sample().loo()
+    # The refits are modes, which order a few close pairs otherwise than the posterior does.
+    assert loo.performance["auc"] == pytest.approx(np.mean(np.array(wins) > 0), abs=0.03)
+    assert metrics.roc_auc_score(y, loo.predictions["predicted"]) < loo.performance["auc"] - 0.03
+
+
+def test_a_model_that_knows_nothing_has_an_auc_of_a_half():
+    found = br.Model(np.empty((120, 0)), EVENTS, P.Flat(), L.Bernoulli()).sample().loo().performance
+    assert found["auc"] == 0.5 and np.isnan(found["calibration_slope"]) and found["deviance_explained"] < 0
 
 
 def test_a_row_that_cannot_be_predicted_leaves_no_measure():
