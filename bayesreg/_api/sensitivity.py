@@ -16,8 +16,11 @@ from bayesreg._core.numerics.threads import single_threaded_blas
 from bayesreg._core.parallel import require_n_jobs
 from bayesreg._engine.sample.native import Plan
 from bayesreg._studies.arguments import tails_of
+from bayesreg._studies.effects.tables import MARGINAL, effect_name
 from bayesreg._studies.loo.ranking import TIE_RULE
 from bayesreg._studies.sensitivity.axes import MEAN, SD
+from bayesreg._studies.sensitivity.conclusions import UNSIGNED, conclusions_of
+from bayesreg._studies.sensitivity.evidence import REJECTING_FACTOR
 from bayesreg._studies.sensitivity.fits import Options
 from bayesreg._studies.sensitivity.quantities import Quantities
 from bayesreg._studies.sensitivity.ranges import ranges_of
@@ -30,6 +33,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_SHOWN = 30
+_MOST_TOLD = 5
 _Given = Prior | Mapping[Any, Prior] | type[Prior] | str
 
 
@@ -41,10 +45,12 @@ class Sensitivity(Printable):
         table: A row for each setting and quantity: `prior`, `likelihood`, `alpha`, `feature`, `map`, `mean`, `sd`,
             `lower`, `upper`, `p_positive`, `mcse`, `method` and `pareto_k`; then `median`, `kind`, and the
             setting's `setting` (its row in `settings`), `grid`, `scale`, `elpd`, `tied`, `note`, `prior_mean`,
-            `prior_sd` and `stated`.
-        settings: A row for each setting, with its leave-one-out score and whether that is `tied` with the best.
+            `prior_sd`, `stated`, `log_evidence`, `plausible` and `label`.
+        settings: A row for each setting, with its leave-one-out score and whether that is `tied` with the best, its
+            `log_evidence` against the best of its grid, whether it is `plausible` by both, and its `label` in words.
         ranges: By name, how far the mode and the mean move, with a verdict on sign and size over the settings that
-            are tied or `stated`.
+            are tied or `stated`. Over those that are plausible or stated: the mean's range, its `direction`, a
+            `reading` of a few words and a `conclusion` in sentences.
         tipping_points: Each `alpha`, `scale`, `prior_sd` or `prior_mean` within a grid at which a quantity leaves
             or enters the mode, the mode changes sign, or the interval starts to cover or exclude zero.
         power_scaling: By name, the model's own sensitivity to its `prior` and its `likelihood`, with a `diagnosis`.
@@ -63,6 +69,7 @@ class Sensitivity(Printable):
     _units: pd.Series  # By column, the spread that puts coefficients on one scale.
     _event: str | None = None
     _varied: tuple[str, ...] = ()  # The columns whose prior is varied, if they were singled out.
+    _effect: str | None = None  # What is followed in place of the coefficients, such as "odds ratio".
 
     def plot(
         self, ax: Axes | None = None, kind: str | None = None, features: str | Sequence[str] | None = None
@@ -79,55 +86,82 @@ class Sensitivity(Printable):
         from bayesreg._plots.sensitivity import Study, plot_sensitivity
 
         tables = self.table, self.settings, self.ranges, self.tipping_points
-        return plot_sensitivity(Study(*tables, self.prob, self._own, self._units, self._varied), ax, kind, features)
+        return plot_sensitivity(
+            Study(*tables, self.prob, self._own, self._units, self._varied, self._effect), ax, kind, features
+        )
 
     def _sections(self) -> list[Section]:
         methods = ", ".join(f"{count} {method}" for method, count in self.settings["method"].value_counts().items())
         ranges, points = self.ranges, self.tipping_points.set_index("feature").rename_axis(None)
+        # A study from an earlier release has no evidence, and so no reading.
+        over, words = ("plausible", "reading") if "reading" in ranges else ("tied", "verdict")
         guide = (
-            "The table has the range of the posterior mean over all settings and over the tied ones, which decide the "
-            f"verdict{self._untied_text()}. A sign is stated if every {100 * self.prob:g}% interval has it."
+            f"The table has the range of the posterior mean{f' of each {self._effect}' * bool(self._effect)} over all "
+            f"settings and over the {over} ones, which decide the {words}{self._untied_text(over)}. An effect is "
+            f"clear if its {100 * self.prob:g}% interval lies wholly on one side."
         )
         if len(ranges) > _MOST_SHOWN:
             movement = ranges.loc[self._units.index, "shift"].sort_values(ascending=False)
             ranges = ranges.drop(movement.index[_MOST_SHOWN // 2 :])
             points = points[points.index.isin(ranges.index)]
             guide += " Only the coefficients that move most are shown; see ranges and tipping_points for the rest."
-        unshown = ["mcse", "note"] + ["likelihood"] * (self.settings["likelihood"].nunique() == 1)
+        unshown = ["mcse", "note", "evidence_error"] + ["likelihood"] * (self.settings["likelihood"].nunique() == 1)
         axes = set(points.get("grid", ()))
-        unshown += ["grid"] * ("grid" in points and not axes >= {MEAN, SD})
+        unshown += ["grid"] * (not axes >= {MEAN, SD})
         direction = "as the prior gets stronger" + " or, along prior_mean, as that rises" * (MEAN in axes)
         subject = f" to the prior on {listed(self._varied, 3)}," if self._varied else ""
         return [
             f"Sensitivity{subject} over {len(self.settings)} settings ({methods})",
+            *(f"{name}: {self.ranges.loc[name, 'conclusion']}" for name in self._told()),
             f"{self._scores_text()} {guide}",
-            ranges[["mean_min", "mean_max", "tied_min", "tied_max", "verdict"]],
+            ranges[["mean_min", "mean_max", f"{over}_min", f"{over}_max", words]],
             f"Tipping points, {direction}:" if len(points) else None,
-            points.drop(columns=unshown).dropna(axis=1, how="all"),
+            points.drop(columns=unshown, errors="ignore").dropna(axis=1, how="all"),
             self._power_scaling_text(),
             *(f"Warning: {text}" for text in self.warnings),
         ]
 
+    def _told(self) -> list[str]:
+        """The quantities that get their sentences: those whose prior is varied, or else the effects most in doubt."""
+        if "reading" not in self.ranges:
+            return []
+        names = [name for name in self._varied if name in self.ranges.index]
+        if not names:
+            rows = self.ranges.loc[self.table.loc[~self.table["kind"].isin(UNSIGNED), "feature"].unique()]
+            rows = rows[~rows["reading"].str.startswith("no ")].sort_values("shift", ascending=False)
+            names = list(rows["reading"].str.startswith("clearly").sort_values(kind="stable").index)
+        return names[:_MOST_TOLD]
+
     def _scores_text(self) -> str:
         settings = self.settings
-        scored = settings[settings["elpd_diff"] == 0]
-        if scored.empty:
-            return "No setting has a leave-one-out score, so none is ruled out."
-        best = scored.iloc[0]
-        kind = "" if settings["reliable"].all() else "reliable " if best["reliable"] else "(unreliable) "
+        scored, text = settings[settings["elpd_diff"] == 0], "No setting has a leave-one-out score, so all are tied."
+        if len(scored):
+            best = scored.iloc[0]
+            name = best.get("label", best["prior"])
+            kind = "" if settings["reliable"].all() else "reliable " if best["reliable"] else "(unreliable) "
+            text = (
+                f"The best {kind}leave-one-out score, elpd {best['elpd']:.1f}, is for {name}. "
+                f"{settings['tied'].sum()} of {len(settings)} settings are tied: {TIE_RULE}."
+            )
+        if "plausible" not in settings:
+            return text
+        if (count := settings["plausible"].sum()) == settings["tied"].sum():
+            return f"{text} Those count as plausible."
         return (
-            f"The best {kind}leave-one-out score, elpd {best['elpd']:.1f}, is for prior {best['prior']}, likelihood "
-            f"{best['likelihood']}. {settings['tied'].sum()} of {len(settings)} settings are tied: {TIE_RULE}."
+            f"{text} Of those, {count} are plausible. The others are too strong: the data are over {REJECTING_FACTOR} "
+            "times as probable under the best prior of their grid."
         )
 
-    def _untied_text(self) -> str:
-        """What becomes of the priors that were asked for one by one, if they predict worse than the best."""
-        worse = self.settings.query("not tied and method != 'failed'")
-        is_stated = worse.get("stated", pd.Series(False, worse.index))
-        kept, dropped = worse.loc[is_stated, "prior"], worse.loc[~is_stated & (worse["grid"] == ""), "prior"]
-        text = f". Stated priors count too, even if they predict worse: {listed(kept.unique(), 3)}" * bool(len(kept))
+    def _untied_text(self, over: str) -> str:
+        """What becomes of the priors that were asked for one by one, if the data speak against them."""
+        worse = self.settings.query(f"not {over} and method != 'failed'")
+        is_stated, labels = worse.get("stated", pd.Series(False, worse.index)), worse.get("label", worse["prior"])
+        kept, dropped = labels[is_stated], labels[~is_stated & (worse["grid"] == "")]
+        text = f". Stated priors count too, whatever the data make of them: {listed(kept.unique(), 3)}" * bool(
+            len(kept)
+        )
         is_named = len(dropped) and self.settings["likelihood"].nunique() == 1
-        return text + f". The verdict leaves out {listed(dropped, 3)}" * bool(is_named)
+        return text + f". That leaves out {listed(dropped, 3)}" * bool(is_named)
 
     def _power_scaling_text(self) -> str | None:
         table = self.power_scaling.dropna()
@@ -148,6 +182,7 @@ def sensitivity(
     term: str | Sequence[str] | None = None,
     means: Sequence[float] | np.ndarray | None = None,
     sds: Sequence[float] | np.ndarray | None = None,
+    effects: str | None = None,
     contrasts: Mapping[str, Any] | pd.DataFrame | None = None,
     X_new: Any = None,
     offset: Any = None,
@@ -177,6 +212,8 @@ def sensitivity(
             part of the default block, it becomes a block of its own.
         means: Means of an `Informative` prior on that block. By default that of its own `Informative` prior, or 0.
         sds: That prior's sds, in the coefficient's own units. By default that of its own `Informative` prior.
+        effects: `"ratio"` or `"marginal"` follows those of `Posterior.effects`, in place of the intercept and the
+            coefficients. A ratio is compared with 1 where a coefficient is with 0, and contrasts become ratios too.
         contrasts: Linear combinations of the coefficients to follow too, as in `{"a - b": {"a": 1, "b": -1}}`.
         X_new: Rows whose fitted mean is followed too.
         offset: Their offset, if the model has one.
@@ -190,17 +227,20 @@ def sensitivity(
     require_count("draws", draws, 10)
     require_count("max_refits", max_refits, 0)
     plan = Plan(draws, seed=int(np.random.SeedSequence().generate_state(1)[0]) if seed is None else seed)
-    quantities = Quantities.of(regression, contrasts, X_new, offset)
+    quantities = Quantities.of(regression, contrasts, X_new, offset, effects, plan.draws * plan.chains)
     options = Options(quantities, np.insert(tails_of(prob), 1, 0.5), plan, max_refits, n_jobs, progress)
     with single_threaded_blas():
         itinerary = itinerary_of(regression, Request(term, alphas, scales, means, sds, priors, likelihoods))
         study = run_study(regression, itinerary.settings, options)
     announce(study.doubts)
     design = regression.target.design
+    units = pd.Series(design.scale, list(model.features)).drop([model.features[j] for j in design.own_columns])
+    if effects == MARGINAL:
+        units = units.reindex(np.array(quantities.names)[quantities.kinds == MARGINAL], fill_value=1.0)
     return Sensitivity(
         table=study.table,
         settings=study.settings,
-        ranges=ranges_of(study.table),
+        ranges=ranges_of(study.table).join(conclusions_of(study.table, study.tipping_points)),
         tipping_points=study.tipping_points,
         power_scaling=study.power_scaling,
         prob=float(prob),
@@ -208,5 +248,6 @@ def sensitivity(
         _own=itinerary.own,
         _varied=itinerary.varied,
         _event=model._event,
-        _units=pd.Series(design.scale, list(model.features)).drop([model.features[j] for j in design.own_columns]),
+        _units=units,
+        _effect=None if effects is None else effect_name(regression.likelihood, effects),
     )

@@ -50,14 +50,15 @@ def _setting_in_words(key: str, value: Any) -> str:
     if isinstance(value, str | bool):
         return f"{name} = {value}"
     if isinstance(value, numbers.Real):
-        return f"{name} = {_number_in_words(value)}"
+        return f"{name} = {number_in_words(value)}"
     if key == "interval" and all(isinstance(end, numbers.Real) for end in value):
-        return " to ".join(map(_number_in_words, value))
+        return " to ".join(map(number_in_words, value))
     return f"{name} as given"  # A table, a list or a function.
 
 
-def _number_in_words(value: Any) -> str:
-    return f"{float(f'{value:.3g}'):g}".replace("-", "−").replace("inf", "∞")
+def number_in_words(value: Any) -> str:
+    """To three digits, with a true minus sign."""
+    return f"{float(f'{value:.3g}') + 0.0:,g}".replace("-", "−").replace("inf", "∞")
 
 
 def letters_of(name: Any) -> str:

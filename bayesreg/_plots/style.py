@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, StrMethodFormatter
 from matplotlib.transforms import ScaledTranslation
 
 # Okabe and Ito's colours, which stay distinct under the common forms of colour blindness.
@@ -60,6 +61,17 @@ def legend_below(ax: Axes) -> None:
         place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": below}
         spacing: dict[str, Any] = {"borderaxespad": 0, "columnspacing": 1.2, "handletextpad": 0.5, "handlelength": 1.4}
         ax.legend(ncols=min(count, 4), frameon=False, fontsize=9, **place, **spacing)
+
+
+def ratio_axis(ax: Axes, which: str) -> None:
+    """Make the `"x"` or `"y"` axis logarithmic, with plain numbers, once its data are drawn."""
+    ax.set(**{f"{which}scale": "log"})
+    axis, (low, high) = getattr(ax, f"{which}axis"), getattr(ax.dataLim, f"interval{which}")
+    if high < 4 * low:
+        axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+    elif high < 300 * low:
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axis.set(major_formatter=StrMethodFormatter("{x:g}"), minor_locator=NullLocator())
 
 
 def interval_label(tails: Any) -> str:

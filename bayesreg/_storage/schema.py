@@ -71,7 +71,7 @@ RECORDS = {
     ),
     "sensitivity": Record(
         "_api.sensitivity.Sensitivity", "table settings ranges tipping_points power_scaling prob warnings",
-        own="_own", units="_units", varied="_varied", event="_event",
+        own="_own", units="_units", varied="_varied", event="_event", effect="_effect",
     ),
     "loo": Record(
         "_api.loo.Loo", "elpd se p mcse elpd_i pareto_k k_limit refitted flagged method reliable warnings",

@@ -221,7 +221,7 @@ def test_bad_input_names_its_cause(prior, arguments, cause):
 
 def test_a_listed_prior_that_is_ruled_out_is_named():
     found = br.sensitivity(br.Model(X, Y + 3 * X["b"]), priors=[Gaussian(alpha=1e5), Flat()])
-    assert "The verdict leaves out 'Gaussian(alpha=100000)'" in " ".join(repr(found).split())
+    assert "That leaves out 'ridge, α = 100,000'" in " ".join(repr(found).split())
 
 
 def test_a_warning_counts_each_setting_once():

@@ -63,6 +63,13 @@ class ClosedForm(Conjugate):
             return self._nodes_at(np.zeros(1), np.zeros(1))
         return self._nodes_at(line.grid[::_GRID_STRIDE], line.heights[::_GRID_STRIDE])
 
+    @property
+    def log_marginal(self) -> float:
+        """log p(y), up to a constant that does not depend on the prior's mean or strength."""
+        if line := self._line:
+            return float(np.logaddexp.reduce(line.heights) + math.log(line.grid[1] - line.grid[0]))
+        return float(self.log_evidence(self.nodes.alpha, self.target.likelihood.fixed_sigma)[0])
+
     def reach(self, target: Target) -> None:
         """Stretch the grid over that target's too. A surprising row is explained where only its own posterior goes."""
         line, other = self._line, ClosedForm(target)._line

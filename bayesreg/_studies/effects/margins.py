@@ -22,6 +22,7 @@ from bayesreg._engine.exponential_moments import ExponentialMoments
 from bayesreg._studies.arguments import as_list
 from bayesreg._studies.effects.changes import Variables
 from bayesreg.likelihoods import Likelihood
+from bayesreg.likelihoods._base import CountLikelihood
 
 _STEP = 1e-5  # In η, of the central difference for g′.
 _MOST_WORK = 2e10  # Rows × differences × (draws + columns): a few minutes.
@@ -94,6 +95,10 @@ class Margins:
         """Effects × θ: the mean change in η, which under the identity link is the effect itself."""
         return sparse.vstack([sparse.csr_array((0, size)), *(margin.mean for margin in self.margins)], format="csr")
 
+    def defined(self) -> Margins:
+        """Without those that have no slope."""
+        return replace(self, margins=[margin for margin in self.margins if not np.isnan(margin.mean.data).any()])
+
     def only(self, position: int) -> Margins:
         return replace(self, margins=self.margins[position : position + 1])
 
@@ -120,8 +125,10 @@ class Margins:
                         row[:] = shares @ (link(eta + high @ some) - link(eta + low @ some))
         return values
 
-    def count_indices(self, design: Design, moments: ExponentialMoments) -> Array:
-        """Under a log link, the order from which each effect has no moments: the least of the rows that it averages."""
+    def tail_indices(self, design: Design, moments: ExponentialMoments | None) -> Array:
+        """The order from which each effect has no moments: under a log link, the least of the rows that it averages."""
+        if moments is None or not isinstance(self.likelihood, CountLikelihood):
+            return np.full(len(self.margins), np.inf)
         assert self.dataset is not None
         matrix = self.dataset.matrix
 

@@ -127,6 +127,5 @@ def _marginal_indices(sample: Sample, margins: Margins) -> Array:
         changes = margins.mean_changes(sample.draws.theta.shape[1])
         changes = changes if frame is None or frame.basis is None else changes @ frame.basis
         return indices_of(changes, sample.heavy_directions, sample.heavy_indices)
-    if isinstance(sample.likelihood, CountLikelihood) and sample.exponential_moments is not None:
-        return margins.count_indices(sample.design, sample.exponential_moments)
-    return np.full(len(margins.names), np.inf)
+    is_count = isinstance(sample.likelihood, CountLikelihood)
+    return margins.tail_indices(sample.design, sample.exponential_moments if is_count else None)

@@ -67,12 +67,17 @@ class Outcome:
     weights: Any = None  # and their Weights.
     summary: Array | None = None
     scores: Scores | None = None
+    log_marginal: float = np.nan  # That of its closed form.
     doubts: list[Doubt] = field(default_factory=list)
 
     @property
     def effective_size(self) -> float:
         """That of the anchor's slowest variable, less what the weights cost."""
         return self.weights.share * self.anchor.run.convergence.least_ess if self.anchor else np.inf
+
+    @property
+    def has_mixed(self) -> bool:
+        return not (self.anchor and self.anchor.run.convergence.complaint())
 
     def fail(self, error: Exception) -> None:
         cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
@@ -101,7 +106,7 @@ def fit_all(settings: Sequence[Setting], options: Options) -> list[Outcome]:
             if isinstance(result, Exception):
                 outcome.fail(result)
             else:
-                outcome.summary, outcome.scores, doubts = result[position]
+                outcome.summary, outcome.scores, doubts, outcome.log_marginal = result[position]
                 outcome.doubts += [doubt for doubt in doubts if doubt not in outcome.doubts]
     _refit_rows(outcomes, options)
     return outcomes
@@ -189,7 +194,7 @@ def paths_of(outcomes: Sequence[Outcome]) -> list[Path]:
     return paths
 
 
-_Assessment = tuple[Array, Scores | None, list[Doubt]]
+_Assessment = tuple[Array, Scores | None, list[Doubt], float]
 
 
 def _assess(group: Sequence[Outcome], options: Options) -> list[_Assessment]:
@@ -206,7 +211,7 @@ def _assess(group: Sequence[Outcome], options: Options) -> list[_Assessment]:
                 draws=anchor.draws_for(outcome.target).take(outcome.weights.resampled(_DRAWS_FOR_DOUBTS))
             )
         doubts.append(_doubts(outcome, run))
-    return list(zip(summaries, _scores(anchor, members), doubts, strict=True))
+    return list(zip(summaries, _scores(anchor, members), doubts, [np.nan] * len(group), strict=True))
 
 
 def _scores(anchor: Anchor, members: Sequence[tuple[Target, Weights]]) -> Sequence[Scores | None]:
@@ -223,7 +228,7 @@ def _scores(anchor: Anchor, members: Sequence[tuple[Target, Weights]]) -> Sequen
 def _assess_exactly(form: ClosedForm, outcome: Outcome, options: Options) -> _Assessment:
     scores = exact_scores(form)[0] if form.target.problem.has_rows else None
     run = Run(form.draw(np.random.default_rng(0), _DRAWS_FOR_DOUBTS), _NOTHING_TO_CONVERGE, "")
-    return exact_summary(form, options.quantities, options.levels), scores, _doubts(outcome, run)
+    return exact_summary(form, options.quantities, options.levels), scores, _doubts(outcome, run), form.log_marginal
 
 
 def _doubts(outcome: Outcome, run: Run) -> list[Doubt]:

@@ -12,29 +12,44 @@ from scipy import sparse
 
 from bayesreg._core.errors import InputError, listed, suggestion
 from bayesreg._core.numerics.jit import Array
-from bayesreg._core.numerics.matrix import DenseMatrix
 from bayesreg._data.design import INTERCEPT, SIGMA, Design
 from bayesreg._engine.draws import Draws
 from bayesreg._engine.exponential_moments import ExponentialMoments
 from bayesreg._engine.regression import Regression
 from bayesreg._engine.tails import Tails, indices_of
 from bayesreg._engine.target import Target
+from bayesreg._studies.effects.margins import Margins
+from bayesreg._studies.effects.tables import (
+    MARGINAL,
+    RATIO,
+    effect_name,
+    exponential,
+    has_exponential_tails,
+    ratio_indices,
+)
 from bayesreg.likelihoods import Likelihood
 from bayesreg.likelihoods._base import CountLikelihood
 
 
 @dataclass(frozen=True, eq=False)
 class Quantities:
-    """matrix · θ + constant, through the inverse link for a prediction; then σ, if `has_sigma`."""
+    """matrix · θ + constant, through the inverse link for a prediction and exp for a ratio; then σ, if `has_sigma`.
+
+    Marginal effects that are not linear in θ come first, and are left to `margins`.
+    """
 
     names: list[str]
-    kinds: Array  # "intercept", "coefficient", "smooth", "contrast", "prediction" or "sigma".
+    kinds: Array  # "intercept", "coefficient", "smooth", "contrast", "ratio", "marginal", "prediction" or "sigma".
     matrix: Any  # A scipy.sparse.csr_array, so that p coefficients need no p × p array.
     constant: Array
     likelihood: Likelihood
+    design: Design  # Whose θ they are functions of.
+    margins: Margins | None = None
 
     @classmethod
-    def of(cls, target: Regression, contrasts: Any, X_new: Any, offset: Any) -> Quantities:
+    def of(
+        cls, target: Regression, contrasts: Any, X_new: Any, offset: Any, effects: str | None = None, draws: int = 1
+    ) -> Quantities:
         """In the coordinates of the standardised columns, which all of a study's priors share."""
         design = target.arrays[0]
         names, (matrix, constant) = design.row_names, design.by_name_matrix()
@@ -46,6 +61,19 @@ class Quantities:
         for kind, (labels, rows) in (("smooth", _curve_points(design)), ("contrast", _contrasts(design, contrasts))):
             names, kinds, weights = names + labels, kinds + [kind] * len(labels), [*weights, rows]
         matrix, constant = sparse.vstack(weights) @ matrix, sparse.vstack(weights) @ constant
+        margins = None
+        if effects is not None:
+            effect_name(target.likelihood, effects)
+            kept = np.flatnonzero(np.isin(kinds, ["contrast"] + ["coefficient", "smooth"] * (effects == RATIO)))
+            names, matrix, constant = [names[j] for j in kept], sparse.csr_array(matrix)[kept], constant[kept]
+            kinds = [RATIO if effects == RATIO else "contrast"] * kept.size
+        if effects == MARGINAL:
+            dataset = None if target.dataset.is_distributed else target.dataset
+            found = Margins.of(design, target.likelihood, dataset, draws=draws).defined()
+            names, kinds = found.names + names, [MARGINAL] * len(found.names) + kinds
+            matrix = sparse.vstack([found.mean_changes(matrix.shape[1]), matrix])
+            constant = np.append(np.zeros(len(found.names)), constant)
+            margins = None if found.dataset is None else found
         if X_new is not None:
             rows, shift, index = design.new_rows(X_new, offset)
             matrix, constant = sparse.vstack([matrix, sparse.csr_array(rows.dense_rows())]), np.append(constant, shift)
@@ -55,14 +83,21 @@ class Quantities:
             raise InputError("offset belongs to the rows of X_new, which is missing. Give both, or neither.")
         if target.likelihood.has_sigma:
             names, kinds = [*names, SIGMA], [*kinds, "sigma"]
+        if effects is not None and not constant.size:
+            raise InputError("The model has no effect to follow. Leave effects out.")
         repeated = pd.Index(names)[pd.Index(names).duplicated()]
         if repeated.size:
             raise InputError(f"The name {listed(repeated)} is taken by another row of the table. Rename the contrast.")
-        return cls(names, np.array(kinds), sparse.csr_array(matrix), constant, target.likelihood)
+        return cls(names, np.array(kinds), sparse.csr_array(matrix), constant, target.likelihood, design, margins)
 
     @property
     def has_sigma(self) -> bool:
         return len(self.names) > self.constant.size
+
+    @property
+    def nulls(self) -> Array:
+        """The value of each that means no effect."""
+        return 1.0 * (self.kinds == RATIO)
 
     def seen_by(self, design: Design) -> Quantities:
         """The same, as functions of this design's θ."""
@@ -70,21 +105,29 @@ class Quantities:
         if frame is None:
             return self
         matrix = self.matrix if frame.basis is None else sparse.csr_array(self.matrix @ frame.basis)
-        return replace(self, matrix=matrix, constant=self.constant + self.matrix @ frame.origin)
+        return replace(self, matrix=matrix, constant=self.constant + self.matrix @ frame.origin, design=design)
 
     def only(self, position: int) -> Quantities:
         """One of them, other than σ."""
         one = slice(position, position + 1)
-        return replace(
-            self, names=self.names[one], kinds=self.kinds[one], matrix=self.matrix[one], constant=self.constant[one]
-        )
+        margins = self.margins.only(position) if self.margins and self.kinds[position] == MARGINAL else None
+        parts = {"names": self.names[one], "kinds": self.kinds[one], "constant": self.constant[one]}
+        return replace(self, matrix=self.matrix[one], margins=margins, **parts)
 
     def values(self, theta: Array, sigma: Array | float) -> Array:
         """Quantities × draws."""
         values = self.matrix @ np.atleast_2d(theta).T + self.constant[:, None]
         predicted = np.flatnonzero(self.kinds == "prediction")
         values[predicted] = self.likelihood.inverse_link(values[predicted])
+        ratios = np.flatnonzero(self.kinds == RATIO)
+        values[ratios] = exponential(values[ratios])
+        if self.margins:
+            values[: len(self.margins.names)] = self.margins.values(theta, self.design)
         return np.vstack([values, sigma]) if self.has_sigma else values
+
+    def departures(self, theta: Array, sigma: Array | float) -> Array:
+        """`values`, less the `nulls`."""
+        return self.values(theta, sigma) - self.nulls[:, None]
 
     def tail_indices(self, target: Target, draws: Draws | None) -> Array:
         """For each, the order from which its moments do not exist."""
@@ -94,11 +137,19 @@ class Quantities:
         predicted = np.flatnonzero(self.kinds == "prediction")
         if not self.likelihood.is_additive:  # A probability has all its moments.
             indices[predicted] = np.inf
-        if predicted.size and draws is not None and isinstance(self.likelihood, CountLikelihood):
-            moments, rows = ExponentialMoments.of(target, draws), DenseMatrix(self.matrix[predicted].toarray())
-            if moments is not None:
-                for order in (2, 1):
-                    indices[predicted[moments.are_infinite(rows, order)]] = order
+        ratios, moments = np.flatnonzero(self.kinds == RATIO), None
+        if (
+            draws is not None
+            and has_exponential_tails(self.likelihood)
+            and (predicted.size or ratios.size or self.margins)
+        ):
+            moments = ExponentialMoments.of(target, draws)
+        if ratios.size:
+            indices[ratios] = ratio_indices(self.matrix[ratios], indices[ratios], moments)
+        if self.margins:
+            indices[: len(self.margins.names)] = self.margins.tail_indices(self.design, moments)
+        if predicted.size and moments is not None and isinstance(self.likelihood, CountLikelihood):
+            indices[predicted] = ratio_indices(self.matrix[predicted], indices[predicted], moments)
         return np.append(indices, tails.sigma) if self.has_sigma else indices
 
 

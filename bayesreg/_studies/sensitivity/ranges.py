@@ -6,22 +6,36 @@ import numpy as np
 import pandas as pd
 
 from bayesreg._data.design import SIGMA
+from bayesreg._studies.effects.tables import RATIO
 from bayesreg._studies.summaries.coefficients import spread_of
 
-_STABLE = 1.0  # A mean that moves by less than this many posterior sds.
+STABLE = 1.0  # A mean that moves by less than this many posterior sds.
+
+
+def on_additive_scale(table: pd.DataFrame) -> pd.DataFrame:
+    """The tidy table with each ratio as its logarithm, and a `centre` with its `error`, a `spread` and a `side`.
+
+    The quantiles stand in for a logarithm's moments, and for those that do not exist.
+    """
+    table = table.assign(error=table.get("mcse", 0.0))
+    if "kind" in table and (is_ratio := table["kind"] == RATIO).any():
+        with np.errstate(divide="ignore"):
+            table.loc[is_ratio, ["lower", "median", "upper"]] = np.log(
+                table.loc[is_ratio, ["lower", "median", "upper"]]
+            )
+        table.loc[is_ratio, "error"] /= table["mean"]
+        table.loc[is_ratio, ["mean", "sd"]] = np.nan
+    side = 1.0 * (table["lower"] > 0) - (table["upper"] < 0)
+    return table.assign(centre=table["mean"].fillna(table["median"]), spread=spread_of(table), side=side)
 
 
 def ranges_of(table: pd.DataFrame) -> pd.DataFrame:
     """From the tidy table. The verdict rests on stated priors, and on those that leave-one-out cannot rule out."""
-    # Where a moment does not exist the quantiles stand in.
-    table = table.assign(
-        centre=table["mean"].fillna(table["median"]),
-        spread=spread_of(table),
-        side=1.0 * (table["lower"] > 0) - (table["upper"] < 0),
-    )
+    counted = on_additive_scale(table[table["tied"] | table["stated"]]).dropna(subset="centre")
+    counted = counted.groupby("feature", sort=False)
+    table = table.assign(centre=table["mean"].fillna(table["median"]))
     every = table.groupby("feature", sort=False)
     tied = table[table["tied"]].groupby("feature", sort=False)
-    counted = table[table["tied"] | table["stated"]].dropna(subset="centre").groupby("feature", sort=False)
     ranges = pd.DataFrame(
         {
             "map_min": every["map"].min(),
@@ -48,7 +62,7 @@ def ranges_of(table: pd.DataFrame) -> pd.DataFrame:
         "depends on the setting": least != most,
     }
     ranges["sign"] = np.select(list(signs.values()), list(signs), "uncertain")
-    ranges["size"] = np.select([least.isna(), ranges["shift"] <= _STABLE], ["unknown", "stable"], "sensitive")
+    ranges["size"] = np.select([least.isna(), ranges["shift"] <= STABLE], ["unknown", "stable"], "sensitive")
     ranges["verdict"] = list(map(_verdict, ranges.index, ranges["sign"], ranges["size"], ranges["shift"]))
     return ranges
 

@@ -34,10 +34,18 @@ class Setting:
     """One model of the study."""
 
     model: Regression
-    label: str  # Of its prior.
+    called: str | Prior  # The label of its prior, or the prior that stands for one.
     is_stated: bool = False  # Whether its prior is somebody's belief, which no predictive score can rule out.
     place: dict[str, float] = field(default_factory=dict)  # Its value on each axis of its grid.
     grid: str = ""  # The axis along which it shares draws with its neighbours.
+
+    @property
+    def label(self) -> str:
+        return self.called if isinstance(self.called, str) else repr(self.called)
+
+    @property
+    def in_words(self) -> str:
+        return self.called if isinstance(self.called, str) else self.called.in_words()
 
 
 class Request(NamedTuple):
@@ -106,13 +114,13 @@ class _Maker(NamedTuple):
     def own(self) -> Setting:
         is_stated = isinstance(self.focus.block.prior, priors.Informative)
         if self.focus.is_split or self.model.criteria:
-            return Setting(self.model, repr(self.model.prior), is_stated)
+            return Setting(self.model, self.model.prior, is_stated)
         return self.on_block(self.focus.block.prior, is_stated=is_stated)
 
     def on_block(self, prior: BlockPrior, label: str | None = None, **rest: Any) -> Setting:
         base = self.focus.model
         model = base if prior == self.focus.block.prior else base.with_focused(prior)
-        return Setting(model, label or repr(model.prior if base.focus == DEFAULT_BLOCK else prior), **rest)
+        return Setting(model, label or (model.prior if base.focus == DEFAULT_BLOCK else prior), **rest)
 
     def on_grid(self, family: BlockPrior, grid: dict[str, list[float]], is_stated: bool = False) -> list[Setting]:
         """Every combination of the axes' values. Draws are shared along the last axis that has several."""
@@ -155,7 +163,7 @@ class _Maker(NamedTuple):
         is_stated = label is not None or (self.has_term and prior is given) or is_belief
         if prior is given and not self.has_term:
             model = self.model if prior == self.model.prior else self.model.replace(prior=prior)
-            return Setting(model, label or repr(prior), is_stated)
+            return Setting(model, label or prior, is_stated)
         if not isinstance(prior, BlockPrior):
             raise InputError(f"With term=, each of priors is one prior for that term, not {prior!r}. Leave term out.")
         return self.on_block(prior, label, is_stated=is_stated)

@@ -12,10 +12,12 @@ import pandas as pd
 from bayesreg._core.errors import BayesregWarning, ConvergenceWarning, DataWarning, Doubt, InputError, listed
 from bayesreg._core.limits import require_memory
 from bayesreg._engine.regression import Regression
+from bayesreg._studies.effects.tables import MARGINAL, RATIO
 from bayesreg._studies.loo.ranking import against_best, standard_error
 from bayesreg._studies.loo.tabulated import TABULATED, is_tabulated
 from bayesreg._studies.loo.units import Units
 from bayesreg._studies.sensitivity.axes import MEAN, SCALE, SD, place_of
+from bayesreg._studies.sensitivity.evidence import EVIDENCE, Evidence, weigh
 from bayesreg._studies.sensitivity.fits import Options, Outcome, fit_all
 from bayesreg._studies.sensitivity.power_scaling import power_scaling
 from bayesreg._studies.sensitivity.quantities import Quantities
@@ -29,7 +31,7 @@ from bayesreg.priors._base import DEFAULT_BLOCK
 _TABLE = [
     *("prior", "likelihood", "alpha", "feature", "map", "mean", "sd", "lower", "upper", "p_positive", "mcse"),
     *("method", "pareto_k", "median", "kind", "setting", "grid", "scale", "elpd", "tied", "note"),
-    *(MEAN, SD, "stated"),
+    *(MEAN, SD, "stated", "log_evidence", "plausible", "label"),
 ]
 
 
@@ -53,19 +55,24 @@ def run_study(model: Regression, settings: Sequence[Setting], options: Options) 
         "Ask for fewer settings, draws or predictions.",
     )
     outcomes = fit_all(settings, options)
-    points = tipping_points(outcomes, options)
+    evidence, rejected = weigh(outcomes)
+    points = tipping_points(outcomes, evidence, options)
     scaling, scaling_doubts = _power_scaling(model, outcomes, options)
     by_setting = _by_setting(outcomes, Units.of(model.target).counts)
     doubts = [*_gathered(outcomes), *scaling_doubts]
     if is_tabulated(model.target.problem):
         by_setting = by_setting.assign(reliable=False, tied=by_setting["method"] != "failed")
         doubts.append(Doubt(BayesregWarning, f"elpd is unreliable, and rules no setting out: {TABULATED}"))
+    by_setting[EVIDENCE] = [evidence.get(one, Evidence()) for one in outcomes]
+    plausible = by_setting["tied"] & np.array([one not in rejected for one in outcomes])
+    by_setting["plausible"] = plausible if plausible.any() else by_setting["tied"]  # The two scores may contradict.
+    by_setting["label"] = _labels(outcomes)
     table = _tidy(outcomes, by_setting, quantities)
     if len(spreads := spread_rows(outcomes, options)):
         table = pd.concat([table, spreads.join(by_setting, on="setting").reindex(columns=table.columns)])
         table = table.sort_values("setting", kind="stable", ignore_index=True)
     lacks_moment = table["median"].notna() & table["sd"].isna()
-    heavy = table["feature"][lacks_moment & (table["kind"] == "prediction")].unique()
+    heavy = table["feature"][lacks_moment & table["kind"].isin(["prediction", RATIO, MARGINAL])].unique()
     if heavy.size:
         message = f"In some settings {listed(heavy)} have tails so heavy that the mean or the sd is NaN."
         doubts.append(Doubt(DataWarning, f"{message} Use the quantiles."))
@@ -108,7 +115,6 @@ def _by_setting(outcomes: Sequence[Outcome], weights: np.ndarray) -> pd.DataFram
             message = f"elpd is unreliable for {flagged} of the rows. Raise max_refits, or see that posterior's loo()."
             one.doubts.append(Doubt(BayesregWarning, message))
         alpha = _alpha_of(one)
-        has_mixed = not (one.anchor and one.anchor.run.convergence.complaint())
         rows.append(
             {
                 "prior": setting.label,
@@ -121,7 +127,7 @@ def _by_setting(outcomes: Sequence[Outcome], weights: np.ndarray) -> pd.DataFram
                 "ess": one.effective_size if one.anchor else np.nan,
                 "elpd": weights @ by_copy,
                 "se": standard_error(by_copy, weights),
-                "reliable": bool(one.scores) and not flagged and has_mixed,
+                "reliable": bool(one.scores) and not flagged and one.has_mixed,
             }
         )
     table = pd.DataFrame(rows).rename_axis("setting")
@@ -131,6 +137,15 @@ def _by_setting(outcomes: Sequence[Outcome], weights: np.ndarray) -> pd.DataFram
     places = [place_of(one.setting.model.target.focused) | one.setting.place for one in outcomes]
     table[[MEAN, SD]] = pd.DataFrame(places, columns=[MEAN, SD], dtype=float)
     return table.assign(stated=[one.setting.is_stated for one in outcomes])
+
+
+def _labels(outcomes: Sequence[Outcome]) -> list[str]:
+    """Each setting in words: its prior, its likelihood or both, as they vary."""
+    priors = [one.setting.in_words for one in outcomes]
+    noises = [one.setting.model.likelihood.in_words() for one in outcomes]
+    if len(set(noises)) == 1:
+        return priors
+    return noises if len(set(priors)) == 1 else [f"{a}; likelihood {b}" for a, b in zip(priors, noises, strict=True)]
 
 
 def _tidy(outcomes: Sequence[Outcome], by_setting: pd.DataFrame, quantities: Quantities) -> pd.DataFrame:

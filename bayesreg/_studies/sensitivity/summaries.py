@@ -34,7 +34,7 @@ def weighted_summaries(
     """The same for each posterior that is drawn from this anchor."""
     draws = anchor.run.draws
     values = quantities.seen_by(anchor.target.design).values(draws.theta, draws.sigma)
-    order, first, is_positive = np.argsort(values), values[:, :1], values > 0
+    order, first, is_positive = np.argsort(values), values[:, :1], values > quantities.nulls[:, None]
     ordered, change = np.take_along_axis(values, order, axis=1), values - first  # What is fixed keeps an sd of 0.
     for target, found in members:
         weights = found.values
@@ -42,7 +42,7 @@ def weighted_summaries(
         sd = np.sqrt((change - mean[:, None]) ** 2 @ weights / max(1 - weights @ weights, 1e-300))
         reached = np.cumsum(in_order, axis=1) - in_order / 2
         quantiles = np.transpose([np.interp(levels, *pair) for pair in zip(reached, ordered, strict=True)])
-        positive = np.where(ordered[:, 0] > 0, 1.0, np.minimum(is_positive @ weights, 1))
+        positive = np.where(is_positive.all(axis=1), 1.0, np.minimum(is_positive @ weights, 1))
         error = weighted_error(change, weights, draws.chains)
         summary = np.vstack([first.T + mean, sd, quantiles, positive, error])
         indices = quantities.seen_by(target.design).tail_indices(target, anchor.draws_for(target))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -20,14 +20,15 @@ from bayesreg._engine.optimise.path import is_plain_ridge
 from bayesreg._engine.sample.closed_form import ClosedForm
 from bayesreg._engine.target import Target
 from bayesreg._studies.sensitivity.axes import ALPHA, MEAN, SCALE, SD, Axis, place_of, placed
+from bayesreg._studies.sensitivity.evidence import EVIDENCE, Drawn, Evidence, bridge
 from bayesreg._studies.sensitivity.fits import Options, Outcome, Path, paths_of, sample
 from bayesreg._studies.sensitivity.quantities import Quantities
-from bayesreg._studies.sensitivity.reweighting import Anchor, Weights, reframed, weighted_error
+from bayesreg._studies.sensitivity.reweighting import Anchor, reframed, weighted_error
 from bayesreg._studies.sensitivity.summaries import COLUMNS
 
 _EXACT, _SAMPLED = 1e-6, 1e-2  # The distances along an `Axis` to within which a root is bracketed.
 _LEAST_SIZE = 250  # Fewer effective draws than a row of the table needs, so that few roots need a refit.
-_COLUMNS = ["feature", "event", ALPHA, SCALE, "mcse", "likelihood", "note", MEAN, SD, "grid"]
+_COLUMNS = ["feature", "event", ALPHA, SCALE, "mcse", "likelihood", "note", MEAN, SD, "grid", *EVIDENCE]
 
 
 class _Probe(NamedTuple):
@@ -85,9 +86,9 @@ class _Path:
         return ClosedForm(self.model.target)
 
     def mode(self, strength: float, one: Quantities) -> float:
-        """The quantity's value at the mode."""
+        """The quantity's value at the mode, less the value that means no effect."""
         target = self._target(strength)
-        return float(one.seen_by(target.design).values(self._solution(target, strength).theta, 1.0)[0, 0])
+        return float(one.seen_by(target.design).departures(self._solution(target, strength).theta, 1.0)[0, 0])
 
     def _solution(self, target: Target, strength: float) -> Solution:
         if self.is_exact and is_plain_ridge(target) and target.focused.prior.fixed_alpha and self.posteriors:
@@ -108,15 +109,24 @@ class _Path:
         start = reframed(near.theta.copy(), near.design, target.design)
         return find_modes(target, [Solution(start, near.sigma or 1.0, near.dual)])[0]
 
-    def _weighted(self, strength: float) -> tuple[Anchor, Weights]:
+    def _weighted(self, strength: float) -> Drawn:
         target = Fit(self._target(strength)).density
         for other in self._by_nearness(strength, self.anchors)[:2]:
             anchor = self.anchors[other]
             weights = anchor.own_weights if other == strength else anchor.weights_for(target, _LEAST_SIZE)
             if weights:
-                return anchor, weights
+                return Drawn(target, anchor, weights)
         anchor = self.anchors[strength] = Anchor(target, sample(target, self.options.plan))
-        return anchor, anchor.own_weights
+        return Drawn(target, anchor, anchor.own_weights)
+
+    def evidence(self, strength: float, known: Mapping[Outcome, Evidence]) -> Evidence:
+        """By one step from the nearest setting that has one."""
+        near = self.posteriors[self._by_nearness(strength, self.posteriors)[0]]
+        if near not in known:
+            return Evidence()
+        if self.is_exact:
+            return known[near].then(Evidence(self._form.at(self._target(strength)).log_marginal - near.log_marginal, 0))
+        return known[near].then(bridge(Drawn.of(near), self._weighted(strength)))
 
     def positive(self, strength: float, one: Quantities) -> tuple[float, float]:
         """P(quantity > 0) and its Monte Carlo error."""
@@ -124,8 +134,8 @@ class _Path:
             form = self._form.at(self._target(strength))
             one = one.seen_by(form.target.design)
             return float(form.marginals(one.matrix.toarray(), one.constant, np.empty(0))[3][0]), 0.0
-        anchor, weights = self._weighted(strength)
-        is_positive = 1.0 * (one.seen_by(anchor.target.design).values(anchor.run.draws.theta, 1.0) > 0)
+        _, anchor, weights = self._weighted(strength)
+        is_positive = 1.0 * (one.seen_by(anchor.target.design).departures(anchor.run.draws.theta, 1.0) > 0)
         error = weighted_error(is_positive, weights.values, anchor.run.draws.chains)
         return float(is_positive[0] @ weights.values), float(error[0])
 
@@ -161,7 +171,7 @@ class _Path:
         quantities = self.options.quantities
         followed = np.flatnonzero(~np.isin(quantities.kinds, ["intercept", "sigma"])).tolist()
         if self.modes and not self.model.target.has_pole:
-            values = np.hstack([quantities.seen_by(at.design).values(at.theta, 1.0) for at in self.modes.values()])
+            values = np.hstack([quantities.seen_by(at.design).departures(at.theta, 1.0) for at in self.modes.values()])
             for j in followed:
                 for low, high in _changes(list(map(_Probe, self.modes, values[j]))):
                     yield j, low, high, self.mode_events(quantities.only(j), low, high)
@@ -186,16 +196,17 @@ def _changes(points: Sequence[_Probe]) -> list[tuple[_Probe, _Probe]]:
     return [(low, high) for low, high in itertools.pairwise(points) if low.sign != high.sign]
 
 
-def tipping_points(outcomes: Sequence[Outcome], options: Options) -> pd.DataFrame:
+def tipping_points(outcomes: Sequence[Outcome], evidence: Mapping[Outcome, Evidence], options: Options) -> pd.DataFrame:
     """Each event is what happens there as the prior gets stronger or, along its mean, as that rises."""
     paths = [_Path(path, options) for path in paths_of(outcomes) if len(path.outcomes) > 1]
     searches = [(path, *search) for path in paths for search in path.searches()]
     rows = []
     with Progress(options.progress) as bar:
         for done, (path, j, low, high, search) in enumerate(searches, 1):
-            note = ""
+            note, weighed = "", {}
             try:
                 events = list(search)
+                weighed = {at: path.evidence(at, evidence) for event, at, _ in events if event.startswith("interval")}
             except Exception as error:  # As for a setting, one failure does not lose the study.
                 events = [("not located", path.axis.middle(low.strength, high.strength), math.nan)]
                 note = f"Something changes between the grid's points on either side, but a fit there failed: {error}"
@@ -205,7 +216,8 @@ def tipping_points(outcomes: Sequence[Outcome], options: Options) -> pd.DataFram
             for event, strength, distance in events:
                 value = axis.value(strength)
                 row = {"event": event, "grid": axis.name, axis.name: value, "mcse": axis.error_of(value, distance)}
+                row |= dict(zip(EVIDENCE, weighed.get(strength, Evidence()), strict=True))
                 rows.append(((axis.name == MEAN, paths.index(path), j, strength), shared | row))
             bar.update("Locating tipping points", done, len(searches))
     table = pd.DataFrame([row for _, row in sorted(rows, key=lambda pair: pair[0])], columns=_COLUMNS)
-    return table.astype(dict.fromkeys([ALPHA, SCALE, MEAN, SD, "mcse"], float))
+    return table.astype(dict.fromkeys([ALPHA, SCALE, MEAN, SD, "mcse", *EVIDENCE], float))
