@@ -123,7 +123,7 @@ def test_stated_priors_are_labelled_and_count_in_the_verdict():
     assert found.settings["tied"].tolist() == [False, True, True]
     assert treated(found.table)["mean"].iloc[0] == pytest.approx(effect(1.5, 0.05).mean())
     assert found.ranges.loc["treated", "sign"] == "flips" and found.ranges.loc["treated", "tied_max"] < 0
-    assert "predict worse: 'contrary'" in " ".join(repr(found).split())
+    assert "make of them: 'contrary'" in " ".join(repr(found).split())
     assert [label.get_text() for label in found.plot().get_yticklabels()] == list(beliefs)
     whole = {label: ByTerm({"treated": prior}, default=RIDGE) for label, prior in beliefs.items()}
     other = br.sensitivity(br.Model(X, Y, {"a": Flat()}, KNOWN_SIGMA), priors=whole | {"least squares": Flat()})

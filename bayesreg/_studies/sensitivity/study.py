@@ -170,11 +170,12 @@ def _gathered(outcomes: Sequence[Outcome]) -> Iterator[Doubt]:
         for category, message in outcome.doubts:
             wording = re.sub(r"\d[\d.,]*(e[-+]?\d+)?|'[^']*'(, )?", "", message)
             found.setdefault(category, {}).setdefault(wording, {}).setdefault(outcome, message)
+    labels = dict(zip(outcomes, _labels(outcomes), strict=True))
     for category, kinds in found.items():
         sentences = []
         for cases in kinds.values():
             outcome, message = next(iter(cases.items()))
-            first = f"prior {outcome.setting.label}, likelihood {outcome.setting.model.likelihood!r}"
+            first = f"the setting “{labels[outcome]}”"
             where = (
                 f"With {first}" if len(cases) == 1 else f"In {len(cases)} of {len(outcomes)} settings, as with {first}"
             )
