@@ -56,6 +56,7 @@ class GroupLaplace(GroupedPrior):
     """
 
     name = "group-laplace"
+    called = "group lasso"
     kernels = Kernels(_log_density, _draw_local, conditional_sd)
 
     def _rates(self, layout: Layout, scale: Any) -> Any:
