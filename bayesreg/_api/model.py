@@ -37,6 +37,7 @@ from bayesreg._studies.prediction.new_rows import fitted_means, intervals, mean_
 from bayesreg._studies.summaries.blocks import blocks_at_mode, blocks_of_draws
 from bayesreg._studies.summaries.coefficients import mean_row_weights, summary_of
 from bayesreg._studies.summaries.groups import group_corr, group_sd
+from bayesreg._studies.summaries.inclusion import inclusion_of, models_of
 from bayesreg._studies.tuning.choice import tuned
 from bayesreg.likelihoods import Likelihood
 from bayesreg.priors import Prior
@@ -487,6 +488,19 @@ class Posterior(_Fitted):
         """Each training row's weight, as in `Mode.row_weights`, averaged over the draws."""
         return mean_row_weights(self._sample)
 
+    @property
+    def inclusion(self) -> pd.Series:
+        """Under `SpikeSlab`, the probability that each of its terms is in the model."""
+        return inclusion_of(self._sample)["inclusion"]
+
+    @property
+    def models(self) -> pd.DataFrame:
+        """Under `SpikeSlab`, the subsets that were drawn, most probable first: `terms`, `size` and `probability`.
+
+        A probability is a share of the draws, so one below about 100/draws says little.
+        """
+        return models_of(self._sample)
+
     def loo(self, **options: Any) -> Loo:
         """Leave-one-out predictive accuracy, with exact refits for rows that reweighting cannot reach."""
         from bayesreg._api.loo import loo
@@ -508,6 +522,7 @@ class Posterior(_Fitted):
     def plot(self, ax: Axes | None = None, kind: str = "coefficients", **options: Any) -> Axes:
         """Draw the `"coefficients"`, observed against `"fitted"`, `"residuals"`, `"qq"` or predictive `"bands"`.
 
+        `"inclusion"` draws the most probable terms of a `SpikeSlab`.
         `"smooth"` and `"groups"` draw one such term: the first, or that named by `term=`.
         """
         from bayesreg._plots.fits import plot_fit

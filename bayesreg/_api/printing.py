@@ -11,12 +11,15 @@ from bayesreg._core.display import Section
 from bayesreg._core.errors import listed
 from bayesreg._engine.answers import Answer, Estimate, Sample
 from bayesreg._engine.regression import Regression
+from bayesreg._engine.terms import Terms
 from bayesreg._studies.arguments import tails_of
 from bayesreg._studies.summaries.blocks import blocks_at_mode, blocks_of_draws
 from bayesreg._studies.summaries.coefficients import summary_of
+from bayesreg._studies.summaries.inclusion import inclusion_of, models_of
 from bayesreg._studies.summaries.own_terms import spreads_of, without_own_columns
 from bayesreg.priors import Flat
 
+_MOST_TERMS = 15
 WORKING_LIKELIHOOD = (
     "This is a working-likelihood posterior: its intervals hold only if the errors follow that density. "
     "summary(adjust='sandwich') gives intervals that do not rest on it."
@@ -90,6 +93,17 @@ def mode_sections(mode: Estimate) -> list[Section]:
     return [title, *_folded(table, mode), by_block, " ".join(facts), *mode.remarks, *_warnings(mode)]
 
 
+def _selection(sample: Sample) -> list[Section]:
+    table, best = inclusion_of(sample)[["inclusion", "mcse"]], models_of(sample).iloc[0]
+    leading = table.sort_values("inclusion", ascending=False, kind="stable").head(_MOST_TERMS)
+    subset = f"holds {listed(best['terms'])}" if best["size"] else "is empty"
+    return [
+        f"The probability that each term is in{f', for the leading {_MOST_TERMS}' * (len(table) > _MOST_TERMS)}:",
+        leading.round(3),
+        f"The subset drawn most often {subset}, and has {best['probability']:.2g} of the draws.",
+    ]
+
+
 def posterior_sections(sample: Sample) -> list[Section]:
     draws = sample.draws
     count = f"{draws.chains} × {len(draws) // draws.chains:,} draws"
@@ -103,6 +117,7 @@ def posterior_sections(sample: Sample) -> list[Section]:
         f"Posterior: prior {sample.prior!r}, likelihood {sample.likelihood!r}; {count}",
         *_folded(table.round({"p_positive": 3, "ess_bulk": 0, "ess_tail": 0}), sample),
         " ".join(facts),
+        *(_selection(sample) if len(Terms.of(sample.blocks)) else ()),
         WORKING_LIKELIHOOD if sample.likelihood.is_working else None,
         blocks_of_draws(sample) if len(sample.blocks) > 1 else None,
         *_warnings(sample),

@@ -17,6 +17,7 @@ from bayesreg._plots.fit_coefficients import coefficients
 from bayesreg._plots.fit_contours import contours
 from bayesreg._plots.fit_rows import fitted, qq, residuals
 from bayesreg._plots.fit_terms import groups, smooth
+from bayesreg._plots.inclusion import inclusion
 from bayesreg._studies.diagnostics.rows import row_influence
 
 
@@ -34,7 +35,15 @@ def _kinds(mode: Estimate | None, posterior: Sample | None) -> dict[str, Callabl
         "smooth": partial(smooth, mode, posterior),
         "groups": partial(groups, mode, posterior),
     }
-    return kinds if posterior is None else kinds | {"bands": partial(bands, posterior)}
+    return (
+        kinds
+        if posterior is None
+        else kinds
+        | {
+            "bands": partial(bands, posterior),
+            "inclusion": partial(inclusion, mode, posterior),
+        }
+    )
 
 
 def _leverage(fit: Estimate | Sample, ax: Axes | None) -> Axes:
@@ -52,6 +61,8 @@ def plot_fit(
         raise InputError(f"The first argument of plot is a matplotlib axes, not a {type(ax).__name__}. {remedy}")
     if kind == "bands" and kind not in kinds:
         raise InputError("A mode has no intervals. Draw the bands from model.sample().")
+    if kind == "inclusion" and kind not in kinds:
+        raise InputError("A mode has no inclusion probabilities. Draw them from model.sample().")
     require_choice("kind", kind, kinds)
     known = list(inspect.signature(kinds[kind]).parameters)[1:]
     for name in options:

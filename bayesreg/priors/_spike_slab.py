@@ -59,6 +59,7 @@ class SpikeSlab(GroupedPrior):
     inclusion: float | None = None
 
     name = "spike-slab"
+    called = "spike and slab"
     degree = 2
     on_mean_loss = False
     is_convex = False
