@@ -10,11 +10,13 @@ if _typing.TYPE_CHECKING:
     from bayesreg import convert, diagnostics, estimators, likelihoods, priors
     from bayesreg._api.comparison import compare
     from bayesreg._api.crosscheck import crosscheck
+    from bayesreg._api.fit_table import tabulate
     from bayesreg._api.model import Mode, Model, Posterior
     from bayesreg._api.path import path
     from bayesreg._api.prior_predictive import prior_predictive
     from bayesreg._api.sensitivity import sensitivity
     from bayesreg._api.tuning import tune
+    from bayesreg._foreign import from_estimator
     from bayesreg._report import report
     from bayesreg._storage import load, save
 
@@ -33,6 +35,7 @@ __all__ = [
     "crosscheck",
     "diagnostics",
     "estimators",
+    "from_estimator",
     "likelihoods",
     "load",
     "path",
@@ -41,6 +44,7 @@ __all__ = [
     "report",
     "save",
     "sensitivity",
+    "tabulate",
     "tune",
 ]
 
@@ -52,12 +56,14 @@ _LAZY_NAMES = {
     "Posterior": "_api.model",
     "compare": "_api.comparison",
     "crosscheck": "_api.crosscheck",
+    "from_estimator": "_foreign",
     "load": "_storage",
     "path": "_api.path",
     "prior_predictive": "_api.prior_predictive",
     "report": "_report",
     "save": "_storage",
     "sensitivity": "_api.sensitivity",
+    "tabulate": "_api.fit_table",
     "tune": "_api.tuning",
 }
 

@@ -108,6 +108,10 @@ class Design:
         """The positions of those terms' columns."""
         return [j for term in self.own_terms for block in term.blocks for j in self.encoder.terms[block]]
 
+    def in_words(self, name: str) -> str:
+        """A feature's name as a label in a paper."""
+        return name if self._formula is None else self._formula.in_words(name)
+
     def entries_of(self, term: str) -> Array:
         """Where a term's columns stand in θ. They must all be kept."""
         return (np.cumsum(self.kept) - 1 + self.intercept)[list(self.encoder.terms[term])]

@@ -79,6 +79,9 @@ RECORDS = {
         **_fields("performance predictions"),
     ),
     "comparison": Record("_api.comparison.Comparison", "table loos warnings"),
+    "fit_table": Record(
+        "_api.fit_table.FitTable", "table quantity note", fits="_fits", are_ratios="_are_ratios", units="_units"
+    ),
     "selection": Record(
         "_api.selection.Selection",
         "table suggested_size selected kept coefficients lasso full_loss method pareto_k findings warnings posterior",

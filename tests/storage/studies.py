@@ -37,6 +37,7 @@ def examples():
             "sensitivity": br.sensitivity(ridge, alphas=[1.0, 3.0]),
             "loo": posterior.loo(max_refits=0),
             "comparison": br.compare({"lasso": posterior, "ridge": ridge.sample(draws=50, chains=2)}, max_refits=0),
+            "fit_table": br.tabulate({"mode": mode, "posterior": posterior}),
             "selection": posterior.select(),
             "predictive": posterior.predictive(),
             "inference": model.replace(prior=br.priors.Flat()).map().inference(),

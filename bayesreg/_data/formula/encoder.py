@@ -7,6 +7,7 @@ import copy
 import dataclasses
 import importlib
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
@@ -155,6 +156,31 @@ class FormulaEncoder:
             for name in self.variables
             if name in uses
         }
+
+    def _variable_of(self, text: str) -> str:
+        """`race`, for `C(race, ...)`."""
+        names = columns_of([self._parsed.factors[text]])
+        return names[0] if len(names) == 1 and re.match(rf"C\(\s*`?{re.escape(names[0])}`?\s*[,)]", text) else text
+
+    def in_words(self, name: str) -> str:
+        """`race: black × age`, for `C(race)[T.black]:age`."""
+        words = {text: text for text in self._parsed.factors} | {":": " × "}
+        for text, levels in self._levels.items():
+            variable = self._variable_of(text)
+            for start in (f"{text}[T.", f"{text}[", f"{variable}["):
+                words |= {f"{start}{level}]": f"{variable}: {level}" for level in levels if f"{start}{level}]" in name}
+        return re.sub(
+            "|".join(map(re.escape, sorted(words, key=len, reverse=True))), lambda found: words[found[0]], name
+        )
+
+    @property
+    def references(self) -> dict[str, Any]:
+        """By variable, the level with which its others are compared."""
+        names, found = "\n".join(self.names), {}
+        for text, levels in self._levels.items():
+            if len(absent := [level for level in levels if f"{text}[T.{level}]" not in names]) == 1:
+                found[self._variable_of(text)] = absent[0]
+        return found
 
     @classmethod
     def fit(

@@ -61,8 +61,10 @@ def effects_at_mode(mode: Estimate, kind: str, variables: Any = None) -> pd.Seri
     return pd.Series(exponential(design.by_name(mode.theta)[rows]), [design.row_names[j] for j in rows], name=name)
 
 
-def effects_of_draws(sample: Sample, kind: str, tails: Array, variables: Any = None) -> pd.DataFrame:
-    """`Posterior.effects`. A moment that does not exist is NaN, with a warning."""
+def effects_of_draws(
+    sample: Sample, kind: str, tails: Array, variables: Any = None, warns: bool = True
+) -> pd.DataFrame:
+    """`Posterior.effects`. A moment that does not exist is NaN, and it `warns` of that."""
     name, design, theta = effect_name(sample.likelihood, kind), sample.design, sample.draws.theta
     if kind == MARGINAL:
         margins = _margins(sample, variables, len(theta))
@@ -94,7 +96,7 @@ def effects_of_draws(sample: Sample, kind: str, tails: Array, variables: Any = N
         (indices <= 2, "has tails so heavy that its mean or its sd does not exist, and is NaN"),
         (is_dominated & (indices > 2), "has a mean and an sd that a few draws dominate, so they may be far off"),
     ):
-        if rows.any():
+        if warns and rows.any():
             warn(
                 f"The {name} of {listed(table.index[rows])} {problem}. Quote the median and the interval.", DataWarning
             )
