@@ -85,7 +85,7 @@ def _cells(values: np.ndarray, are_ratios: bool, digits: int | None) -> Iterator
     if digits is None:
         widths, sizes = (each[np.isfinite(each) & (each > 0)] for each in (widths, sizes))
         step = widths.min() if widths.size else sizes.max() / 10 if sizes.size else 10
-        digits = max(1 - math.floor(math.log10(step)), 0)
+        digits = max(1 - math.floor(math.log10(step)), 2 * are_ratios)
 
     def text(value: float, is_limit: bool) -> str:
         if value == are_ratios or not math.isfinite(value):
@@ -200,7 +200,7 @@ def _note(fits: Mapping[str, _Fit], prob: float) -> str:
     facts = {name: _facts(fit, prob) for name, fit in fits.items()}
     shared = [fact for fact in next(iter(facts.values())) if all(fact in own for own in facts.values())]
     rest = {name: [fact for fact in own if fact not in shared] for name, own in facts.items()}
-    sentences = [f"{name}: {'; '.join(own)}." for name, own in rest.items() if own]
+    sentences = [f"{name} — {'; '.join(own)}." for name, own in rest.items() if own]
     return " ".join([f"{fact[0].upper()}{fact[1:]}." for fact in shared] + sentences)
 
 
@@ -212,10 +212,10 @@ def _facts(fit: _Fit, prob: float) -> list[str]:
     elif isinstance(fit, Inference):
         facts = [f"estimate ({100 * fit.prob:g}% confidence interval{f', {fit.cov}' * (fit.cov != 'classical')})"]
     outcome = design.response + (f" = {design.labels[1]}" if len(design.labels or ()) == 2 else "")
-    facts += [f"outcome {outcome}", f"N = {design.total_weight:,.10g}", f"likelihood {answer.likelihood.in_words()}"]
-    facts.append(f"prior {answer.prior.in_words()}")
+    facts += [f"outcome: {outcome}", f"N = {design.total_weight:,.10g}", f"likelihood: {answer.likelihood.in_words()}"]
+    facts.append(f"prior: {answer.prior.in_words()}")
     if references := getattr(design.encoder, "references", {}):
-        facts.append("reference " + ", ".join(f"{name}: {level}" for name, level in references.items()))
+        facts.append("reference: " + ", ".join(f"{name} = {level}" for name, level in references.items()))
     if design.smooths:
-        facts.append(f"with the smooth {', '.join(block for term in design.smooths for block in term.blocks)}")
+        facts.append(f"not shown: {', '.join(block for term in design.smooths for block in term.blocks)}")
     return facts

@@ -104,7 +104,10 @@ def _add_flags(commands: Mapping[str, argparse.ArgumentParser]) -> None:
         command.add_argument("--prob", type=float, metavar="P", help="the probability of each interval (default 0.95)")
     for command in (fit, predict):
         command.add_argument("--adjust", metavar="sandwich", help="intervals that hold if the likelihood is wrong")
+    for command in (fit, crosscheck):
+        command.add_argument("--paper", metavar="FILE.md", help="write a table for a paper, as Markdown or as .tex")
     for command in (fit, crosscheck, sensitivity):
+        command.add_argument("--effects", metavar="KIND", help="give effects on the outcome: ratio or marginal")
         command.add_argument("--out", metavar="FILE.nc", help="save the result, for predict or bayesreg.load")
         command.add_argument("--without-rows", action="store_true", help="leave the training rows out of that file")
         command.add_argument("--csv", metavar="FILE.csv", help="write the result's table")

@@ -21,6 +21,7 @@ from bayesreg._core.display import Section
 from bayesreg._core.errors import InputError, require_choice
 from bayesreg._data.design import INTERCEPT, SIGMA
 from bayesreg._studies.arguments import tails_of
+from bayesreg._studies.effects.tables import MARGINAL, RATIO, effect_name
 
 
 class Outcome(NamedTuple):
@@ -44,8 +45,18 @@ def run(arguments: argparse.Namespace) -> Outcome:
     recipe = Recipe.of(arguments)
     if arguments.command == "report":
         return _report(arguments, recipe)
-    output.require_writable({"--out": arguments.out, "--csv": arguments.csv, "--plot": arguments.plot}, recipe.inputs)
+    files = {f"--{name}": getattr(arguments, name, None) for name in ("out", "csv", "plot", "paper")}
+    output.require_writable(files, recipe.inputs)
+    if files["--paper"] is not None and getattr(arguments, "adjust", None) is not None:
+        raise InputError("--paper shows the posterior's own intervals. Leave it out, or --adjust.")
+    if arguments.effects is not None:
+        require_choice("--effects", arguments.effects, [RATIO, MARGINAL])
     answer = _ANSWERS[arguments.command](arguments, recipe)
+    intervals = _intervals(arguments) if arguments.command == "fit" else {}
+    if arguments.effects is not None and arguments.command != "sensitivity":
+        answer = _with_effects(answer, arguments.effects, intervals)
+    if files["--paper"] is not None:
+        output.write_paper(br.tabulate(answer.result, arguments.effects, **intervals), arguments.paper)
     if arguments.out is not None:
         br.save(answer.result, arguments.out, data=not arguments.without_rows)
     if arguments.csv is not None:
@@ -53,6 +64,15 @@ def run(arguments: argparse.Namespace) -> Outcome:
     if arguments.plot is not None:
         output.write_plot(answer.result, arguments.plot)
     return Outcome(output.as_text(answer.sections), answer.content, answer.passed)
+
+
+def _with_effects(answer: _Answer, kind: str, intervals: dict[str, Any]) -> _Answer:
+    """They are printed last, and take the place of the coefficients in --csv."""
+    effects = answer.result.effects(kind, **intervals)
+    table = effects.to_frame("map") if isinstance(effects, pd.Series) else effects
+    title = f"Each {effect_name(getattr(answer.result, 'mode', answer.result).likelihood, kind)}:"
+    sections, content = [*answer.sections, title, table], answer.content | {"effects": effects}
+    return answer._replace(sections=sections, content=content, table=_named(table))
 
 
 def _fit(arguments: argparse.Namespace, recipe: Recipe) -> _Answer:
@@ -118,7 +138,7 @@ def _sensitivity(arguments: argparse.Namespace, recipe: Recipe) -> _Answer:
     if arguments.contrast:
         options["contrasts"] = {text: parts.read_value(text) for text in arguments.contrast}
     options |= recipe.given("seed", "draws") | _intervals(arguments)
-    study = br.sensitivity(load_model(recipe), n_jobs=arguments.jobs, **options)
+    study = br.sensitivity(load_model(recipe), n_jobs=arguments.jobs, effects=arguments.effects, **options)
     names = ("table", "settings", "ranges", "tipping_points", "power_scaling", "prob")
     content = {name: getattr(study, name) for name in names} | {"prior": recipe.prior, "likelihood": recipe.likelihood}
     content |= {"term": options.get("term"), "priors": options.get("priors")}

@@ -83,6 +83,11 @@ def write_csv(table: pd.DataFrame, path: str) -> None:
         draft.write_bytes(text.encode("ascii" if text.isascii() else "utf-8-sig"))
 
 
+def write_paper(table: Any, path: str) -> None:
+    with replacing(Path(path)) as draft:
+        draft.write_text(table.to_latex() if path.lower().endswith(".tex") else table.to_markdown(), encoding="utf-8")
+
+
 def write_plot(result: Any, path: str) -> None:
     from matplotlib import pyplot
 
@@ -106,6 +111,8 @@ def require_writable(outputs: Mapping[str, str | None], inputs: Iterable[Path], 
             raise InputError(f"{given} must name a file in a folder that exists.")
         if flag == "--plot" and suffix not in _PICTURES:
             raise InputError(f"{given} must end in one of {', '.join(_PICTURES)}.")
+        if flag == "--paper" and suffix not in (".md", ".tex"):
+            raise InputError(f"{given} must end in .md or .tex.")
         if flag == "--csv" or out_is_table:
             if suffix in (".xlsx", ".parquet", ".json", ".toml", ".nc"):
                 raise InputError(f"{given} would hold CSV. End its name in .csv.")

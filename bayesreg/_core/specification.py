@@ -73,7 +73,7 @@ class Specification:
     registry: ClassVar[dict[str, type[Any]]]
     kind: ClassVar[str]
     name: ClassVar[str]  # In model files and on the command line. A subclass that sets it is registered.
-    called: ClassVar[str]  # In words, where `name` will not do. A subclass does not inherit it.
+    called: ClassVar[str] = ""  # In words, where `name` will not do. A subclass does not inherit it.
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
