@@ -161,8 +161,10 @@ def _named(fits: Any) -> dict[str, _Fit]:
                 f"tabulate needs fits, not a {type(fit).__name__}. Pass model.sample() or model.map(), or several by "
                 'name, as in {"ridge": post, "lasso": other}.'
             )
-        is_check = isinstance(fit, CrossCheck)
-        named |= {f"{name}, {key.lower()}": part for key, part in _named(fit).items()} if is_check else {str(name): fit}
+        if isinstance(fit, CrossCheck):
+            named |= {f"{name}, {key.lower()}": part for key, part in _named(fit).items()}
+        else:
+            named[str(name)] = fit
     if len(named) < max(len(given), 1):
         raise InputError("tabulate needs at least one fit, and a different name for each.")
     return named
@@ -211,7 +213,7 @@ def _facts(fit: _Fit, prob: float) -> list[str]:
         facts = [f"posterior median ({100 * prob:g}% credible interval)"]
     elif isinstance(fit, Inference):
         facts = [f"estimate ({100 * fit.prob:g}% confidence interval{f', {fit.cov}' * (fit.cov != 'classical')})"]
-    outcome = design.response + (f" = {design.labels[1]}" if len(design.labels or ()) == 2 else "")
+    outcome = design.response + (f" = {design.labels[1]}" if design.labels and len(design.labels) == 2 else "")
     facts += [f"outcome: {outcome}", f"N = {design.total_weight:,.10g}", f"likelihood: {answer.likelihood.in_words()}"]
     facts.append(f"prior: {answer.prior.in_words()}")
     if references := getattr(design.encoder, "references", {}):

@@ -114,7 +114,8 @@ def weigh(outcomes: Sequence[Outcome]) -> tuple[dict[Outcome, Evidence], set[Out
             found[j] = found[before[j]].then(Evidence(steps[before[j], j], errors[before[j], j] - 1e-7))
         return found
 
-    evidence, rejected = {}, set()
+    evidence: dict[Outcome, Evidence] = {}
+    rejected: set[Outcome] = set()
     for origin, one in enumerate(usable):
         if one not in evidence and errors[origin].any():
             best = max(seen_from(origin).items(), key=lambda item: item[1].log_ratio)[0]

@@ -111,7 +111,7 @@ class Quantities:
         """One of them, other than σ."""
         one = slice(position, position + 1)
         margins = self.margins.only(position) if self.margins and self.kinds[position] == MARGINAL else None
-        parts = {"names": self.names[one], "kinds": self.kinds[one], "constant": self.constant[one]}
+        parts: dict[str, Any] = {"names": self.names[one], "kinds": self.kinds[one], "constant": self.constant[one]}
         return replace(self, matrix=self.matrix[one], margins=margins, **parts)
 
     def values(self, theta: Array, sigma: Array | float) -> Array:
