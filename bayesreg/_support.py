@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from bayesreg import likelihoods, priors
 from bayesreg._api.model import Model
 from bayesreg._engine.optimise.modes import constant_fit, is_global
+from bayesreg._engine.optimise.subsets import is_enumerated
 from bayesreg._engine.sample.native import method_name
 from bayesreg._engine.target import Target
 
@@ -27,6 +28,7 @@ _PAIRS_HEAD = """
 ## Methods
 
 A numeric `scale` with a free σ makes a certificate local, as does `nu` in `Informative`. A fixed θ makes it global.
+`SpikeSlab` is global up to 20 terms.
 
 | Likelihood | Prior | Solver | Certificate | Native sampler |
 |---|---|---|---|---|"""
@@ -52,6 +54,8 @@ def refusals() -> Iterator[str]:
             "All but a Gaussian likelihood with one Gaussian prior, beside flat ones",
             "Only there has it a closed form",
         ),
+        ("`SpikeSlab`", "The intercept, group effects, `Differences`", "It selects ordinary terms and smooths"),
+        ('`adjust="sandwich"`', "`SpikeSlab`", "It rescales a posterior that is nearly Gaussian"),
         ("`mode.inference`", "Any prior but `Flat`", "Classical standard errors ignore a penalty's bias"),
         (
             "`map` on [Dask](dask.md)",
@@ -76,7 +80,8 @@ def _solver_name(target: Target) -> str:
         steps.append("reweighting from several starts")
     elif not likelihood.is_quadratic:
         steps.append("Newton" if likelihood.kink is None else "the method of multipliers")
-    return " within ".join(steps + ["EM"] * (not target.has_convex_penalty))
+    outer = "a search of the subsets" if target.has_spike else "EM"
+    return " within ".join(steps + [outer] * (not target.has_convex_penalty))
 
 
 def rows() -> Iterator[str]:
@@ -86,7 +91,7 @@ def rows() -> Iterator[str]:
                 continue
             prior = belief(**{field.name: 1.0 for field in dataclasses.fields(belief) if field.name in ("alpha", "sd")})
             target = Model([[0, 1], [1, 3], [2, 2]], [0, 1, 1], prior, noise())._regression.target
-            kind = "global" if is_global(target) else "local"
+            kind = "global" if (is_enumerated if target.has_spike else is_global)(target) else "local"
             methods = f"{_solver_name(target)} | {kind} | {method_name(target)}"
             yield f"| `{noise.__name__}` | `{belief.__name__}` | {methods} |"
 

@@ -116,6 +116,8 @@ def _checked(model: Model, convention: Any, l1_ratio: float | None, sigma: float
     prior: Any = regression.blocks[0].prior.at_alpha(1.0)
     if prior.unwrapped is not prior:
         raise InputError(f"These conventions penalise coefficients, not differences. Convert with {prior.unwrapped!r}.")
+    if prior.has_spike and convention != "scale":
+        raise InputError("A slab's alpha is that of Gaussian, so convert with that prior, or to a 'scale'.")
     if l1_ratio is not None:
         if not hasattr(prior, "l1_ratio"):
             raise InputError(f"l1_ratio needs a model with the ElasticNet prior, not {model.prior!r}.")

@@ -121,7 +121,8 @@ class _Estimator(BaseEstimator):
         if not isinstance(result, Mode):
             return None
         blocks, zero = result._estimate.target.active, np.zeros_like(result._estimate.theta)
-        return "l1" if any(block.prior.has_pole or block.penalty(1.0, zero).l1.any() for block in blocks) else None
+        selects = any(block.prior.has_pole or block.prior.has_spike for block in blocks)
+        return "l1" if selects or any(block.penalty(1.0, zero).l1.any() for block in blocks) else None
 
 
 class BayesRegressor(RegressorMixin, _Estimator):

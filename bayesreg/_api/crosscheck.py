@@ -70,7 +70,9 @@ class CrossCheck(Printable):
         zeroed, sure = table.index[(table["map"] == 0) & (table["sd"] != 0)], table.index[table["note"] != ""]
         findings = []
         if len(zeroed):
-            findings.append(f"The mode sets {listed(zeroed)} to exactly 0; the posterior never does.")
+            has_zeros = any(block.prior.has_spike for block in self.mode._estimate.blocks)
+            other = "averages over subsets" if has_zeros else "never does"
+            findings.append(f"The mode sets {listed(zeroed)} to exactly 0; the posterior {other}.")
         if len(sure):
             findings.append(f"The posterior is nonetheless at least {_SURE:.0%} sure of the sign of {listed(sure)}.")
         shift = table["shift"].dropna()
@@ -195,8 +197,8 @@ def _table(mode: Mode, posterior: Posterior) -> pd.DataFrame:
     table = posterior.summary()[["mean", "sd", "lower", "upper", "p_positive"]].copy()
     table.insert(0, "map", mode._estimate.by_name)
     table.insert(5, "shift", ((table["mean"] - table["map"]) / table["sd"]).where(table["sd"] != 0, 0.0))
-    positive = table["p_positive"]
-    is_missed = (table["map"] == 0) & (table["sd"] != 0) & (np.maximum(positive, 1 - positive) >= _SURE)
+    positive, negative = table["p_positive"], posterior._sample.p_negative.reindex(table.index)
+    is_missed = (table["map"] == 0) & (table["sd"] != 0) & (np.fmax(positive, negative) >= _SURE)
     notes = np.where(positive > 0.5, "zero, but surely positive", "zero, but surely negative")
     table["note"] = np.where(is_missed & ~table.index.isin([INTERCEPT, SIGMA]), notes, "")
     return table

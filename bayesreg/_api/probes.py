@@ -121,7 +121,8 @@ def probes(
     mode = model.map()
     estimate = mode._estimate
     names, full = estimate.design.row_names, estimate.design.by_name(estimate.theta)
-    posterior = model.sample(seed=seed).summary().loc[names]
+    drawn = model.sample(seed=seed)
+    posterior = drawn.summary().loc[names]
     plan = {
         **_on_rows(estimate, drop, in_time),
         **_on_variables(Variables(dataset), rare, noise, seeds[:_NOISY_REFITS]),
@@ -129,7 +130,7 @@ def probes(
     }
     changes = [change for probe in plan.values() for change in probe.changes]
     outcomes = iter(run_jobs(Refitter.of(estimate).fit, changes, n_jobs, "Probing"))
-    is_sure = (posterior["p_positive"] - 0.5).abs() >= _SURE - 0.5
+    is_sure = np.maximum(posterior["p_positive"], drawn._sample.p_negative[names]) >= _SURE
     spread = spread_of(posterior)
     shifts, summary, findings = {}, {}, []
     for key, probe in plan.items():

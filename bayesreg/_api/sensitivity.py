@@ -11,7 +11,7 @@ import pandas as pd
 
 from bayesreg._api.model import Model, regression_of
 from bayesreg._core.display import Printable, Section
-from bayesreg._core.errors import announce, listed, require_count
+from bayesreg._core.errors import InputError, announce, listed, require_count
 from bayesreg._core.numerics.threads import single_threaded_blas
 from bayesreg._core.parallel import require_n_jobs
 from bayesreg._engine.sample.native import Plan
@@ -54,6 +54,8 @@ class Sensitivity(Printable):
         tipping_points: Each `alpha`, `scale`, `prior_sd` or `prior_mean` within a grid at which a quantity leaves
             or enters the mode, the mode changes sign, or the interval starts to cover or exclude zero.
         power_scaling: By name, the model's own sensitivity to its `prior` and its `likelihood`, with a `diagnosis`.
+        inclusion: Under `SpikeSlab`, a row for each `setting` and `term`: its `inclusion` probability, `mcse` and
+            `prior_inclusion`, and the setting's `label`, `likelihood`, `grid`, `alpha` and `scale`. Otherwise None.
         prob: The probability of the intervals.
         warnings: The reasons for doubt, each of which was also raised as a warning.
     """
@@ -69,6 +71,7 @@ class Sensitivity(Printable):
     _units: pd.Series  # By column, the spread that puts coefficients on one scale.
     _event: str | None = None
     _varied: tuple[str, ...] = ()  # The columns whose prior is varied, if they were singled out.
+    inclusion: pd.DataFrame | None = None
     _effect: str | None = None  # What is followed in place of the coefficients, such as "odds ratio".
 
     def plot(
@@ -80,11 +83,18 @@ class Sensitivity(Printable):
             ax: The axes to draw on.
             kind: `"path"` is the mode's path over the posterior's band, along the first grid; `"settings"` is one
                 quantity's interval under each setting; `"loo"` is each setting's score. The default is the path, if
-                there is a grid.
+                there is a grid. `"slab"` and `"odds"` are the inclusion probabilities of a `SpikeSlab`, along the
+                slab's width and along the prior odds.
             features: The quantities to draw. By default, those of the `term` or the coefficients that move most.
         """
         from bayesreg._plots.sensitivity import Study, plot_sensitivity
 
+        if kind in ("slab", "odds"):
+            from bayesreg._plots.inclusion import plot_inclusion_study
+
+            if self.inclusion is None:
+                raise InputError(f"kind={kind!r} draws inclusion probabilities, and no setting has a SpikeSlab prior.")
+            return plot_inclusion_study(self.inclusion, ax, kind, features)
         tables = self.table, self.settings, self.ranges, self.tipping_points
         return plot_sensitivity(
             Study(*tables, self.prob, self._own, self._units, self._varied, self._effect), ax, kind, features
@@ -117,6 +127,7 @@ class Sensitivity(Printable):
             ranges[["mean_min", "mean_max", f"{over}_min", f"{over}_max", words]],
             f"Tipping points, {direction}:" if len(points) else None,
             points.drop(columns=unshown, errors="ignore").dropna(axis=1, how="all"),
+            *self._inclusion_ranges(),
             self._power_scaling_text(),
             *(f"Warning: {text}" for text in self.warnings),
         ]
@@ -131,6 +142,13 @@ class Sensitivity(Printable):
             rows = rows[~rows["reading"].str.startswith("no ")].sort_values("shift", ascending=False)
             names = list(rows["reading"].str.startswith("clearly").sort_values(kind="stable").index)
         return names[:_MOST_TOLD]
+
+    def _inclusion_ranges(self) -> list[Section]:
+        if self.inclusion is None:
+            return []
+        by_term = self.inclusion.groupby("term", sort=False)["inclusion"].agg(["min", "median", "max"])
+        leading = by_term.sort_values("median", ascending=False, kind="stable").head(_MOST_SHOWN // 2)
+        return ["Inclusion probabilities over the spike-and-slab settings:", leading.rename_axis(None).round(3)]
 
     def _scores_text(self) -> str:
         settings = self.settings
@@ -183,6 +201,7 @@ def sensitivity(
     means: Sequence[float] | np.ndarray | None = None,
     sds: Sequence[float] | np.ndarray | None = None,
     effects: str | None = None,
+    inclusions: Sequence[float] | np.ndarray | None = None,
     contrasts: Mapping[str, Any] | pd.DataFrame | None = None,
     X_new: Any = None,
     offset: Any = None,
@@ -214,6 +233,7 @@ def sensitivity(
         sds: That prior's sds, in the coefficient's own units. By default that of its own `Informative` prior.
         effects: `"ratio"` or `"marginal"` follows those of `Posterior.effects`, in place of the intercept and the
             coefficients. A ratio is compared with 1 where a coefficient is with 0, and contrasts become ratios too.
+        inclusions: Prior probabilities of a term's being in, for a `SpikeSlab`. Its slab stays as it is.
         contrasts: Linear combinations of the coefficients to follow too, as in `{"a - b": {"a": 1, "b": -1}}`.
         X_new: Rows whose fitted mean is followed too.
         offset: Their offset, if the model has one.
@@ -230,7 +250,7 @@ def sensitivity(
     quantities = Quantities.of(regression, contrasts, X_new, offset, effects, plan.draws * plan.chains)
     options = Options(quantities, np.insert(tails_of(prob), 1, 0.5), plan, max_refits, n_jobs, progress)
     with single_threaded_blas():
-        itinerary = itinerary_of(regression, Request(term, alphas, scales, means, sds, priors, likelihoods))
+        itinerary = itinerary_of(regression, Request(term, alphas, scales, means, sds, priors, likelihoods, inclusions))
         study = run_study(regression, itinerary.settings, options)
     announce(study.doubts)
     design = regression.target.design
@@ -243,6 +263,7 @@ def sensitivity(
         ranges=ranges_of(study.table).join(conclusions_of(study.table, study.tipping_points)),
         tipping_points=study.tipping_points,
         power_scaling=study.power_scaling,
+        inclusion=study.inclusion,
         prob=float(prob),
         warnings=tuple(doubt.message for doubt in study.doubts),
         _own=itinerary.own,

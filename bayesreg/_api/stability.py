@@ -96,13 +96,14 @@ def stability(
     refits = pd.DataFrame(estimates, columns=names)[list(model.features)]
     positive, negative = (refits > 0).mean(), (refits < 0).mean()
     table = pd.DataFrame({"map": mode.coef, "selected": (refits.abs() > 0).mean()})
-    table = table.assign(positive=positive, negative=negative, p_positive=np.nan)
+    table = table.assign(positive=positive, negative=negative, p_positive=np.nan, p_sign=np.nan)
     try:
-        summary = model.sample(seed=seed).summary()
+        posterior = model.sample(seed=seed)
+        summary = posterior.summary()
         table["p_positive"] = summary["p_positive"].where(summary["sd"] != 0)
+        table["p_sign"] = np.maximum(table["p_positive"], posterior._sample.p_negative[table.index])
     except InputError as error:
         remarks.append(f"There are no posterior probabilities. {error}")
-    table["p_sign"] = np.maximum(table["p_positive"], 1 - table["p_positive"])
     findings = (*_findings(table, refits), *remarks)
     failed = resamples - len(refits)
     return Stability(table=table, refits=refits, failed=failed, method=method, findings=findings, mode=mode)

@@ -31,6 +31,9 @@ class Outcome(NamedTuple):
     is_data: bool = False
 
 
+_MOST_MODELS = 20
+
+
 class _Answer(NamedTuple):
     result: Any
     sections: list[Section]
@@ -113,6 +116,8 @@ def _fit_posterior(arguments: argparse.Namespace, recipe: Recipe) -> _Answer:
         "method": posterior.method,
         "seed": posterior.seed,
     }
+    if any(block.prior.has_spike and block.entries.size for block in posterior._sample.blocks):
+        content |= {"inclusion": posterior.inclusion, "models": posterior.models.head(_MOST_MODELS)}
     sections = [*posterior.model._shown(), *sections]
     has_mixed = posterior._sample.convergence.complaint() is None
     return _Answer(posterior, sections, content | _context(posterior), _named(summary), has_mixed)
@@ -141,6 +146,7 @@ def _sensitivity(arguments: argparse.Namespace, recipe: Recipe) -> _Answer:
     study = br.sensitivity(load_model(recipe), n_jobs=arguments.jobs, effects=arguments.effects, **options)
     names = ("table", "settings", "ranges", "tipping_points", "power_scaling", "prob")
     content = {name: getattr(study, name) for name in names} | {"prior": recipe.prior, "likelihood": recipe.likelihood}
+    content |= {} if study.inclusion is None else {"inclusion": study.inclusion}
     content |= {"term": options.get("term"), "priors": options.get("priors")}
     return _Answer(study, study._shown(), content, study.table, "failed" not in set(study.settings["method"]))
 

@@ -53,5 +53,6 @@ GRIDS = {
     "scales": Option(list, "SCALE", "prior scales to try"),
     "means": Option(list, "MEAN", "means of an informative prior to try, each with each of --sds"),
     "sds": Option(list, "SD", "its sds to try, in the coefficient's own units"),
+    "inclusions": Option(list, "P", "prior probabilities of a term to try, under spike-slab"),
 }
 OPTIONS = SOURCE | READING | DESIGN | SEED | SAMPLING

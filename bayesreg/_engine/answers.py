@@ -23,6 +23,7 @@ from bayesreg._engine.draws import Draws
 from bayesreg._engine.exponential_moments import ExponentialMoments
 from bayesreg._engine.optimise.certificate import Certificate, certify
 from bayesreg._engine.optimise.modes import Solution
+from bayesreg._engine.optimise.subsets import how_found
 from bayesreg._engine.regression import Regression
 from bayesreg._engine.sample.convergence import Convergence
 from bayesreg._engine.sample.native import Run
@@ -169,6 +170,8 @@ def _remarks(regression: Regression, fixed: Target) -> Iterator[str]:
                 f"The {block.prior.unwrapped.name}'s density is infinite at 0, so it has no MAP. This is a sparse "
                 f"local mode, found by EM at the posterior median of τ{of(block.name)}, {block.s:.3g}."
             )
+    if fixed.has_spike:
+        yield how_found(fixed)
     learned = [block.name for block in regression.target.learned_blocks if not block.prior.has_pole]
     if learned and has_medians:
         subject = "The prior's scale is" if len(fixed.active) == 1 else "Each scale that was not given is"
@@ -219,6 +222,11 @@ class Sample(Answer):
     def learned(self) -> dict[str, Array]:
         """The draws of each hyperparameter that is learned, by its name in `Posterior.idata`."""
         return trees.learned_variables(self.design, self.blocks, self.correlations, self.likelihood, self.draws)
+
+    @property
+    def p_negative(self) -> pd.Series:
+        """For the intercept and each coefficient. Where a draw can be exactly 0, it is not 1 less `p_positive`."""
+        return pd.Series(np.mean(self.design.by_name(self.draws.theta) < 0, axis=0), self.design.row_names)
 
     @property
     def by_draw(self) -> Likelihood:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from bayesreg._core.errors import InputError
 from bayesreg._core.numerics.frame import Frame
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.penalty import Penalty
@@ -170,6 +171,13 @@ def blocks_of(prior: Prior, design: Design, likelihood: Likelihood) -> tuple[Blo
     )
     for block in blocks:
         block.layout  # noqa: B018 - it checks the prior's arguments against the columns.
+    effects = [name for term in design.groups for name in term.blocks]
+    for block in (block for block in blocks if block.prior.has_spike):
+        for name in (name for name in effects if np.isin(design.encoder.terms[name], block.columns.members).any()):
+            raise InputError(
+                f"SpikeSlab selects ordinary terms and smooths, and {name!r} is a group effect, whose sd can already "
+                "come near 0. To leave most of its levels near 0, give it Horseshoe()."
+            )
     return blocks
 
 

@@ -14,6 +14,7 @@ from bayesreg._engine import remedies
 from bayesreg._engine.draws import Draws
 from bayesreg._engine.optimise.existence import CollapsedScaleError, require_mode, with_proper_posterior
 from bayesreg._engine.optimise.modes import ROUGH, Solution, find_modes, starting_sigma
+from bayesreg._engine.optimise.subsets import frequent_subsets, is_enumerated
 from bayesreg._engine.sample import native
 from bayesreg._engine.sample.conjugate import Conjugate
 from bayesreg._engine.sample.native import Plan, Run
@@ -111,7 +112,7 @@ class Fit:
 
     def _modes_given(self, run: Run) -> tuple[Target, list[Solution]]:
         fixed, draws = self.target, run.draws
-        medians = {name: float(np.median(values)) for name, values in draws.values.items()}
+        medians = {name: float(np.median(values)) for name, values in draws.values.items() if values.ndim == 1}
         if not any(shape.is_maximised for shape in fixed.likelihood.learned):
             fixed = replace(fixed, likelihood=fixed.likelihood.given(medians))
         for block in self.target.learned_blocks:
@@ -121,6 +122,8 @@ class Fit:
             else:
                 fixed = fixed.with_blocks([block.under(block.prior.at_alpha(float(np.median(alpha))))])
         fixed = _without_couplings(fixed, draws)
+        if fixed.has_spike and not (fixed.has_pole or is_enumerated(fixed)) and fixed.design is self.target.design:
+            return fixed, find_modes(fixed, [*find_modes(fixed), *frequent_subsets(fixed, draws, 3)])
         if not fixed.has_pole:
             return fixed, find_modes(fixed)
         # Every zero is a local mode at a pole, so EM must start from points that have none.

@@ -19,6 +19,7 @@ from bayesreg._engine.blocks import ZERO_SCALE_ALPHA, Block
 from bayesreg._engine.correlations import Correlation
 from bayesreg._engine.draws import Draws
 from bayesreg._engine.target import Target
+from bayesreg._engine.terms import Terms
 from bayesreg.likelihoods import Likelihood
 
 if TYPE_CHECKING:
@@ -124,6 +125,15 @@ def to_tree(
     return xarray.DataTree.from_dict(groups)
 
 
+def _scalable(block: Block, draws: Draws) -> Array:
+    """A slab's normaliser has y's units and would tilt the subsets by them, so the slab is normalised at each power."""
+    if not block.prior.has_spike:
+        return block.log_density(draws)
+    terms = Terms.of([block])
+    subsets = terms.included(draws.theta)
+    return terms.log_prior(subsets) + subsets @ terms.sizes / 2 - block.energy(draws)
+
+
 def top_level_log_priors(target: Target, draws: Draws) -> dict[str, Array]:
     """The log density of each prior that power scaling raises, by the variable that it is on.
 
@@ -131,7 +141,7 @@ def top_level_log_priors(target: Target, draws: Draws) -> dict[str, Array]:
     lies between a learned scale and its coefficients, local scales included, is part of the model (Kallioinen et al.
     2023). A prior of fixed α keeps its normaliser in σ, without which σ would move even on data that agree with it.
     """
-    fixed = [block.log_density(draws) for block in target.active if not block.parameter]
+    fixed = [_scalable(block, draws) for block in target.active if not block.parameter]
     names = {block.scale_key: "named_blocks_scale" for block in target.learned_blocks}
     names[target.blocks[-1].scale_key] = _scale_name(target.blocks[-1])
     names |= {key: "group_corr" for each in target.couplings for key in each.keys}

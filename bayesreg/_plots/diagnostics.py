@@ -107,7 +107,7 @@ def plot_stability(table: pd.DataFrame, total: int, method: str, ax: Axes | None
     ax, places = _named_axes(ax, table.index, total)
     ax.barh(places, table["positive"], 0.6, color=MODE, alpha=0.75, label="refits: positive")
     ax.barh(places, -table["negative"], 0.6, color=GREY, alpha=0.75, label="refits: negative")
-    sure = table["p_sign"].where(table["p_positive"] >= 0.5, -table["p_sign"])
+    sure = table["p_sign"].where(table["p_positive"] >= table["p_sign"], -table["p_sign"])
     ax.plot(sure, places, "o", color=POSTERIOR, markeredgecolor="white", label="posterior: the likelier sign")
     ax.xaxis.set_major_formatter(lambda share, _: f"{abs(share):.0%}")
     ax.set(xlim=(-1.05, 1.05), xlabel="share of refits, or probability", title=f"Stability over {method} samples")

@@ -106,7 +106,11 @@ def _log_prior(mode: Estimate, pair: Array, grid: Array) -> Array:
     for part in batches(len(values), 4 * mode.theta.size):
         theta = np.tile(mode.theta, (len(values[part]), 1))
         theta[:, pair] = values[part]
-        total[part] = mode.target.coefficient_log_prior(Draws.at(theta, mode.positive_sigma))
+        at = Draws.at(theta, mode.positive_sigma)
+        if mode.target.has_spike:  # It has no contours, so the slab's are drawn.
+            total[part] = -sum(block.energy(at) for block in mode.target.active)
+        else:
+            total[part] = mode.target.coefficient_log_prior(at)
     return total.reshape(grid.shape[:-1])
 
 

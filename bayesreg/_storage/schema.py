@@ -70,7 +70,7 @@ RECORDS = {
         event="_event", **_fields("performance"),
     ),
     "sensitivity": Record(
-        "_api.sensitivity.Sensitivity", "table settings ranges tipping_points power_scaling prob warnings",
+        "_api.sensitivity.Sensitivity", "table settings ranges tipping_points power_scaling prob warnings inclusion",
         own="_own", units="_units", varied="_varied", event="_event", effect="_effect",
     ),
     "loo": Record(

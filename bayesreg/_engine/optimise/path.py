@@ -14,6 +14,7 @@ from bayesreg._engine.optimise.existence import require_mode
 from bayesreg._engine.optimise.modes import Solution, find_modes, height
 from bayesreg._engine.optimise.path_check import Checker, PathPoint
 from bayesreg._engine.optimise.path_follow import follow
+from bayesreg._engine.optimise.subsets import unit_slab
 from bayesreg._engine.target import Target
 
 _OVERWHELMING = 1e100  # An α that leaves no coefficient.
@@ -97,6 +98,8 @@ def largest_alpha(target: Target) -> float:
     unit = target.at_alpha(1.0)
     require_penalised(unit)
     require_mode(unit)
+    if unit.focused.prior.has_spike:  # No α leaves every term out, so the top is a slab that weighs as the data do.
+        return unit.design.total_weight * (unit_slab(unit, unit.focused).prior.fixed_alpha or 1.0)
     problem, null = unit.working, find_modes(target.at_alpha(_OVERWHELMING))[0]
     penalty, penalised = unit.focused.penalty(1.0, null.theta), unit.focused.entries
     likelihood = target.maximised(null.theta).likelihood
@@ -120,6 +123,8 @@ def default_alphas(target: Target, count: int = 100) -> Array:
     """A falling logarithmic grid that starts at `largest_alpha`."""
     unit = target.at_alpha(1.0)
     top, is_wide = largest_alpha(target), unit.size >= unit.design.n_rows
+    if unit.focused.prior.has_spike:
+        return top * np.geomspace(1, 1e-3 / unit.design.total_weight, count // 2)
     if gives_zeros(unit):
         return top * np.geomspace(1, 1e-2 if is_wide else 1e-4, count)
     # The top is 100 times the sum of the squared singular values, and the bottom is far below their mean.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 from typing import Any
 
@@ -146,16 +147,43 @@ def _build_about(target: Target, start: Basin) -> Any:
     return model
 
 
+def _nuts(model: Any, **options: Any) -> Any:
+    import nutpie
+
+    return nutpie.sample(nutpie.compile_pymc_model(model), save_warmup=False, **options)
+
+
+def _nuts_within_gibbs(
+    model: Any, cores: int, seed: int, target_accept: float, progress_bar: bool, **sizes: int
+) -> Any:
+    """For a model with indicators, which nutpie cannot move. The chains run in turn, as PyMC's would be processes."""
+    import pymc as pm
+
+    logger = logging.getLogger("pymc")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with model:
+            steps = [
+                pm.NUTS(model.continuous_value_vars, target_accept=target_accept),
+                pm.BinaryGibbsMetropolis(model.discrete_value_vars),
+            ]
+            quiet = {"progressbar": progress_bar, "compute_convergence_checks": False}
+            return pm.sample(step=steps, cores=1, random_seed=seed, **quiet, **sizes)
+    finally:
+        logger.setLevel(level)
+
+
 def sample(target: Target, plan: Plan, threads: int | None = None, progress: bool | None = False) -> Run:
     import arviz_base
-    import nutpie
 
     thin = plan.thin or 2  # Correlated columns need it, and it costs little beside compiling.
     total = plan.chains * (plan.draws * thin + (plan.warmup or 0))
     require_memory(4 * total * (target.size + 4), f"{total:,} steps of NUTS", "Lower draws, thin, warmup or chains.")
     starts = _starts(target)
-    trace = nutpie.sample(
-        nutpie.compile_pymc_model(_build_about(target, starts[0])),
+    model = _build_about(target, starts[0])
+    trace = (_nuts_within_gibbs if model.discrete_value_vars else _nuts)(
+        model,
         draws=plan.draws * thin,
         tune=1000 if plan.warmup is None else plan.warmup,
         chains=plan.chains,
@@ -163,10 +191,10 @@ def sample(target: Target, plan: Plan, threads: int | None = None, progress: boo
         seed=int(np.random.SeedSequence(plan.seed).generate_state(1)[0]),
         target_accept=0.99 if target.has_pole else 0.95,
         progress_bar=bool(progress),
-        save_warmup=False,
     )
     tree = arviz_base.convert_to_datatree(trace)
-    if tree["posterior"].sizes["draw"] < plan.draws * thin:  # nutpie answers Ctrl-C by returning what it has.
+    sizes = tree["posterior"].sizes
+    if sizes["chain"] * sizes["draw"] < plan.chains * plan.draws * thin:  # Both answer Ctrl-C with what they have.
         raise KeyboardInterrupt
 
     def variable(name: str) -> Array:
@@ -183,4 +211,6 @@ def sample(target: Target, plan: Plan, threads: int | None = None, progress: boo
             values[block.local_key] = variable("lambda" + _suffix(target, block))
     diverging: Any = tree["sample_stats"]["diverging"].to_numpy().reshape(-1, thin).any(axis=1)
     draws = Draws(theta, values, plan.chains, diverging)
-    return Run.of(target, draws, "PyMC's NUTS")._replace(may_be_trapped=len(starts) > 1)
+    return Run.of(target, draws, "PyMC's NUTS" + " within Gibbs" * target.has_spike)._replace(
+        may_be_trapped=len(starts) > 1
+    )

@@ -10,15 +10,20 @@ import numpy as np
 import pandas as pd
 
 from bayesreg._engine.answers import Estimate, Sample
+from bayesreg._engine.draws import Draws
+from bayesreg._engine.optimise import subsets
 from bayesreg._engine.optimise.certificate import GAP_LIMIT, RESIDUAL_LIMIT
+from bayesreg._engine.optimise.modes import Solution
 from bayesreg._engine.sample import pymc_engine
 from bayesreg._engine.sample.convergence import ESS_LIMIT, R_HAT_LIMIT, Convergence
 from bayesreg._engine.sample.native import Plan
 from bayesreg._engine.target import Target
 from bayesreg._studies.crosscheck import identities
+from bayesreg._studies.crosscheck.balance import subset_balance
 
 # For each row of z-scores. There are at most five, which leaves a margin below one false alarm in 100.
 _FALSE_ALARMS = 0.001
+_SUBSETS_WEIGHED = 8
 
 
 class Check(NamedTuple):
@@ -41,11 +46,28 @@ def mode_checks(mode: Estimate, posterior: Sample) -> Iterator[Check]:
         draws = posterior.draws
         if mode.correlations:  # The mode has them in its frame.
             draws = replace(draws, theta=mode.design.from_user(*posterior.design.to_user(draws.theta)))
+        if target.has_spike:  # Densities compare only within one subset.
+            own = target.terms.included(mode.theta)
+            yield _subset_check(mode, draws, sigma)
+            draws = draws.take(np.flatnonzero(np.all(target.terms.included(draws.theta) == own, axis=1)))
+            if not len(draws):
+                return
         # Where σ does not minimise F, holding it at the mode's makes F a multiple of J.
         at_draws = target.criterion(draws.theta, draws.sigma if target.likelihood.sigma_minimises_criterion else sigma)
         at_mode = float(target.criterion(mode.theta, sigma)[0])
         limit = 1e-8 * (abs(at_mode) + target.design.total_weight)
         yield _bounded("mode's F less the best draw's", at_mode - float(at_draws.min()), limit)
+
+
+def _subset_check(mode: Estimate, draws: Draws, sigma: float) -> Check:
+    """The subsets that were drawn most often are weighed as the mode's was."""
+    target = mode.target
+    points = [Solution(mode.theta, sigma), *subsets.frequent_subsets(target, draws, _SUBSETS_WEIGHED)]
+    own, *others = (
+        subsets.log_probability(target, subsets.fit_subset(target, target.terms.included(point.theta), point))
+        for point in points
+    )
+    return _bounded("best drawn subset's log odds on the mode's", max(others) - own, 10 * subsets.MARGIN)
 
 
 def mixing_checks(found: Convergence) -> Iterator[Check]:
@@ -70,6 +92,8 @@ def _z_check(name: str, scores: pd.Series, has_mixed: bool) -> Check:
 def draw_checks(target: Target, mode: Estimate, posterior: Sample) -> list[Check]:
     centre, spread = identities.stein(target, posterior.draws)
     scores = {"Stein identity, centre (z)": centre, "Stein identity, spread (z)": spread}
+    if target.has_spike:
+        scores["balance between subsets (z)"] = subset_balance(target, posterior.draws)
     if identities.has_closed_form(target):
         scores["closed-form quantiles (z)"] = identities.closed_form(target, mode.theta, posterior.draws)
     return [_z_check(name, z, posterior.convergence.complaint() is None) for name, z in scores.items()]

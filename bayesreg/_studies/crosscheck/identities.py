@@ -47,6 +47,10 @@ def stein(target: Target, draws: Draws) -> tuple[pd.Series, pd.Series]:
         if block.prior.has_pole:  # About any other centre the terms have no variance, and the check no power.
             centre[block.entries] = 0
     spread = (draws.theta - centre) * slope - 1
+    if target.has_spike:  # The identities hold within each subset, for the coefficients that are in.
+        is_out = np.zeros(slope.shape, bool)
+        is_out[:, target.terms.entries] = ~target.terms.by_column(target.terms.included(draws.theta))
+        slope[is_out] = spread[is_out] = 0
     hypers = {parameter.label: _slope_in(target, draws, parameter) for parameter in target.parameters}
     names = [*target.design.names, *hypers]
     first = _z_of_mean(np.column_stack([slope, *(g for _, g in hypers.values())]), draws.chains)

@@ -52,6 +52,11 @@ def adjusted_draws(posterior: Sample) -> Draws:
 def _require_enough(target: Target, draws: Draws) -> None:
     target.problem.require_rows("The sandwich adjustment")
     count, d = draws.theta.shape
+    if target.has_spike:
+        raise InputError(
+            "The sandwich adjustment rescales a posterior that is nearly Gaussian, and one with exact zeros is not. "
+            "Use the plain intervals, or a continuous prior."
+        )
     if d >= target.design.total_weight:
         raise InputError(
             f"The sandwich adjustment learns from the residuals, so it needs more rows than the {d} coefficients. "

@@ -14,6 +14,7 @@ from bayesreg import priors
 from bayesreg._core.errors import InputError, listed, require_number
 from bayesreg._core.specification import Specification
 from bayesreg._engine.regression import Regression
+from bayesreg._engine.terms import Terms
 from bayesreg._studies.arguments import as_grid, as_list
 from bayesreg._studies.sensitivity.axes import ALPHA, MEAN, SCALE, SD, place_of, placed, spelled_out, widened
 from bayesreg._studies.sensitivity.focus import Focus, focus_on
@@ -26,6 +27,7 @@ _POINTS = 25
 _POINTS_IF_ALL_ARE_REFITTED = 7
 _DEFAULT_FAMILIES = (priors.Gaussian, priors.Laplace, priors.Horseshoe)
 _WIDENINGS = (0.25, 0.5, 1, 2, 4)  # For an informative prior that has no one sd.
+_ODDS_RATIOS = (1 / 9, 1 / 3, 3, 9)
 _SCALE_WIDENINGS = (0.1, 0.3, 1, 3, 10)  # For the prior on a group's sd.
 
 
@@ -58,6 +60,7 @@ class Request(NamedTuple):
     sds: Any
     priors: Any
     likelihoods: Any
+    inclusions: Any = None
 
 
 class Itinerary(NamedTuple):
@@ -72,7 +75,8 @@ def itinerary_of(model: Regression, asked: Request) -> Itinerary:
     if asked.likelihoods is not None:
         noises = _distinct(_likelihood(model, given) for given in as_list("likelihoods", asked.likelihoods))
     given = _labelled(model, asked)
-    has_grid = any(values is not None for values in (asked.alphas, asked.scales, asked.means, asked.sds))
+    grids = asked.alphas, asked.scales, asked.means, asked.sds, asked.inclusions
+    has_grid = any(values is not None for values in grids)
     is_default = not has_grid and not given and asked.likelihoods is None
     needs_block = has_grid or is_default or not all(isinstance(prior, Prior) for _, prior in given)
     term = DEFAULT_BLOCK if asked.term is None and not needs_block else asked.term
@@ -139,9 +143,27 @@ class _Maker(NamedTuple):
         for axis, values in ((ALPHA, asked.alphas), (SCALE, asked.scales)):
             if values is not None:
                 settings += self.on_grid(self.family, {axis: as_grid(f"{axis}s", values, closed=axis == ALPHA)})
+        if asked.inclusions is not None:
+            settings += self._at_inclusions(as_grid("inclusions", asked.inclusions, closed=False))
         grid = {} if asked.means is None else {MEAN: _means(asked.means)}
         grid |= {} if asked.sds is None else {SD: as_grid("sds", asked.sds, closed=False)}
         return settings + (self.on_grid(self._belief(grid), grid, is_stated=True) if grid else [])
+
+    def _at_inclusions(self, values: Iterable[float]) -> list[Setting]:
+        own: Any = self.focus.block.prior
+        if not own.has_spike:
+            raise InputError(f"inclusions are the prior probabilities of SpikeSlab's terms, and {own!r} has none.")
+        return [self.on_block(replace(own, inclusion=value)) for value in values]
+
+    def _other_inclusions(self) -> list[Setting]:
+        """Prior odds around the block's own or, if they are learned, around those that the mode's size suggests."""
+        block: Any = self.focus.block
+        chance = block.prior.inclusion
+        if chance is None:
+            subset = Terms.of([block]).included(self.focus.model.fit.modes[1][0].theta)
+            chance = float(f"{min((subset.sum() + 1) / (subset.size + 2), 0.5):.1g}")
+        others = (ratio * chance / (1 - chance + ratio * chance) for ratio in _ODDS_RATIOS)
+        return self._at_inclusions(sorted([chance, *(float(f"{p:.2g}") if p < 0.99 else p for p in others)]))
 
     def _belief(self, grid: Mapping[str, list[float]]) -> BlockPrior:
         """The prior from which a grid of means and sds takes whatever it does not set."""
@@ -193,6 +215,8 @@ class _Maker(NamedTuple):
             return [self.on_scale(each) for each in (*wider, replace(own, nu=4), replace(own, nu=math.inf))]
         family = self.family.at_alpha(1.0) if block.prior.fixed_alpha == 0 else self.family
         settings = self.on_grid(family, self._around(family, *self._centre()))
+        if block.prior.has_spike and block.entries.size:
+            settings += self._other_inclusions()
         # One coefficient says next to nothing of a scale, and the intercept is nothing to select.
         is_alone = self.focus.model.focus != DEFAULT_BLOCK and block.columns.members.size == 1
         if not is_alone and INTERCEPT_POSITION not in block.columns.members:

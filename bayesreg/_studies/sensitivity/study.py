@@ -19,6 +19,7 @@ from bayesreg._studies.loo.units import Units
 from bayesreg._studies.sensitivity.axes import MEAN, SCALE, SD, place_of
 from bayesreg._studies.sensitivity.evidence import EVIDENCE, Evidence, weigh
 from bayesreg._studies.sensitivity.fits import Options, Outcome, fit_all
+from bayesreg._studies.sensitivity.inclusion import inclusion_rows
 from bayesreg._studies.sensitivity.power_scaling import power_scaling
 from bayesreg._studies.sensitivity.quantities import Quantities
 from bayesreg._studies.sensitivity.settings import Setting
@@ -43,6 +44,7 @@ class Study(NamedTuple):
     tipping_points: pd.DataFrame
     power_scaling: pd.DataFrame
     doubts: list[Doubt]
+    inclusion: pd.DataFrame | None
 
 
 def run_study(model: Regression, settings: Sequence[Setting], options: Options) -> Study:
@@ -77,7 +79,7 @@ def run_study(model: Regression, settings: Sequence[Setting], options: Options) 
         message = f"In some settings {listed(heavy)} have tails so heavy that the mean or the sd is NaN."
         doubts.append(Doubt(DataWarning, f"{message} Use the quantiles."))
     doubts += [Doubt(BayesregWarning, note) for note in points["note"].unique() if note]
-    return Study(table, by_setting, points, scaling, doubts)
+    return Study(table, by_setting, points, scaling, doubts, inclusion_rows(outcomes, by_setting))
 
 
 def _power_scaling(

@@ -13,7 +13,7 @@ from bayesreg._engine.target import Target
 from bayesreg._studies.sensitivity.quantities import Quantities
 from bayesreg._studies.sensitivity.reweighting import Anchor, Weights, weighted_error
 
-COLUMNS = ("mean", "sd", "lower", "median", "upper", "p_positive", "mcse")
+COLUMNS = ("mean", "sd", "lower", "median", "upper", "p_positive", "mcse", "p_zero")
 
 
 def exact_summary(form: ClosedForm, quantities: Quantities, levels: Array) -> Array:
@@ -22,9 +22,9 @@ def exact_summary(form: ClosedForm, quantities: Quantities, levels: Array) -> Ar
     summary, (count, size) = np.zeros((len(COLUMNS), len(quantities.names))), quantities.matrix.shape
     for part in batches(count, 4 * max(size, 3 * form.nodes.alpha.size)):
         found = form.marginals(quantities.matrix[part].toarray(), quantities.constant[part], levels)
-        summary[:-1, part] = np.vstack(found)
+        summary[:-2, part] = np.vstack(found)
     if quantities.has_sigma:
-        summary[:-1, -1] = np.hstack([*form.sigma_marginal(levels), 1.0])
+        summary[:-2, -1] = np.hstack([*form.sigma_marginal(levels), 1.0])
     return _without_missing_moments(summary, quantities.tail_indices(form.target, None))
 
 
@@ -44,7 +44,9 @@ def weighted_summaries(
         quantiles = np.transpose([np.interp(levels, *pair) for pair in zip(reached, ordered, strict=True)])
         positive = np.where(is_positive.all(axis=1), 1.0, np.minimum(is_positive @ weights, 1))
         error = weighted_error(change, weights, draws.chains)
-        summary = np.vstack([first.T + mean, sd, quantiles, positive, error])
+        summary = np.vstack(
+            [first.T + mean, sd, quantiles, positive, error, (values == quantities.nulls[:, None]) @ weights]
+        )
         indices = quantities.seen_by(target.design).tail_indices(target, anchor.draws_for(target))
         yield _without_missing_moments(summary, indices)
 

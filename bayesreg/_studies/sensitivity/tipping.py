@@ -128,14 +128,15 @@ class _Path:
             return known[near].then(Evidence(self._form.at(self._target(strength)).log_marginal - near.log_marginal, 0))
         return known[near].then(bridge(Drawn.of(near), self._weighted(strength)))
 
-    def positive(self, strength: float, one: Quantities) -> tuple[float, float]:
-        """P(quantity > 0) and its Monte Carlo error."""
+    def positive(self, strength: float, one: Quantities, side: float) -> tuple[float, float]:
+        """P(quantity > 0) and its Monte Carlo error. An exact 0 counts against this side."""
         if self.is_exact:
             form = self._form.at(self._target(strength))
             one = one.seen_by(form.target.design)
             return float(form.marginals(one.matrix.toarray(), one.constant, np.empty(0))[3][0]), 0.0
         _, anchor, weights = self._weighted(strength)
-        is_positive = 1.0 * (one.seen_by(anchor.target.design).departures(anchor.run.draws.theta, 1.0) > 0)
+        values = one.seen_by(anchor.target.design).departures(anchor.run.draws.theta, 1.0)
+        is_positive = 1.0 * (values > 0 if side > 0 else values >= 0)
         error = weighted_error(is_positive, weights.values, anchor.run.draws.chains)
         return float(is_positive[0] @ weights.values), float(error[0])
 
@@ -151,7 +152,7 @@ class _Path:
         errors = []
 
         def margin(strength: float) -> float:
-            positive, error = self.positive(strength, one)
+            positive, error = self.positive(strength, one, side)
             errors.append(error)
             return float(self.margin(positive, side))
 
@@ -178,14 +179,17 @@ class _Path:
         if not self.posteriors:
             return
         found = list(self.posteriors.values())
-        positive = np.array([one.summary for one in found])[:, COLUMNS.index("p_positive")]
+        summaries = np.array([one.summary for one in found])
+        positive, zero = (summaries[:, COLUMNS.index(name)] for name in ("p_positive", "p_zero"))
         # A probability that hovers at the interval's level would cross it again and again by chance.
         level = self.options.levels[-1]
         sizes = np.array([one.effective_size for one in found])
-        is_clear = np.abs(np.maximum(positive, 1 - positive).T - level) >= 2 * np.sqrt(level * (1 - level) / sizes)
+        is_clear = np.abs(np.maximum(positive, 1 - positive - zero).T - level) >= 2 * np.sqrt(
+            level * (1 - level) / sizes
+        )
         is_clear[:, [0, -1]] = True
         for side in (1.0, -1.0):
-            margins = self.margin(positive.T, side)
+            margins = self.margin((positive + zero * (side < 0)).T, side)
             for j in followed:
                 points = itertools.compress(map(_Probe, self.posteriors, margins[j]), is_clear[j])
                 for low, high in _changes(list(points)):
