@@ -184,7 +184,7 @@ def test_the_mode_ignores_units_and_the_order_of_columns(seed, power):
     assert_allclose(moved.coef_std / 10.0**power, br.Model(X, y, prior).map().coef_std.iloc[order], atol=1e-8)
 
 
-@pytest.mark.parametrize("likelihood", [L.Gaussian(), L.Bernoulli()], ids=repr)
+@pytest.mark.parametrize("likelihood", [L.Gaussian(), pytest.param(L.Bernoulli(), marks=pytest.mark.slow)], ids=repr)
 def test_finds_a_few_signals_among_more_columns_than_rows(likelihood):
     rng = np.random.default_rng(4)
     X = rng.standard_normal((150, 400)) + 0.5 * rng.standard_normal((150, 1))

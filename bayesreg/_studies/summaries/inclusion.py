@@ -56,16 +56,12 @@ def inclusion_table(blocks: Sequence[Block], draws: Draws, weights: Array | None
     error = mean_error(values if weights is None else (values - mean) * (weights * weights.size)[:, None], draws.chains)
     stated = np.array([getattr(block.prior, "inclusion", None) or np.nan for block in terms.blocks])[terms.block_of]
     found = dict(zip(term_names(terms), zip(np.clip(mean, 0, 1), error, stated, strict=True), strict=True))
-    rows = {}
-    for block in terms.blocks:
-        for position, entry, name in zip(
-            block.columns.members, block.columns.entries, _member_names(block), strict=True
-        ):
-            # A term with a flat prior is always in, and one whose columns are constant never is.
-            certain = float(entry >= 0 or (name in rows and rows[name][0]))
-            rows[name] = (*found.get(name, (certain, 0.0, certain)), position)
-    table = pd.DataFrame.from_dict(rows, orient="index", columns=["inclusion", "mcse", "prior", "position"])
-    return table.sort_values("position").drop(columns="position")
+    members = [zip(b.columns.members, b.columns.entries, _member_names(b), strict=True) for b in terms.blocks]
+    rows: dict[str, tuple[float, ...]] = {}
+    for _, entry, name in sorted(itertools.chain(*members)):
+        if entry >= 0 or name not in rows:  # A term with a flat prior is always in, and a constant one never is.
+            rows[name] = found.get(name, (float(entry >= 0), 0.0, float(entry >= 0)))
+    return pd.DataFrame.from_dict(rows, orient="index", columns=["inclusion", "mcse", "prior"])
 
 
 def inclusion_of(sample: Sample) -> pd.DataFrame:
@@ -75,7 +71,8 @@ def inclusion_of(sample: Sample) -> pd.DataFrame:
 def models_of(sample: Sample) -> pd.DataFrame:
     """`Posterior.models`."""
     terms = terms_of(sample)
-    subsets, names = terms.included(sample.draws.theta), term_names(terms)
+    by_column = np.argsort(terms.entries[terms.starts[:-1]])
+    subsets, names = terms.included(sample.draws.theta)[:, by_column], np.array(term_names(terms), object)[by_column]
     _, first, times = np.unique(np.packbits(subsets, axis=1), axis=0, return_index=True, return_counts=True)
     sizes = subsets[first].sum(axis=1)
     order = np.lexsort((sizes, -times))
