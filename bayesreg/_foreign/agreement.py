@@ -47,4 +47,5 @@ def disagreement(found: Translation) -> Iterator[Doubt]:
     if objective - mode.objective <= _SAME_OBJECTIVE * abs(mode.objective):
         yield Doubt(DataWarning, f"{difference} Both minimise the objective, which has more than one minimum.")
     else:
-        yield Doubt(ConvergenceWarning, f"{difference} {found.suspect}")
+        excess = f"The fit's objective is {objective - mode.objective:.2g} above the least, {mode.objective:.6g}."
+        yield Doubt(ConvergenceWarning, f"{difference} {excess} {found.suspect}")
