@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from bayesreg._core.numerics.jit import Array
 from bayesreg._core.specification import number_in_words
 from bayesreg._studies.effects.tables import RATIO
 from bayesreg._studies.sensitivity.axes import ALPHA, MEAN, SCALE, SD
@@ -17,6 +18,7 @@ from bayesreg._studies.sensitivity.spreads import KIND
 
 UNSIGNED = ("intercept", "prediction", "sigma", KIND)  # Of these kinds nobody asks for the direction.
 _AXES = {ALPHA: "α = {}", SCALE: "a prior scale of {}", SD: "a prior sd of {}", MEAN: "a prior mean of {}"}
+_USED = ["kind", "plausible", "stated", "shown", "centre", "error", "spread", "side", "lower", "upper"]
 _LARGEST_ERROR = 0.35  # In the log evidence, for a ratio to be quoted: it is then right within a factor of 2.
 
 
@@ -25,10 +27,11 @@ def conclusions_of(table: pd.DataFrame, points: pd.DataFrame) -> pd.DataFrame:
     table = on_additive_scale(table).assign(shown=table["mean"].fillna(table["median"]))
     noun = "priors" if table["likelihood"].nunique() == 1 else "settings"
     turns = dict(list(points[points["event"].str.startswith("interval")].groupby("feature")))
-    rows = {}
-    for name, own in table.dropna(subset="centre").groupby("feature", sort=False):
-        counted = own[own["plausible"] | own["stated"]]
-        if len(counted):
+    fitted, rows = table.dropna(subset="centre"), {}
+    records = fitted[_USED].to_records(index=False)  # A study may follow thousands, and tables are slow to slice.
+    for name, positions in fitted.groupby("feature", sort=False).indices.items():
+        own = records[positions]
+        if len(counted := own[own["plausible"] | own["stated"]]):
             rows[name] = _conclusion(own, counted, turns.get(name), noun)
     columns = ["plausible_min", "plausible_max", "direction", "reading", "conclusion"]
     found = pd.DataFrame.from_dict(rows, orient="index", columns=columns).reindex(table["feature"].unique())
@@ -36,18 +39,18 @@ def conclusions_of(table: pd.DataFrame, points: pd.DataFrame) -> pd.DataFrame:
     return found.fillna({"direction": "unknown", "reading": "no fit", "conclusion": "It has no fit."}).infer_objects()
 
 
-def _direction(rows: pd.DataFrame) -> str:
+def _direction(rows: Array) -> str:
     """An estimate that is 0 within its Monte Carlo error has none."""
     if (rows["lower"] == 0).all() and (rows["upper"] == 0).all():
         return "zero"
-    signs = set(np.sign(rows["centre"][~(rows["centre"].abs() <= 3 * rows["error"])]))
+    signs = set(np.sign(rows["centre"][~(np.abs(rows["centre"]) <= 3 * rows["error"])]))
     return "positive" if signs == {1} else "negative" if signs == {-1} else "changes" if len(signs) > 1 else "none"
 
 
 def _conclusion(
-    tried: pd.DataFrame, counted: pd.DataFrame, turns: pd.DataFrame | None, noun: str
+    tried: Array, counted: Array, turns: pd.DataFrame | None, noun: str
 ) -> tuple[float, float, str, str, str]:
-    kind, direction, count = tried["kind"].iloc[0], _direction(counted), len(counted)
+    kind, direction, count = tried["kind"][0], _direction(counted), len(counted)
     low, high = counted["shown"].min(), counted["shown"].max()
     which = "plausible or stated" if not counted["plausible"].all() else "plausible"
     every = f"all {count} {which} {noun}" if count > 1 else f"the one {which} {noun[:-1]}"
@@ -55,8 +58,8 @@ def _conclusion(
         every = _all_tried(count, noun)
     ends = list(dict.fromkeys(map(number_in_words, (low, high))))
     size = f"The estimate is {ends[0]}" if len(ends) == 1 else f"The estimate moves from {ends[0]} to {ends[1]}"
-    movement = np.ptp(counted["centre"].to_numpy())
-    is_stable = movement <= STABLE * counted["spread"].median()
+    movement = np.ptp(counted["centre"])
+    is_stable = movement <= STABLE * np.median(counted["spread"])
     if direction == "zero":
         return low, high, direction, "no effect", f"It is exactly {1 if kind == RATIO else 0} under {every}."
     if kind in UNSIGNED:

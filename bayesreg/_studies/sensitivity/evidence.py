@@ -17,6 +17,7 @@ from scipy.sparse import csgraph
 
 from bayesreg._core.numerics.jit import Array
 from bayesreg._engine.target import Target
+from bayesreg._studies.loo.pareto import normalised
 from bayesreg._studies.sensitivity.axes import MEAN, Axis
 from bayesreg._studies.sensitivity.fits import Outcome, paths_of
 from bayesreg._studies.sensitivity.reweighting import Anchor, Weights
@@ -75,11 +76,10 @@ def bridge(start: Drawn, end: Drawn) -> Evidence:
     if not (np.isfinite(u).all() and np.isfinite(v).all()):
         return Evidence()
     a, b = start.weights.values, end.weights.values
+    log_weights = np.log(np.maximum([a, b], 1e-300))
 
     def imbalance(r: float) -> float:
-        return float(
-            special.logsumexp(special.log_expit(u - r), b=a) - special.logsumexp(special.log_expit(r - v), b=b)
-        )
+        return float(np.subtract(*normalised(log_weights + special.log_expit([u - r, r - v]))[1]))
 
     r = optimize.brentq(imbalance, min(u.min(), v.min()) - 1, max(u.max(), v.max()) + 1)
     f, g = special.expit(u - r), special.expit(r - v)
