@@ -45,14 +45,24 @@ def refusals() -> Iterator[str]:
             _likelihoods_that(lambda noise: not (noise.is_additive or noise.is_canonical)),
             "A projection needs additive noise or a canonical link",
         ),
+        ("`select`", "Group effects", "Unpenalised levels would stand in for any term that differs between groups"),
         ("`convert`", "Several blocks", "Other conventions have one penalty"),
         ("`path` and `tune`", "A block with no α, such as `Informative` or `Horseshoe`", "There is no α to vary"),
         (
             "`tune` by the evidence",
-            "All but a Gaussian likelihood with one Gaussian prior, beside flat ones",
-            "Only there has it a closed form",
+            "Any prior that is not Gaussian or flat; " + _likelihoods_that(lambda noise: noise.is_working),
+            "The coefficients are integrated out by Laplace's method, which needs a smooth density",
         ),
-        ("`mode.inference`", "Any prior but `Flat`", "Classical standard errors ignore a penalty's bias"),
+        (
+            "`mode.inference`",
+            "Any prior but `Flat`; groups and smooths",
+            "Classical standard errors ignore a penalty's bias",
+        ),
+        (
+            "Groups and smooths on [Dask](dask.md)",
+            "Every model",
+            "They are written in a formula, and a formula needs its table in memory",
+        ),
         (
             "`map` on [Dask](dask.md)",
             _likelihoods_that(lambda noise: noise.kink is not None),

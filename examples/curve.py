@@ -34,7 +34,7 @@ for ax, (name, prior) in zip(axes, priors.items(), strict=True):
     predicted = check.posterior.predict(X[is_new])
     scores[name] = {
         "distinct": check.mode.coef.nunique(),
-        "parameters": check.posterior.blocks["effective_parameters"].sum(),
+        "parameters": check.posterior.blocks["effective_parameters"].item(),
         "rmse": np.sqrt(np.mean((y[is_new] - predicted["mean"]) ** 2)),
         "covered": np.mean(y[is_new].between(predicted["lower"], predicted["upper"])),
     }

@@ -42,7 +42,7 @@ def agrees(published):
     return check
 
 
-@pytest.mark.parametrize("name", ["typo", "collinear", "housing", "spectra"])
+@pytest.mark.parametrize("name", ["typo", "collinear", "housing", "spectra", "curve"])
 def test_a_study_makes_the_figures_of_its_page(name, run, tmp_path):
     run(name)
     assert_page_matches(name, tmp_path)
@@ -67,6 +67,16 @@ def test_the_trial(run, tmp_path):
     assert (turn["event"], turn["prior_mean"]) == ("interval covers zero", 0)
     # The limit, which rests on two sampled quantiles, has about the same Monte Carlo error.
     assert turn["prior_sd"] == pytest.approx(limit, abs=4 * np.sqrt(2) * turn["mcse"])
+
+
+def test_sleep(run, tmp_path):
+    read = run("sleep")
+    assert_page_matches("sleep", tmp_path)
+    found, predicted = read("estimates"), read("predicted")
+    np.testing.assert_allclose(found["reml"], [10.467, 24.741, 5.922, 0.066], atol=2e-3)  # lmer's.
+    assert found["reml"].between(found["lower"], found["upper"]).all()
+    width = predicted["mean_upper"] - predicted["mean_lower"]
+    assert width["a new subject"] > 3 * width["subject 308"]
 
 
 def test_bike(run, shared, agrees):

@@ -204,6 +204,12 @@ def infer(fit: Any, cov: str, prob: float) -> Inference:
 
 
 def _require_estimable(mode: Estimate, target: Target) -> None:
+    if target.penalised.size and (target.design.groups or target.design.smooths):
+        raise InputError(
+            "Classical standard errors ignore the bias from a penalty, and groups and smooths always have one. Take "
+            "intervals from model.sample(). For those of lme4 or mgcv, which treat the sds as known, sample "
+            "br.tune(model, criterion='evidence').model."
+        )
     if target.penalised.size:
         raise InputError(
             f"Classical standard errors ignore the bias from a penalty, and this mode has the prior {mode.prior!r}. "

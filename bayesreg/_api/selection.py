@@ -144,6 +144,11 @@ def select(
             f"A projection needs additive noise or a canonical link, and {target.likelihood!r} has neither. "
             "Select with the Laplace or Horseshoe prior, and rank the submodels with br.compare."
         )
+    if target.design.groups:
+        raise InputError(
+            "A projection has no penalty, so a group's levels would stand in for any term that differs between groups. "
+            "Select with the Laplace or Horseshoe prior, and rank the submodels with br.compare."
+        )
     units = Units.of(target, unit)
     search, kept = _search(target, keep, max(_MOST_TERMS, size or 0) if max_size is None else max_size)
     if size is not None and size > search.most:

@@ -24,7 +24,7 @@ def own_scales(encoder: Encoder, values: Any, weights: Array) -> dict[int, float
     A smooth's bends have 1, so that their coefficients stay second differences. The columns of a group effect add up
     to what it multiplies, and share the sd of that, so that the levels stay exchangeable; an intercept's have 1.
     """
-    scales = {}
+    scales: dict[int, float] = {}
     for smooth in getattr(encoder, "smooths", ()):
         scales |= {j: 1.0 for block in smooth.blocks for j in encoder.terms[block] if j not in smooth.flat}
     for block in (block for term in getattr(encoder, "groups", ()) for block in term.blocks):

@@ -148,7 +148,8 @@ def decorrelated(
 
     With R = LLᵀ and D = diag(sd), u = Tθ for T = D L diag(sd · diag L)⁻¹, and θₖ has the sd sdₖLₖₖ.
     """
-    size, changed, result = blocks[0].columns.size, {}, []
+    changed: dict[str, Block] = {}
+    size, result = blocks[0].columns.size, []
     basis = sparse.eye_array(size, format="csc")
     for correlation in correlations:
         own = correlation.own(blocks)

@@ -145,7 +145,7 @@ def _prior_rates(target: Target, block: Block, draws: Draws) -> Array | float:
     A scale whose tail is not polynomial, or is out of reach, counts as its largest draw. A group's members count as
     if each fell at the group's rate, which can only overstate the moments that exist.
     """
-    held = min(block.entries.size, np.count_nonzero(target.problem.y))
+    held = min(block.entries.size, int(np.count_nonzero(target.problem.y)))
     if any(tail.is_local or tail.order + held <= _MOST_HELD for tail in block.tails):
         return 0.0
     if not block.prior.is_convex:

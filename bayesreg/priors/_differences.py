@@ -44,7 +44,8 @@ class Differences(BlockPrior):
         require_count("order", self.order)
         inner, order = self.prior, int(self.order)
         if isinstance(inner, Differences):
-            inner, order = inner.prior, order + inner.order
+            order += inner.order
+            inner = inner.prior
         if not isinstance(inner, FactoredPrior):
             raise InputError(f"Differences needs a prior that shrinks, as in Differences(Laplace()); got {inner!r}.")
         if order not in MOST_COLUMNS:

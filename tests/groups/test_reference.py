@@ -92,3 +92,13 @@ def test_differences_pass_the_crosscheck(inner, tmp_path):
     assert check.verdict == "pass"
     br.save(check.posterior, tmp_path / "fit.nc")
     pd.testing.assert_frame_equal(br.load(tmp_path / "fit.nc").predict(X[:3]), check.posterior.predict(X[:3]))
+
+
+def test_a_random_walk_over_wide_data_has_the_effective_parameters_of_its_hat_matrix():
+    rng = np.random.default_rng(0)
+    X, D = rng.normal(size=(30, 100)).cumsum(axis=1), np.diff(np.eye(100), 2, axis=0)
+    prior, noise = P.Differences(P.Gaussian(alpha=1e6), order=2), br.likelihoods.Gaussian(sigma=1)
+    post = br.Model(X, rng.normal(size=30), prior, noise, standardize=False, intercept=False).sample()
+    trace = np.trace(np.linalg.solve(X.T @ X + 1e6 * D.T @ D, X.T @ X))
+    # Each draw gives about a chi-square with that many degrees of freedom.
+    assert post.blocks["effective_parameters"].item() == pytest.approx(trace, abs=4.5 * (2 * trace / 4000) ** 0.5)

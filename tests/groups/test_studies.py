@@ -88,3 +88,11 @@ def test_the_prior_on_an_sd_is_varied_and_the_sd_is_followed():
     found = tight.table.set_index("feature")["map"]
     cumulative = np.cumsum(special.softmax(evidence + log_s - np.exp(2 * log_s) / 0.08))
     assert np.log(found["sd of 1|g"] / found["(sigma)"]) == pytest.approx(np.interp(0.5, cumulative, log_s), abs=0.005)
+
+
+def test_what_has_no_meaning_with_groups_is_refused_with_a_remedy():
+    model = br.Model.from_formula("y ~ x + (1|g)", simulated(levels=10, each=6), P.Flat())
+    with pytest.raises(br.InputError, match=r"stand in for any term.*br\.compare"):
+        model.sample().select()
+    with pytest.raises(br.InputError, match="criterion='evidence'"):
+        model.map().inference()

@@ -32,7 +32,7 @@ def assert_same(found, expected):
         assert_same(*((model.prior, model.likelihood, model.dataset) for model in (found, expected)))
     elif dataclasses.is_dataclass(expected):
         for field in dataclasses.fields(expected):
-            if field.name != "_unsaid":  # A note that is said once, when the model is first fitted.
+            if field.name not in ("_unsaid", "_is_as_given"):  # These decide only what is said of new input.
                 assert_same(getattr(found, field.name), getattr(expected, field.name))
     elif hasattr(expected, "refit"):  # A formula.
         assert found.to_dict() == expected.to_dict()

@@ -50,8 +50,8 @@ class Elimination:
 def _has_separate_levels(matrix: Matrix, by_level: Array) -> bool:
     if not isinstance(matrix, SparseMatrix) or matrix.centre[by_level].any():
         return False
-    reached = sum(abs(matrix.values[:, effect]) for effect in by_level.T)
-    return bool(np.bincount(reached.nonzero()[0]).max(initial=0) <= 1)  # type: ignore[attr-defined]
+    reached: Any = sum(abs(matrix.values[:, effect]) for effect in by_level.T)
+    return bool(np.bincount(reached.nonzero()[0]).max(initial=0) <= 1)
 
 
 def _diagonal_blocks(matrix: Any, count: int, size: int) -> Array:

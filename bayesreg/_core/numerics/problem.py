@@ -154,5 +154,5 @@ def _without_noise(matrix: Matrix, weights: Array, rounding: Array) -> Matrix:
     """With 0 for each column whose norm is only the `rounding` of the columns that cancelled to make it."""
     # The quick norms of a sparse matrix keep half of their digits, so the smallest are measured again.
     small = np.flatnonzero(np.sqrt(matrix.squared_norms(weights)) < rounding / np.sqrt(EPS) * 100)
-    noise = [j for j in small if np.sqrt(weights @ matrix.take(j[None]).dot(np.ones(1)) ** 2) < 8 * rounding[j]]
+    noise = [j for j in small if np.sqrt(weights @ matrix.take(np.r_[j]).dot(np.ones(1)) ** 2) < 8 * rounding[j]]
     return matrix.times(sparse.diags_array(1.0 - np.isin(np.arange(rounding.size), noise))) if noise else matrix

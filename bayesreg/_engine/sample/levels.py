@@ -9,7 +9,7 @@ complement. That writes (u, γ) as a linear function of standard normal noise z,
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -78,7 +78,7 @@ class Arrow(NamedTuple):
     @classmethod
     def empty(cls, levels: Levels) -> Arrow:
         (count, size), r, factors = levels.within.shape, levels.dense.size, levels.factors.size
-        shapes = (factors, size, size), factors, count + r, (count, size), (count, r + 1), (r + 1, r + 1), (r, r), r
+        shapes: Any = (factors, size, size), factors, count + r, (count, size), (count, r + 1), (r + 1,) * 2, (r, r), r
         return cls(*map(np.zeros, shapes))
 
 

@@ -52,7 +52,7 @@ def _owners(target: Target, codes: Array) -> Array:
     membership = sparse.csr_array((np.ones(n), (codes, np.arange(n))))
     separate = [b.entries for b in target.group_blocks if not b.prior.has_pole and b.layout.group_sizes.max() == 1]
     for levels in target.factors:
-        touched = sum(membership @ abs(target.problem.matrix.take(effect).values) for effect in levels.T).tocsc()
+        touched = sparse.csc_array(sum(membership @ abs(target.problem.matrix.take(each).values) for each in levels.T))
         touched.eliminate_zeros()
         alone = np.flatnonzero(np.diff(touched.indptr) == 1)
         owner[levels[alone]] = touched.indices[touched.indptr[alone], None]

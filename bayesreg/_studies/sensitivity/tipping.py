@@ -200,7 +200,8 @@ def tipping_points(outcomes: Sequence[Outcome], options: Options) -> pd.DataFram
                 events = [("not located", path.axis.middle(low.strength, high.strength), math.nan)]
                 note = f"Something changes between the grid's points on either side, but a fit there failed: {error}"
             axis, place = path.axis, place_of(path.model.target.focused)
-            shared = {name: place[name] for name in (MEAN, SD) if name in place and axis.name in (MEAN, SD)}
+            is_informative = axis.name in (MEAN, SD)
+            shared: dict[str, Any] = {name: place[name] for name in (MEAN, SD) if name in place and is_informative}
             shared |= {"feature": options.quantities.names[j], "likelihood": repr(path.model.likelihood), "note": note}
             for event, strength, distance in events:
                 value = axis.value(strength)

@@ -28,17 +28,19 @@ def blocks_of_draws(sample: Sample) -> pd.DataFrame:
     """A coefficient's share is −Cov(θⱼ, ∂ log likelihood/∂θⱼ).
 
     By Stein's identity that is 1 under a flat prior, and for a Gaussian posterior it is the mode's share. The
-    prior's share is the rest of 1, so dividing by the sum of the two removes most of the Monte Carlo error.
+    prior's share is the rest of 1, so the sum of the two over a block is known, and serves as a control variate.
     """
     draws, shares = sample.draws, np.full(sample.draws.theta.shape[1], np.nan)
     if _has_sums(sample):
         deviation = draws.theta - draws.theta.mean(axis=0)
-        shares = -np.mean(deviation * sample.target.log_likelihood_slope(draws), axis=0)
+        by_draw = -deviation * sample.target.log_likelihood_slope(draws)
+        shares = by_draw.mean(axis=0)
         for block in (block for block in sample.target.active if not block.prior.has_pole):
-            total = shares[block.entries] - np.mean(
-                deviation[:, block.entries] * block.log_density_slope(draws), axis=0
-            )
-            shares[block.entries] /= np.where(total > 0, total, np.nan)
+            fitted, size = by_draw[:, block.entries].sum(axis=1), block.entries.size
+            excess = fitted - np.sum(deviation[:, block.entries] * block.log_density_slope(draws), axis=1) - size
+            centred = excess - excess.mean()
+            slope = fitted @ centred / max(centred @ centred, np.finfo(float).tiny)
+            shares[block.entries] = np.clip((fitted.mean() - slope * excess.mean()) / size, 0, 1)
         shares[sample.target.flat] = 1.0
     return _table(sample.blocks, draws, shares)
 

@@ -68,7 +68,7 @@ class Peak:
     def _free(self) -> dict[str, tuple[int, int]]:
         """By block, the number of its part and its row there."""
         parts = enumerate(self.evidence.parts)
-        return {part.blocks[row].name: (number, row) for number, part in parts for row in np.flatnonzero(part.is_free)}
+        return {part.blocks[row].name: (at, int(row)) for at, part in parts for row in np.flatnonzero(part.is_free)}
 
     @cached_property
     def _loss_and_sigma(self) -> tuple[float, float]:
