@@ -79,7 +79,9 @@ def mode_sections(mode: Estimate) -> list[Section]:
     standardised = pd.Series(design.standardised(mode.theta) + 0.0, list(design.features))
     table["coef_std"] = standardised.map("{:.4g}".format).reindex(table.index, fill_value="")
     facts = [f"{np.count_nonzero(mode.coef)} of {mode.coef.size} coefficients are not zero."]
-    if mode.alpha is not None:
+    if len(mode.blocks) > 1:
+        facts.append(f"The objective is {mode.objective:.6g}.")
+    elif mode.alpha is not None:
         facts.append(f"At α = {mode.alpha:.4g} the objective is {mode.objective:.6g}.")
     outcome = "converged" if certificate.converged else "NOT converged"
     facts.append(

@@ -21,6 +21,7 @@ from bayesreg._core.display import Section
 from bayesreg._core.errors import InputError, require_choice
 from bayesreg._data.design import INTERCEPT, SIGMA
 from bayesreg._studies.arguments import tails_of
+from bayesreg._studies.summaries.own_terms import spreads_of
 
 
 class Outcome(NamedTuple):
@@ -64,7 +65,7 @@ def _fit(arguments: argparse.Namespace, recipe: Recipe) -> _Answer:
     mode = load_model(recipe).map()
     table = pd.DataFrame({"coef": mode._estimate.by_name}).assign(coef_std=mode.coef_std)
     sections = [*mode.model._shown(), *mode._sections()]
-    return _Answer(mode, sections, _mode_content(mode), _named(table), mode.certificate.converged)
+    return _Answer(mode, sections, _mode_content(mode), _with_spreads(table, mode), mode.certificate.converged)
 
 
 def _mode_content(mode: br.Mode) -> dict[str, Any]:
@@ -95,7 +96,13 @@ def _fit_posterior(arguments: argparse.Namespace, recipe: Recipe) -> _Answer:
     }
     sections = [*posterior.model._shown(), *sections]
     has_mixed = posterior._sample.convergence.complaint() is None
-    return _Answer(posterior, sections, content | _context(posterior), _named(summary), has_mixed)
+    return _Answer(
+        posterior,
+        sections,
+        content | _context(posterior),
+        _with_spreads(summary, posterior, intervals.get("prob", 0.95)),
+        has_mixed,
+    )
 
 
 def _median_theta(posterior: br.Posterior) -> float | None:
@@ -152,6 +159,8 @@ def _tables(kind: str, words: list[str] | None) -> Any:
 
 def _family(kind: str, table: dict[str, Any]) -> Any:
     """A bare name stays a name, to which the study lends the model's penalty factors."""
+    if kind == "prior" and parts.is_scale_prior(table.get("name")):
+        return parts.scale_of(table if len(table) > 1 else table["name"])
     if list(table) == ["name"] and "(" not in table["name"]:
         return parts.family_of(kind, table["name"]).name
     return parts.build_prior(table, {}, {}) if kind == "prior" else parts.build(kind, table, {})
@@ -194,7 +203,17 @@ def _intervals(arguments: argparse.Namespace) -> dict[str, Any]:
 def _context(fit: br.Mode | br.Posterior) -> dict[str, Any]:
     design = fit._answer.design
     content = {"prior": fit.prior, "likelihood": fit.likelihood, "response": design.response, "labels": design.labels}
+    if design.groups:
+        content["groups"] = lambda: spreads_of(fit._answer, tails_of(0.95)).drop(columns="levels")
     return content | {"rows": design.n_rows, "blocks": lambda: fit.blocks}
+
+
+def _with_spreads(table: pd.DataFrame, fit: br.Mode | br.Posterior, prob: float = 0.95) -> pd.DataFrame:
+    """A table by name, and under it the groups' sds and correlations."""
+    if fit._answer.design.groups:
+        spreads = spreads_of(fit._answer, tails_of(prob)).drop(columns="levels").rename(columns={"value": "coef"})
+        table = pd.concat([table, spreads])
+    return _named(table)
 
 
 def _named(table: pd.DataFrame) -> pd.DataFrame:

@@ -60,7 +60,7 @@ def build(kind: str, stored: Mapping[str, Any], flags: Mapping[str, Any]) -> Any
         settings[kind] = build(kind, {}, {"name": inner} if isinstance(inner, str) else inner)
     try:
         return PARTS[kind].named(
-            family.name, settings | {key: _scale(settings[key]) for key in _SCALES if key in settings}
+            family.name, settings | {key: scale_of(settings[key]) for key in _SCALES if key in settings}
         )
     except InputError:
         raise
@@ -68,9 +68,13 @@ def build(kind: str, stored: Mapping[str, Any], flags: Mapping[str, Any]) -> Any
         raise InputError(f"The {kind} {family.name!r} cannot take {settings}. Check the form of each value.") from None
 
 
-def _scale(value: Any) -> Any:
+def is_scale_prior(value: Any) -> bool:
+    return isinstance(value, str) and letters_of(read_call(value)[0]) == letters_of(HalfT.name)
+
+
+def scale_of(value: Any) -> Any:
     """A `HalfT` from `{name = "half-t", nu = 4}` or from `half-t(nu=4)`. Any other word or number is left as it is."""
-    if isinstance(value, str) and letters_of(read_call(value)[0]) == letters_of(HalfT.name):
+    if is_scale_prior(value):
         return HalfT.named(*read_call(value))
     if not isinstance(value, dict):
         return value

@@ -36,7 +36,7 @@ def own_scales(encoder: Encoder, values: Any, weights: Array) -> dict[int, float
 
 
 def require_variation_within(design: Design, values: Any, y: Array) -> None:
-    """Refuse intercepts by level that fit y exactly, and so leave nothing to learn σ from. `values` are the matrix's.
+    """Refuse effects by level that leave nothing to learn σ from. `values` are the matrix's.
 
     The copies of a row that a weight stands for do not differ, so they do not help.
     """
@@ -50,3 +50,26 @@ def require_variation_within(design: Design, values: Any, y: Array) -> None:
                 f"In ({term.text}), each level of {term.factor!r} {fact}, so the sd between levels cannot be told "
                 "from σ. Take the term out of the formula or, if σ is known, give it to the likelihood as sigma."
             )
+    for term in (term for term in design.groups if len(term.blocks) * len(term.levels) >= y.size):
+        effects = [values[:, entries[list(design.encoder.terms[block])]] for block in term.blocks]
+        if _can_pass_for_noise(effects, term.is_correlated):
+            raise InputError(
+                f"In ({term.text}), each level of {term.factor!r} has no more rows than effects, at the same values, "
+                "so their sds cannot be told from σ. Drop a slope, or give the likelihood a known sigma."
+            )
+
+
+def _can_pass_for_noise(effects: list[Any], is_correlated: bool) -> bool:
+    """Whether some symmetric S has Z S Zᵀ = I in every level, so that σ² and the effects' covariance trade off.
+
+    It is least squares for the entries of S, whose normal equations need only each level's G = ZᵀZ.
+    """
+    G = np.array([[(one * other).sum(axis=0) for one in effects] for other in effects])
+    is_free = np.ones(G.shape[:2]) if is_correlated else np.eye(len(G))
+    # A change of basis that keeps S's pattern keeps the answer, and saves its digits when x is far from 0.
+    sizes, directions = np.linalg.eigh(G.sum(axis=2) * is_free)
+    whitening = directions / np.sqrt(np.maximum(sizes, 1e-14 * sizes[-1]))
+    G, (a, b) = np.einsum("ap,abj,bq->pqj", whitening, G, whitening), np.nonzero(is_free)
+    normal, right = np.einsum("pqj,pqj->pq", G[np.ix_(a, a)], G[np.ix_(b, b)]), G[a, b].sum(axis=1)
+    n = effects[0].shape[0]
+    return bool(n - right @ np.linalg.lstsq(normal, right, rcond=1e-14)[0] < 1e-6 * n)

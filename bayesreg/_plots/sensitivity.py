@@ -34,6 +34,8 @@ class Study(NamedTuple):
 
 
 def plot_sensitivity(study: Study, ax: Axes | None, kind: str | None, features: str | Sequence[str] | None) -> Axes:
+    # Where a mean does not exist, as for a group's sd, the median stands in.
+    study = study._replace(table=study.table.fillna({"mean": study.table["median"]}))
     paths = _first_grid(study.settings)
     kind = kind or ("path" if paths else "settings")
     require_choice("kind", kind, ["path", "settings", "loo"])

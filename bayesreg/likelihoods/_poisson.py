@@ -52,7 +52,7 @@ class Poisson(CountLikelihood):
         dispersion = squares / expected
         return (
             f"The counts are overdispersed: they vary {dispersion:.3g} times as much as the Poisson fit allows, so "
-            f"its intervals are about {np.sqrt(dispersion):.2g} times too narrow. Use NegativeBinomial(), or "
+            f"intervals can be about {np.sqrt(dispersion):.2g} times too narrow. Use NegativeBinomial(), or "
             "sandwich-adjusted intervals (summary(adjust='sandwich')); add the missing predictors; or weaken any "
             "prior that is too strong."
         )

@@ -133,3 +133,15 @@ def test_a_dataset_needs_its_optional_package(run, monkeypatch):
 def test_a_fault_is_named(run, table, text, flags, cause):
     Path("model.toml").write_text(text + "\n")
     assert cause in run(f"fit model.toml {flags}").error
+
+
+def test_a_groups_sd_is_in_every_output_and_its_prior_can_be_varied(run, table):
+    model = "data.csv --formula 'y ~ a + (1|g)' --prior flat --json"
+    expected = br.Model.from_formula("y ~ a + (1|g)", table, Flat()).map().group_sd.item()
+    assert run(f"fit {model} --csv out.csv").json["groups"]["sd of 1|g"]["value"] == pytest.approx(expected)
+    assert pd.read_csv("out.csv", index_col=0).loc["sd of 1|g", "coef"] == pytest.approx(expected)
+    found = run(f"fit {model} --posterior --csv out.csv").json["groups"]["sd of 1|g"]
+    assert pd.read_csv("out.csv", index_col=0).loc["sd of 1|g", list(found)].to_dict() == pytest.approx(found)
+    study = run(f"sensitivity {model} --term '1|g' --priors 'half-t(scale=0.1, nu=9)' 'half-t(scale=5)' --plot s.png")
+    narrow, wide = (row["median"] for row in study.json["table"] if row["feature"] == "sd of 1|g")
+    assert narrow < expected < wide

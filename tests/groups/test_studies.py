@@ -96,3 +96,24 @@ def test_what_has_no_meaning_with_groups_is_refused_with_a_remedy():
         model.sample().select()
     with pytest.raises(br.InputError, match="criterion='evidence'"):
         model.map().inference()
+
+
+@pytest.mark.parametrize("times", [(8, 14), (0, 1), (2001, 2002)])
+def test_slopes_through_two_common_times_cannot_be_told_from_noise(times):
+    table = simulated(levels=20, each=2).sort_values("g").assign(t=np.tile(times, 20))
+    with pytest.raises(br.InputError, match=r"'g' has no more rows than effects"):
+        br.Model.from_formula("y ~ t + (t|g)", table)
+    br.Model.from_formula("y ~ t + (t|g)", table, likelihood=L.Gaussian(sigma=1))
+    br.Model.from_formula("y ~ x + (x|g)", table)
+    if times == (8, 14):
+        br.Model.from_formula("y ~ t + (t||g)", table)
+
+
+def test_a_curve_by_level_warns_beyond_that_levels_own_range(tmp_path):
+    x = np.r_[np.linspace(0, 6, 40), np.linspace(4, 10, 40)]
+    table = pd.DataFrame({"x": x, "g": np.repeat(["a", "b"], 40), "y": np.sin(x) + np.cos(37 * x) / 5})
+    br.save(br.Model.from_formula("y ~ g + s(x, by=g)", table).map(), tmp_path / "fit.nc")
+    mode = br.load(tmp_path / "fit.nc")
+    mode.predict(table)
+    with pytest.warns(br.DataWarning, match=r"s\(x\):g\[b\] was fitted from 4 to 10"):
+        mode.predict(pd.DataFrame({"x": [1.0], "g": ["b"]}))

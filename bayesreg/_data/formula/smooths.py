@@ -24,6 +24,7 @@ from bayesreg._data.formula.parsing import LEAST_BASIS_SIZE, ParsedGroup, Parsed
 DEFAULT_BASIS_SIZE = 10
 _DEGREE = 3
 _MARGIN = 0.001  # The share of x's range by which mgcv widens it at each end.
+_LEVEL_MARGIN = 0.05  # The share of it by which a level's curve may pass that level's own rows without a warning.
 
 Factors = dict[str, Labels | Numbers]
 
@@ -39,22 +40,26 @@ class SmoothCoder:
     mean: float
     levels: list[Any] | None  # Those of a categorical `by`.
     lines: np.ndarray  # 2 × (k − 2): the height at the mean and the slope that are taken off each bend.
+    spans: np.ndarray  # Blocks × 2: the range of x among each block's own rows.
 
     @classmethod
     def learn(cls, parsed: ParsedSmooth, factors: Factors, counts: np.ndarray) -> SmoothCoder:
         """As in mgcv, the knots and the centring come from all the rows, whatever their level of `by`."""
         x, by = _one_column(parsed, parsed.variable, factors), factors.get(parsed.by or "")
         k, levels = _basis_size(parsed, np.unique(x).size), None
+        own = [x]
         if isinstance(by, Labels):
             levels = by.values.categories.tolist()
-            if thin := [level for j, level in enumerate(levels) if np.unique(x[by.values.codes == j]).size < 2]:
+            own = [x[by.values.codes == j] for j in range(len(levels))]
+            if thin := [level for level, each in zip(levels, own, strict=True) if np.unique(each).size < 2]:
                 raise InputError(
                     f"In {parsed.text}, {parsed.variable!r} does not vary within the level {listed(thin)}, so there "
                     "is no curve to fit. Merge that level with another, or drop its rows."
                 )
         require_memory(3 * x.size * k * len(levels or [None]), f"The term {parsed.text!r}", "Lower k.")
         mean = float(np.average(x, weights=counts))
-        raw = cls(parsed, k, float(x.min()), float(x.max()), mean, levels, np.zeros((2, k - 2)))
+        spans = np.array([[each.min(), each.max()] for each in own])
+        raw = cls(parsed, k, float(x.min()), float(x.max()), mean, levels, np.zeros((2, k - 2)), spans)
         root, width = np.sqrt(counts)[:, None], raw.high - raw.low
         line = np.column_stack([np.ones(x.size), (x - mean) / width])
         lines = np.linalg.lstsq(root * line, root * raw.basis(x)[:, 2 - k :], rcond=None)[0]
@@ -98,12 +103,17 @@ class SmoothCoder:
         """Those of all its blocks."""
         parsed = self.parsed
         x, by = _one_column(parsed, parsed.variable, factors), factors.get(parsed.by or "")
-        slack = _MARGIN * (self.high - self.low)
-        outside = x[(x < self.low - slack) | (x > self.high + slack)]
+        width = self.high - self.low
+        blocks = by.values.codes if isinstance(by, Labels) else np.zeros(x.size, dtype=int)
+        low, high = self.spans[blocks].T
+        beyond_all, beyond_own = np.maximum(self.low - x, x - self.high), np.maximum(low - x, x - high)
+        outside = np.flatnonzero((beyond_all > _MARGIN * width) | (beyond_own > _LEVEL_MARGIN * width))
         if outside.size and not extrapolate:
+            first = outside[0]
+            name = parsed.text if self.levels is None else list(self.names)[blocks[first]]
             warn(
-                f"{parsed.text} was fitted from {self.low:.6g} to {self.high:.6g}, but {outside.size:,} value(s) lie "
-                f"outside, such as {outside[0]:.6g}. There the curve goes on as a straight line, which no data check.",
+                f"{name} was fitted from {low[first]:.6g} to {high[first]:.6g}, but {outside.size:,} value(s) lie "
+                f"outside, such as {x[first]:.6g}. There the curve goes on as a straight line, which no data check.",
                 DataWarning,
             )
         basis = self.basis(x)

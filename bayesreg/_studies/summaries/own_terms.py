@@ -17,7 +17,7 @@ _GRID_POINTS = 200
 
 
 class Curve(NamedTuple):
-    """One block of a smooth, over the range of its variable."""
+    """One block of a smooth, over the range of its variable in its own rows."""
 
     x: Array
     values: Array  # Draws × x; one row at the mode.
@@ -41,7 +41,7 @@ def coefficients_of(fit: Answer, block: str) -> Array:
 def curve_of(fit: Answer, block: str) -> Curve:
     encoder: Any = fit.design.encoder
     coder = next(coder for coder in encoder.smooth_coders if block in coder.names)
-    x = np.linspace(coder.low, coder.high, _GRID_POINTS)
+    x = np.linspace(*coder.spans[list(coder.names).index(block)], num=_GRID_POINTS)
     return Curve(x, coefficients_of(fit, block) @ coder.basis(x).T)
 
 
