@@ -3,6 +3,8 @@
 import hashlib
 import json
 import os
+import zlib
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -54,3 +56,23 @@ def pytest_configure():
 
     settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=20)
     settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A sweep over all pairs of a prior and a likelihood runs a quarter of them quickly, and the rest as slow tests.
+
+    Each sweep takes other diagonals of the table of pairs, so it meets every family, and together they meet every pair.
+    """
+    sweeps = defaultdict(dict)
+    for item in items:
+        given = getattr(getattr(item, "callspec", None), "params", {})
+        pair = tuple(getattr(given.get(part), "name", given.get(part)) for part in ("prior", "likelihood"))
+        if all(isinstance(name, str) for name in pair):
+            sweeps[item.path.name + item.originalname][item] = pair
+    for name, pairs in sweeps.items():
+        if len(set(pairs.values())) >= 30 and not any(item.get_closest_marker("slow") for item in pairs):
+            priors, likelihoods = (sorted(set(names)) for names in zip(*pairs.values(), strict=True))
+            for item, (prior, likelihood) in pairs.items():
+                if (priors.index(prior) + likelihoods.index(likelihood) + zlib.crc32(name.encode())) % 4:
+                    item.add_marker(pytest.mark.slow)

@@ -65,7 +65,10 @@ def test_arviz_reads_the_posterior_and_agrees_with_the_summary(diabetes):
     mean = first["intercept"].item() + diabetes[0].to_numpy() @ first["coef"].values
     expected = stats.norm.logpdf(diabetes[1], mean, first["sigma"].item())
     np.testing.assert_allclose(data["log_likelihood"]["y"][0, 0], expected)
-    beta, scale = first["coef"].values * diabetes[0].std(ddof=0), first["sigma"] ** 2 / (442 * first["alpha"])
+    assert not data["log_prior"]["coef"].any()  # Under a learned scale, the top-level prior is the scale's.
+    data = br.Model(*diabetes, P.Laplace(alpha=1)).sample().to_arviz()
+    first = data["posterior"].isel(chain=0, draw=0)
+    beta, scale = first["coef"].values * diabetes[0].std(ddof=0), first["sigma"] ** 2 / 442
     assert data["log_prior"]["coef"][0, 0].item() == pytest.approx(stats.laplace.logpdf(beta, scale=scale.item()).sum())
 
 
@@ -141,5 +144,5 @@ def test_a_slab_far_narrower_than_the_signal_still_has_a_certified_mode():
 def test_a_mode_claims_no_medians_of_an_improper_posterior(prior):
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(200, 3)), rng.integers(1, 9, 200) * (np.arange(200) % 4 == 0)
-    with pytest.raises(br.InputError, match=r"improper.*give numbers for alpha and nu"):
+    with pytest.raises(br.InputError, match=r"improper.*give the likelihood a number for nu"):
         br.Model(X, y, prior, L.StudentT(nu="learn")).map()

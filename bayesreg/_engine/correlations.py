@@ -82,7 +82,7 @@ class Correlation:
         matrix = np.tile(np.eye(len(self.term.blocks)), (len(by_pair), 1, 1))
         matrix[:, rows, columns] = matrix[:, columns, rows] = by_pair
         root = np.linalg.cholesky(matrix)
-        partial = root[:, rows, columns] / np.sqrt(1 - np.cumsum(root**2, axis=2) + root**2)[:, rows, columns]
+        partial = root[:, rows, columns] / np.sqrt((1 - np.cumsum(root**2, axis=2) + root**2)[:, rows, columns])
         return (1 + partial) / (1 - partial)
 
     def at_medians(self, draws: Draws) -> Correlation:

@@ -270,7 +270,7 @@ def test_no_input_is_overwritten(run, table):
         (f"fit {RIDGE} --out nowhere/fit.nc", "folder"),
         (f"crosscheck {RIDGE} --plot check", ".png"),
         (f"crosscheck {RIDGE} --seed x", "--seed"),
-        (f"crosscheck {RIDGE} --draws 100000000000", "memory"),
+        (f"crosscheck {RIDGE} --draws 100000000000", "above the limit"),
         (f"sensitivity {RIDGE} --alphas one", "takes numbers"),
         (f"sensitivity {RIDGE} --priors 'laplace(1)'", "Name each setting"),
         ("fit data.csv --response g", "--likelihood bernoulli"),

@@ -303,7 +303,9 @@ def test_fresh_effects_follow_any_prior(posterior, prior, law):
 
 def test_a_new_level_under_a_cauchy_prior_has_no_mean(posterior):
     prior = ByTerm({"1|g": br.priors.Informative(mean=0, sd=1, nu=1)}, default=Flat())
-    table = intervals(replace(posterior._sample, prior=prior), np.array([0.1, 0.9]), {"x": [4, 4], "g": [302, 9]}, None)
+    sample = replace(posterior._sample, prior=prior)
+    with pytest.warns(br.DataWarning, match="NaN for 1 of the rows"):
+        table = intervals(sample, np.array([0.1, 0.9]), {"x": [4, 4], "g": [302, 9]}, None)
     assert table["mean"].isna().tolist() == [False, True]
     assert table.drop(columns="mean").notna().all(axis=None)
 

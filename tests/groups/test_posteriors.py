@@ -171,6 +171,7 @@ def test_the_modes_prior_gives_the_mode_again():
     np.testing.assert_allclose(mode.coef, np.linalg.solve(A.T @ A + penalty, A.T @ table["y"])[1:], atol=1e-9)
 
 
+@pytest.mark.slow
 def test_pymc_agrees():
     model = br.Model.from_formula("y ~ x + (1 + x + z | g)", simulated(L.Poisson(), sd=0.4), P.Flat(), L.Poisson())
     assert br.crosscheck(model, reference=True).verdict == "pass"
@@ -178,7 +179,7 @@ def test_pymc_agrees():
 
 def test_effects_that_fit_every_row_are_refused():
     table = simulated(levels=320, each=3).assign(y=lambda table: np.sin(table["g"]))
-    with pytest.raises(br.InputError, match="collapses to zero"):
+    with pytest.raises(br.InputError, match="only one value of 'y'"):
         br.Model.from_formula("y ~ (1|g)", table).sample()
 
 

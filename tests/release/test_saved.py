@@ -52,7 +52,8 @@ def test_stored_model_refits(name):
 @pytest.mark.parametrize("name", having("elpd"))
 def test_stored_posterior_gives_loo_and_arviz(name):
     posterior = load(name)
-    assert posterior.loo(max_refits=0).elpd == pytest.approx(SAVED[name]["elpd"], rel=1e-6)
+    by_row = posterior.loo(unit="row", max_refits=0)  # Format 1's release always left out whole rows.
+    assert by_row.elpd == pytest.approx(SAVED[name]["elpd"], rel=1e-6)
     draws = posterior.to_arviz()["posterior"]
     for variable, recorded in SAVED[name]["values"]["idata"].items():
         assert_allclose(draws[variable].values[:, :2], recorded["first"], rtol=TOLERANCE)

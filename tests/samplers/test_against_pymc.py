@@ -70,7 +70,7 @@ def test_log_density_equals_pymcs_up_to_a_constant(prior, likelihood):
     assert np.ptp(differences) < 1e-6
 
 
-IN_EVERY_RUN = {("laplace", "gaussian"), ("gaussian", "student-t")}
+IN_EVERY_RUN = {("gaussian", "student-t")}
 
 
 @pytest.mark.parametrize(
@@ -87,6 +87,7 @@ def test_native_draws_agree_with_pymcs(prior, likelihood):
     assert (against_pymc["value"] < against_pymc["limit"]).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("likelihood", [L.Quantile(), L.Huber(delta=0.5)], ids=lambda part: part.name)
 def test_nutpie_survives_pulls_that_cancel_exactly(likelihood):
     import nutpie

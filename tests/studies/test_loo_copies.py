@@ -32,7 +32,7 @@ def expanded(prior=None):
 def with_draws_of(posterior, other):
     """The same posterior at another's draws, so that Monte Carlo error drops out of a comparison."""
     sample = replace(posterior._sample, draws=other._sample.draws, convergence=other._sample.convergence)
-    return br.Posterior._of(sample, posterior.model)
+    return br.Posterior(sample, posterior.model)
 
 
 def assert_same_scores(table, rows, source):
@@ -51,7 +51,7 @@ def test_a_conjugate_table_scores_as_its_rows(weights, p, prior):
     (X, y), source = simulate("gaussian", 8, p), np.arange(8).repeat(weights)
     noise = likelihoods.Gaussian(sigma=1 if prior.scale else None)
     table, rows = br.Model(X, y, prior, noise, weights=weights), br.Model(X[source], y[source], prior, noise)
-    assert_same_scores(*(quiet_loo(model.sample(50)._sample) for model in (table, rows)), source)
+    assert_same_scores(*(quiet_loo(model.sample()._sample) for model in (table, rows)), source)
 
 
 def test_a_sampled_table_scores_and_selects_as_its_rows():

@@ -30,6 +30,7 @@ from bayesreg._engine.sample.levels import (
     gaussian_prior,
     gradient_in_noise,
     hold_others,
+    log_copulas,
     row_dot,
     sparse_misfit,
     to_noise,
@@ -48,7 +49,7 @@ from bayesreg._engine.sample.state import (
     log_prior_of,
     update_sd,
 )
-from bayesreg._engine.sample.surrogate import fill_normal, prior_energy
+from bayesreg._engine.sample.surrogate import fill_normal
 from bayesreg._engine.sample.sweep import RECORD, STOP, Record, keep
 from bayesreg._engine.sample.theta_moves import DIVERGENCE, trajectory
 
@@ -89,11 +90,7 @@ def _move_hypers_given_theta(rng: Any, shared: Shared, state: State, levels: Lev
             if levels.partials.size:
                 update_sd(shared, state)
                 update_correlations(levels, arrow, state.hyper)
-                total += prior_energy(state.theta, state.sd)
-                total -= gaussian_prior(levels, arrow, state.theta, state.sd, state.gradient)
-                for f in range(levels.factors.size):
-                    factor = levels.factors[f]
-                    total -= (factor.stop - factor.start) / factor.size * arrow.log_roots[f]
+                total += log_copulas(levels, arrow, state.theta, state.sd)
             search = judge(rng, shared.hypers, state.hyper, index, total, search)
 
 

@@ -174,6 +174,22 @@ def gaussian_prior(levels: Levels, arrow: Arrow, theta: Array, sd: Array, gradie
 
 
 @inner_kernel
+def log_copulas(levels: Levels, arrow: Arrow, theta: Array, sd: Array) -> float:
+    """What the correlations add to the effects' log density: −½ zᵀ(R⁻¹ − I)z − ½ log det R for each z = u/sd."""
+    total, flat = 0.0, theta.size - sd.size
+    for f in range(levels.factors.size):
+        factor = levels.factors[f]
+        for first in range(factor.start, factor.stop, factor.size):
+            total -= arrow.log_roots[f]
+            for a in range(factor.size):
+                for b in range(factor.size):
+                    i, j = levels.entries[first + a], levels.entries[first + b]
+                    excess = arrow.inverses[f, a, b] - (a == b)
+                    total -= excess * theta[i] / sd[i - flat] * theta[j] / sd[j - flat] / 2
+    return total
+
+
+@inner_kernel
 def hold_others(levels: Levels, arrow: Arrow, f: int, theta: Array, sigma: float) -> None:
     """Set `arrow.pull` for factor f, at the current effects of the others."""
     factor, precision = levels.factors[f], sigma**-2

@@ -12,7 +12,7 @@ from scipy import special
 
 from bayesreg._core.numerics.jit import Array
 
-_LEAST_SCALE = 1e-3  # A gamma of this scale is as good as normal.
+_LEAST_SCALE = 1e-3  # A gamma whose scale is this share of its sd is as good as normal.
 _MOST_SCALE = 1 - 1e-9  # From 1 on, the ratios have no mean.
 
 
@@ -30,13 +30,16 @@ def unseen_share(log_ratios: Array, weights: Array, size: float) -> Array:
 
     The log ratios are taken to be a shifted gamma with their variance and third moment (Pearson's type III). Weighting
     by the ratio turns its scale k into k/(1 − k). What is missed is the weighted mass beyond the 1 − 1/size quantile,
-    less the weight of one draw at that quantile.
+    less the weight of one draw at that quantile. Ratios that hardly vary miss both of their tails alike, so the result
+    is at most their relative variance over √size.
     """
     centred = log_ratios - (log_ratios @ weights)[:, None]
     squares = centred * centred
-    variance = np.maximum(squares @ weights, 1e-12)
-    scale = np.clip((squares * centred) @ weights / (2 * variance), _LEAST_SCALE, _MOST_SCALE)
+    variance = np.maximum(squares @ weights, 1e-100)
+    least = _LEAST_SCALE * np.sqrt(np.minimum(variance, 1))
+    scale = np.clip((squares * centred) @ weights / (2 * variance), least, _MOST_SCALE)
     shape, level = variance / scale**2, 1 / max(size, 2)
     edge = special.gammainccinv(shape, level)
     seen = level * np.exp(scale * edge + shape * np.log1p(-scale))
-    return np.maximum(special.gammaincc(shape, (1 - scale) * edge) - seen, 0)
+    relative_variance = np.expm1(-shape * np.log1p(-(np.minimum(scale / (1 - scale), 1) ** 2)))
+    return np.clip(special.gammaincc(shape, (1 - scale) * edge) - seen, 0, relative_variance * np.sqrt(level))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -77,8 +78,20 @@ def _split(model: Regression, term: Any, positions: list[int]) -> Regression:
     entries = replace(default.columns, members=np.array(positions)).entries
     is_covered = INTERCEPT_POSITION not in positions and np.isin(entries, default.entries).any()
     rest = _for_any_part(default)
-    prior = ByTerm({**getattr(model.prior, "terms", {}), term: rest if is_covered else Flat()}, default=rest)
+    own = _only_for(rest, [default.columns.names[j] for j in positions]) if is_covered else Flat()
+    terms = {**getattr(model.prior, "terms", {}), term: own}
+    prior = ByTerm(terms, default=rest, correlations=model.prior.fixed_correlations or None)
     return model.replace(prior=prior, focus=list(prior.by_block)[-2])
+
+
+def _only_for(prior: Any, names: list[str]) -> BlockPrior:
+    """Without the settings that name other columns, which a named block may not have."""
+
+    def kept(value: Any) -> Any:
+        return {key: kept(item) for key, item in value.items() if key in names} if isinstance(value, Mapping) else value
+
+    settings = {name: getattr(prior, name, None) for name in ("penalty_factor", "mean", "sd", "cov")}
+    return replace(prior, **{name: kept(value) for name, value in settings.items() if isinstance(value, Mapping)})
 
 
 def _for_any_part(block: Block) -> BlockPrior:
@@ -95,7 +108,7 @@ def _for_any_part(block: Block) -> BlockPrior:
     if getattr(prior, "groups", None) is not None:  # A label for each of the model's columns.
         labels = np.append(block.layout.spread(block.layout.group + 1), 0)
         changes["groups"] = labels[replace(block.columns, members=np.arange(len(block.columns.names))).entries].tolist()
-    if isinstance(prior.penalty_factor, tuple) or (changes and prior.penalty_factor):
+    if prior.penalty_factor:
         factors = zip(names, np.append(block.shrinkage, 0.0)[entries].tolist(), strict=True)
         changes["penalty_factor"] = {name: factor for name, factor in factors if factor != 1}
     return replace(prior, **changes)
