@@ -66,6 +66,8 @@ class Conditioning(Printable):
         """Draw the `"spectrum"`, the `"shrinkage"` of each direction, or ridge's `"bias_variance"` against α."""
         from bayesreg._plots.diagnostics import plot_conditioning
 
+        if kind == "bias_variance" and self.bias_variance.empty:
+            raise InputError("A model with group effects or smooths has no one ridge penalty. Draw the 'spectrum'.")
         return plot_conditioning(
             self.table, (self.condition_before, self.condition_after), self.bias_variance, self.bootstrap, ax, kind
         )
@@ -90,6 +92,8 @@ def conditioning(
 ) -> Conditioning:
     """The spectrum of the columns, what the penalty does to it, and ridge's bias and variance against α.
 
+    Group effects and smooths are collinear by design. They are held at the mode, and there is then no ridge to study.
+
     Args:
         model: The model.
         correlation: Columns are grouped if a chain of correlations at least this large in size links them.
@@ -104,19 +108,26 @@ def conditioning(
     require_count("resamples", resamples, 0, most=MOST_RESAMPLES)
     seeds, alphas = spawn(seed, resamples), None if alphas is None else np.sort(as_grid("alphas", alphas))
     mode = quiet_mode(model)
-    local = Expansion(mode._estimate)
-    problem, design = local.problem, local.target.design
+    design = mode._estimate.design
+    held = np.flatnonzero(np.isin(np.flatnonzero(design.in_theta) - design.intercept, design.own_columns))
+    local = Expansion(mode._estimate, tuple(held))
+    free = np.delete(np.arange(local.problem.size), held)
+    problem = local.problem.take(free)
     others = np.arange(int(design.intercept), problem.size)
-    if not problem.column_norms[others].any():
-        raise InputError("conditioning needs a column that varies, and this model has none.")
-    split, names = Split.of(problem.compressed, others), design.names[others]
+    if not local.problem.column_norms[free[others]].any():
+        outside = " outside group effects and smooths" * bool(held.size)
+        raise InputError(f"conditioning needs a column that varies{outside}, and this model has none.")
+    split, names = Split.of(problem.compressed, others), design.names[free[others]]
     rank, spectrum = find_rank(split.tail, problem.rounding[others]), Spectrum.of(split, np.ones(others.size))
     values, directions = spectrum.values[: rank.independent.size], spectrum.right[:, : rank.independent.size]
     directions = directions * np.sign(directions[np.abs(directions).argmax(axis=0), np.arange(values.size)])
     condition = np.inf if rank.collinear.size else float(values[0] / values[-1])
     table = _by_direction(local, values, directions, names)
-    analytic, bootstrap = tradeoff.analytic(local, alphas), None
-    if resamples and problem.has_rows:
+    analytic = (
+        pd.DataFrame(columns=["df", "bias2", "variance", "mse"]) if held.size else tradeoff.analytic(local, alphas)
+    )
+    bootstrap = None
+    if resamples and problem.has_rows and not held.size:
         weights = [partial(bootstrap_weights, one, local.target.problem.weights) for one in seeds]
         bootstrap = tradeoff.bootstrap(local, analytic.index.to_numpy(), weights, test, n_jobs)
     vif = np.sum(split.tail**2, axis=0) * np.sum((directions / values) ** 2, axis=1)
@@ -195,8 +206,8 @@ def _on_columns(found: Conditioning, rank: Rank, correlation: float) -> Iterator
 
 
 def _on_penalty(found: Conditioning, local: Expansion) -> Iterator[str]:
-    kept, zeroed = found.table["kept"], local.problem.size - local.used.size
-    if not local.target.penalised.size:
+    kept, zeroed = found.table["kept"], local.problem.size - len(local.held) - local.used.size
+    if not np.setdiff1d(local.target.penalised, local.held).size:
         yield "There is no penalty, so every direction is fitted in full."
     elif np.isnan(found.condition_after):
         yield "The penalty sets every coefficient to zero."

@@ -18,6 +18,7 @@ from bayesreg._core.errors import BayesregWarning, listed, require_count, requir
 from bayesreg._core.limits import MOST_RESAMPLES
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.parallel import require_n_jobs, run_jobs
+from bayesreg._data.design import INTERCEPT
 from bayesreg._engine.answers import Estimate
 from bayesreg._studies.diagnostics.changes import Variables, first_copies, row_order, share_of
 from bayesreg._studies.diagnostics.expansion import Expansion
@@ -32,6 +33,7 @@ from bayesreg._studies.diagnostics.refits import (
     stacked,
 )
 from bayesreg._studies.summaries.coefficients import spread_of
+from bayesreg._studies.summaries.own_terms import mean_squares, without_own_columns
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -47,6 +49,7 @@ class _Probe(NamedTuple):
     limit: float = 1.0  # The shift, in posterior sds, that counts as a move.
     meaning: str = ""
     is_spread: bool = False
+    is_half: bool = False
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -56,7 +59,8 @@ class Probes(Printable):
     Attributes:
         table: By name and probe (`influential early late merged noise bootstrap`), how far the mode moved, in
             posterior sds. `noise` is a mean over refits, and `bootstrap` a root mean square. NaN marks a probe that
-            does not apply or failed, and a coefficient that the changed data do not determine.
+            does not apply or failed, and a coefficient that the changed data do not determine. A group effect
+            or a smooth has one row: the root mean square of its move, over that of its posterior sd.
         summary: By probe: the `largest` shift, the `name` that has it, the `limit` beyond which a shift counts, the
             number that `moved`, and the numbers of `refits` and of those that `failed`.
         findings: What each probe found, in sentences.
@@ -121,7 +125,10 @@ def probes(
     mode = model.map()
     estimate = mode._estimate
     names, full = estimate.design.row_names, estimate.design.by_name(estimate.theta)
-    posterior = model.sample(seed=seed).summary().loc[names]
+    design, drawn = estimate.design, model.sample(seed=seed)
+    posterior = without_own_columns(drawn.summary().loc[names], design)
+    coef = drawn._sample.design.to_user(drawn._sample.draws.thinned(200).theta)[1]
+    variances = pd.Series(mean_squares(design, coef - coef.mean(axis=0)), dtype=float)
     plan = {
         **_on_rows(estimate, drop, in_time),
         **_on_variables(Variables(dataset), rare, noise, seeds[:_NOISY_REFITS]),
@@ -136,9 +143,14 @@ def probes(
         estimates, failures = stacked(list(islice(outcomes, len(probe.changes))), len(names))
         moves = pd.DataFrame(estimates - full, columns=names)
         move = (moves**2).mean() ** 0.5 if probe.is_spread else moves.mean()
-        shifts[key] = shift = move / spread.where(spread > 0)
+        changed = moves if probe.is_spread else move.to_frame().T
+        folded = (pd.Series(mean_squares(design, changed[list(design.features)].to_numpy())) / variances) ** 0.5
+        shift = (move[spread.index] / spread.where(spread > 0)).reindex([*spread.index, *folded.index]).fillna(folded)
+        if probe.is_half:  # It may lack some levels, or a part of the range on which a smooth is centred.
+            shift[shift.index.isin([*folded.index, *[INTERCEPT] * bool(design.smooths)])] = np.nan
+        shifts[key] = shift
         summary[key] = _summary(probe, shift, len(estimates))
-        is_reversed = is_sure & (full * (full + moves.mean()) < 0)
+        is_reversed = is_sure & (full * (full + moves.mean()) < 0)[is_sure.index] & shift[is_sure.index].notna()
         findings.append(" ".join(_sentences(probe, shift, is_reversed, failures)))
         if failures:
             warn(f"In the probe {key!r}, {failures}", BayesregWarning)
@@ -158,7 +170,7 @@ def _on_rows(mode: Estimate, drop: float, in_time: Array) -> dict[str, _Probe]:
     early = np.where((early == pooled)[origin], weights, early[origin] * (weights / pooled[origin]))
     labels = listed(mode.regression.dataset.rows.labels[by_influence[: np.count_nonzero(dropped)]], 5)
     # By chance a half's estimate lies about one sd from the whole's. One study in 100 passes this limit.
-    by_chance = float(-special.ndtri(0.005 / mode.theta.size))
+    by_chance = float(-special.ndtri(0.005 / max(mode.theta.size - len(mode.design.own_columns), 1)))
     drift = "The relation may drift along the rows, or that half may cover other values of the predictors."
 
     def keeping(kept: Array) -> list[Change]:
@@ -167,8 +179,8 @@ def _on_rows(mode: Estimate, drop: float, in_time: Array) -> dict[str, _Probe]:
     what = f"Dropping the {dropped.sum():,.4g} most influential row(s) ({labels})"
     return {
         "influential": _Probe(what, keeping(weights - dropped), meaning="The fit leans on a few rows."),
-        "early": _Probe("Fitting the early half alone", keeping(early), by_chance, drift),
-        "late": _Probe("Fitting the late half alone", keeping(weights - early), by_chance, drift),
+        "early": _Probe("Fitting the early half alone", keeping(early), by_chance, drift, is_half=True),
+        "late": _Probe("Fitting the late half alone", keeping(weights - early), by_chance, drift, is_half=True),
     }
 
 
@@ -220,6 +232,6 @@ def _sentences(probe: _Probe, shift: pd.Series, is_reversed: pd.Series, failures
         yield f"{probe.what} moves {listed(moved, 5)} beyond {probe.limit:.2g} sd (up to {size.iloc[0]:.1f})."
         yield probe.meaning
     if is_reversed.any():
-        yield f"It reverses {listed(shift.index[is_reversed], 5)}, of whose sign the posterior is {_SURE:.0%} sure."
+        yield f"It reverses {listed(is_reversed.index[is_reversed], 5)}, of whose sign the posterior is {_SURE:.0%} sure."
     if failures:
         yield failures

@@ -16,6 +16,7 @@ from bayesreg._core.errors import BayesregWarning, InputError, listed, require_c
 from bayesreg._core.limits import MOST_RESAMPLES
 from bayesreg._core.parallel import require_n_jobs, run_jobs
 from bayesreg._studies.diagnostics.refits import Refitter, bootstrap_weights, half_weights, resampled, spawn, stacked
+from bayesreg._studies.summaries.own_terms import ordinary_columns
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -70,7 +71,8 @@ def stability(
 ) -> Stability:
     """How often the mode of a resample keeps each coefficient, beside the posterior's probability of its sign.
 
-    A learned or tuned α, τ or ν is held at the value that the full fit's mode has.
+    A learned or tuned α, τ or ν is held at the value that the full fit's mode has. Group effects and smooths have
+    no one sign, and are left out of the result.
 
     Args:
         model: The model.
@@ -85,6 +87,9 @@ def stability(
     require_n_jobs(n_jobs)
     changes = [partial(resampled, _SCHEMES[method], model.likelihood, one) for one in spawn(seed, resamples)]
     dataset.rows  # noqa: B018 - a model on Dask has none, and says so before anything is fitted.
+    features = [model.features[j] for j in ordinary_columns(dataset.design)]
+    if dataset.design.own_terms and not features:
+        raise InputError("Group effects and smooths have no one sign to keep, and the model has no other term.")
     mode = model.map()
     names, remarks = mode._estimate.design.row_names, []
     estimates, failures = stacked(run_jobs(Refitter.of(mode._estimate).fit, changes, n_jobs, "Refitting"), len(names))
@@ -93,9 +98,11 @@ def stability(
     if failures:
         remarks.append(f"The frequencies leave some resamples out: {failures}")
         warn(remarks[0], BayesregWarning)
-    refits = pd.DataFrame(estimates, columns=names)[list(model.features)]
+    if dataset.design.groups:
+        remarks.append("Rows are resampled and groups are not, so a sample of other groups would vary more than this.")
+    refits = pd.DataFrame(estimates, columns=names)[features]
     positive, negative = (refits > 0).mean(), (refits < 0).mean()
-    table = pd.DataFrame({"map": mode.coef, "selected": (refits.abs() > 0).mean()})
+    table = pd.DataFrame({"map": mode.coef[features], "selected": (refits.abs() > 0).mean()})
     table = table.assign(positive=positive, negative=negative, p_positive=np.nan)
     try:
         summary = model.sample(seed=seed).summary()

@@ -10,6 +10,7 @@ import pandas as pd
 from bayesreg._api.crosscheck import CrossCheck
 from bayesreg._core.errors import listed
 from bayesreg._plots.columns import column_units
+from bayesreg._studies.summaries.own_terms import ordinary_columns
 
 
 class Finding(NamedTuple):
@@ -20,8 +21,11 @@ class Finding(NamedTuple):
 def effects(check: CrossCheck) -> Iterator[str]:
     """Which coefficients have a clear sign, and the largest of them."""
     design = check.mode._estimate.design
-    rows = check.table.loc[list(design.features)]
-    rows = rows.assign(size=(rows["lower"] + rows["upper"]).abs() * column_units(check.mode._estimate)[0])
+    columns = ordinary_columns(design)
+    rows = check.table.loc[[design.features[j] for j in columns]]
+    if rows.empty:
+        return
+    rows = rows.assign(size=(rows["lower"] + rows["upper"]).abs() * column_units(check.mode._estimate)[0][columns])
     clear = rows[(rows["lower"] > 0) | (rows["upper"] < 0)].sort_values("size", ascending=False)
     if clear.empty:
         yield "No coefficient's 95% interval excludes 0." + " Together they may still predict well." * (len(rows) > 1)

@@ -82,13 +82,14 @@ def _strongest_column(mode: Estimate, rows: Array) -> tuple[int, Array]:
     norms = np.where(problem.column_norms > 0, problem.column_norms, 1)
     unfitted = problem.matrix.transpose_dot(problem.weights * (problem.y - problem.eta(mode.theta))) / norms
     effects = np.abs(mode.theta * norms + unfitted)[first:]
+    effects = effects[: effects.size - np.count_nonzero(mode.design.kept[mode.design.own_columns])]  # Those come last.
     entries = sorted(largest(effects, 10), key=lambda entry: -effects[entry])
     columns = [(first + j, problem.matrix.take(np.array([first + j])).dense_rows(rows)[:, 0]) for j in entries]
     for least in (3, 2):
         for entry, z in columns:
             if np.unique(z).size >= least and rows.size >= 5:
                 return entry, z
-    raise InputError("It needs five rows or more, and a column that varies.")
+    raise InputError("It needs five rows or more, and a column that varies outside groups and smooths.")
 
 
 def _moves(clean: Mode, distance: Array, y: Array, weights: Array) -> tuple[int, Array, float]:

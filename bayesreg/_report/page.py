@@ -72,8 +72,8 @@ def report(
         title: The page's heading. By default it names the response.
         seed: For all draws and resamples. None picks one, which the page records.
         draws: The draws kept from each of four chains. For a large model, refits keep a quarter as many.
-        skip: Sections to leave out, from `"model"`, `"crosscheck"`, `"sensitivity"`, `"penalty"`, `"outlier"`,
-            `"residuals"`, `"influence"`, `"conditioning"`, `"stability"`, `"probes"` and `"record"`.
+        skip: Sections to leave out, from `"model"`, `"crosscheck"`, `"terms"`, `"sensitivity"`, `"penalty"`,
+            `"outlier"`, `"residuals"`, `"influence"`, `"conditioning"`, `"stability"`, `"probes"` and `"record"`.
         n_jobs: How many refits run at once. It changes no result.
         progress: Whether to show bars. By default they appear on a terminal once a run proves long.
     """
@@ -91,6 +91,7 @@ def report(
     try:
         with replacing(Path(path)) as draft:  # Opened first, so that a bad path costs no fitting.
             parts = {name: _attempt(name, subject, missing) for name in SECTIONS if name not in skip}
+            parts = {name: part for name, part in parts.items() if part.body}
             findings = _findings(parts)
             heading = f"Model of {design.response!r}" if title is None else str(title)
             draft.write_bytes(_page(subject, heading, findings, parts).encode(errors="replace"))
@@ -159,10 +160,10 @@ def _asset(name: str) -> str:
 def _tiles(subject: Subject) -> Html:
     """The figures under the heading, from whichever fits the sections managed."""
     design, verdict = subject.model._regression.dataset.design, ""
-    tiles = {"rows": f"{design.n_rows:,}", "columns": f"{len(design.features):,}"}
+    tiles = {"rows": f"{design.n_rows:,}", "terms": f"{len(subject.ordinary + subject.own_blocks):,}"}
     if "check" in vars(subject):
         mode, verdict = subject.check.mode, subject.check.verdict
-        tiles["not zero at the mode"] = f"{np.count_nonzero(mode.coef):,}"
+        tiles["not zero at the mode"] = f"{np.count_nonzero(mode.coef[subject.ordinary]):,}"
         tiles |= {
             label: f"{value:.3g}" for label, value in (("penalty α", mode.alpha), ("noise σ", mode.sigma)) if value
         }

@@ -17,6 +17,7 @@ from bayesreg._core.parallel import run_jobs
 from bayesreg._engine.answers import Estimate
 from bayesreg._engine.optimise.path import largest_alpha
 from bayesreg._plots.columns import MOST_ROWS, column_units, largest, numbering
+from bayesreg._studies.summaries.own_terms import ordinary_columns
 from bayesreg.priors._base import DEFAULT_BLOCK
 
 _POSITIONS = 13
@@ -55,16 +56,18 @@ def penalty_positions(mode: Estimate, seed: int, draws: int, n_jobs: int, progre
         for a in values
     ]
     fits = run_jobs(partial(_fit, seed=seed, draws=draws), models, n_jobs, "Fitting the α slider", progress)
-    units, label = column_units(mode)
-    sizes = np.abs(mode.coef.to_numpy()) + np.abs(fits[start].get("median", 0.0))
-    shown, axis = _shown(design.features, sizes * units)
+    columns = ordinary_columns(design)
+    features, (units, label) = tuple(design.features[j] for j in columns), column_units(mode)
+    units = units[columns]
+    sizes = np.abs(mode.coef.to_numpy()[columns]) + np.abs(fits[start].get("median", 0.0))
+    shown, axis = _shown(features, sizes * units)
     for fit in fits:
         fit |= {key: _rounded((fit[key] * units)[shown]) for key in ("mode", "lower", "median", "upper") if key in fit}
     return {
-        "names": [design.features[j] for j in shown],
+        "names": [features[j] for j in shown],
         "axis": axis,
         "label": label,
-        "total": len(design.features),
+        "total": len(features),
         "start": start,
         "ridge": fits[:_POSITIONS],
         "lasso": fits[_POSITIONS:],
@@ -78,15 +81,17 @@ def _fit(model: Model, seed: int, draws: int) -> dict[str, Any]:
             mode, posterior = model.map(), model.sample(draws=draws, seed=seed, progress=False)
     except InputError as error:
         return {"alpha": model.prior.by_block[DEFAULT_BLOCK].fixed_alpha, "notes": [str(error)]}
-    coef = posterior._sample.design.to_user(posterior._sample.draws.theta)[1]
+    design = posterior._sample.design
+    columns = ordinary_columns(design)
+    coef = design.to_user(posterior._sample.draws.theta)[1][:, columns]
     lower, median, upper = np.quantile(coef, [0.025, 0.5, 0.975], axis=0)
     return {
         "alpha": mode.alpha,
-        "mode": mode.coef.to_numpy(),
+        "mode": mode.coef.to_numpy()[columns],
         "lower": lower,
         "median": median,
         "upper": upper,
-        "nonzero": int(np.count_nonzero(mode.coef)),
+        "nonzero": int(np.count_nonzero(mode.coef.iloc[columns])),
         "notes": list({gist(text): text for text in mode.warnings + posterior.warnings}.values()),
     }
 

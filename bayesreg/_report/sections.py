@@ -15,6 +15,7 @@ import pandas as pd
 from bayesreg._api.printing import WORKING_LIKELIHOOD
 from bayesreg._api.sensitivity import sensitivity
 from bayesreg._core.errors import listed
+from bayesreg._data.design import INTERCEPT, SIGMA
 from bayesreg._engine.blocks import Block
 from bayesreg._plots.columns import MOST_ROWS, numbering
 from bayesreg._report.findings import Finding, effects, movement, survival
@@ -47,15 +48,16 @@ def _model(subject: Subject) -> Part:
 
 def _crosscheck(subject: Subject) -> Part:
     check = subject.check
-    features, doubts = check.mode._estimate.design.features, check._warnings()
+    features, doubts = subject.ordinary + subject.own_blocks, check._warnings()
     is_along = len(features) > MOST_ROWS and numbering(features) is not None
     height = 4.4 if is_along else 1.4 + min(0.36 * len(features), 8.0)
     caption = "Each coefficient's posterior, with the mode marked. The table has them in the columns' own units."
-    shown = check.table.round({"shift": 2, "p_positive": 3})
+    shown = check._folded.round({"shift": 2, "p_positive": 3})
     body = [
         _lead("The mode is the penalised estimate. The posterior is the same model's account of what is uncertain."),
         picture(check.plot, caption, height=height) if features else None,
         table(shown if (shown["note"] != "").any() else shown.drop(columns="note")),
+        prose([check._spreads()]),
         prose(
             [" ".join(check.mode._estimate.remarks), WORKING_LIKELIHOOD if check.mode.likelihood.is_working else None]
         ),
@@ -72,7 +74,23 @@ def _crosscheck(subject: Subject) -> Part:
     return Part(joined(body), tuple(findings))
 
 
+def _terms(subject: Subject) -> Part:
+    design = subject.model._regression.dataset.design
+    kinds = (
+        ("smooth", design.smooths, "What {!r} adds to the fit, with its 95% band."),
+        ("groups", design.groups, "How far each level of {!r} lies from the average, with its 95% interval."),
+    )
+    pictures = (
+        picture(partial(subject.check.plot, kind=kind, term=block), caption.format(block))
+        for kind, terms, caption in kinds
+        for term in terms
+        for block in term.blocks
+    )
+    return Part(joined(pictures))
+
+
 def _penalty(subject: Subject) -> Part:
+    subject.require_few_levels()
     draws = subject.refit_draws
     values = penalty_positions(subject.mode._estimate, subject.seed, draws, subject.n_jobs, subject.progress)
     hidden = f" These are the {len(values['names'])} largest." if len(values["names"]) < values["total"] else ""
@@ -134,7 +152,7 @@ def _diagnostic(lead: str, result: Any, caption: str) -> Part:
 
 
 def _height(subject: Subject) -> float:
-    return float(np.clip(1.8 + 0.28 * len(subject.model.features), 3.4, 7))
+    return float(np.clip(1.8 + 0.28 * len(subject.ordinary), 3.4, 7))
 
 
 def _sensitivity(subject: Subject) -> Part:
@@ -153,14 +171,14 @@ def _block_sensitivity(subject: Subject, block: Block, is_one_of_several: bool) 
     is_default = block.name == DEFAULT_BLOCK
     if subject.is_large:  # The default study also fits a horseshoe, and refits the rows that reweighting cannot score.
         alpha = subject.mode.alpha if is_default else block.prior.fixed_alpha
-        if not isinstance(block.prior, Informative):
+        if not isinstance(block.prior, Informative) and block.name not in subject.own_blocks:
             options |= {"alphas": alpha * np.logspace(-1, 1, 7)} if alpha else {"priors": ["gaussian", "laplace"]}
         options["max_refits"] = 0
     term = block.name if is_one_of_several else None
     study = sensitivity(subject.model, term=term, seed=subject.seed, n_jobs=subject.n_jobs, **options)
     where = "" if term is None else " on the terms without one of their own" if is_default else f" on {term!r}"
     body = _study(f"Do the conclusions survive another prior{where}?", study, "The answers as the prior changes.")
-    return Part(body, (survival(study.ranges.loc[list(subject.model.features)], study.settings, where),))
+    return Part(body, (survival(study.ranges.drop([INTERCEPT, SIGMA], errors="ignore"), study.settings, where),))
 
 
 def _residuals(subject: Subject) -> Part:
@@ -174,7 +192,7 @@ def _residuals(subject: Subject) -> Part:
 
 
 def _influence(subject: Subject) -> Part:
-
+    subject.require_few_levels()
     return _diagnostic(
         "Does any one row steer the fit?", influence(subject.mode), "Rows far to the right have unusual x."
     )
@@ -187,7 +205,7 @@ def _conditioning(subject: Subject) -> Part:
 
 
 def _stability(subject: Subject) -> Part:
-
+    subject.require_few_levels()
     found = stability(subject.model, resamples=subject.resamples, seed=subject.seed, n_jobs=subject.n_jobs)
     lead = "Would another sample have given the same variables and signs?"
     body = _study(lead, found, "Resamples beside the posterior.", _height(subject))
@@ -195,7 +213,7 @@ def _stability(subject: Subject) -> Part:
 
 
 def _probes(subject: Subject) -> Part:
-
+    subject.require_few_levels()
     found = probes(subject.model, resamples=subject.resamples, seed=subject.seed, n_jobs=subject.n_jobs)
     lead = "What moves when the data are disturbed and the model is refitted?"
     body = _study(lead, found, "How far the mode moved, in posterior sds.", _height(subject))
@@ -218,6 +236,7 @@ def _record(subject: Subject) -> Part:
 SECTIONS: dict[str, tuple[str, Callable[[Subject], Part]]] = {
     "model": ("Model", _model),
     "crosscheck": ("Cross-check", _crosscheck),
+    "terms": ("Groups and curves", _terms),
     "sensitivity": ("Sensitivity", _sensitivity),
     "penalty": ("Ridge and lasso", _penalty),
     "outlier": ("One outlier", _outlier),

@@ -7,6 +7,10 @@ from functools import cached_property
 
 from bayesreg._api.crosscheck import CrossCheck, crosscheck
 from bayesreg._api.model import Mode, Model, Posterior, quiet_mode
+from bayesreg._core.errors import InputError
+from bayesreg._studies.summaries.own_terms import ordinary_columns
+
+_MOST_LEVELS = 1000
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,21 @@ class Subject:
     draws: int
     n_jobs: int
     progress: bool | None
+
+    @cached_property
+    def ordinary(self) -> list[str]:
+        """The columns outside group terms and smooths."""
+        return [self.model.features[j] for j in ordinary_columns(self.model._regression.dataset.design)]
+
+    @property
+    def own_blocks(self) -> list[str]:
+        """Each group effect and each smooth."""
+        return [block for term in self.model._regression.dataset.design.own_terms for block in term.blocks]
+
+    def require_few_levels(self) -> None:
+        """For a section that factorises all the columns, or refits them many times."""
+        if (count := len(self.model.features) - len(self.ordinary)) > _MOST_LEVELS:
+            raise InputError(f"With {count:,} group effects this would take too long.")
 
     @property
     def is_large(self) -> bool:

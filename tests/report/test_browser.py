@@ -67,7 +67,10 @@ def data_of(page, name):
 def test_the_page_is_whole_small_and_begins_with_its_findings(opened, written, model):
     assert not written.missing and written.verdict == "pass" and os.path.getsize(written) < 5e6
     with opened(written) as page:
-        assert page.eval_on_selector_all("section", "all => all.map(one => one.id)") == ["findings", *SECTIONS]
+        assert page.eval_on_selector_all("section", "all => all.map(one => one.id)") == [
+            "findings",
+            *(name for name in SECTIONS if name != "terms"),
+        ]
         assert "positive for 'bmi', 's5', 'bp'; negative for 'sex'" in page.inner_text("#findings")
         assert page.eval_on_selector_all("img", "all => all.length > 5 && all.every(one => one.naturalWidth > 0)")
         shown = numbers(page, "#crosscheck .table:first-of-type td:nth-child(-n+6)").reshape(-1, 5)

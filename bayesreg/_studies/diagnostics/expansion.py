@@ -41,6 +41,7 @@ class Expansion:
     """
 
     mode: Estimate
+    held: tuple[int, ...] = ()  # Entries of θ that stay at the mode, and are left out of H.
 
     @cached_property
     def target(self) -> Target:
@@ -91,6 +92,7 @@ class Expansion:
         theta = self.mode.theta
         penalty = self.target.penalty(self.sigma, theta)
         used = np.flatnonzero(np.isfinite(penalty.l2) & ((penalty.norms(theta) > 0) | (penalty.l1 == 0)))
+        used = np.setdiff1d(used, self.held)
         theta, penalty = theta[used], penalty.take(used)
         ridge, mirrors = penalty.l2.copy(), []
         for label in [] if penalty.group is None else np.flatnonzero(np.bincount(penalty.group) > 1):

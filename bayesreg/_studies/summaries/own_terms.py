@@ -73,3 +73,19 @@ def spreads_of(fit: Answer, tails: Array) -> pd.DataFrame:
         return table.assign(value=values[0])
     lower, median, upper = np.quantile(values, [tails[0], 0.5, tails[1]], axis=0)
     return table.assign(median=median, lower=lower, upper=upper)
+
+
+def ordinary_columns(design: Design) -> Array:
+    """The positions of the features that belong to no group term and no smooth."""
+    return np.delete(np.arange(len(design.features)), design.own_columns)
+
+
+def mean_squares(design: Design, coef: Array) -> dict[str, float]:
+    """By block, that of its curve or its effects over these rows of coefficients, or of changes in them."""
+    found = {}
+    for block in (block for term in design.own_terms for block in term.blocks):
+        values = coef[:, list(design.encoder.terms[block])]
+        for coder in (coder for coder in getattr(design.encoder, "smooth_coders", ()) if block in coder.names):
+            values = values @ coder.basis(np.linspace(coder.low, coder.high, _GRID_POINTS)).T
+        found[block] = float(pd.Series(values.ravel() ** 2).mean())
+    return found
