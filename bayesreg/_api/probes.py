@@ -232,6 +232,7 @@ def _sentences(probe: _Probe, shift: pd.Series, is_reversed: pd.Series, failures
         yield f"{probe.what} moves {listed(moved, 5)} beyond {probe.limit:.2g} sd (up to {size.iloc[0]:.1f})."
         yield probe.meaning
     if is_reversed.any():
-        yield f"It reverses {listed(is_reversed.index[is_reversed], 5)}, of whose sign the posterior is {_SURE:.0%} sure."
+        names = listed(is_reversed.index[is_reversed], 5)
+        yield f"It reverses {names}, of whose sign the posterior is {_SURE:.0%} sure."
     if failures:
         yield failures
