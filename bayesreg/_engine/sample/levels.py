@@ -9,7 +9,7 @@ complement. That writes (u, γ) as a linear function of standard normal noise z,
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -78,7 +78,7 @@ class Arrow(NamedTuple):
     @classmethod
     def empty(cls, levels: Levels) -> Arrow:
         (count, size), r, factors = levels.within.shape, levels.dense.size, levels.factors.size
-        shapes = (factors, size, size), factors, count + r, (count, size), (count, r + 1), (r + 1, r + 1), (r, r), r
+        shapes: Any = (factors, size, size), factors, count + r, (count, size), (count, r + 1), (r + 1,) * 2, (r, r), r
         return cls(*map(np.zeros, shapes))
 
 
@@ -171,6 +171,22 @@ def gaussian_prior(levels: Levels, arrow: Arrow, theta: Array, sd: Array, gradie
                     pull += arrow.inverses[f, a, b] * theta[j] / (sd[i - flat] * sd[j - flat])
                 total, gradient[i] = total + pull * theta[i], gradient[i] - pull
     return total / 2
+
+
+@inner_kernel
+def log_copulas(levels: Levels, arrow: Arrow, theta: Array, sd: Array) -> float:
+    """What the correlations add to the effects' log density: −½ zᵀ(R⁻¹ − I)z − ½ log det R for each z = u/sd."""
+    total, flat = 0.0, theta.size - sd.size
+    for f in range(levels.factors.size):
+        factor = levels.factors[f]
+        for first in range(factor.start, factor.stop, factor.size):
+            total -= arrow.log_roots[f]
+            for a in range(factor.size):
+                for b in range(factor.size):
+                    i, j = levels.entries[first + a], levels.entries[first + b]
+                    excess = arrow.inverses[f, a, b] - (a == b)
+                    total -= excess * theta[i] / sd[i - flat] * theta[j] / sd[j - flat] / 2
+    return total
 
 
 @inner_kernel
