@@ -152,6 +152,23 @@ def test_other_likelihoods_match_quadrature(likelihood, log_density):
     assert_allclose(special.softmax(by_laplace), chances, atol=0.12 if likelihood.kink else 0.04)
 
 
+def test_a_numeric_scale_with_a_free_sigma_matches_quadrature():
+    X, y = correlated(40, 4)
+    Z, subsets, sigmas = stats.zscore(X), all_subsets(4), np.geomspace(5, 60, 200)
+    masses = []
+    for subset in subsets:
+        values, vectors = np.linalg.eigh(Z[:, subset] @ Z[:, subset].T)
+        variances = sigmas[:, None] ** 2 + 7.0**2 * values
+        terms = (20 * (y - y.mean()) @ vectors) ** 2 / variances + np.log(variances)
+        masses.append(special.logsumexp(np.log(sigmas) - terms.sum(axis=1) / 2))
+    chances = special.softmax(masses + log_prior(subsets, None))
+    model = br.Model(X, 20 * y, P.SpikeSlab(scale=7.0))
+    assert_inclusion(model.sample(), chances @ subsets)
+    target = model._regression.target
+    by_laplace = [subset_modes.log_probability(target, subset_modes.fit_subset(target, subset)) for subset in subsets]
+    assert_allclose(special.softmax(by_laplace), chances, atol=0.02)
+
+
 def test_a_logistic_mode_is_ridge_on_its_subset_and_says_how_it_was_found():
     X, eta = correlated(300)
     mode = br.Model(X, eta > 3, P.SpikeSlab(alpha=0.5, inclusion=0.2), L.Bernoulli()).map()

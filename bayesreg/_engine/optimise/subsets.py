@@ -163,16 +163,16 @@ def log_probability(target: Target, point: Solution) -> float:
     terms, local = target.terms, _Local.at(target, point)
     subset, sigma = terms.included(point.theta), local.sigma
     used, given = terms.entries[terms.by_column(subset)], on_subset(target, subset)
-    root = local.root(np.concatenate([_always_in(target), used]))
+    always = _always_in(target)
+    root = local.root(np.concatenate([always, used]))
     volume = np.log(local.ridge[used]).sum() / 2 - np.log(np.diag(root)).sum()
-    # Each coefficient's range grows with σ, and each prior's normaliser takes back what its own scale grows by.
-    power = target.flat_rank.independent.size + sum(
-        (1 - block.law.power) * np.count_nonzero(np.isin(block.entries, used) | (not block.prior.has_spike))
-        for block in target.active
-    )
+    # Each coefficient's range grows with σ, and a prior's normaliser takes back what its own scale grows by.
+    growth = {b: (1 - b.law.power) * np.count_nonzero(np.isin(b.entries, [*used, *always])) for b in target.active}
+    power = target.flat_rank.independent.size + sum(growth[block] for block in growth if not block.prior.has_spike)
     total = terms.log_prior(subset) + volume + power * math.log(sigma) - height(given, replace(point, sigma=sigma))
-    is_at_best_sigma = not target.learns_sigma or _is_exact(target)
-    return float(total if is_at_best_sigma else total + _gain_from_sigma(given, point.theta, sigma, power))
+    if target.learns_sigma and not _is_exact(target):  # The slabs' share of that growth is in `volume`.
+        total += _gain_from_sigma(given, point.theta, sigma, power + sum(growth[block] for block in terms.blocks))
+    return float(total)
 
 
 def _gain_from_sigma(target: Target, theta: Array, sigma: float, power: float) -> float:
