@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from bayesreg import likelihoods, priors
 from bayesreg._api.model import Model
@@ -54,6 +55,11 @@ def refusals() -> Iterator[str]:
         ),
         ("`mode.inference`", "Any prior but `Flat`", "Classical standard errors ignore a penalty's bias"),
         (
+            "Any model on [Dask](dask.md)",
+            _likelihoods_that(lambda noise: not noise.runs_on_dask),
+            "It is not built to take its rows a chunk at a time",
+        ),
+        (
             "`map` on [Dask](dask.md)",
             _likelihoods_that(lambda noise: noise.kink is not None),
             "Newton's method needs a smooth loss",
@@ -79,13 +85,17 @@ def _solver_name(target: Target) -> str:
     return " within ".join(steps + ["EM"] * (not target.has_convex_penalty))
 
 
+def _some_response(likelihood: likelihoods.Likelihood) -> list[Any]:
+    return [1, 2, 2] if likelihood.has_sigma else [0, 1, 1]
+
+
 def rows() -> Iterator[str]:
     for _, noise in sorted(likelihoods.Likelihood.registry.items()):
         for _, belief in sorted(priors.Prior.registry.items()):
             if belief in (priors.ByTerm, priors.Differences):
                 continue
             prior = belief(**{field.name: 1.0 for field in dataclasses.fields(belief) if field.name in ("alpha", "sd")})
-            target = Model([[0, 1], [1, 3], [2, 2]], [0, 1, 1], prior, noise())._regression.target
+            target = Model([[0, 1], [1, 3], [2, 2]], _some_response(noise()), prior, noise())._regression.target
             kind = "global" if is_global(target) else "local"
             methods = f"{_solver_name(target)} | {kind} | {method_name(target)}"
             yield f"| `{noise.__name__}` | `{belief.__name__}` | {methods} |"

@@ -40,7 +40,7 @@ class Inference(Printable):
         table: By name: `coef se statistic p_value lower upper`. The statistic is t, or z if `df` is infinite.
         cov: The kind of covariance.
         prob: The intervals' confidence level.
-        df: N less the number of coefficients, for a Gaussian likelihood whose σ is estimated; else infinite.
+        df: N less the number of coefficients, for a Gaussian or gamma likelihood whose σ is estimated; else infinite.
         sigma: For a Gaussian likelihood √(RSS/df), or the σ that was fixed; else None.
         r2: 1 − `loss`/`baseline_loss`: R² for squared error, and a pseudo-R² for other losses.
         adjusted_r2: The same with each loss divided by its degrees of freedom.
@@ -176,7 +176,7 @@ def infer(fit: Any, cov: str, prob: float) -> Inference:
     _require_estimable(mode, target)
     design, likelihood, n = target.design, target.likelihood, target.design.total_weight
     freedom = n - target.size
-    df = freedom if likelihood.is_quadratic and target.learns_sigma else math.inf
+    df = freedom if target.learns_sigma and (likelihood.is_quadratic or not likelihood.is_additive) else math.inf
     critical, root = _critical(df, prob), covariance_root(mode, cov)
     coef = design.by_name(mode.theta) + 0.0
     se = np.where(design.in_theta, np.linalg.norm(_in_user_units(mode, root), axis=1), np.nan)

@@ -89,8 +89,9 @@ class Model(Printable):
         parts, scaling = _checked_parts(prior, likelihood), _checked_flags(standardize=standardize, intercept=intercept)
         dataset: Any
         if any(map(is_distributed, (X, y, weights, offset))):
-            from bayesreg._data.dask.dataset import DistributedDataset
+            from bayesreg._data.dask.dataset import DistributedDataset, require_dask_form
 
+            require_dask_form(parts[1])
             dataset = DistributedDataset.from_arrays(X, y, weights, offset, missing, **scaling)
         else:
             dataset = Dataset.from_arrays(X, y, weights, offset, missing, combine=parts[1].from_two_columns, **scaling)

@@ -288,10 +288,11 @@ class Dataset:
         y, labels = self.coded_response(likelihood)
         offset = 0.0 if self.rows.offset is None else self.rows.offset
         shift, unit, y_size = 0.0, 1.0, 0.0
-        if self._is_as_given and likelihood.is_additive and likelihood.fixed_sigma is None:
-            require_variation_within(design, self.matrix.values, y - offset)
+        if self._is_as_given and likelihood.fixed_sigma is None:
+            require_variation_within(design, self.matrix.values, likelihood.link(y) - offset)
         if likelihood.has_sigma:
-            y_size = weighted_quantile(np.abs(y) + np.abs(offset), weights)
+            y_size = weighted_quantile(np.abs(likelihood.link(y)) + np.abs(offset), weights) + likelihood.has_log_link
+        if likelihood.is_additive:
             y, offset = y - offset, 0.0
             shift = weighted_quantile(y, weights) if design.intercept else 0.0
             y = y - shift

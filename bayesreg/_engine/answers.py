@@ -29,7 +29,6 @@ from bayesreg._engine.sample.native import Run
 from bayesreg._engine.tails import Tails, indices_of
 from bayesreg._engine.target import Target
 from bayesreg.likelihoods import Likelihood
-from bayesreg.likelihoods._base import CountLikelihood
 from bayesreg.priors._base import DEFAULT_BLOCK, Prior
 
 
@@ -238,7 +237,7 @@ class Sample(Answer):
     def lacks_moment(self, matrix: Matrix, order: int) -> Array:
         """For each row, whether its fitted mean is known to have no posterior moment of this order."""
         lacks = np.zeros(matrix.shape[0], bool)
-        if isinstance(self.likelihood, CountLikelihood) and self._exponential_moments is not None:
+        if self.likelihood.has_log_link and self._exponential_moments is not None:
             return self._exponential_moments.are_infinite(matrix, order)
         if self.likelihood.is_additive and self.heavy_directions is not None:  # A probability has all its moments.
             for rows in batches(*matrix.shape):

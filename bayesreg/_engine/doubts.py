@@ -176,7 +176,7 @@ def sigma_pull(target: Target, draws: Draws) -> str | None:
 
 def _underfits(target: Target, theta: Array) -> bool:
     """Whether the residuals are a quarter larger than a flat prior's could plausibly be."""
-    problem, d = target.working, target.size
+    problem, d = target.linked, target.size
     freedom = problem.total_weight - d
     if (
         target.design.n_rows - d < 5

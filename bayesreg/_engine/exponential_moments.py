@@ -80,16 +80,16 @@ class ExponentialMoments:
 
     @classmethod
     def of(cls, target: Target, draws: Draws) -> ExponentialMoments | None:
-        """None if there is nothing to test, or too much. A learned shape counts as its least draw."""
-        problem, rates = target.problem, np.zeros(target.size)
+        """None if there is nothing to test, or too much. A learned shape counts as its least draw, σ as its largest."""
+        problem, rates, sigma = target.problem, np.zeros(target.size), float(draws.sigma.max())
         for block in target.active:
-            rates[block.entries] = _prior_rates(target, block, draws)
+            rates[block.entries] = _prior_rates(target, block, draws, sigma)
         entries = np.flatnonzero(np.isfinite(rates))
         if not 0 < entries.size <= _MOST_COLUMNS:
             return None
         likelihood = target.likelihood.given({name: values.min() for name, values in draws.values.items()})
         low, high = (
-            problem.weights * likelihood.derivatives(problem.y, np.full(problem.y.size, end), 1.0).score
+            -problem.weights * likelihood.log_density_slope(problem.y, np.full(problem.y.size, end), sigma)
             for end in (-np.inf, np.inf)
         )
         rows = problem.matrix.take(entries).dense_rows()
@@ -139,7 +139,7 @@ class ExponentialMoments:
         return found.x[-1], found.x[:-1], found.eqlin.marginals
 
 
-def _prior_rates(target: Target, block: Block, draws: Draws) -> Array | float:
+def _prior_rates(target: Target, block: Block, draws: Draws, sigma: float) -> Array | float:
     """r for each coefficient whose prior falls as exp(−r|β|): 0 for a polynomial tail, infinite for a Gaussian's.
 
     A scale whose tail is not polynomial, or is out of reach, counts as its largest draw. A group's members count as
@@ -151,5 +151,5 @@ def _prior_rates(target: Target, block: Block, draws: Draws) -> Array | float:
     if not block.prior.is_convex:
         return np.inf
     widest = replace(block, s=float(np.max(draws.values.get(block.scale_key, block.s))))
-    penalty = widest.penalty(1.0, np.zeros(target.size)).take(block.entries)
-    return np.where(penalty.l2 > 0, np.inf, penalty.l1)
+    penalty = widest.penalty(sigma, np.zeros(target.size)).take(block.entries)
+    return np.where(penalty.l2 > 0, np.inf, penalty.l1 / sigma**block.layout.phi_power)

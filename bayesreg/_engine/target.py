@@ -230,6 +230,12 @@ class Target:
         return self.problem.least_squares if self.likelihood.is_quadratic else self.problem
 
     @cached_property
+    def linked(self) -> Problem:
+        """`working` with y on η's scale, so that an exact fit is that of least squares."""
+        problem = self.working
+        return problem if self.likelihood.is_additive else replace(problem, y=self.likelihood.link(problem.y))
+
+    @cached_property
     def ridge(self) -> Ridge | None:
         """None unless every prior is Gaussian, and their scales keep in proportion whatever is learned."""
         if self.couplings or not all(block.prior.is_quadratic for block in self.active):
@@ -270,7 +276,7 @@ class Target:
         if self.likelihood.fixed_sigma is not None:
             return self.likelihood.fixed_sigma
         problem = self.working
-        residual = problem.y - problem.eta(theta)
+        residual = self.likelihood.link(problem.y) - problem.eta(theta)
         return self.likelihood.mode_sigma(residual, problem.weights, problem.total_weight, self.penalty_over_phi(theta))
 
     def criterion(self, theta: Array, sigma: Array | float) -> Array:

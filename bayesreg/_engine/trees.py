@@ -154,13 +154,13 @@ def _row_labels(rows: Rows) -> Array:
 
 def _replicated(target: Target, draws: Draws, observed: Array) -> Array:
     """One new y for each draw and row, from a fixed seed. Counts and classes are integers, as ArviZ's plots need."""
-    problem, rng, is_additive = target.problem, np.random.default_rng(0), target.likelihood.is_additive
-    new = np.empty((len(draws), observed.size), np.float64 if is_additive else np.int64)
+    problem, rng, has_sigma = target.problem, np.random.default_rng(0), target.likelihood.has_sigma
+    new = np.empty((len(draws), observed.size), np.float64 if has_sigma else np.int64)
     for part in batches(len(draws), 4 * observed.size):
         some = draws.take(part).as_columns()
         drawn = target.totals[0].given(some.values).draw(rng, problem.eta(some.theta), some.sigma)
         # Additive noise is fitted to a y from which known parts were taken. A count must fit in 64 bits.
-        new[part] = drawn + (observed - problem.y) if is_additive else np.minimum(drawn, 2.0**62)
+        new[part] = drawn + (observed - problem.y) if has_sigma else np.minimum(drawn, 2.0**62)
     return new
 
 

@@ -23,7 +23,7 @@ _SIMULATIONS = 200
 class _Residuals(NamedTuple):
     observed: Array
     fitted: Array
-    residual: Array  # y − fitted; Pearson's for a likelihood without σ.
+    residual: Array  # y − fitted; Pearson's where the noise is not additive.
     eta: Array
     weights: Array
     labels: pd.Index
@@ -48,7 +48,7 @@ class _Residuals(NamedTuple):
         if isinstance(fit, Sample):
             for part, etas in eta_batches(problem.matrix, problem.offsets, fit.draws):
                 mean[part] = likelihood.inverse_link(etas).mean(axis=1)
-        residual = _pearson(likelihood, y, eta) * np.sqrt(1 if problem.trials is None else problem.trials)
+        residual = _pearson(likelihood, y, eta, sigma) * np.sqrt(1 if problem.trials is None else problem.trials)
         return cls(y, mean, residual, eta, rows.weights, rows.labels, sigma, likelihood, problem.trials)
 
 
@@ -60,8 +60,8 @@ def response_name(fit: Estimate | Sample) -> str:
     return "share of successes" if fit.likelihood.pools_outcomes else plain(design.response)
 
 
-def _pearson(likelihood: Likelihood, y: Array, eta: Array) -> Array:
-    return (y - likelihood.inverse_link(eta)) / np.maximum(likelihood.spread(eta, 1.0), 1e-150)
+def _pearson(likelihood: Likelihood, y: Array, eta: Array, sigma: float) -> Array:
+    return (y - likelihood.inverse_link(eta)) / np.maximum(likelihood.spread(eta, sigma), 1e-150)
 
 
 def fitted(fit: Estimate | Sample, ax: Axes | None) -> Axes:
@@ -122,8 +122,8 @@ def qq(fit: Estimate | Sample, ax: Axes | None) -> Axes:
     else:
         rng, eta = np.random.default_rng(0), rows.eta[copies]
         law = likelihood if rows.trials is None else likelihood.total_of(rows.trials[copies])
-        outcomes = (law.draw(rng, eta, 1.0) for _ in range(_SIMULATIONS))
-        simulated = [np.sort(_pearson(law, y, eta))[ranks] for y in outcomes]
+        outcomes = (law.draw(rng, eta, rows.sigma) for _ in range(_SIMULATIONS))
+        simulated = [np.sort(_pearson(law, y, eta, rows.sigma))[ranks] for y in outcomes]
         lower, expected, upper = np.quantile(simulated, _ENVELOPE, axis=0)
     ax = styled_axes(ax, width=5.2)
     ax.fill_between(expected, lower, upper, color=GREY, alpha=0.2, linewidth=0, label="95% band, if the model is right")

@@ -4,6 +4,7 @@ from bayesreg._core.specification import discover as _discover
 from bayesreg.likelihoods._base import Likelihood
 from bayesreg.likelihoods._bernoulli import Bernoulli
 from bayesreg.likelihoods._binomial import Binomial
+from bayesreg.likelihoods._gamma import Gamma
 from bayesreg.likelihoods._gaussian import Gaussian
 from bayesreg.likelihoods._huber import Huber
 from bayesreg.likelihoods._negative_binomial import NegativeBinomial
@@ -14,6 +15,7 @@ from bayesreg.likelihoods._student_t import StudentT
 __all__ = [
     "Bernoulli",
     "Binomial",
+    "Gamma",
     "Gaussian",
     "Huber",
     "Likelihood",

@@ -70,6 +70,8 @@ class Likelihood(Specification, abc.ABC):
     is_working: ClassVar[bool] = False  # A loss dressed as a density, not a belief about the errors.
     is_robust: ClassVar[bool] = False  # A row's pull stays bounded as its residual grows.
     pools_outcomes: ClassVar[bool] = False  # A row's y is the mean of several outcomes, which its weight counts.
+    has_log_link: ClassVar[bool] = False  # The fit is exp η, whose posterior may lack a mean.
+    runs_on_dask: ClassVar[bool] = True
     sigma_minimises_criterion: ClassVar[bool] = True  # False if `mode_sigma` follows a rule of its own.
 
     # Parameters
@@ -111,7 +113,7 @@ class Likelihood(Specification, abc.ABC):
         return self.starting()
 
     def mode_sigma(self, residual: Array, weights: Array, total_weight: float, penalty: float) -> float:
-        """σ at the mode, given the residuals and the part of P that is divided by φ."""
+        """σ at the mode, given the residuals on η's scale and the part of P that is divided by φ."""
         return 1.0
 
     @property
@@ -221,6 +223,10 @@ class Likelihood(Specification, abc.ABC):
 
     # New responses
 
+    def link(self, y: Values) -> Array:
+        """y on η's scale, where σ is estimated. Only a likelihood that has σ need get it right."""
+        return np.asarray(y)
+
     def inverse_link(self, eta: Array) -> Array:
         return eta
 
@@ -253,13 +259,12 @@ class Likelihood(Specification, abc.ABC):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class LocationLikelihood(Likelihood):
-    """y = η + noise of scale σ."""
+class ScaleLikelihood(Likelihood):
+    """The noise has a scale σ."""
 
     sigma: float | HalfT | None = None
 
     phi_power: ClassVar[int] = 2
-    is_additive: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         if not isinstance(self.sigma, HalfT | None):
@@ -272,6 +277,24 @@ class LocationLikelihood(Likelihood):
     @property
     def sigma_prior(self) -> HalfT | None:
         return self.sigma if isinstance(self.sigma, HalfT) else None
+
+    @staticmethod
+    def _strata(n_draws: int, tails: Array) -> Array:
+        """Levels of the noise (repeats × draws), one from each stratum, which removes most of a simulation's error.
+
+        Few draws, or a far tail, take several each.
+        """
+        repeats = int(np.clip(np.ceil(100 / (tails.min() * n_draws)), 1, max(1, 40_000 // n_draws)))
+        return ((np.random.default_rng(0).permutation(repeats * n_draws) + 0.5) / (repeats * n_draws)).reshape(
+            repeats, -1
+        )
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class LocationLikelihood(ScaleLikelihood):
+    """y = η + noise of scale σ."""
+
+    is_additive: ClassVar[bool] = True
 
     @abc.abstractmethod
     def noise_quantile(self, level: Array, sigma: Values) -> Array: ...
@@ -298,11 +321,7 @@ class LocationLikelihood(Likelihood):
         return eta + self.noise_quantile(rng.uniform(2**-53, 1, eta.shape), sigma)
 
     def predictive_limits(self, eta: Array, sigma: Array, tails: Array) -> Array:
-        # One noise value from each stratum, the same for every row, removes most of the simulation's error.
-        # Few draws, or a far tail, take several values each.
-        repeats = int(np.clip(np.ceil(100 / (tails.min() * sigma.size)), 1, max(1, 40_000 // sigma.size)))
-        strata = (np.random.default_rng(0).permutation(repeats * sigma.size) + 0.5) / (repeats * sigma.size)
-        noise = self.noise_quantile(strata.reshape(repeats, -1), sigma)
+        noise = self.noise_quantile(self._strata(sigma.size, tails), sigma)
         return np.quantile((eta[:, None] + noise).reshape(len(eta), noise.size), tails, axis=1, method="hazen").T
 
     def _sigma_text(self) -> str:
@@ -312,6 +331,8 @@ class LocationLikelihood(Likelihood):
 @dataclass(frozen=True, kw_only=True, repr=False)
 class CountLikelihood(Likelihood):
     """y is a count of mean exp η."""
+
+    has_log_link: ClassVar[bool] = True
 
     def check_support(self, y: Array, name: str) -> None:
         outside = (y < 0) | (y != np.round(y))

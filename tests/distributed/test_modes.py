@@ -17,7 +17,7 @@ from tests.oracles.catalogue import PRIORS, simulate
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
-LIKELIHOODS = {name: found.given({"theta": 2.0}) for name, found in catalogue.LIKELIHOODS.items()}
+LIKELIHOODS = {name: found.given({"theta": 2.0}) for name, found in catalogue.LIKELIHOODS.items() if found.runs_on_dask}
 SMOOTH = [name for name, found in LIKELIHOODS.items() if found.kink is None and not found.is_quadratic]
 CONVEX = {name: prior for name, prior in PRIORS.items() if prior.is_convex} | {
     "scale": br.priors.Laplace(scale=0.1, penalty_factor={"x2": 0}),

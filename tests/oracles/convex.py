@@ -21,6 +21,7 @@ def _loss(likelihood, y, eta, sigma):
         "negative-binomial": lambda: (
             cp.multiply(y + likelihood.theta, cp.logistic(eta - np.log(likelihood.theta))) - cp.multiply(y, eta)
         ),
+        "gamma": lambda: cp.multiply(y, cp.exp(-eta)) + eta - np.log(y) - 1,
         "poisson": lambda: cp.exp(eta) - cp.multiply(y, eta),
     }[likelihood.name]()
 

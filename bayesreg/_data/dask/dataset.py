@@ -91,6 +91,7 @@ class DistributedDataset:
     rows = matrix = source = property(_refuse)
 
     def bind(self, likelihood: Likelihood) -> tuple[Design, Problem]:
+        require_dask_form(likelihood)
         if not likelihood.is_quadratic:
             raise InputError(
                 f"On Dask, {likelihood!r} has only its mode, from model.map(). For posteriors, paths and studies use "
@@ -100,6 +101,7 @@ class DistributedDataset:
 
     def compressed(self, likelihood: Likelihood) -> tuple[Design, Problem]:
         """As `Dataset.bind`, with rows that have only the sums of squares. Without σ, their y means nothing."""
+        require_dask_form(likelihood)
         if not likelihood.has_sigma:
             rows = self._landmark_rows()
             design, problem = rows.with_response(np.zeros(rows.rows.y.size)).bind(Gaussian())
@@ -167,3 +169,10 @@ def _announce(scan: Scan, drop: bool) -> None:
         raise InputError("Every row has a missing value or weight 0. Check the weights and the emptiest columns.")
     if counts:
         warn(f"Dropped {tally['missing']} of {tally['given']} rows, which have missing values.", DataWarning)
+
+
+def require_dask_form(likelihood: Likelihood) -> None:
+    if not likelihood.runs_on_dask:
+        raise InputError(
+            f"{likelihood!r} is not built for Dask, as it needs all the rows at once. Instead, {IN_MEMORY}."
+        )

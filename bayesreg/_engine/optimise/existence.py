@@ -299,7 +299,7 @@ def _require_noise(target: Target) -> None:
     As σ → 0 an exact fit has the likelihood σ^(rank − N). A prior in its own units costs nothing for it, a heavy
     tail costs σ to the power of its index, and a proper prior on σ costs one more σ than a flat one on log σ does.
     """
-    problem, flat, n_flat = target.working, target.flat, target.flat.size
+    problem, flat, n_flat = target.linked, target.flat, target.flat.size
     has_prior = target.likelihood.sigma_prior is not None
     if problem.total_weight <= n_flat * (1 + 1e-9):
         if has_prior and problem.total_weight >= n_flat:

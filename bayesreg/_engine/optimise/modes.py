@@ -237,8 +237,8 @@ def _released(target: Target) -> Target:
 
 def starting_sigma(target: Target, theta: Array) -> float:
     """A σ for this θ that is never 0, and that outliers do not move."""
-    problem = target.problem
-    scale = target.likelihood.fixed_sigma or robust_scale(problem.y - problem.eta(theta), problem.weights)
+    problem, likelihood = target.problem, target.likelihood
+    scale = likelihood.fixed_sigma or robust_scale(likelihood.link(problem.y) - problem.eta(theta), problem.weights)
     return max(scale, problem.sigma_floor)
 
 

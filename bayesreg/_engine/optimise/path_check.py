@@ -104,8 +104,8 @@ class Checker:
     def _mode_sigma(self, eta: Array, penalty: float) -> float:
         if self._floor is None:
             return self.sigma
-        problem = self.problem
-        sigma = self.likelihood.mode_sigma(problem.y - eta, problem.weights, problem.total_weight, penalty)
+        problem, residual = self.problem, self.likelihood.link(self.problem.y) - eta
+        sigma = self.likelihood.mode_sigma(residual, problem.weights, problem.total_weight, penalty)
         return sigma if sigma > self._floor else 0.0
 
 

@@ -11,7 +11,6 @@ from scipy.linalg import lapack
 
 from bayesreg._core.errors import DataWarning, InputError, listed, warn
 from bayesreg._core.numerics.jit import Array
-from bayesreg._core.numerics.linalg import compress
 from bayesreg._core.numerics.matrix import batches
 from bayesreg._core.numerics.problem import Problem
 from bayesreg._core.numerics.weighted import weighted_quantile
@@ -39,7 +38,9 @@ def covariance_root(mode: Estimate, cov: str) -> Array:
     squared_score, curvature = _row_terms(mode)
     if cov == "classical" and not likelihood.is_additive:  # The inverse of Fisher's information.
         curvature = likelihood.derivatives(likelihood.inverse_link(eta), eta, sigma).curvature
-        return _basis(compress(problem.matrix, problem.y, problem.weights * curvature))
+        # An estimated dispersion is Pearson's, as in R.
+        pearson = math.sqrt(problem.weights @ squared_score / (n - d)) if target.learns_sigma else sigma
+        return _basis(problem.curved(eta, curvature).compressed) * pearson
     basis = _basis(problem.compressed)
     if cov == "classical":
         return basis * _common_scale(problem, squared_score, curvature, likelihood.kink is None)

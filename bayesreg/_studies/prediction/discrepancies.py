@@ -47,7 +47,7 @@ class Statistics:
     def of_responses(self, y: Array) -> dict[str, Array]:
         """A value for each row of y."""
         found = {"mean": y.mean(axis=1), "sd": y.std(axis=1), "min": y.min(axis=1), "max": y.max(axis=1)}
-        if not self.likelihood.is_additive:
+        if not self.likelihood.has_sigma:
             found["zeros"] = np.mean(y == 0, axis=1)
         for name, function in self.own.items():
             values = [function(row.copy()) for row in y]
@@ -62,11 +62,11 @@ class Statistics:
             return {}
         residual = y - likelihood.inverse_link(eta)
         if not self.likelihood.is_additive:
-            residual /= np.maximum(likelihood.spread(eta, 1.0), 1e-6)
+            residual /= np.maximum(likelihood.spread(eta, 1.0), 0 if likelihood.has_sigma else 1e-6)
         z, fit = _standardised(residual), _standardised(eta)
         squares = z * z
         found = {"residual sd": residual.std(axis=1)}
-        if self.likelihood.is_additive:
+        if self.likelihood.has_sigma:
             found["residual skewness"] = np.mean(squares * z, axis=1)
             found["residual kurtosis"] = np.mean(squares * squares, axis=1)
         bend = fit * (fit - np.mean(fit * fit * fit, axis=1, keepdims=True))  # The part of η² that η cannot fit.

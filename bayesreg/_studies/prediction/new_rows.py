@@ -14,7 +14,6 @@ from bayesreg._engine.target import eta_batches
 from bayesreg._studies.loo.pareto import effective_share, smooth
 from bayesreg._studies.prediction.new_levels import NewRows
 from bayesreg._studies.prediction.responses import trials_of
-from bayesreg.likelihoods._base import CountLikelihood
 
 _FEW_DRAWS = 0.15  # As a share of all of them.
 _LARGEST_K = 0.7
@@ -88,7 +87,7 @@ def _is_dominated(sample: Sample, fitted: Array, order: int = 1) -> Array:
 
     They do if few draws count, by Kish's measure, and their Pareto k is too large (Vehtari and others 2024).
     """
-    if not isinstance(sample.likelihood, CountLikelihood):
+    if not sample.likelihood.has_log_link:
         return np.zeros(len(fitted), bool)
     with np.errstate(all="ignore"):
         terms = (fitted / fitted.max(axis=1, keepdims=True)) ** order

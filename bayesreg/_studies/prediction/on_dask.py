@@ -14,7 +14,6 @@ from bayesreg._core.numerics.jit import Array
 from bayesreg._data.dask.chunks import Chunk, Chunks, encoder_of, is_table
 from bayesreg._engine.answers import Estimate, Sample
 from bayesreg._studies.prediction.new_rows import fitted_means, intervals
-from bayesreg.likelihoods._base import CountLikelihood
 
 
 def lazy_means(mode: Estimate, X: Any, offset: Any) -> Any:
@@ -35,7 +34,7 @@ def lazy_intervals(sample: Sample, X: Any, offset: Any, tails: Array, trials: An
         raise InputError("For rows on Dask, trials must be one number, or the name of a column of the table.")
     chunks = Chunks.of(X, offset=offset)
     # Only counts need the training rows, which tell whether a mean exists.
-    sent = sample if isinstance(sample.likelihood, CountLikelihood) else replace(sample, source=None)
+    sent = sample if sample.likelihood.has_log_link else replace(sample, source=None)
     predict = partial(_intervals, sent, tails, trials)
     empty, pieces = predict(_without_rows(X, offset)), chunks.map(predict)
     if not is_table(X) and chunks.sizes:

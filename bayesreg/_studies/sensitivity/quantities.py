@@ -20,7 +20,6 @@ from bayesreg._engine.regression import Regression
 from bayesreg._engine.tails import Tails, indices_of
 from bayesreg._engine.target import Target
 from bayesreg.likelihoods import Likelihood
-from bayesreg.likelihoods._base import CountLikelihood
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +93,7 @@ class Quantities:
         predicted = np.flatnonzero(self.kinds == "prediction")
         if not self.likelihood.is_additive:  # A probability has all its moments.
             indices[predicted] = np.inf
-        if predicted.size and draws is not None and isinstance(self.likelihood, CountLikelihood):
+        if predicted.size and draws is not None and self.likelihood.has_log_link:
             moments, rows = ExponentialMoments.of(target, draws), DenseMatrix(self.matrix[predicted].toarray())
             if moments is not None:
                 for order in (2, 1):
