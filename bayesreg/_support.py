@@ -86,6 +86,8 @@ def _solver_name(target: Target) -> str:
 
 
 def _some_response(likelihood: likelihoods.Likelihood) -> list[Any]:
+    if likelihood.is_partial:
+        return [[1, 1], [2, 1], [3, 0]]
     return [1, 2, 2] if likelihood.has_sigma else [0, 1, 1]
 
 

@@ -27,7 +27,7 @@ OLS = [0.847533, 1.219064, 0.439351, 0.044370]
 WIDE = np.array([[1, 0, 2, 5, 3], [2, 1, 0, 3, 3.5], [4, 1, 1, 0, 6]]), np.array([1, 2, 6])
 STEPS = np.arange(1.0, 11)
 
-WITH_SIGMA = [name for name, likelihood in LIKELIHOODS.items() if likelihood.has_sigma]
+WITH_SIGMA = [name for name, likelihood in LIKELIHOODS.items() if likelihood.is_additive]
 LEARNED = [Ridge(), Laplace(), Horseshoe()]
 SHORT = {"draws": 100, "chains": 1, "thin": 1}
 

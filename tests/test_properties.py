@@ -62,7 +62,7 @@ def test_rescaling_and_shifting_a_column(prior, likelihood, seed, power, shift):
     seeds,
     powers,
     st.floats(-1e5, 1e5),
-    pairs=[pair for pair in PAIRS if LIKELIHOODS[pair[1]].has_sigma and pair[0] != "elastic-net"],
+    pairs=[pair for pair in PAIRS if LIKELIHOODS[pair[1]].is_additive and pair[0] != "elastic-net"],
 )
 def test_units_and_origin_of_y(prior, likelihood, seed, power, shift):
     X, y = simulate(likelihood, N, P, seed)

@@ -16,6 +16,7 @@ from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.linalg import EPS
 from bayesreg._core.numerics.matrix import Matrix, SparseMatrix
 from bayesreg._core.numerics.problem import Problem
+from bayesreg._core.numerics.risk_sets import RiskSets
 from bayesreg._core.numerics.weighted import weighted_quantile
 from bayesreg._data import inputs
 from bayesreg._data.design import INTERCEPT, SIGMA, ColumnEncoder, Design, Encoder, column_of
@@ -23,8 +24,8 @@ from bayesreg._data.own_terms import group_columns, own_scales, require_variatio
 from bayesreg._data.scaling import sparse_moments, standardise_dense
 from bayesreg.likelihoods import Bernoulli, Likelihood
 
-# Turns an n × 2 response and its name into y and each row's number of trials.
-Combine = Callable[[Array, str], tuple[Array, Array]]
+# Turns an n × 2 response and its name into y and each row's number of trials, which times and events lack.
+Combine = Callable[[Array, str], tuple[Array, Array | None]]
 
 
 class Rows(NamedTuple):
@@ -36,6 +37,7 @@ class Rows(NamedTuple):
     labels: pd.Index
     positions: Array  # In the table that the user gave, some of whose rows may have been left out.
     trials: Array | None = None  # Of a two-column response. `weights` has been multiplied by them.
+    strata: Array | None = None  # Codes, if y holds times, with a minus sign where they are censored; else None.
 
     def take(self, rows: Array) -> Rows:
         return Rows._make(None if part is None else part[rows] for part in self)
@@ -82,6 +84,7 @@ class Dataset:
         response = y_names[0] if given.y.ndim == 1 else f"cbind({', '.join(y_names)})"
         if rows.y.ndim > 1:
             rows = _combined(rows, response, combine)
+            response = response if rows.strata is None else response.replace("cbind", "Surv", 1)
         built = cls.build(encoder, values, rows.positions, rows, response, n, **scaling)
         return built._described(response_levels=inputs.own_levels(y))._announced()
 
@@ -111,9 +114,12 @@ class Dataset:
         if rows.positions.size < len(table):  # Levels that only the other rows have must go.
             table = prepare_table(formula, data.iloc[rows.positions], exclude=exclude, **reading)
         encoder, values, y = FormulaEncoder.fit(
-            formula, table, weights=rows.weights, intercept=intercept, given_order=data.columns, **reading
-        )
-        if rows.trials is None:
+            formula, table, weights=rows.weights, intercept=intercept, given_order=data.columns, **reading,
+            has_baseline=rows.strata is not None,
+        )  # fmt: skip
+        if rows.strata is not None:
+            rows = rows._replace(strata=encoder.strata_of(table))
+        elif rows.trials is None:
             rows = rows._replace(y=y)
         if encoder.offset_text is not None:
             rows = rows._replace(offset=encoder.offset_of(table) + (0 if rows.offset is None else rows.offset))
@@ -133,14 +139,16 @@ class Dataset:
     ) -> Dataset:  # fmt: skip
         """From checked input: `values[used]` are the columns of `rows`."""
         source, of_groups = None, group_columns(encoder)
+        # A baseline hazard takes the intercept's place, and like it takes up the columns' means.
+        centred, intercept = intercept or rows.strata is not None, intercept and rows.strata is None
         if sparse.issparse(values):
             source = sparse.csc_array(values[used], copy=True)
             source.sum_duplicates()
             first = min(of_groups, default=source.shape[1])  # The groups' columns come last, and are not centred.
-            moments = sparse_moments(source[:, :first], rows.weights, intercept)
+            moments = sparse_moments(source[:, :first], rows.weights, centred)
             centre, spread = np.hstack([moments, sparse_moments(source[:, first:], rows.weights, False)])
         else:
-            dense, centre, spread = standardise_dense(values, used, rows.weights, intercept, standardize)
+            dense, centre, spread = standardise_dense(values, used, rows.weights, intercept, standardize, centred)
         kept = (spread > 0) | (not standardize)
         scale = np.where((spread > 0) & standardize, spread, 1.0)
         kept[of_groups] = True
@@ -251,6 +259,13 @@ class Dataset:
     def coded_response(self, likelihood: Likelihood) -> tuple[Array, tuple[Any, ...] | None]:
         """y as numbers that the likelihood accepts, and the labels that they stand for."""
         name, y = self.design.response, self.rows.y
+        if likelihood.is_partial != (self.rows.strata is not None):
+            raise InputError(
+                f"{likelihood!r} needs a response of two columns, the time and the event, as in Surv(time, event) ~ x, "
+                f"but {name!r} is not one. If no row is censored, write Surv(time, 1)."
+                if likelihood.is_partial
+                else f"{name!r} holds censored times, which {likelihood!r} cannot take. Use Cox(), or make a new model."
+            )
         labels = None if self.is_coded else likelihood.labels(y, name)
         if isinstance(likelihood, Bernoulli) and likelihood.event is None:
             labels = self._in_order(labels)
@@ -304,7 +319,24 @@ class Dataset:
         rounding = EPS * np.concatenate([np.zeros(int(design.intercept)), distance[design.kept], [y_size / unit]])
         trials = self.trials(likelihood)
         problem = Problem(self.matrix, y, weights, offset, design.total_weight, unit, rounding, trials=trials)
+        if self.rows.strata is not None:
+            problem = replace(problem, coupling=_risk_sets(likelihood, self.rows, design.response))
         return replace(design, shift=shift, labels=labels), problem
+
+
+def _risk_sets(likelihood: Likelihood, rows: Rows, name: str) -> RiskSets:
+    assert rows.strata is not None
+    if np.all(rows.y < 0):
+        raise InputError(
+            f"{name!r} has no events: every row is censored. Check that 1 marks an event, and 0 censoring."
+        )
+    sets = likelihood.coupling(rows.y, rows.weights, rows.strata)
+    if not sets.compares:
+        raise InputError(
+            f"No event of {name!r} has another row at risk in its stratum, so there is nothing to compare it with. "
+            "Use fewer strata, or more rows."
+        )
+    return sets
 
 
 def _response_names(y: Any, n_columns: int) -> list[str]:
@@ -325,6 +357,8 @@ def _combined(rows: Rows, name: str, combine: Combine | None) -> Rows:
             "use br.likelihoods.Binomial(); otherwise fit one response at a time."
         )
     y, trials = combine(rows.y, name)
+    if trials is None:
+        return rows._replace(y=y, strata=np.zeros(y.size, np.int64))
     if not trials.any():
         raise InputError(f"Every row of {name!r} has 0 trials. Check its two columns.")
     return rows._replace(y=y, weights=rows.weights * trials, trials=trials).take(np.flatnonzero(trials))

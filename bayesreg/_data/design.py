@@ -227,7 +227,9 @@ class Design:
         # A column with few zeros to keep may be far from zero, and would lose digits if its centring were left undone.
         far = (2 * np.diff(columns.indptr) > values.shape[0]) & (centre != 0)
         if far.any():
-            columns = columns - sparse.csc_array(ones) @ sparse.csc_array(np.where(far, centre, 0)[None])
+            columns = columns - sparse.csc_array(np.ones((len(ones), 1))) @ sparse.csc_array(
+                np.where(far, centre, 0)[None]
+            )
         scaled = sparse.hstack([sparse.csc_array(ones), columns @ sparse.diags_array(1 / scale)], format="csc")
         return SparseMatrix(scaled, np.concatenate([np.zeros(ones.shape[1]), np.where(far, 0, centre / scale)]))
 
@@ -250,6 +252,10 @@ class Design:
     def new_levels(self, X: Any) -> list[NewLevels]:
         """The rows of X to which `new_rows` gives no effect of a group, because the fit never saw their level."""
         return self._formula.new_levels(self._table(X)[0]) if self.groups else []
+
+    def strata_of(self, X: Any, n_rows: int) -> Array:
+        """The code of each new row's stratum."""
+        return np.zeros(n_rows, np.int64) if self._formula is None else self._formula.strata_of(self._table(X)[0])
 
     def on_fitted_scale(self, y: Array, X: Any) -> Array:
         """The y of the new rows X, on the scale of a response such as `log(y)`."""

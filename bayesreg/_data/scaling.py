@@ -40,7 +40,7 @@ def _standardise(columns: Array, share: Array, centred: bool, scaled: bool, cent
 
 
 def standardise_dense(
-    values: Array, rows: Array, weights: Array, intercept: bool, standardize: bool
+    values: Array, rows: Array, weights: Array, intercept: bool, standardize: bool, centred: bool
 ) -> tuple[DenseMatrix, Array, Array]:
     """The design matrix of these rows, made in the one copy that a model keeps; each column's centre and spread."""
     p, first = values.shape[1], int(intercept)
@@ -52,7 +52,7 @@ def standardise_dense(
         part = slice(start, start + step)
         columns[first:, part] = values[part if rows.size == len(values) else rows[part]].T
     centre, spread = np.empty(p), np.empty(p)
-    _standardise(columns[first:], weights / weights.sum(), intercept, standardize, centre, spread)
+    _standardise(columns[first:], weights / weights.sum(), centred, standardize, centre, spread)
     if standardize and not spread.all():
         kept = first + np.flatnonzero(spread)
         for position, j in enumerate(kept, start=first):

@@ -107,7 +107,7 @@ class Estimate(Answer):
         certificate, target = certify(target, point.theta, point.dual), target.maximised(point.theta)
         problem = target.working
         rows, y, weights = target.likelihood.outcomes(problem.y, problem.weights)
-        residual = y - target.likelihood.inverse_link(problem.eta(point.theta))[rows]
+        residual = target.likelihood.response_residual(y, problem.eta(point.theta)[rows])
         objective = target.objective(point.theta, point.sigma or problem.sigma_floor)
         return cls.measured(regression, target, point, certificate, objective, weights @ residual**2)
 

@@ -80,12 +80,15 @@ class ExponentialMoments:
 
     @classmethod
     def of(cls, target: Target, draws: Draws) -> ExponentialMoments | None:
-        """None if there is nothing to test, or too much. A learned shape counts as its least draw, σ as its largest."""
+        """None if there is nothing to test, too much, or coupled rows.
+
+        A learned shape counts as its least draw, σ as its largest.
+        """
         problem, rates, sigma = target.problem, np.zeros(target.size), float(draws.sigma.max())
         for block in target.active:
             rates[block.entries] = _prior_rates(target, block, draws, sigma)
         entries = np.flatnonzero(np.isfinite(rates))
-        if not 0 < entries.size <= _MOST_COLUMNS:
+        if not 0 < entries.size <= _MOST_COLUMNS or problem.coupling is not None:
             return None
         likelihood = target.likelihood.given({name: values.min() for name, values in draws.values.items()})
         low, high = (

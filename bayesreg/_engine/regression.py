@@ -174,6 +174,6 @@ class Regression:
         return self.replace(prior=prior, focus=name, held_scales={block.name: block.s for block in held})
 
 
-def _coding(likelihood: Likelihood) -> tuple[type, Any]:
-    """What decides the numbers that stand for y."""
-    return type(likelihood), getattr(likelihood, "event", None)
+def _coding(likelihood: Likelihood) -> tuple[Any, ...]:
+    """What decides the numbers that stand for y, and their risk sets."""
+    return type(likelihood), getattr(likelihood, "event", None), getattr(likelihood, "ties", None)

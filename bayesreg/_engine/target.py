@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,12 +14,13 @@ from bayesreg._core.numerics.linalg import Rank
 from bayesreg._core.numerics.matrix import Matrix, batches
 from bayesreg._core.numerics.penalty import Penalty
 from bayesreg._core.numerics.problem import Problem
+from bayesreg._core.numerics.risk_sets import RiskSets
 from bayesreg._core.parameters import Parameter
 from bayesreg._data.design import SIGMA, Design
 from bayesreg._engine.blocks import Block, blocks_of, frame_of
 from bayesreg._engine.correlations import Correlation, correlations_of, decorrelated
 from bayesreg._engine.draws import Draws
-from bayesreg.likelihoods import Likelihood
+from bayesreg.likelihoods import Binomial, Likelihood
 from bayesreg.priors import Flat
 from bayesreg.priors._base import DEFAULT_BLOCK, Prior, ScaleLaw
 
@@ -41,6 +42,14 @@ class Target:
     likelihood: Likelihood
     focus: str = DEFAULT_BLOCK  # The block whose α a path or a tuning varies.
     correlations: tuple[Correlation, ...] = ()
+
+    def __post_init__(self) -> None:
+        if isinstance(self.problem, Problem):  # A saved model may lack its rows.
+            object.__setattr__(self, "likelihood", self.likelihood.on_rows(self.problem))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()
 
     @classmethod
     def of(
@@ -221,6 +230,20 @@ class Target:
         if trials is None:
             return self.likelihood, problem.y, problem.weights
         return self.likelihood.total_of(trials), np.round(problem.y * trials), problem.weights / trials
+
+    @cached_property
+    def separable(self) -> Target:
+        """A target with the same directions of escape, in which each row has one of its own.
+
+        Risk sets become a logistic regression on the differences between rows, with even odds for tied events.
+        """
+        problem = self.problem
+        if not isinstance(problem.coupling, RiskSets):
+            return self
+        first, second, is_tie = problem.coupling.comparisons()
+        matrix = problem.matrix.differences(first, second)
+        pairs = replace(problem.on_rows(matrix, 1 - is_tie / 2, np.ones(first.size), 0.0), coupling=None)
+        return replace(self, problem=pairs, likelihood=Binomial())
 
     # Least squares
 

@@ -197,6 +197,7 @@ def _dataset_parts(dataset: Dataset) -> dict[str, Any]:
         "labels": rows.labels,
         "positions": rows.positions,
         "trials": rows.trials,
+        **({} if rows.strata is None else {"strata": rows.strata}),
     }
 
 

@@ -4,6 +4,7 @@ from bayesreg._core.specification import discover as _discover
 from bayesreg.likelihoods._base import Likelihood
 from bayesreg.likelihoods._bernoulli import Bernoulli
 from bayesreg.likelihoods._binomial import Binomial
+from bayesreg.likelihoods._cox import Cox
 from bayesreg.likelihoods._gamma import Gamma
 from bayesreg.likelihoods._gaussian import Gaussian
 from bayesreg.likelihoods._huber import Huber
@@ -15,6 +16,7 @@ from bayesreg.likelihoods._student_t import StudentT
 __all__ = [
     "Bernoulli",
     "Binomial",
+    "Cox",
     "Gamma",
     "Gaussian",
     "Huber",

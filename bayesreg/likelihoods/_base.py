@@ -14,6 +14,7 @@ from scipy import special
 
 from bayesreg._core.errors import InputError, require_number
 from bayesreg._core.numerics.jit import NUMBER, VECTOR, Array, Interface, as_vector, kernel
+from bayesreg._core.numerics.problem import Problem
 from bayesreg._core.numerics.weighted import weighted_quantile
 from bayesreg._core.parameters import HalfT, Parameter
 from bayesreg._core.specification import Specification
@@ -70,6 +71,7 @@ class Likelihood(Specification, abc.ABC):
     is_working: ClassVar[bool] = False  # A loss dressed as a density, not a belief about the errors.
     is_robust: ClassVar[bool] = False  # A row's pull stays bounded as its residual grows.
     pools_outcomes: ClassVar[bool] = False  # A row's y is the mean of several outcomes, which its weight counts.
+    is_partial: ClassVar[bool] = False  # Rows are compared in risk sets: no intercept, and no density for a row.
     has_log_link: ClassVar[bool] = False  # The fit is exp η, whose posterior may lack a mean.
     runs_on_dask: ClassVar[bool] = True
     sigma_minimises_criterion: ClassVar[bool] = True  # False if `mode_sigma` follows a rule of its own.
@@ -130,11 +132,11 @@ class Likelihood(Specification, abc.ABC):
 
     # The response
 
-    def from_two_columns(self, y: Array, name: str) -> tuple[Array, Array]:
-        """For a response of two columns: one number for each row, and how many outcomes the row pools."""
+    def from_two_columns(self, y: Array, name: str) -> tuple[Array, Any]:
+        """For a response of two columns: one number for each row, and the outcomes that it pools, or None for times."""
         raise InputError(
             f"The response {name!r} has two columns, but {self!r} takes one column. For successes and failures use "
-            "Binomial(); otherwise fit one response at a time."
+            "Binomial(), and for times and events Cox(); otherwise fit one response at a time."
         )
 
     def labels(self, y: Array, name: str) -> tuple[Any, ...] | None:
@@ -155,6 +157,18 @@ class Likelihood(Specification, abc.ABC):
     def total_of(self, trials: Array) -> Likelihood:
         """The law of the sum of a row's outcomes, if it `pools_outcomes`."""
         raise InputError(f"trials are for the Binomial likelihood, not for {self!r}. Leave them out.")
+
+    def coupling(self, y: Array, weights: Array, strata: Array) -> Any:
+        """The risk sets of these rows, if it `is_partial`."""
+        return None
+
+    def on_rows(self, problem: Problem) -> Self:
+        """The likelihood that takes this problem's y and η."""
+        return self
+
+    def response_residual(self, y: Array, eta: Array) -> Array:
+        """y less its fitted mean."""
+        return y - self.inverse_link(eta)
 
     def doubt(self, y: Array, eta: Array, weights: Array, n_fitted: float) -> str | None:
         """A sentence on how the fitted rows contradict the likelihood, if they do."""
@@ -252,6 +266,10 @@ class Likelihood(Specification, abc.ABC):
     @abc.abstractmethod
     def pymc(self, eta: Any, sigma: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
         """The PyMC distribution of y, with its positional and keyword arguments."""
+
+    def pymc_total(self, eta: Any) -> Any:
+        """The log likelihood of all the rows, if it `is_partial` and so has no distribution of y."""
+        raise NotImplementedError
 
     @abc.abstractmethod
     def describe(self) -> tuple[str, str]:

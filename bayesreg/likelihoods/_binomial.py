@@ -40,6 +40,8 @@ class Binomial(LogitLikelihood):
     kernels = Kernels(_rows, scale_normaliser)
 
     def from_two_columns(self, y: Array, name: str) -> tuple[Array, Array]:
+        if name.startswith("Surv("):
+            raise InputError(f"{name!r} holds times and events, not counts. Use the likelihood Cox().")
         counts = np.round(y)
         wrong = ~(np.isfinite(y) & (counts >= 0) & np.isclose(y, counts, rtol=0, atol=1e-6))
         if wrong.any():

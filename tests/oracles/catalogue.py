@@ -2,7 +2,8 @@
 
 `PRIORS` and `LIKELIHOODS` map names to instances and come from the registries, so a new file joins every test that
 uses them. `PAIRS` holds the (prior name, likelihood name) of every combination. `ByTerm` and `Informative` need to
-be told about the columns, so tests/blocks has its own cases of them.
+be told about the columns, so tests/blocks has its own cases of them. `Cox` takes two columns, and tests/survival
+crosses it with every prior.
 """
 
 import dataclasses
@@ -25,7 +26,7 @@ PRIORS = {
     name: make_prior(name)
     for name in sorted(br.priors.Prior.registry.keys() - {"by-term", "differences", "informative"})
 }
-LIKELIHOODS = {name: kind() for name, kind in sorted(br.likelihoods.Likelihood.registry.items())}
+LIKELIHOODS = {name: kind() for name, kind in sorted(br.likelihoods.Likelihood.registry.items()) if not kind.is_partial}
 PAIRS = list(itertools.product(PRIORS, LIKELIHOODS))
 
 

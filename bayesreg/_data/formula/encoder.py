@@ -98,6 +98,7 @@ class FormulaEncoder:
 
     group_coders: Sequence[GroupCoder] = ()
     smooth_coders: Sequence[SmoothCoder] = ()
+    strata: Sequence[Sequence[Any]] = ()  # For each stratum, its value of each argument of strata().
 
     def __init__(self, parsed: ParsedFormula, kinds: dict[str, ColumnKind], context: Mapping[str, Any]) -> None:
         self._parsed, self._kinds = parsed, kinds
@@ -144,14 +145,20 @@ class FormulaEncoder:
         cls, formula: str, table: pd.DataFrame, *,
         trusted: bool, context: Mapping[str, Any] | None = None, offset: str | None = None,
         weights: np.ndarray | None = None, intercept: bool = True, given_order: Iterable[str] = (),
+        has_baseline: bool = False,
     ) -> tuple[FormulaEncoder, Any, np.ndarray]:  # fmt: skip
         """The encoder, the design without an intercept column, and the response.
 
         `intercept=False` acts as `0 +` does. `given_order` has the columns of the table before it was prepared.
+        A baseline hazard codes categories as an intercept does, and only it can have strata.
         """
         table = with_text_names(table)
         parsed = parse_formula(formula, table.columns, trusted=trusted, context=context, offset=offset)
-        parsed.intercept &= intercept
+        parsed.intercept = (parsed.intercept and intercept) or has_baseline
+        if parsed.strata and not has_baseline:
+            raise InputError(
+                "strata() is for Cox(), with Surv(time, event) on the left. Otherwise use C(g) or (1 | g)."
+            )
         table = _tidy_table(parsed, table)
         if not len(table):
             raise InputError("The table has no rows. Check the data, and any filter applied to it.")
@@ -159,6 +166,7 @@ class FormulaEncoder:
         variables = set(encoder.variables)
         encoder.by_position |= encoder.variables == tuple(name for name in given_order if name in variables)
         design, y = encoder._learn(table, np.ones(len(table)) if weights is None else as_counts(weights))
+        encoder.strata = [list(key) for key in dict.fromkeys(encoder._strata_keys(table))] if parsed.strata else ()
         encoder._warn_of_dates()
         return encoder, design, y
 
@@ -190,6 +198,25 @@ class FormulaEncoder:
         for offset, state in zip(self._parsed.offsets, self._kept_states[1:], strict=True):
             total += offset_values(offset, evaluate(offset, columns, len(table), state, self._context()))
         return total
+
+    def strata_of(self, table: pd.DataFrame) -> np.ndarray:
+        """Each row's place among the `strata`: 0 if the formula has none."""
+        if not self.strata:
+            return np.zeros(len(table), np.int64)
+        places, keys = {tuple(key): place for place, key in enumerate(self.strata)}, self._strata_keys(table)
+        for key in (key for key in keys if key not in places):
+            found = ", ".join(f"{part.text} = {value!r}" for part, value in zip(self._parsed.strata, key, strict=True))
+            raise InputError(f"The fit has no stratum with {found}, and so no baseline for it. Leave those rows out.")
+        return np.array([places[key] for key in keys], np.int64)
+
+    def _strata_keys(self, table: pd.DataFrame) -> list[tuple[Any, ...]]:
+        columns, parts = self._conformed(with_text_names(table), columns_of(self._parsed.strata)), []
+        for expression in self._parsed.strata:
+            state = TransformState()
+            parts += evaluate(expression, columns, len(table), state, self._context()).as_rows().T.tolist()
+            if state:
+                raise InputError(f"strata({expression.text}) would learn from the rows. Make it a column of the table.")
+        return list(zip(*parts, strict=True))
 
     def response_of(self, table: pd.DataFrame) -> np.ndarray:
         """The left side in new rows, which need the `response_variables`. `cbind(a, b)` gives two columns."""
@@ -273,6 +300,7 @@ class FormulaEncoder:
             "moments": self._moments,
             "levels": pack(self._levels),
             "names": list(self.names),
+            **({"strata": pack(list(self.strata))} if self.strata else {}),
             "terms": [[name, list(positions)] for name, positions in self.terms.items()],
             "groups": [_learnt_by(coder) for coder in self.group_coders],
             "smooths": [_learnt_by(coder) for coder in self.smooth_coders],
@@ -304,6 +332,7 @@ class FormulaEncoder:
             encoder._moments = state.get("moments", {})
             encoder.by_position = state.get("by_position", encoder.by_position)
             encoder.names = tuple(state["names"])
+            encoder.strata = unpack(state["strata"]) if parsed.strata else ()
             encoder.terms = {name: tuple(positions) for name, positions in state["terms"]}
             groups = zip(parsed.groups, state.get("groups", ()), strict=True)
             encoder.group_coders = [GroupCoder(group, **unpack(learnt)) for group, learnt in groups]

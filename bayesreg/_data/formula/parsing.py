@@ -39,6 +39,7 @@ class Expression:
     # The columns that appear other than as the whole first argument of C().
     outside_c: set[str] = field(default_factory=set)
     is_offset: bool = False
+    is_stratum: bool = False
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,7 @@ class ParsedFormula:
     offset_argument: str | None
     groups: tuple[ParsedGroup, ...] = ()
     smooths: tuple[ParsedSmooth, ...] = ()
+    strata: tuple[Expression, ...] = ()  # The arguments of strata().
 
     @property
     def groupings(self) -> list[Expression]:
@@ -107,7 +109,7 @@ class ParsedFormula:
 
     @property
     def expressions(self) -> list[Expression]:
-        return [self.response, *self.factors.values(), *self.groupings, *self.offsets]
+        return [self.response, *self.factors.values(), *self.groupings, *self.offsets, *self.strata]
 
 
 def columns_of(expressions: Iterable[Expression]) -> tuple[str, ...]:
@@ -150,10 +152,10 @@ def _parse(
     offset: str | None,
 ) -> ParsedFormula:  # fmt: skip
     expressions: dict[str, Expression] = {}
-    placeholders: dict[tuple[str, bool, bool], str] = {}
+    placeholders: dict[tuple[str, bool, bool, bool], str] = {}
 
     def placeholder(expression: Expression) -> str:
-        identity = expression.text, expression.tree is None, expression.is_offset
+        identity = expression.text, expression.tree is None, expression.is_offset, expression.is_stratum
         name = placeholders.setdefault(identity, f"f{len(placeholders)}")
         expressions[name] = expression
         return name
@@ -180,6 +182,8 @@ def _parse(
         elif found := _parse_smooth(token.token, columns, context, trusted):
             pieces.append(placeholder(Expression(found[0].text, ast.Expression(ast.Constant(None)))))
             smooths[pieces[-1]] = found[0], [placeholder(argument) for argument in found[1]]
+        elif token.token.startswith("strata("):
+            pieces.append(f"( {' + '.join(map(placeholder, _parse_strata(token.token, columns, context, trusted)))} )")
         else:
             inside_offset = re.fullmatch(r"offset\((.*)\)", token.token, re.DOTALL)
             expression = _parse_code(inside_offset[1] if inside_offset else token.token, columns, context, trusted)
@@ -195,6 +199,7 @@ def _parse(
         raise InputError(f"In a formula, {power[2]} crosses terms and would leave {base} as it is. Write I({base}**2).")
     response = expressions[left.strip()]
     offset_terms = {name: expression for name, expression in expressions.items() if expression.is_offset}
+    strata = {name: expression for name, expression in expressions.items() if expression.is_stratum}
     argument = [] if offset is None else [parse_offset(offset, columns, trusted=trusted, context=context)]
     offsets = [*offset_terms.values(), *argument]
     mentioned = list(columns_of([*expressions.values(), *argument]))
@@ -205,6 +210,7 @@ def _parse(
         own = [name for _, _, grouping in bars.values() for name in grouping.split() if name in expressions]
         own += [arguments[0] for _, arguments in smooths.values()]
         taken = {*exclude, *columns_of([response, *offsets])}
+        own += strata
         taken |= {expressions[name].text for name in own if expressions[name].tree is None}
         dot_columns = [name for name in columns if name not in taken]
     available = [placeholder(_bare_column(name)) for name in dot_columns or ()]
@@ -216,7 +222,12 @@ def _parse(
                 f"offset({expression.text}) must be added to the right side as a term of its own. Put a sign or a "
                 "product inside it, as in offset(-2 * a)."
             )
-    apart = {*offset_terms, *smooths, *bars}
+    if any([term for term in terms if name in term] != [[name]] for name in strata):
+        raise InputError(
+            "strata() must be added to the right side as a term of its own. For a slope in each stratum, write "
+            "x:C(g) + strata(g)."
+        )
+    apart = {*offset_terms, *smooths, *bars, *strata}
     if any(len(term) > 1 and apart.intersection(term) for term in terms):
         raise InputError(
             f"In {formula!r}, a group term or a smooth is part of an interaction. Add it as a term of its own: "
@@ -238,7 +249,7 @@ def _parse(
             groups.append(ParsedGroup(has_intercept, slope_texts, names, bar == "|"))
     return ParsedFormula(
         formula, response, texts, factors, intercept, dot_columns, mentioned, offsets, offset,
-        tuple(groups), tuple(smooth for smooth, _ in used_smooths),
+        tuple(groups), tuple(smooth for smooth, _ in used_smooths), tuple(strata.values()),
     )  # fmt: skip
 
 
@@ -318,6 +329,24 @@ def _parse_smooth(
             raise InputError(f"In {text}, k counts B-splines. Give a whole number, {LEAST_BASIS_SIZE} or more.")
     k_name = None if k is None or name.isdecimal() else name
     return ParsedSmooth(x.text, None if k is None else int(k), by[0].text if by else None, k_name), [x, *by]
+
+
+def _parse_strata(code: str, columns: Collection[str], context: Collection[str], trusted: bool) -> list[Expression]:
+    """The factors whose combinations are the strata."""
+    tree, quoted = _syntax_tree(code)
+    call = tree.body
+    if not isinstance(call, ast.Call) or not call.args or call.keywords:
+        raise InputError(f"Cannot read {code}. It takes one column or several, as in strata(centre, sex).")
+    found = []
+    for node in call.args:
+        text = _as_written(node, quoted)
+        is_bare = isinstance(node, ast.Name) or text in columns
+        name = quoted.get(ast.unparse(node), text)
+        # Like the argument of C(), a column need not hold numbers.
+        found.append(
+            Expression(name, columns={name: name}) if is_bare else _parse_code(text, columns, context, trusted)
+        )
+    return [replace(expression, is_stratum=True) for expression in found]
 
 
 def _bare_column(name: str) -> Expression:

@@ -27,11 +27,18 @@ def cbind(*columns: Any) -> np.ndarray:
     return np.column_stack(np.broadcast_arrays(*(np.asarray(column, dtype=np.float64) for column in columns)))
 
 
+def surv(time: Any, event: Any = 1.0, *more: Any) -> np.ndarray:
+    """R's Surv(), for right censoring."""
+    if more:
+        raise InputError("Surv() takes a time and an event. Entry times and intervals, its other forms, are not built.")
+    return cbind(time, event)
+
+
 ALLOWED_FUNCTIONS: Mapping[str, Any] = MappingProxyType(
     {name: TRANSFORMS[name] for name in (*_TRANSFORMS, *_PATSY_CONTRASTS)}
     | {f"contr.{name}": getattr(TRANSFORMS["contr"], name) for name in _CONTRASTS}
     | {prefix + name: getattr(np, name) for name in _ELEMENTWISE for prefix in ("", "np.")}
-    | {"cbind": cbind}
+    | {"cbind": cbind, "Surv": surv}
 )
 ALLOWED_CONSTANTS: Mapping[str, float] = MappingProxyType({"np.pi": np.pi, "np.e": np.e})
 

@@ -67,9 +67,12 @@ def collinearity(target: Target) -> str | None:
 
 def separating_columns(target: Target, columns: Array) -> Array:
     """The columns of a direction in which the likelihood rises for ever; empty if there is none."""
-    problem, none = target.problem, np.arange(0)
-    escape = target.likelihood.escape_directions(problem.y)
-    if escape is None or not escape.any() or not columns.size:
+    none = np.arange(0)
+    if not columns.size:
+        return none
+    target = target.separable
+    escape = target.likelihood.escape_directions(target.problem.y)
+    if escape is None or not escape.any():
         return none
     has_intercept = target.design.intercept and 0 in columns
     if has_intercept and np.all(escape == escape[0]):
@@ -113,6 +116,7 @@ def _unweighted(target: Target, columns: Array) -> Problem:
 
 def held_rank(target: Target, columns: Array) -> Rank:
     """The directions, among these columns, in which the likelihood falls away on both sides."""
+    target = target.separable
     part = _unweighted(target, columns)
     if _is_held_by_a_sample(part, target.likelihood):
         return Rank(np.arange(part.size), np.arange(0), np.zeros((part.size, 0)))
@@ -124,6 +128,7 @@ def _holds_more_than(target: Target, columns: Array, count: int) -> bool:
 
     Among many levels a faint ridge stands in for the exact search, and some of the rows that still pull prove the rank.
     """
+    target = target.separable
     part = _unweighted(target, columns)
     if not part.has_many_levels:
         return held_rank(target, columns).independent.size > count
@@ -222,9 +227,15 @@ def require_mode(target: Target) -> None:
         )
     if separating.size:
         names = listed(target.design.names[separating[separating >= target.design.intercept]])
+        cause = f"Separation: the columns {names} predict some outcomes of {response!r} perfectly"
+        if target.likelihood.is_partial:
+            cause = (
+                f"The partial likelihood is monotone (separation): by the columns {names}, each event of {response!r} "
+                "ranks first among the rows at risk, as when a category has no events"
+            )
         raise InputError(
-            f"Separation: the columns {names} predict some outcomes of {response!r} perfectly, so with a flat prior "
-            f"their coefficients are infinite and the posterior is improper. Use {PROPER_PRIOR}."
+            f"{cause}, so with a flat prior their coefficients are infinite and the posterior is improper. "
+            f"Use {PROPER_PRIOR}."
         )
 
 
@@ -247,14 +258,16 @@ def runaway_blocks(target: Target, joint_index: float = 0) -> list[Block]:
 
     As a scale t grows, each flat coefficient's range grows with it, and each direction that the rows hold costs a
     factor of t. So the posterior's tail has the scale's index, less the one count and plus the other. It must be
-    above 0 for every set of scales that grow together. A set of several is held to `joint_index` instead.
+    above 0 for every set of scales that grow together. A set of several is held to `joint_index` instead,
+    as is any set under a partial likelihood, which has no intercept to tip a tail with no mean into an improper one.
     """
     if target.likelihood.escape_directions(target.problem.y) is None:
         return []
     found: list[Block] = []
     for together in scale_sets(target):
         blocks = dict.fromkeys(block for block, _ in together)
-        index = sum(tail.order for _, tail in together) - target.flat.size - joint_index * (len(blocks) > 1)
+        margin = joint_index * (len(blocks) > 1 or target.likelihood.is_partial)
+        index = sum(tail.order for _, tail in together) - target.flat.size - margin
         if index <= 0 and not any(block in found for block in blocks):
             columns = np.unique(np.concatenate([target.flat, *(tail.entries for _, tail in together)]))
             if not _holds_more_than(target, columns, math.floor(-index)):

@@ -17,6 +17,7 @@ from bayesreg._engine.sample.level_chains import sparse_factors
 from bayesreg._engine.sample.native import Plan, Run
 from bayesreg._engine.sample.pilot import pilot_modes
 from bayesreg._engine.target import Target
+from bayesreg.likelihoods import Likelihood
 from bayesreg.priors._base import DEFAULT_BLOCK
 
 _TILT = np.float64(1e-9)  # A change in the log density: above rounding, and far below any Monte Carlo error.
@@ -90,6 +91,19 @@ def _times(matrix: Any, theta: Any) -> Any:
     return pt.zeros(matrix.shape[0])[entries.row].inc(entries.data * theta[entries.col])
 
 
+def _observe(law: Likelihood, eta: Any, sigma: Any, y: Array, weights: Array) -> None:
+    import pymc as pm
+
+    if law.is_partial:
+        pm.Potential("y", law.pymc_total(eta))
+        return
+    distribution, arguments, keywords = law.pymc(eta, sigma)
+    if np.all(weights == 1):
+        distribution("y", *arguments, **keywords, observed=y)
+    else:
+        pm.Potential("y", pm.math.dot(weights, pm.logp(distribution.dist(*arguments, **keywords), y)))
+
+
 def _build_about(target: Target, start: Basin) -> Any:
     """Free variables are in units that make them of order one, so that PyMC's starts and jitter suit any data."""
     import pymc as pm
@@ -135,11 +149,7 @@ def _build_about(target: Target, start: Basin) -> Any:
             eta = pt.dot(np.ascontiguousarray(matrix.dense_rows()), theta)
         eta += np.float64(problem.offset + known)
         law, y, weights = target.totals
-        distribution, arguments, keywords = law.given(shapes).pymc(eta, sigma)
-        if np.all(weights == 1):
-            distribution("y", *arguments, **keywords, observed=y + known)
-        else:
-            pm.Potential("y", pt.dot(weights, pm.logp(distribution.dist(*arguments, **keywords), y + known)))
+        _observe(law.given(shapes), eta, sigma, y + known, weights)
         if likelihood.is_working:
             # Where the loss is linear the rows' pulls can cancel, and nutpie aborts on a gradient of exactly zero.
             pm.Potential("tilt", _TILT * sum(pt.arctan(variable).sum() for variable in model.free_RVs))
