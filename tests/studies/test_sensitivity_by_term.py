@@ -123,7 +123,7 @@ def test_stated_priors_are_labelled_and_count_in_the_verdict():
     assert found.settings["tied"].tolist() == [False, True, True]
     assert treated(found.table)["mean"].iloc[0] == pytest.approx(effect(1.5, 0.05).mean())
     assert found.ranges.loc["treated", "sign"] == "flips" and found.ranges.loc["treated", "tied_max"] < 0
-    assert "predict worse: 'contrary'" in " ".join(repr(found).split())
+    assert "make of them: 'contrary'" in " ".join(repr(found).split())
     assert [label.get_text() for label in found.plot().get_yticklabels()] == list(beliefs)
     whole = {label: ByTerm({"treated": prior}, default=RIDGE) for label, prior in beliefs.items()}
     other = br.sensitivity(br.Model(X, Y, {"a": Flat()}, KNOWN_SIGMA), priors=whole | {"least squares": Flat()})
@@ -221,7 +221,7 @@ def test_bad_input_names_its_cause(prior, arguments, cause):
 
 def test_a_listed_prior_that_is_ruled_out_is_named():
     found = br.sensitivity(br.Model(X, Y + 3 * X["b"]), priors=[Gaussian(alpha=1e5), Flat()])
-    assert "The verdict leaves out 'Gaussian(alpha=100000)'" in " ".join(repr(found).split())
+    assert "That leaves out 'ridge, α = 100,000'" in " ".join(repr(found).split())
 
 
 def test_a_warning_counts_each_setting_once():
