@@ -46,6 +46,11 @@ def refusals() -> Iterator[str]:
             _likelihoods_that(lambda noise: not (noise.is_additive or noise.is_canonical)),
             "A projection needs additive noise or a canonical link",
         ),
+        (
+            '`loo`, `compare`, `tune` by `"loo"`, and marginal effects',
+            _likelihoods_that(lambda noise: noise.is_partial),
+            "No row has a density or a mean of its own. Use cross-validation, and hazard ratios",
+        ),
         ("`convert`", "Several blocks", "Other conventions have one penalty"),
         ("`path` and `tune`", "A block with no α, such as `Informative` or `Horseshoe`", "There is no α to vary"),
         (

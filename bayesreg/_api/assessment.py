@@ -19,11 +19,13 @@ from bayesreg._engine.answers import Estimate
 from bayesreg._engine.optimise.modes import constant_fit
 from bayesreg._engine.regression import Regression
 from bayesreg._engine.target import Target
-from bayesreg._studies.prediction.performance import no_performance, performance_of, performance_text
+from bayesreg._studies.prediction.performance import no_performance, performance_text
 from bayesreg._studies.prediction.responses import pairing_index, pooled_response
+from bayesreg._studies.prediction.survival import Times
 from bayesreg._studies.tuning.criteria import Search, best_of
 from bayesreg._studies.tuning.folds import Fold
 from bayesreg._studies.tuning.held_out import HeldOut, modes_along
+from bayesreg._studies.tuning.held_out_times import HeldOutTimes, held_out_of
 from bayesreg.likelihoods import Likelihood
 from bayesreg.priors import Flat
 
@@ -46,7 +48,7 @@ class Assessment(Printable):
         se: Its standard error, from the spread of the outer folds or of the test rows.
         baseline_loss: The same mean for the training rows' best constant.
         r2: 1 − Σw(y − ŷ)²/Σw(y − ȳ)² over the held-out rows.
-        residual_scale: √(Σw(y − ŷ)²/Σw) over them.
+        residual_scale: √(Σw(y − ŷ)²/Σw) over them. It and `r2` are NaN under `Cox`, which predicts no y.
         performance: By measure, as in `Loo`: those that suit the outcome.
         folds: By outer fold: the `alpha` chosen in it, and its `loss`.
         predictions: By held-out row, as in `Tuning`.
@@ -69,13 +71,16 @@ class Assessment(Printable):
         """Draw the held-out responses against their predictions."""
         from bayesreg._plots.tuning import plot_predictions
 
-        return plot_predictions(self.predictions, f"Scored by {self.method}: R² = {self.r2:.3f}", ax)
+        r2 = "" if np.isnan(self.r2) else f": R² = {self.r2:.3f}"
+        return plot_predictions(self.predictions, f"Scored by {self.method}{r2}", ax)
 
     def _sentence(self) -> str:
         scores = (
             f"By {self.method} the mean loss is {self.loss:.4g} ± {self.se:.2g}, against {self.baseline_loss:.4g} for "
-            f"a constant. R² is {self.r2:.3f} and the residual scale {self.residual_scale:.4g}."
+            "a constant."
         )
+        if not np.isnan(self.residual_scale):
+            scores += f" R² is {self.r2:.3f} and the residual scale {self.residual_scale:.4g}."
         return " Warning: ".join([scores, *self.warnings])
 
     def _sections(self) -> list[Section]:
@@ -97,7 +102,7 @@ class _Outcome(NamedTuple):
 def nested(model: Regression, search: Search, folds: list[Fold], n_jobs: int, progress: bool | None) -> Assessment:
     """Repeat the whole search, grid included, on the training rows of each outer fold."""
     outcomes = run_jobs(partial(_outer_fold, model, search), enumerate(folds), n_jobs, "Outer folds", progress)
-    return _assessed("nested cross-validation", model, model.likelihood, HeldOut.of(model, folds), outcomes)
+    return _assessed("nested cross-validation", model, model.likelihood, held_out_of(model, folds), outcomes)
 
 
 def _outer_fold(model: Regression, search: Search, job: tuple[int, Fold]) -> _Outcome:
@@ -132,10 +137,14 @@ def on_test_set(mode: Estimate, alpha: float, X: Any, y: Any, weights: Any, offs
     inputs.complete_rows([(weights[:, None], ["weights"])], drop=False, remedy="Fill them, or leave those rows out.")
     if np.any(weights < 0) or not weights.any():
         raise InputError("The test set needs rows, with weights that are not negative and not all 0.")
+    eta, baseline = matrix.dot(mode.theta) + constant, _baseline(model, model.arrays[0].new_rows(X, offset)[1])
+    if likelihood.is_partial:
+        times = Times.of_new_rows(mode, X, y, labels)._replace(weights=weights)
+        scored = HeldOutTimes.of_test_set(likelihood, times, labels)
+        return _assessed("a test set", model, likelihood, scored, [_Outcome(alpha, eta, baseline)])
     y, weights = pooled_response(design, likelihood, y, X, labels, weights, is_weighted)
     rows, y, weights = likelihood.outcomes(y, weights)
     held_out = HeldOut(y, weights, np.zeros(y.size, dtype=int), labels[rows], rows, model.target.problem.sigma_floor)
-    eta, baseline = matrix.dot(mode.theta) + constant, _baseline(model, model.arrays[0].new_rows(X, offset)[1])
     return _assessed("a test set", model, likelihood, held_out, [_Outcome(alpha, eta[rows], baseline[rows])])
 
 
@@ -144,9 +153,9 @@ def _assessed(
 ) -> Assessment:
     alphas, etas, constants = zip(*outcomes, strict=True)
     eta = np.concatenate(etas)
-    yardstick, predicted = held_out.yardstick(likelihood, eta[None]), likelihood.inverse_link(eta)
+    yardstick, predicted = held_out.yardstick(likelihood, eta[None]), held_out.predicted(likelihood, eta)
     loss, se, by_fold = held_out.loss(yardstick, eta)
-    scale = held_out.root_mean_square(held_out.y - predicted)
+    scale = held_out.root_mean_square(held_out.residual(predicted))
     spread = held_out.root_mean_square(held_out.y - np.average(held_out.y, weights=held_out.weights))
     warnings = (_COLLAPSED,) * held_out.has_collapsed(yardstick)
     for message in warnings:
@@ -161,6 +170,6 @@ def _assessed(
         folds=pd.DataFrame({"alpha": alphas, "loss": by_fold}).rename_axis("fold"),
         predictions=held_out.table(predicted),
         warnings=warnings,
-        performance=performance_of(likelihood, held_out.y, predicted, held_out.weights),
+        performance=held_out.performance(likelihood, predicted),
         _event=event_sentence(model.dataset.design.response, model.labels),
     )

@@ -95,7 +95,7 @@ def conditioning(
         correlation: Columns are grouped if a chain of correlations at least this large in size links them.
         alphas: The ridge penalties for bias and variance. By default they span the spectrum.
         test: Rows `(X, y)` or `(X, y, offset)` to score the bootstrap on, in place of those that it leaves out.
-        resamples: The number of bootstrap samples, or 0 for none.
+        resamples: The number of bootstrap samples, or 0 for none. `Cox` has none, as they score single rows.
         seed: The seed for the bootstrap.
         n_jobs: How many bootstrap fits run at once. It changes no result.
     """
@@ -116,7 +116,9 @@ def conditioning(
     condition = np.inf if rank.collinear.size else float(values[0] / values[-1])
     table = _by_direction(local, values, directions, names)
     analytic, bootstrap = tradeoff.analytic(local, alphas), None
-    if resamples and problem.has_rows:
+    if test is not None:
+        model.likelihood.require_row_density("The error on test rows")
+    if resamples and problem.has_rows and not model.likelihood.is_partial:
         weights = [partial(bootstrap_weights, one, local.target.problem.weights) for one in seeds]
         bootstrap = tradeoff.bootstrap(local, analytic.index.to_numpy(), weights, test, n_jobs)
     vif = np.sum(split.tail**2, axis=0) * np.sum((directions / values) ** 2, axis=1)

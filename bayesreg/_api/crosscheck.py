@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg._api.model import Mode, Model, Posterior, quiet_mode, regression_of
-from bayesreg._api.printing import WORKING_LIKELIHOOD
+from bayesreg._api.printing import likelihood_note
 from bayesreg._core.display import Printable, Section
 from bayesreg._core.errors import InputError, announce, listed, unsaid
 from bayesreg._data.design import INTERCEPT, SIGMA
@@ -115,7 +115,7 @@ class CrossCheck(Printable):
             " ".join(self._findings()),
             *self.mode._estimate.remarks,
             self.checks.rename_axis(None),
-            WORKING_LIKELIHOOD if self.posterior.likelihood.is_working else None,
+            likelihood_note(self.posterior.likelihood),
             *(f"Warning: {text}" for text in self._warnings()),
             self._conclusion(),
         ]

@@ -149,6 +149,7 @@ def quiet_loo(
     require_count("max_refits", max_refits, 0)
     require_seed(seed)
     target, draws, model = posterior.target, posterior.draws, posterior.regression
+    target.likelihood.require_row_density("Leave-one-out")
     target.problem.require_rows("Leave-one-out")
     units = Units.of(target, unit)
     if groups is not None:

@@ -34,6 +34,7 @@ from bayesreg._engine.sample.native import Plan
 from bayesreg._studies.arguments import tails_of
 from bayesreg._studies.effects.tables import effects_at_mode, effects_of_draws
 from bayesreg._studies.prediction.new_rows import fitted_means, intervals, mean_draws
+from bayesreg._studies.prediction.survival import concordance, survival_at_mode, survival_of_draws
 from bayesreg._studies.summaries.blocks import blocks_at_mode, blocks_of_draws
 from bayesreg._studies.summaries.coefficients import mean_row_weights, summary_of
 from bayesreg._studies.summaries.groups import group_corr, group_sd
@@ -61,7 +62,8 @@ class Model(Printable):
     Args:
         X: The predictors: an array, a pandas or polars table, a SciPy sparse matrix, or a Dask array or table.
         y: The response. A pandas Series is matched to a DataFrame by index, as are `weights` and `offset`.
-            Under `Binomial` it may have two columns: the successes and the failures.
+            Under `Binomial` it may have two columns: the successes and the failures. Under `Cox` it has two: the
+            time, and 1 for an event or 0 for a censored row.
         prior: From `bayesreg.priors`, or a dict of them by term. The default is `Gaussian()`, whose scale is learned.
         likelihood: From `bayesreg.likelihoods`. The default is `Gaussian()`.
         weights: Frequency weights: weight 2 is the row twice.
@@ -267,6 +269,14 @@ class _Fitted(Printable):
         """The likelihood as it was used: at the mode with a number for ν or θ, and in the posterior with Huber's δ."""
         return self._answer.likelihood
 
+    def concordance(self, X_new: Any = None, y: Any = None, offset: Any = None) -> float:
+        """Under `Cox`, Harrell's C: the share of comparable pairs in which the first to fail has the higher η.
+
+        It is of the training rows, or of new ones. Their times and events are `y`, or else the formula's left side.
+        A posterior uses its mean η. Pairs lie within a stratum, and a tie in η counts as half.
+        """
+        return concordance(self._answer, X_new, y, offset)
+
     @property
     def warnings(self) -> tuple[str, ...]:
         """The reasons to doubt this fit, each of which was also raised as a warning."""
@@ -321,7 +331,7 @@ class Mode(_Fitted):
 
     @property
     def residual_scale(self) -> float:
-        """√(Σwr²/N), where r is y less its fitted mean."""
+        """√(Σwr²/N), where r is y less its fitted mean or, under `Cox`, the martingale residual."""
         return self._estimate.residual_scale
 
     @property
@@ -364,6 +374,13 @@ class Mode(_Fitted):
     def effects(self, kind: str, *, variables: Any = None) -> pd.Series:
         """The `"ratio"` or the `"marginal"` effects at the mode, as in `Posterior.effects`."""
         return effects_at_mode(self._estimate, kind, variables)
+
+    def survival(self, X_new: Any, times: Any = None, offset: Any = None) -> pd.DataFrame:
+        """Under `Cox`, the chance of no event up to and at each time (columns), for each new row.
+
+        The default `times` are those of the events. The baseline needs the training rows.
+        """
+        return survival_at_mode(self._estimate, X_new, times, offset)
 
     def inference(self, cov: str = "classical", prob: float = 0.95) -> Inference:
         """Classical standard errors, tests and intervals, for a flat prior. `cov` may also be `"HC0"` to `"HC3"`."""
@@ -412,7 +429,7 @@ class Posterior(_Fitted):
         """The draws as an `xarray.DataTree`: `coef`, `intercept`, `sigma`, and whatever is learned."""
         sample = self._sample
         tree = trees.to_tree(sample.design, sample.blocks, sample.correlations, sample.likelihood, sample.draws)
-        kind = "working" if self.likelihood.is_working else "assumed"
+        kind = "working" if self.likelihood.is_working else "partial" if self.likelihood.is_partial else "assumed"
         tree["posterior"].attrs.update(method=self.method, likelihood=kind)
         return tree
 
@@ -487,6 +504,10 @@ class Posterior(_Fitted):
     def row_weights(self) -> pd.Series:
         """Each training row's weight, as in `Mode.row_weights`, averaged over the draws."""
         return mean_row_weights(self._sample)
+
+    def survival(self, X_new: Any, times: Any = None, offset: Any = None, prob: float = 0.95) -> pd.DataFrame:
+        """As `Mode.survival`, by `row` and `time`: `mean lower upper`. The baseline's uncertainty is included."""
+        return survival_of_draws(self._sample, X_new, times, offset, tails_of(prob))
 
     def loo(self, **options: Any) -> Loo:
         """Leave-one-out predictive accuracy, with exact refits for rows that reweighting cannot reach."""

@@ -16,7 +16,7 @@ from bayesreg._core.limits import require_memory
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.matrix import Matrix, batches
 from bayesreg._data.design import Design
-from bayesreg._engine.answers import Sample
+from bayesreg._engine.answers import Answer, Estimate, Sample
 from bayesreg._engine.draws import Draws
 from bayesreg._engine.regression import Regression
 from bayesreg._engine.target import Target
@@ -24,11 +24,14 @@ from bayesreg._studies.arguments import require_seed, tails_of
 from bayesreg._studies.prediction.discrepancies import MEANINGS, Statistics
 from bayesreg._studies.prediction.new_levels import NewRows
 from bayesreg._studies.prediction.responses import counted_response
+from bayesreg._studies.prediction.survival import Hazard, Times
+from bayesreg._studies.prediction.survival_checks import as_seen, of_fit, simulated_times
 from bayesreg.likelihoods import Likelihood
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_LENIENT = "These rows also fitted the model, so the check is lenient: passing it proves little."
 _SURPRISING = 0.005  # In either tail.
 _MOST_COPIES = 100_000
 _LARGEST_ETA = 100.0  # A Cauchy tail reaches rates whose squares would overflow.
@@ -49,6 +52,8 @@ class PredictiveCheck(Printable):
         r2: For each draw, the variance of the fitted means over itself plus the residuals', or for a prior the noise's.
         held: What a prior's draws hold fixed, because its own prior is flat.
         findings: What stands out, in sentences.
+        events: Under `Cox`, where `draws` holds times, whether each ended in the event; else None.
+        observed_events: The same for `observed`.
     """
 
     source: str
@@ -61,6 +66,8 @@ class PredictiveCheck(Printable):
     findings: tuple[str, ...]
     _weights: Array
     _event: str | None = None
+    events: pd.DataFrame | None = None
+    observed_events: pd.Series | None = None
 
     def plot(self, ax: Axes | None = None, kind: str | None = None) -> Axes:
         """Draw the `"distribution"` of y (a posterior's default), `"r2"` (a prior's), or a statistic by its name."""
@@ -105,7 +112,7 @@ def posterior_predictive(
         X_new: The rows to simulate. By default the training rows, whose responses are then checked.
         offset: The offset of `X_new`, if the model has one.
         y: The responses of `X_new`, to check the model on rows that it has not seen. Under `Binomial`: counts
-            of successes, or two columns.
+            of successes, or two columns. Under `Cox`: times and events, which `statistics` get as two columns too.
         trials: Under `Binomial`, those of `X_new`, as in `Posterior.predict`.
         draws: The most posterior draws to use.
         statistics: More statistics, by name: each takes an array of responses and returns a number.
@@ -114,6 +121,9 @@ def posterior_predictive(
     """
     require_count("draws", draws)
     rng, some, remarks = generator(seed), posterior.draws.thinned(draws), []
+    if posterior.likelihood.is_partial and trials is None and (X_new is not None or (y is None and offset is None)):
+        found = simulate_times("posterior", posterior, some, (X_new, y, offset), statistics, prob, rng)
+        return replace(found, findings=(*found.findings, *[_LENIENT] * (X_new is None)))
     if X_new is not None:
         new = NewRows.of(posterior, X_new, offset, some, rng)
         labels, some = new.index, new.draws
@@ -131,7 +141,7 @@ def posterior_predictive(
         raise InputError("trials, offset and y describe new rows, so they need X_new. Training rows have their own.")
     found = simulate("posterior", posterior.likelihood, some, rows, statistics, prob, rng)
     if X_new is None:
-        remarks.append("These rows also fitted the model, so the check is lenient: passing it proves little.")
+        remarks.append(_LENIENT)
     if posterior.likelihood.is_working:
         remarks.append("This is a working likelihood: a wrong shape of noise spoils predictive intervals, not the fit.")
     return replace(found, findings=(*found.findings, *remarks))
@@ -157,8 +167,7 @@ def simulate(
 ) -> PredictiveCheck:
     tails, count, n = tails_of(prob), len(draws.theta), len(rows.labels)
     require_memory(count * n, f"{count:,} simulated responses for each of {n:,} rows", "Ask for fewer draws.")
-    # Each copy of a row has noise of its own, as it would if the row were repeated.
-    copies = np.maximum(np.round(rows.weights * min(1, max(n, _MOST_COPIES) / rows.weights.sum())), 1).astype(int)
+    copies = _copies(rows.weights)
     on_residuals = source == "posterior" and rows.y is not None
     statistics = Statistics(likelihood, {} if own is None else own, on_residuals, copies.max() == 1)
     y = None if rows.y is None else np.repeat(rows.y, copies)[None]
@@ -197,6 +206,79 @@ def simulate(
         findings=tuple(findings),
         _weights=rows.weights.copy(),
         _event=event_sentence(rows.design.response, rows.design.labels),
+    )
+
+
+def _copies(weights: Array) -> Array:
+    """Each copy of a row has noise of its own, as it would if the row were repeated."""
+    return np.maximum(np.round(weights * min(1, max(weights.size, _MOST_COPIES) / weights.sum())), 1).astype(int)
+
+
+def simulate_times(
+    source: str, fit: Answer, draws: Draws, given: tuple[Any, Any, Any], own: Any, prob: float, rng: np.random.Generator
+) -> PredictiveCheck:
+    """`simulate` under a partial likelihood. `given` has X, y and the offset of new rows, or None for each.
+
+    A posterior's draws each have their own baseline, and a prior's share that of the mode which is `fit`. R² is on
+    the scale of the log cumulative hazard, where the noise has the variance π²/6 (Kent and O'Quigley 1988).
+    """
+    (X, y, offset), training, problem = given, Times.of_training_rows(fit), fit.target.problem
+    matrix, constant, labels, theta = problem.matrix, problem.offsets, fit.regression.dataset.rows.labels, draws.theta
+    seen: Times | None = training
+    weights, strata, tails = training.weights, training.strata, tails_of(prob)
+    if isinstance(fit, Sample) and X is not None:
+        new = NewRows.of(fit, X, offset, draws, rng)
+        matrix, constant, labels, theta = new.matrix, new.constant, new.index, new.draws.theta
+        if not len(labels):
+            raise InputError("X_new has no rows. Give at least one.")
+        weights, strata = np.ones(len(labels)), fit.design.strata_of(X, len(labels))
+        seen = None if y is None else as_seen(Times.of_new_rows(fit, X, y, labels), training.follow_up(strata))
+    count, n, copies = len(theta), len(labels), _copies(weights)
+    require_memory(3 * count * n, f"{count:,} simulated times for each of {n:,} rows", "Ask for fewer draws.")
+    row = np.repeat(np.arange(n), copies)
+    each = Times(np.zeros(row.size) if seen is None else seen.y[row], np.ones(row.size), strata[row])
+    statistics, ends = (
+        Statistics(fit.likelihood, {} if own is None else own, True, False),
+        training.follow_up(each.strata),
+    )
+    efron, on_fit = getattr(fit.likelihood, "ties", None) == "efron", source == "posterior" and seen is not None
+    own_entries = np.flatnonzero(np.isin(np.flatnonzero(fit.design.kept), fit.design.own_columns))
+    columns = matrix.take(np.setdiff1d(np.arange(fit.target.size), own_entries))
+
+    def of_responses(y: Array) -> pd.DataFrame:
+        pairs = np.stack([np.abs(y), y >= 0], axis=-1)
+        return pd.DataFrame({"events": np.mean(y >= 0, axis=1)} | statistics.of_own(pairs))
+
+    responses, r2, simulated, observed, sets = np.empty((count, n)), np.empty(count), [], [], each.sets(efron=efron)
+    for part in batches(count, 8 * max(row.size, training.y.size)):
+        eta = (matrix.dot(theta[part].T).T + constant)[:, row]
+        r2[part] = eta.var(axis=1) / (eta.var(axis=1) + np.pi**2 / 6)
+        baseline = Hazard.baseline(fit, *((fit.theta,) if isinstance(fit, Estimate) else (draws.theta[part], rng)))
+        drawn = simulated_times(baseline, eta, each.strata, ends, seen and each, rng)
+        responses[part], pairs = drawn[:, np.cumsum(copies) - 1], zip(drawn, eta, strict=True) if on_fit else ()
+        of_fits = [of_fit(each._replace(y=one).sets(efron=efron), at, columns, copies) for one, at in pairs]
+        simulated.append(of_responses(drawn).join(pd.DataFrame(of_fits)))
+        observed += [of_fit(sets, at, columns, copies) for at in eta] if on_fit else []
+    by_draw = pd.concat(simulated, ignore_index=True)
+    of_y = {} if seen is None else of_responses(each.y[None]).iloc[0].to_dict()
+    table = _table(
+        by_draw, pd.DataFrame(observed).reindex(by_draw.index).assign(**of_y).reindex(columns=by_draw.columns), tails
+    )
+    findings = [*(_on_r2(source, r2, prob) if n > 1 else ()), *_on_statistics(source, table)]
+    if np.any(copies != weights):
+        findings.append(f"The statistics are of {copies.sum():,} whole copies, which only approximate the weights.")
+    return PredictiveCheck(
+        source=source,
+        draws=pd.DataFrame(np.abs(responses), columns=labels).rename_axis("draw"),
+        events=pd.DataFrame(responses >= 0, columns=labels).rename_axis("draw"),
+        observed=seen and pd.Series(np.abs(seen.y), labels, name="observed"),
+        observed_events=seen and pd.Series(seen.y >= 0, labels, name="event"),
+        table=table,
+        simulated=by_draw[table.index],
+        r2=r2,
+        held={},
+        findings=tuple(findings),
+        _weights=weights.copy(),
     )
 
 

@@ -15,12 +15,24 @@ from bayesreg._studies.arguments import tails_of
 from bayesreg._studies.summaries.blocks import blocks_at_mode, blocks_of_draws
 from bayesreg._studies.summaries.coefficients import summary_of
 from bayesreg._studies.summaries.own_terms import spreads_of, without_own_columns
+from bayesreg.likelihoods import Likelihood
 from bayesreg.priors import Flat
 
 WORKING_LIKELIHOOD = (
     "This is a working-likelihood posterior: its intervals hold only if the errors follow that density. "
     "summary(adjust='sandwich') gives intervals that do not rest on it."
 )
+
+
+PARTIAL_LIKELIHOOD = (
+    "This is the posterior of the partial likelihood, which uses only the order of the events. It is the full "
+    "posterior's limit as the prior on the baseline hazard grows vague."
+)
+
+
+def likelihood_note(likelihood: Likelihood) -> str | None:
+    """What a posterior must say of a likelihood that is not a full account of the data."""
+    return WORKING_LIKELIHOOD if likelihood.is_working else PARTIAL_LIKELIHOOD if likelihood.is_partial else None
 
 
 def event_sentence(response: str, labels: tuple[Any, ...] | None) -> str | None:
@@ -52,7 +64,8 @@ def model_sections(regression: Regression) -> list[Section]:
         sides["noise"] = ("", f"σ ~ {likelihood.sigma_prior.describe()}" if likelihood.sigma_prior else "log σ flat")
     table = pd.DataFrame.from_dict(sides, orient="index", columns=["the mode minimises", "the posterior assumes"])
     eta = " + ".join(["b₀"] * design.intercept + ["Zβ"] + ["offset"] * design.has_offset)
-    facts = [f"η = {eta} and r = y − η, where Z holds the {'standardised ' * design.standardize}columns."]
+    eta += " and r = y − η" * (not likelihood.is_partial)
+    facts = [f"η = {eta}, where Z holds the {'standardised ' * design.standardize}columns."]
     if design.own_terms:
         facts.append("Z also holds each group's levels, and each smooth's second differences and its flat line.")
     if uneven:
@@ -103,7 +116,7 @@ def posterior_sections(sample: Sample) -> list[Section]:
         f"Posterior: prior {sample.prior!r}, likelihood {sample.likelihood!r}; {count}",
         *_folded(table.round({"p_positive": 3, "ess_bulk": 0, "ess_tail": 0}), sample),
         " ".join(facts),
-        WORKING_LIKELIHOOD if sample.likelihood.is_working else None,
+        likelihood_note(sample.likelihood),
         blocks_of_draws(sample) if len(sample.blocks) > 1 else None,
         *_warnings(sample),
     ]

@@ -6,9 +6,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from bayesreg._api.model import Model, regression_of
-from bayesreg._api.predictive import PredictiveCheck, generator, simulate, training_rows
+from bayesreg._api.predictive import PredictiveCheck, generator, simulate, simulate_times, training_rows
 from bayesreg._core.errors import require_count
 from bayesreg._core.numerics.jit import Array
+from bayesreg._engine.answers import Estimate
 from bayesreg._studies.prediction.prior_draws import prior_draws
 from bayesreg._studies.tuning.choice import tuned
 
@@ -41,5 +42,9 @@ def prior_predictive(
     require_count("draws", draws)
     rng, rows = generator(seed), training_rows(regression)
     parameters, held, remark = prior_draws(regression, rng, draws, intercept, sigma)
+    if model.likelihood.is_partial:
+        found = simulate_times("prior", Estimate.of(regression), parameters, (None,) * 3, statistics, prob, rng)
+        remark = f"The baseline hazard has no prior, and is held at the mode's.{f' {remark}' * bool(held)}"
+        return replace(found, held=held, findings=(*found.findings, remark))
     found = simulate("prior", model.likelihood, parameters, rows, statistics, prob, rng)
     return replace(found, held=held, findings=(*found.findings, remark))

@@ -44,7 +44,8 @@ class Tuning(Printable):
         fold_scores: For `"cv"`, the same rows with each fold's mean loss; else None.
         predictions: By held-out row, at `alpha`: `observed predicted residual fold`, and `weight` if any is not 1.
             A row appears once for each fold and outcome that its copies have. None for the evidence.
-        residual_scale: √(Σwr²/Σw) of those residuals. None for the evidence.
+        residual_scale: √(Σwr²/Σw) of those residuals. None for the evidence, and under `Cox`, whose `predictions`
+            have `time event predicted fold`, with the relative hazard as `predicted`.
         nested: The `Assessment` by nested cross-validation, if `outer_cv` was given.
         criterion: `"cv"`, `"loo"` or `"evidence"`.
         method: The criterion in words.
@@ -82,7 +83,8 @@ class Tuning(Printable):
     def assess(self, X_test: Any, y_test: Any, weights: Any = None, offset: Any = None) -> Assessment:
         """Score the tuned model's mode on rows that it has never seen. For a formula, `y_test` is its left side.
 
-        Under `Binomial` it is two columns, or shares with the trials as `weights`.
+        Under `Binomial` it is two columns, or shares with the trials as `weights`. Under `Cox` it is the times
+        and the events, or None if `X_test` has the columns of the formula's left side.
         """
         return assessment.on_test_set(self.model.map()._estimate, self.alpha, X_test, y_test, weights, offset)
 
@@ -207,7 +209,8 @@ def tune(
     scores, fold_scores = _tables(choice.curves)
     if criterion == "evidence":  # It is known only up to a constant.
         scores["loss"] -= best.loss
-    predicted = None if best.eta is None else model.likelihood.inverse_link(best.eta)
+    predicted = None if best.eta is None else scorer.held_out.predicted(model.likelihood, best.eta)
+    has_residuals = predicted is not None and not model.likelihood.is_partial
     return Tuning(
         alpha=best.alpha,
         alpha_1se=next(
@@ -218,7 +221,7 @@ def tune(
         scores=scores,
         fold_scores=fold_scores,
         predictions=None if predicted is None else scorer.held_out.table(predicted),
-        residual_scale=None if predicted is None else scorer.held_out.root_mean_square(scorer.held_out.y - predicted),
+        residual_scale=scorer.held_out.root_mean_square(scorer.held_out.residual(predicted)) if has_residuals else None,
         nested=None if outer is None else assessment.nested(scorer.model, choice.search, outer, n_jobs, progress),
         criterion=criterion,
         sigma=scorer.sigma_at(best.alpha) if criterion == "evidence" else None,

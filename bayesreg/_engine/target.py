@@ -314,6 +314,7 @@ class Target:
     def row_log_likelihood(self, draws: Draws, rows: slice | Array = slice(None)) -> Array:
         """log p(yᵢ | draw) for one copy of each of these rows: draws × rows."""
         problem, columns = self.problem, draws.as_columns()
+        self.likelihood.require_row_density("The log likelihood of each row")
         problem.require_rows("The log likelihood of each row")
         eta = problem.matrix.rows(rows).dot(draws.theta.T).T + problem.offsets[rows]
         return self.likelihood.given(columns.values).log_density(problem.y[rows], eta, columns.sigma)

@@ -166,10 +166,15 @@ def _replicated(target: Target, draws: Draws, observed: Array) -> Array:
 
 def for_arviz(tree: xarray.DataTree, target: Target, draws: Draws, rows: Rows) -> Any:
     """A row's log likelihood counts all its copies, so that leaving it out leaves them all out."""
-    import arviz
     import xarray
 
     total, n = len(draws.theta), rows.y.size
+    if target.likelihood.is_partial:  # No row has a likelihood of its own, nor a y to replicate.
+        seen = {"time": ("row", np.abs(rows.y)), "event": ("row", rows.y >= 0)}
+        observed_data = xarray.Dataset(seen, {"row": _row_labels(rows)})
+        return _extended(
+            tree, log_prior=_group(draws, top_level_log_priors(target, draws)), observed_data=observed_data
+        )
     require_memory(
         total * n, f"The log likelihood of {total:,} draws × {n:,} rows", "Use idata or loo(), which do not build it."
     )
@@ -178,7 +183,7 @@ def for_arviz(tree: xarray.DataTree, target: Target, draws: Draws, rows: Rows) -
         by_row[:, part] = target.row_log_likelihood(draws, part) * rows.weights[part]
     labels = {"row": _row_labels(rows)}
     observed = rows.y.astype(float) if target.likelihood.is_additive else target.totals[1].copy()
-    groups = {name: node.to_dataset() for name, node in tree.children.items()} | {
+    groups = {
         "log_likelihood": _group(draws, {"y": by_row}, labels),
         "log_prior": _group(draws, top_level_log_priors(target, draws)),
         "observed_data": xarray.Dataset({"y": ("row", observed)}, labels),
@@ -187,7 +192,15 @@ def for_arviz(tree: xarray.DataTree, target: Target, draws: Draws, rows: Rows) -
         groups["posterior_predictive"] = _group(draws, {"y": _replicated(target, draws, observed)}, labels)
     else:
         warn("posterior_predictive is left out, as it would pass the memory limit. Use predictive(), with fewer draws.")
-    extended = xarray.DataTree.from_dict(groups)
+    return _extended(tree, **groups)
+
+
+def _extended(tree: xarray.DataTree, **groups: Any) -> Any:
+    """With more groups, as the installed ArviZ takes it."""
+    import arviz
+    import xarray
+
+    extended = xarray.DataTree.from_dict({name: node.to_dataset() for name, node in tree.children.items()} | groups)
     return arviz.from_datatree(extended) if arviz.__version__.startswith("0.") else extended
 
 

@@ -31,7 +31,10 @@ def column_units(fit: Answer, standardized: bool = True) -> tuple[Array, str]:
     if not standardized or (fit.source is None and not design.standardize):
         return np.ones(len(design.features)), "coefficient"
     spread = design.scale if design.standardize else fit.regression.dataset.spread
-    return spread, f"coefficient × {'sd' if design.intercept else 'root mean square'} of its column"
+    return (
+        spread,
+        f"coefficient × {'sd' if design.intercept or design.centre.any() else 'root mean square'} of its column",
+    )
 
 
 def numbering(names: Sequence[str]) -> tuple[Array, str] | None:

@@ -66,8 +66,9 @@ def _window(mode: Estimate, pair: Array, draws: Array) -> tuple[Array, Array]:
     """Corners that take in the ball, the bulk of the draws and, if it is near, the likelihood's peak."""
     point, problem, sigma = mode.theta[pair], mode.target.working, mode.positive_sigma
     columns = problem.matrix.take(pair).dense_rows()
-    score, _, curvature = mode.likelihood.derivatives(problem.y, problem.eta(mode.theta), sigma)
-    hessian = columns.T @ (columns * (problem.weights * curvature)[:, None])
+    score, _, curvature = mode.target.likelihood.derivatives(problem.y, problem.eta(mode.theta), sigma)
+    curved = problem.curved(problem.eta(mode.theta), curvature)
+    hessian = curved.matrix.gram(pair, pair, curved.weights)
     width = 3 * np.sqrt(sigma**mode.likelihood.phi_power / np.maximum(np.diag(hessian), 1e-300))
     step = -np.linalg.pinv(hessian) @ (columns.T @ (problem.weights * score))
     radius = np.abs(point).sum() if np.isin(pair, mode.target.penalised).all() else 0.0
@@ -91,7 +92,8 @@ def _loss(mode: Estimate, pair: Array, points: Array) -> Array:
     with np.errstate(over="ignore"):
         for part in batches(len(moves), 4 * eta.size):
             total[part] = (
-                mode.likelihood.loss(problem.y, eta + moves[part] @ columns.T, mode.positive_sigma) @ problem.weights
+                mode.target.likelihood.loss(problem.y, eta + moves[part] @ columns.T, mode.positive_sigma)
+                @ problem.weights
             )
     return total.reshape(points.shape[:-1])
 

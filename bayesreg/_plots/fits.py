@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 
 from bayesreg._core.errors import InputError, require_choice, suggestion
 from bayesreg._engine.answers import Estimate, Sample
+from bayesreg._plots import fit_times
 from bayesreg._plots.diagnostics import plot_influence
 from bayesreg._plots.fit_bands import bands
 from bayesreg._plots.fit_coefficients import coefficients
@@ -34,6 +35,10 @@ def _kinds(mode: Estimate | None, posterior: Sample | None) -> dict[str, Callabl
         "smooth": partial(smooth, mode, posterior),
         "groups": partial(groups, mode, posterior),
     }
+    if fit.likelihood.is_partial:
+        kinds |= {name: partial(getattr(fit_times, name), fit) for name in ("fitted", "residuals", "qq", "schoenfeld")}
+        kinds["survival"] = partial(fit_times.survival, posterior or fit)
+        return kinds if posterior is None else kinds | {"bands": kinds["survival"]}
     return kinds if posterior is None else kinds | {"bands": partial(bands, posterior)}
 
 

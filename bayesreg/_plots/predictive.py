@@ -10,6 +10,8 @@ from matplotlib.axes import Axes
 
 from bayesreg._core.errors import require_choice
 from bayesreg._core.numerics.jit import Array
+from bayesreg._core.numerics.risk_sets import signed_times
+from bayesreg._plots.fit_times import kaplan_meier
 from bayesreg._plots.style import MODE, POSTERIOR, legend_below, plain, styled_axes
 
 _CURVES = 50
@@ -30,13 +32,19 @@ class Simulation(Protocol):
     def simulated(self) -> pd.DataFrame: ...
     @property
     def r2(self) -> Array: ...
+    @property
+    def events(self) -> pd.DataFrame | None: ...
+    @property
+    def observed_events(self) -> pd.Series | None: ...
 
 
 def plot_predictive(found: Simulation, weights: Array, ax: Axes | None, kind: str | None) -> Axes:
     kind = ("r2" if found.source == "prior" else "distribution") if kind is None else kind
     require_choice("kind", kind, ["distribution", "r2", *found.table.index])
     ax, title = styled_axes(ax), f"{found.source.capitalize()} predictive"
-    if kind == "distribution":
+    if kind == "distribution" and found.events is not None:
+        _curves(found, weights, ax)
+    elif kind == "distribution":
         _distribution(found, weights, ax)
     elif kind == "r2":
         _histogram(ax, found.r2, (0, 1) if found.source == "prior" else (found.r2.min(), found.r2.max()), "R²")
@@ -55,6 +63,17 @@ def plot_predictive(found: Simulation, weights: Array, ax: Axes | None, kind: st
 def _histogram(ax: Axes, values: Array, limits: tuple[float, float], name: str) -> None:
     ax.hist(values, 40, range=limits, color=POSTERIOR, alpha=0.7, label="simulated")
     ax.set(xlabel=name, ylabel="draws")
+
+
+def _curves(found: Simulation, weights: Array, ax: Axes) -> None:
+    """Kaplan-Meier curves, which allow for the censoring."""
+    shown = signed_times(found.draws.to_numpy(), np.asarray(found.events))[:: -(-len(found.draws) // _CURVES)]
+    for y in shown:
+        kaplan_meier(ax, y, weights, color=POSTERIOR, alpha=0.25, linewidth=0.7)
+    ax.lines[-1].set_label(f"simulated ({len(shown)} draws)")
+    if found.observed is not None:
+        y = signed_times(found.observed.to_numpy(), np.asarray(found.observed_events))
+        kaplan_meier(ax, y, weights, color=MODE, linewidth=2, label="observed")
 
 
 def _distribution(found: Simulation, weights: Array, ax: Axes) -> None:

@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from bayesreg._engine.blocks import ZERO_SCALE_ALPHA
+from bayesreg._plots.fit_times import held_out_curves
 from bayesreg._plots.style import ACCENT, GREY, MODE, PALETTE, POSTERIOR, distinct, dots, legend_below, styled_axes
 
 _EVIDENCE_SHOWN = 20  # Beyond this many log units from the peak, the curve says nothing more.
@@ -72,6 +73,8 @@ def plot_profiles(profiles: pd.Series, chosen: pd.Series, ax: Axes | None) -> Ax
 
 
 def plot_predictions(predictions: pd.DataFrame, title: str, ax: Axes | None) -> Axes:
+    if "event" in predictions:
+        return held_out_curves(predictions, title, ax)
     ax = styled_axes(ax, 5.2, 4.6)
     style = dots(len(predictions))
     if "weight" in predictions:  # A point's area is in proportion to the copies that it stands for.

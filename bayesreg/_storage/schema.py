@@ -89,7 +89,7 @@ RECORDS = {
     ),
     "predictive": Record(
         "_api.predictive.PredictiveCheck", "source draws observed table simulated r2 held findings",
-        weights="_weights", event="_event",
+        weights="_weights", event="_event", **_fields("events observed_events"),
     ),
     "inference": Record(
         "_api.inference.Inference", "table cov prob df sigma r2 adjusted_r2 loss baseline baseline_loss mode",

@@ -164,6 +164,14 @@ class Likelihood(Specification, abc.ABC):
         """The risk sets of these rows, if it `is_partial`."""
         return None
 
+    def require_row_density(self, what: str) -> None:
+        if self.is_partial:
+            raise InputError(
+                f"{what} has no meaning under {self!r}: a partial likelihood compares rows within their risk sets, and "
+                "gives none a density of its own. Score a model by cross-validation, as in br.tune(model, cv=10) "
+                "with or without outer_cv, or by concordance() on new rows. survival() gives a row's curve."
+            )
+
     def on_rows(self, problem: Problem) -> Self:
         """The likelihood that takes this problem's y and η."""
         return self

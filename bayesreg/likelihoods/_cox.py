@@ -31,6 +31,7 @@ class Cox(Likelihood):
     ties: str = "efron"
 
     name = "cox"
+    ratio_name = "hazard ratio"
     is_partial = True
     has_log_link = True
     runs_on_dask = False
@@ -75,10 +76,7 @@ class Cox(Likelihood):
         return vars(self).get("_sets") or self._refuse("A loss for single rows")
 
     def _refuse(self, what: str) -> NoReturn:
-        raise InputError(
-            f"{what} has no meaning under {self!r}: the partial likelihood compares rows within their risk sets, and "
-            "gives no row a distribution of its own. Use survival() for a row's curve, and br.tune to score a model."
-        )
+        raise InputError(f"{what} has no meaning under {self!r}, which models only hazard ratios. Use survival().")
 
     def escape_directions(self, y: Array) -> Array:
         return -1.0 * (y < 0)

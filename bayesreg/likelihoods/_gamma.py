@@ -12,6 +12,7 @@ from scipy import special
 from bayesreg._core.errors import InputError
 from bayesreg._core.numerics import elementary
 from bayesreg._core.numerics.jit import Array, kernel, vector_kernel
+from bayesreg._core.numerics.performance import error_sizes, explained
 from bayesreg.likelihoods._base import Derivatives, Kernels, ScaleLikelihood, Values
 
 # Beyond this shape, differences of gamma functions have lost their digits, and Stirling's series has them all.
@@ -57,6 +58,7 @@ class Gamma(ScaleLikelihood):
     """
 
     name = "gamma"
+    ratio_name = "ratio of means"
     has_log_link = True
     runs_on_dask = False
     kernels = Kernels(_rows, _normaliser)
@@ -133,6 +135,10 @@ class Gamma(ScaleLikelihood):
         noise = special.gammaincinv(sigma**-2, strata) * sigma**2
         new = (self.inverse_link(eta)[:, None] * noise).reshape(len(eta), noise.size)
         return np.quantile(new, tails, axis=1, method="hazen").T
+
+    def performance(self, y: Array, mean: Array, weights: Array) -> dict[str, float]:
+        own, constants = (self.loss(y, np.log(fit), 1.0) for fit in (mean, np.average(y, weights=weights)))
+        return {"deviance_explained": explained(own, constants, weights)} | error_sizes(y, mean, weights)
 
     def pymc(self, eta: Any, sigma: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
         import pymc as pm

@@ -17,6 +17,7 @@ MEASURES = {
     "brier": "the Brier score",
     "calibration_slope": "the calibration slope",
     "deviance_explained": "the share of the deviance explained",
+    "concordance": "the concordance",
     "rmse": "the root mean squared error",
     "mae": "the mean absolute error",
 }

@@ -298,6 +298,14 @@ class RiskSets:
         weight = np.maximum(np.minimum(added, held) * np.maximum(share, rest) * shared, 1e-290)
         return Contrasts(self.size, source.astype(np.int64), sink.astype(np.int64), share, rest, weight)
 
+    def residuals(self, eta: Array, by_time: Array) -> Array:
+        """Each row's events less those expected, for all its copies, with each time's multiplied by this number."""
+        (mass, _, carry), out = _masses(self.packed, as_vector(eta)), np.zeros(self.size)
+        by_term = self.term_weight * by_time[self.term_time] / _over_sets(self.packed, carry, mass)
+        seen = self.weights * (self.slot % 2) * by_time[self.slot // 2]
+        out[self.order] = seen - mass * _over_terms(self.packed, carry, by_term)[self.slot]
+        return out
+
     def deviations(self, eta: Array, columns: Array) -> tuple[Array, Array, Array]:
         """How far the rows of each column (rows × columns) lie from the means of their risk sets.
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, eigsh
@@ -65,6 +66,8 @@ class Expansion:
     def curvature(self) -> Array:
         problem, likelihood = self.target.problem, self.target.likelihood
         _, actual, safe = likelihood.derivatives(problem.y, self.eta, self.sigma)
+        if likelihood.is_partial:
+            return np.maximum(actual, 1e-200)
         if not likelihood.is_additive:  # Fisher's information, which is the curvature at y's own mean.
             return np.maximum(
                 likelihood.derivatives(likelihood.inverse_link(self.eta), self.eta, 1.0).curvature, 1e-200
@@ -133,9 +136,21 @@ class Expansion:
         parts = batches(*matrix.shape)
         return np.concatenate([np.sum((matrix.dense_rows(rows) @ self.root) ** 2, axis=1) for rows in parts])
 
+    @cached_property
+    def _in_risk_sets(self) -> tuple[Array, Array]:
+        """For one copy of each row, UᵀH⁻¹U for its score residual U, and the trace of H⁻¹ times its information."""
+        problem: Any = self.target.problem
+        matrix, totals = problem.matrix.take(self.used), np.zeros((2, self.eta.size))
+        for part in batches(self.root.shape[1], 4 * self.eta.size):
+            _, scores, information = problem.coupling.deviations(self.eta, matrix.dot(self.root[:, part]))
+            totals += np.sum(scores**2, axis=1), information.sum(axis=1)
+        return totals[0], totals[1]
+
     @property
     def leverage(self) -> Array:
-        """The diagonal of the hat matrix, for all of a row's copies together."""
+        """The diagonal of the hat matrix, or a row's share of the risk sets' information, for all its copies."""
+        if self.target.likelihood.is_partial:
+            return self.target.problem.weights * self._in_risk_sets[1]
         return np.minimum(self.problem.weights * self.row_variances, 1.0)
 
     @cached_property
@@ -165,6 +180,8 @@ class Expansion:
 
     def cooks_distance(self, copies: Array | float) -> Array:
         """ΔᵀHΔ/(φ · degrees of freedom) for the Newton step Δ that follows from removing this many copies of a row."""
+        if self.target.likelihood.is_partial:  # To first order, as R's dfbeta is.
+            return copies**2 * self._in_risk_sets[0] / (self.leverage.sum() or 1.0)
         slack = 1 - copies * self.curvature * self.row_variances
         is_defined = (slack > 1e-10) & (self.mode.sigma != 0)
         step = copies * self.score / np.where(is_defined, slack, np.nan)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from bayesreg import priors
 from bayesreg._core.errors import DataWarning, InputError, listed, warn
@@ -35,18 +36,14 @@ def row_influence(mode: Estimate) -> RowInfluence:
     """Raises a `DataWarning` if rows of high leverage have captured a robust fit."""
     labels, local = mode.regression.dataset.rows.labels, Expansion(mode)
     problem = local.target.problem
-    residual = problem.y - mode.likelihood.inverse_link(local.eta)
+    residual = local.target.likelihood.response_residual(problem.y, local.eta)
     columns = {
         "residual": residual,
         "leverage": local.leverage,
         "cooks_distance": local.cooks_distance(problem.weights),
         "weight": mode.row_weights.to_numpy(),
     }
-    centre, variance = local.noise
-    trials = 1.0 if problem.trials is None else problem.trials
-    slack = 1 - local.leverage / np.maximum(problem.weights / trials, 1)
-    slack = np.where((slack > 1e-10) & (mode.sigma != 0), slack, np.nan)
-    standardized = (residual - centre) / np.sqrt(variance / trials * slack)
+    standardized = _standardized(local, residual)
     warnings = tuple(_false_comfort(local)) if mode.likelihood.is_robust else ()
     for message in warnings:
         warn(message, DataWarning)
@@ -56,6 +53,17 @@ def row_influence(mode: Estimate) -> RowInfluence:
         pd.Series(_is_high(local), labels, name="high_leverage"),
         warnings,
     )
+
+
+def _standardized(local: Expansion, residual: Array) -> Array:
+    problem = local.target.problem
+    if local.target.likelihood.is_partial:  # A martingale residual is so skewed that the deviance's stands in.
+        return np.sign(residual) * np.sqrt(2 * special.kl_div(1.0 * (problem.y >= 0), local.curvature))
+    centre, variance = local.noise
+    trials = 1.0 if problem.trials is None else problem.trials
+    slack = 1 - local.leverage / np.maximum(problem.weights / trials, 1)
+    slack = np.where((slack > 1e-10) & (local.mode.sigma != 0), slack, np.nan)
+    return (residual - centre) / np.sqrt(variance / trials * slack)
 
 
 def _is_high(local: Expansion) -> Array:

@@ -26,6 +26,11 @@ RATIO, MARGINAL = "ratio", "marginal"
 def effect_name(likelihood: Likelihood, kind: Any) -> str:
     """What effects of this kind are called. A kind that has no meaning under the likelihood is refused."""
     require_choice("The kind of effects", kind, [RATIO, MARGINAL])
+    if kind == MARGINAL and likelihood.is_partial:
+        raise InputError(
+            f"Marginal effects are on the scale of y's mean, which {likelihood!r} does not model. Use "
+            "effects('ratio'), or compare rows with survival()."
+        )
     if kind == MARGINAL:
         return "average marginal effect"
     if likelihood.ratio_name is None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -35,6 +36,8 @@ def covariance_root(mode: Estimate, cov: str) -> Array:
     problem.require_rows(f"cov={cov!r}")
     if likelihood.kink is not None and cov in ("HC2", "HC3"):
         raise InputError(f"{cov} corrects each residual by its leverage, which {likelihood!r} lacks. Use 'HC1'.")
+    if likelihood.is_partial:
+        return _of_risk_sets(mode, cov)
     squared_score, curvature = _row_terms(mode)
     if cov == "classical" and not likelihood.is_additive:  # The inverse of Fisher's information.
         curvature = likelihood.derivatives(likelihood.inverse_link(eta), eta, sigma).curvature
@@ -54,6 +57,20 @@ def covariance_root(mode: Estimate, cov: str) -> Array:
         squared_score = squared_score / (1 - leverage) ** {"HC2": 1, "HC3": 2}.get(cov, 0)
     values, vectors = np.linalg.eigh(_outer_sum(problem, basis, squared_score))
     return basis @ vectors * np.sqrt(np.maximum(values, 0) * (n / (n - d) if cov == "HC1" else 1))
+
+
+def _of_risk_sets(mode: Estimate, cov: str) -> Array:
+    """The inverse of the information, or Lin and Wei's (1989) sandwich of the score residuals."""
+    problem: Any = mode.target.problem
+    eta, n = problem.eta(mode.theta), problem.total_weight
+    basis = _basis(problem.curved(eta, eta).compressed)
+    if cov == "classical":
+        return basis
+    if cov in ("HC2", "HC3"):
+        raise InputError(f"{cov} corrects each residual by a hat matrix, which {mode.likelihood!r} lacks. Use 'HC1'.")
+    scores = problem.coupling.deviations(eta, problem.matrix.dot(basis))[1]
+    values, vectors = np.linalg.eigh(scores.T * problem.weights @ scores)
+    return basis @ vectors * np.sqrt(np.maximum(values, 0) * (n / (n - problem.size) if cov == "HC1" else 1))
 
 
 def _basis(compressed: Array) -> Array:

@@ -13,6 +13,7 @@ import numpy as np
 
 from bayesreg._core.errors import DataWarning, InputError, warn
 from bayesreg._core.numerics.jit import Array
+from bayesreg._core.numerics.risk_sets import RiskSets
 from bayesreg._engine.answers import Sample
 from bayesreg._engine.draws import Draws
 from bayesreg._engine.target import Target, eta_batches
@@ -74,6 +75,10 @@ def _likelihood_terms(target: Target, draws: Draws, white: Array, root: Array) -
     Each squared score is averaged over the draws, which restores what fitting took from the residual.
     """
     problem, likelihood = target.problem, target.likelihood.given(draws.values)
+    if isinstance(problem.coupling, RiskSets):  # A row's score is that of all the risk sets it is in, at the mean.
+        curvature = -(target.log_likelihood_slope(draws) @ root).T @ white / len(white)
+        scores = problem.coupling.deviations(problem.eta(draws.theta.mean(axis=0)), problem.matrix.dot(root))[1]
+        return (curvature + curvature.T) / 2, scores.T * problem.weights @ scores
     curvature, meat = np.zeros((2, *root.shape))
     for rows, eta in eta_batches(problem.matrix, problem.offsets, draws):
         slope = likelihood.log_density_slope(problem.y[rows, None], eta, draws.sigma)

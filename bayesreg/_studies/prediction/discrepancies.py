@@ -20,6 +20,13 @@ MEANINGS = {
     "residual kurtosis": ("lighter tails than the likelihood's", "heavier tails than the likelihood's, or outliers"),
     "spread trend": ("noise that shrinks as the fit grows", "noise that grows with the fit"),
     "curvature": ("a relation that bends downwards", "a relation that bends upwards"),
+    "events": ("fewer events than the model expects", "more events than the model expects"),
+    "concordance": ("a ranking of the rows that is worse than the model claims", "effects that are shrunk too far"),
+    "hazard trend": ("hazard ratios that fade with time", "hazard ratios that grow with time"),
+    "largest column trend": (
+        "hazards more nearly proportional than chance allows",
+        "hazards that are not proportional",
+    ),
     "autocorrelation": ("neighbouring rows that alternate", "neighbouring rows that err together, or rows sorted by y"),
 }
 
@@ -49,6 +56,10 @@ class Statistics:
         found = {"mean": y.mean(axis=1), "sd": y.std(axis=1), "min": y.min(axis=1), "max": y.max(axis=1)}
         if not self.likelihood.has_sigma:
             found["zeros"] = np.mean(y == 0, axis=1)
+        return found | self.of_own(y)
+
+    def of_own(self, y: Array) -> dict[str, Array]:
+        found = {}
         for name, function in self.own.items():
             values = [function(row.copy()) for row in y]
             if np.ndim(values[0]) or np.asarray(values[0]).dtype.kind not in "biuf":

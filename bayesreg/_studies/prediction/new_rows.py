@@ -31,13 +31,15 @@ def intervals(sample: Sample, tails: Array, X: Any, offset: Any, trials: Any = N
     likelihood, draws = sample.by_draw, sample.draws
     new = NewRows.of(sample, X, offset, draws, None)
     trials = trials_of(sample.design, likelihood, trials, X, new.index)
-    table = np.empty((len(new.index), 5))
+    names = ["mean", "mean_lower", "mean_upper"] + ["lower", "upper"] * (not likelihood.is_partial)
+    table = np.empty((len(new.index), len(names)))
     table[:, 0] = _means(sample, new)
     for rows, eta in eta_batches(new.matrix, new.constant, new.draws):
         table[rows, 1:3] = np.quantile(likelihood.inverse_link(eta), tails, axis=1).T
         law = likelihood if trials is None else likelihood.total_of(trials[rows, None])
-        table[rows, 3:] = law.predictive_limits(eta, draws.sigma, tails)
-    return pd.DataFrame(table, index=new.index, columns=["mean", "mean_lower", "mean_upper", "lower", "upper"])
+        if not law.is_partial:
+            table[rows, 3:] = law.predictive_limits(eta, draws.sigma, tails)
+    return pd.DataFrame(table, index=new.index, columns=names)
 
 
 def mean_draws(sample: Sample, X: Any, offset: Any) -> Any:

@@ -215,7 +215,7 @@ def _assess(group: Sequence[Outcome], options: Options) -> list[_Assessment]:
 
 
 def _scores(anchor: Anchor, members: Sequence[tuple[Target, Weights]]) -> Sequence[Scores | None]:
-    if not anchor.target.problem.has_rows:
+    if not anchor.target.problem.has_rows or anchor.target.likelihood.is_partial:
         return [None] * len(members)
     found = []
     for _, group in itertools.groupby(members, lambda member: member[0].likelihood):

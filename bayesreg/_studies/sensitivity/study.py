@@ -60,7 +60,7 @@ def run_study(model: Regression, settings: Sequence[Setting], options: Options) 
     scaling, scaling_doubts = _power_scaling(model, outcomes, options)
     by_setting = _by_setting(outcomes, Units.of(model.target).counts)
     doubts = [*_gathered(outcomes), *scaling_doubts]
-    if is_tabulated(model.target.problem):
+    if is_tabulated(model.target.problem) and not model.likelihood.is_partial:
         by_setting = by_setting.assign(reliable=False, tied=by_setting["method"] != "failed")
         doubts.append(Doubt(BayesregWarning, f"elpd is unreliable, and rules no setting out: {TABULATED}"))
     by_setting[EVIDENCE] = [evidence.get(one, Evidence()) for one in outcomes]

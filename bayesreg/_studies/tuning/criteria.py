@@ -21,6 +21,7 @@ from bayesreg._studies.loo.tabulated import TABULATED, is_tabulated
 from bayesreg._studies.tuning.evidence import MARGIN, Evidence
 from bayesreg._studies.tuning.folds import Fold, Splitting, are_counts, leaving_one_out
 from bayesreg._studies.tuning.held_out import HeldOut, Yardstick, exact_ridge, refitted
+from bayesreg._studies.tuning.held_out_times import held_out_of
 from bayesreg.priors._base import BlockPrior
 
 MOST_REFITS = 2000
@@ -65,7 +66,7 @@ class Scorer:
 
     @cached_property
     def held_out(self) -> HeldOut:
-        return HeldOut.of(self.model, self.folds, self.by_copy)
+        return held_out_of(self.model, self.folds, self.by_copy)
 
     @cached_property
     def _conjugate(self) -> Conjugate:
@@ -142,6 +143,7 @@ class Search:
             folds = self.splitting.folds(model, is_subset=is_subset)
         elif self.criterion == "loo" and not is_plain_ridge(model.target.at_alpha(1.0)):
             pair = f"{model.prior!r} with {model.likelihood!r}"
+            model.likelihood.require_row_density("Leave-one-out")
             if n_rows > MOST_REFITS:
                 raise InputError(
                     f"Only ridge has leave-one-out in closed form; {pair} would need {n_rows:,} paths. "

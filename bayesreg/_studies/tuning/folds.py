@@ -46,9 +46,13 @@ class Fold(NamedTuple):
 
     def test_rows(self, model: Regression, fitted: Design) -> tuple[Matrix, Array]:
         """A and c in η = Aθ + c, for the model's test rows and a θ of the design that was `fitted` without them."""
-        dataset = model.outcomes[0].dataset
-        offset = None if dataset.rows.offset is None else dataset.rows.offset[self.test]
-        return fitted.new_rows(dataset.features(self.test), offset, extrapolate=True)[:2]
+        dataset, rows = model.outcomes[0].dataset, self.predicted(model)
+        offset = None if dataset.rows.offset is None else dataset.rows.offset[rows]
+        return fitted.new_rows(dataset.features(rows), offset, extrapolate=True)[:2]
+
+    def predicted(self, model: Regression) -> Array:
+        """The rows whose η the score needs. A partial likelihood compares the test rows with all the others."""
+        return np.arange(model.dataset.design.n_rows) if model.likelihood.is_partial else self.test
 
     def test_weights(self, model: Regression) -> Array:
         """How much each test row counts in the score."""

@@ -23,6 +23,7 @@ from bayesreg._engine.optimise.path import solve_path
 from bayesreg._engine.regression import Regression
 from bayesreg._engine.sample.hat import ROUNDING, Hat
 from bayesreg._engine.target import Target
+from bayesreg._studies.prediction.performance import performance_of
 from bayesreg._studies.tuning.folds import Fold, are_counts
 from bayesreg.likelihoods import Likelihood
 
@@ -92,8 +93,20 @@ class HeldOut:
         count = self.n_folds if by_fold.size > 1 else weights.sum() if are_counts(weights) else weights.size
         return mean, spread / math.sqrt(count - 1) if count > 1 else math.nan, by_fold
 
+    def predicted(self, likelihood: Likelihood, eta: Array) -> Array:
+        return likelihood.inverse_link(eta)
+
+    def residual(self, predicted: Array) -> Array:
+        return self.y - predicted
+
+    def columns(self, predicted: Array) -> dict[str, Array]:
+        return {"observed": self.y, "predicted": predicted, "residual": self.residual(predicted)}
+
+    def performance(self, likelihood: Likelihood, predicted: Array) -> pd.Series:
+        return performance_of(likelihood, self.y, predicted, self.weights)
+
     def table(self, predicted: Array) -> pd.DataFrame:
-        columns = {"observed": self.y, "predicted": predicted, "residual": self.y - predicted, "fold": self.fold}
+        columns = self.columns(predicted) | {"fold": self.fold}
         if np.any(self.weights != 1):
             columns["weight"] = self.weights
         return pd.DataFrame(columns, index=self.labels).iloc[np.argsort(self.positions, kind="stable")]
@@ -114,7 +127,7 @@ def require_room(n_alphas: int, n_rows: int) -> None:
 
 def refitted(model: Regression, folds: list[Fold], alphas: Array, n_jobs: int, progress: bool | None) -> Predictions:
     """Each fold's path, with its own scaling and formula state."""
-    require_room(alphas.size, sum(fold.test.size for fold in folds))
+    require_room(alphas.size, sum(fold.predicted(model).size for fold in folds))
     parts = run_jobs(partial(_one_fold, model, alphas), enumerate(folds), n_jobs, "Fitting folds", progress)
     return Predictions(np.hstack([part.etas for part in parts]), np.all([part.converged for part in parts], axis=0))
 
