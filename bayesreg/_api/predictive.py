@@ -232,14 +232,14 @@ def simulate_times(
         if not len(labels):
             raise InputError("X_new has no rows. Give at least one.")
         weights, strata = np.ones(len(labels)), fit.design.strata_of(X, len(labels))
-        seen = None if y is None else as_seen(Times.of_new_rows(fit, X, y, labels), training.follow_up(strata))
+        seen = None if y is None else as_seen(Times.of_new_rows(fit, X, y, labels), training.ends(strata))
     count, n, copies = len(theta), len(labels), _copies(weights)
     require_memory(3 * count * n, f"{count:,} simulated times for each of {n:,} rows", "Ask for fewer draws.")
     row = np.repeat(np.arange(n), copies)
     each = Times(np.zeros(row.size) if seen is None else seen.y[row], np.ones(row.size), strata[row])
     statistics, ends = (
         Statistics(fit.likelihood, {} if own is None else own, True, False),
-        training.follow_up(each.strata),
+        training.ends(each.strata),
     )
     efron, on_fit = getattr(fit.likelihood, "ties", None) == "efron", source == "posterior" and seen is not None
     own_entries = np.flatnonzero(np.isin(np.flatnonzero(fit.design.kept), fit.design.own_columns))

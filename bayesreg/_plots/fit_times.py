@@ -141,12 +141,12 @@ def survival(
         order = np.argsort(fit.target.problem.eta(central_theta(fit)), kind="stable")
         chosen = order[(np.array([0.1, 0.5, 0.9]) * order.size).astype(int)]
         X_new, offset = dataset.features(chosen), None if dataset.rows.offset is None else dataset.rows.offset[chosen]
-        names = [f"{share} risk" for share in ("10th percentile of", "median", "90th percentile of")]
+        names = [f"η at its {place}" for place in ("10th percentile", "median", "90th percentile")]
     labels = fit.design.new_rows(X_new, offset)[2]
     if not 0 < len(labels) <= len(PALETTE):
         raise InputError(f"The plot has room for 1 to {len(PALETTE)} curves, not {len(labels)}. Pass other rows.")
     times = _grid(rows.y)
-    times = times[times <= rows.follow_up(fit.design.strata_of(X_new, len(labels))).min()]
+    times = times[times <= np.abs(rows.ends(fit.design.strata_of(X_new, len(labels)))).min()]
     if isinstance(fit, Sample):
         table = survival_of_draws(fit, X_new, times, offset, tails_of(prob))
     else:

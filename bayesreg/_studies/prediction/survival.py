@@ -53,11 +53,10 @@ class Times(NamedTuple):
     def sets(self, *, efron: bool = False) -> RiskSets:
         return RiskSets.of(*self, efron=efron)
 
-    def follow_up(self, strata: Array) -> Array:
-        """The last time that is seen in each of these strata."""
-        last = np.zeros(max(self.strata.max(), strata.max(initial=0)) + 1)
-        np.maximum.at(last, self.strata, np.abs(self.y))
-        return last[strata]
+    def ends(self, strata: Array) -> Array:
+        """The last y of each of these strata: its end of follow-up, with a minus sign if some row outlasts that."""
+        order = np.lexsort((self.y < 0, np.abs(self.y), self.strata))
+        return self.y[order[np.searchsorted(self.strata[order], strata, side="right") - 1]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,7 +132,7 @@ def _checked_times(fit: Answer, times: Any, strata: Array) -> Array:
     times = np.atleast_1d(times)
     if times.ndim > 1 or not times.size or not np.all((times := inputs.as_numbers(times, "times")) >= 0):
         raise InputError("times must be a number or a list of numbers, none of them negative or missing.")
-    if strata.size and times.max() > (end := rows.follow_up(strata).min()):
+    if strata.size and times.max() > (end := np.abs(rows.ends(strata)).min()):
         warn(
             f"Follow-up ends at {end:g}, so the data say nothing of the time {times.max():g}. A curve is held level "
             "from there, which overstates survival.",

@@ -13,12 +13,13 @@ from bayesreg._studies.prediction.survival import Hazard, Times
 def simulated_times(
     baseline: Hazard, eta: Array, strata: Array, ends: Array, seen: Times | None, rng: np.random.Generator
 ) -> Array:
-    """A y for each η (draws × rows). A row that outlasts the baseline is censored at its entry of `ends`.
+    """A y for each η (draws × rows). A row that outlasts the baseline has the y that `ends` its stratum.
 
     Rows that were `seen` are censored as in the conditional bootstrap (Davison and Hinkley 1997): when they were, or
     else at a time after their event, from the Kaplan-Meier estimate of the censoring.
     """
     failure = baseline.first_beyond(strata, np.log(rng.standard_exponential(eta.shape)) - eta)
+    failure, ends = np.minimum(failure, np.where(ends >= 0, ends, np.inf)), np.abs(ends)
     if seen is not None and np.any(seen.y < 0):
         time = np.abs(seen.y)
         censoring = Hazard.kaplan_meier(seen._replace(y=signed_times(time, seen.y < 0)))
@@ -29,9 +30,8 @@ def simulated_times(
 
 
 def as_seen(rows: Times, ends: Array) -> Times:
-    """Censored where simulated rows are: at the end of the fit's follow-up."""
-    time = np.abs(rows.y)
-    return rows._replace(y=signed_times(np.minimum(time, ends), (rows.y >= 0) & (time <= ends)))
+    """Cut off where simulated rows are: at the end of the fit's follow-up."""
+    return rows._replace(y=np.where(np.abs(rows.y) > np.abs(ends), ends, rows.y))
 
 
 def of_fit(sets: RiskSets, eta: Array, columns: Matrix, copies: Array) -> dict[str, float]:
