@@ -1,4 +1,4 @@
-"""Gamma and Cox posteriors against nutpie, and the Cox lasso path against glmnet, as `samplers` and `paths` time them."""
+"""Gamma and Cox posteriors against nutpie, and the Cox lasso path against glmnet."""
 
 from __future__ import annotations
 
