@@ -36,8 +36,8 @@ _SEPARABLE = ("gaussian", "laplace", "elastic-net")
 _GLM: dict[str, tuple[str, ...]] = dict.fromkeys(("gaussian", "bernoulli", "binomial", "poisson"), _SEPARABLE)
 # The priors that each library can fit with each likelihood.
 _LIBRARIES: dict[str, dict[str, tuple[str, ...]]] = {
-    "sklearn": _GLM | {"poisson": ("gaussian",), "quantile": ("laplace",)},
-    "glmnet": _GLM,
+    "sklearn": _GLM | {"poisson": ("gaussian",), "gamma": ("gaussian",), "quantile": ("laplace",)},
+    "glmnet": _GLM | {"cox": _GLM["poisson"]},
     "glum": _GLM,
     "statsmodels": _GLM,
 }

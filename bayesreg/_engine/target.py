@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,13 +14,14 @@ from bayesreg._core.numerics.linalg import Rank
 from bayesreg._core.numerics.matrix import Matrix, batches
 from bayesreg._core.numerics.penalty import Penalty
 from bayesreg._core.numerics.problem import Problem
+from bayesreg._core.numerics.risk_sets import RiskSets
 from bayesreg._core.parameters import Parameter
 from bayesreg._data.design import SIGMA, Design
 from bayesreg._engine.blocks import Block, blocks_of, frame_of
 from bayesreg._engine.correlations import Correlation, correlations_of, decorrelated
 from bayesreg._engine.draws import Draws
 from bayesreg._engine.terms import Terms
-from bayesreg.likelihoods import Likelihood
+from bayesreg.likelihoods import Binomial, Likelihood
 from bayesreg.priors import Flat
 from bayesreg.priors._base import DEFAULT_BLOCK, Prior, ScaleLaw
 
@@ -42,6 +43,14 @@ class Target:
     likelihood: Likelihood
     focus: str = DEFAULT_BLOCK  # The block whose α a path or a tuning varies.
     correlations: tuple[Correlation, ...] = ()
+
+    def __post_init__(self) -> None:
+        if isinstance(self.problem, Problem):  # A saved model may lack its rows.
+            object.__setattr__(self, "likelihood", self.likelihood.on_rows(self.problem))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()
 
     @classmethod
     def of(
@@ -232,12 +241,32 @@ class Target:
             return self.likelihood, problem.y, problem.weights
         return self.likelihood.total_of(trials), np.round(problem.y * trials), problem.weights / trials
 
+    @cached_property
+    def separable(self) -> Target:
+        """A target with the same directions of escape, in which each row has one of its own.
+
+        Risk sets become a logistic regression on the differences between rows, with even odds for tied events.
+        """
+        problem = self.problem
+        if not isinstance(problem.coupling, RiskSets):
+            return self
+        first, second, is_tie = problem.coupling.comparisons()
+        matrix = problem.matrix.differences(first, second)
+        pairs = replace(problem.on_rows(matrix, 1 - is_tie / 2, np.ones(first.size), 0.0), coupling=None)
+        return replace(self, problem=pairs, likelihood=Binomial())
+
     # Least squares
 
     @property
     def working(self) -> Problem:
         """The smallest problem with this likelihood's sums over rows."""
         return self.problem.least_squares if self.likelihood.is_quadratic else self.problem
+
+    @cached_property
+    def linked(self) -> Problem:
+        """`working` with y on η's scale, so that an exact fit is that of least squares."""
+        problem = self.working
+        return problem if self.likelihood.is_additive else replace(problem, y=self.likelihood.link(problem.y))
 
     @cached_property
     def ridge(self) -> Ridge | None:
@@ -280,7 +309,7 @@ class Target:
         if self.likelihood.fixed_sigma is not None:
             return self.likelihood.fixed_sigma
         problem = self.working
-        residual = problem.y - problem.eta(theta)
+        residual = self.likelihood.link(problem.y) - problem.eta(theta)
         return self.likelihood.mode_sigma(residual, problem.weights, problem.total_weight, self.penalty_over_phi(theta))
 
     def criterion(self, theta: Array, sigma: Array | float) -> Array:
@@ -295,6 +324,7 @@ class Target:
     def row_log_likelihood(self, draws: Draws, rows: slice | Array = slice(None)) -> Array:
         """log p(yᵢ | draw) for one copy of each of these rows: draws × rows."""
         problem, columns = self.problem, draws.as_columns()
+        self.likelihood.require_row_density("The log likelihood of each row")
         problem.require_rows("The log likelihood of each row")
         eta = problem.matrix.rows(rows).dot(draws.theta.T).T + problem.offsets[rows]
         return self.likelihood.given(columns.values).log_density(problem.y[rows], eta, columns.sigma)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesreg._api.printing import WORKING_LIKELIHOOD
+from bayesreg._api.printing import likelihood_note
 from bayesreg._api.sensitivity import sensitivity
 from bayesreg._core.errors import listed
 from bayesreg._data.design import INTERCEPT, SIGMA
@@ -58,9 +58,7 @@ def _crosscheck(subject: Subject) -> Part:
         picture(check.plot, caption, height=height) if features else None,
         table(shown if (shown["note"] != "").any() else shown.drop(columns="note")),
         prose([check._spreads()]),
-        prose(
-            [" ".join(check.mode._estimate.remarks), WORKING_LIKELIHOOD if check.mode.likelihood.is_working else None]
-        ),
+        prose([" ".join(check.mode._estimate.remarks), likelihood_note(check.mode.likelihood)]),
         tag("p", check._conclusion()),
         table(check.checks.rename_axis(None)),
         *map(note, doubts),

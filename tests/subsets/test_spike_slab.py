@@ -152,6 +152,22 @@ def test_other_likelihoods_match_quadrature(likelihood, log_density):
     assert_allclose(special.softmax(by_laplace), chances, atol=0.12 if likelihood.kink else 0.04)
 
 
+def test_cox_matches_quadrature():
+    rng = np.random.default_rng(5)
+    Z = stats.zscore(rng.standard_normal((40, 2)) + 1.5 * rng.standard_normal((40, 1)))
+    time, event = rng.exponential(np.exp(-0.5 * Z[:, 0])), rng.random(40) < 0.8
+    grid, subsets, masses, order = np.linspace(-3.5, 3.5, 71), all_subsets(2), [], np.argsort(-time)
+    for subset in subsets:
+        points = np.array(list(itertools.product(*(grid if is_in else [0.0] for is_in in subset))))
+        eta, slab = points @ Z[order].T, (stats.norm.logpdf(points, 0, 0.8) + np.log(0.1)) @ subset
+        masses.append(special.logsumexp((eta - np.logaddexp.accumulate(eta, axis=1)) @ event[order] + slab))
+    chances = special.softmax(masses + log_prior(subsets, 0.4))
+    check = br.crosscheck(br.Model(Z, np.column_stack([time, event]), P.SpikeSlab(scale=0.8, inclusion=0.4), L.Cox()))
+    assert check.verdict == "pass", check.checks
+    assert_inclusion(check.posterior, chances @ subsets)
+    assert np.array_equal(check.mode.coef != 0, subsets[chances.argmax()])
+
+
 def test_a_numeric_scale_with_a_free_sigma_matches_quadrature():
     X, y = correlated(40, 4)
     Z, subsets, sigmas = stats.zscore(X), all_subsets(4), np.geomspace(5, 60, 200)

@@ -28,7 +28,6 @@ from bayesreg._studies.effects.tables import (
     ratio_indices,
 )
 from bayesreg.likelihoods import Likelihood
-from bayesreg.likelihoods._base import CountLikelihood
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,7 +147,7 @@ class Quantities:
             indices[ratios] = ratio_indices(self.matrix[ratios], indices[ratios], moments)
         if self.margins:
             indices[: len(self.margins.names)] = self.margins.tail_indices(self.design, moments)
-        if predicted.size and moments is not None and isinstance(self.likelihood, CountLikelihood):
+        if predicted.size and moments is not None and self.likelihood.has_log_link:
             indices[predicted] = ratio_indices(self.matrix[predicted], indices[predicted], moments)
         return np.append(indices, tails.sigma) if self.has_sigma else indices
 
