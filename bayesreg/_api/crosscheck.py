@@ -13,7 +13,9 @@ from bayesreg._api.model import Mode, Model, Posterior, quiet_mode, regression_o
 from bayesreg._api.printing import WORKING_LIKELIHOOD
 from bayesreg._core.display import Printable, Section
 from bayesreg._core.errors import InputError, announce, listed, unsaid
-from bayesreg._data.design import INTERCEPT, SIGMA
+from bayesreg._core.numerics.jit import Array
+from bayesreg._data.classes import ClassDesign
+from bayesreg._data.design import SIGMA
 from bayesreg._engine import trees
 from bayesreg._engine.answers import Estimate, Sample
 from bayesreg._engine.optimise.modes import Solution
@@ -60,7 +62,7 @@ class CrossCheck(Printable):
 
     def _findings(self) -> list[str]:
         """How the two answers differ, in words."""
-        table = self._folded.drop([INTERCEPT, SIGMA], errors="ignore")
+        table = self._folded.drop([*self.mode._estimate.design.intercept_names, SIGMA], errors="ignore")
         zeroed, sure = table.index[(table["map"] == 0) & (table["sd"] != 0)], table.index[table["note"] != ""]
         findings = []
         if len(zeroed):
@@ -161,6 +163,8 @@ def _adopted_mode(model: Model, given: Any) -> Mode:
             given._estimate.theta,
             given._estimate.dual if given._estimate.design.n_rows == design.n_rows else None,
         )
+    elif isinstance(design, ClassDesign):
+        theta = design.from_user(*_point_of_classes(design, given))
     else:
         pair = (given.intercept, given.coef) if isinstance(given, Mode) else given
         if not isinstance(pair, tuple | list) or len(pair) != 2:
@@ -171,6 +175,26 @@ def _adopted_mode(model: Model, given: Any) -> Mode:
             raise InputError("The mode needs finite coefficients and one intercept, which is 0 if the model has none.")
         theta = design.from_user(intercept[0], coef.to_numpy()[design.order_of(coef.index, "The mode's coefficients")])
     return Mode(Estimate.at(regression, target, Solution(theta, target.mode_sigma(theta), dual)), model)
+
+
+def _point_of_classes(design: ClassDesign, given: Any) -> tuple[Array, Array]:
+    """From a `Mode`, or a pair of the cutpoints or intercepts and coefficients shaped as its `coef` is."""
+    if isinstance(given, Mode):
+        given = given.intercept if given.cutpoints is None else given.cutpoints, given.coef
+    if not isinstance(given, tuple | list) or len(given) != 2:
+        raise InputError(f"mode must be a Mode or a pair (intercepts, coef), not a {type(given).__name__}.")
+    intercepts, coef = given[0], pd.DataFrame(pd.Series(given[1]) if isinstance(given[1], Mapping) else given[1])
+    if coef.shape[1] != design.copies:
+        raise InputError(f"The mode's coefficients need a row for each column of X, and {design.copies} column(s).")
+    if set(coef.columns) == set(design.classes):
+        coef = coef[list(design.classes)]
+    if isinstance(intercepts, pd.Series) and set(intercepts.index) == set(design.classes):
+        intercepts = intercepts.loc[list(design.classes)]
+    coef = coef.to_numpy(float)[design.plain.order_of(coef.index, "The mode's coefficients")].ravel()
+    intercepts = np.ravel(0.0 if intercepts is None else intercepts).astype(float)
+    if not np.isfinite([*intercepts, *coef]).all() or (np.ptp(intercepts) and not design.origin.size):
+        raise InputError("The mode needs finite coefficients and intercepts, which are 0 if the model has none.")
+    return intercepts[: None if design.origin.size else 0], coef
 
 
 def _adopted_posterior(model: Model, given: Any) -> Posterior:
@@ -192,5 +216,5 @@ def _table(mode: Mode, posterior: Posterior) -> pd.DataFrame:
     positive = table["p_positive"]
     is_missed = (table["map"] == 0) & (table["sd"] != 0) & (np.maximum(positive, 1 - positive) >= _SURE)
     notes = np.where(positive > 0.5, "zero, but surely positive", "zero, but surely negative")
-    table["note"] = np.where(is_missed & ~table.index.isin([INTERCEPT, SIGMA]), notes, "")
+    table["note"] = np.where(is_missed & ~table.index.isin([*mode._estimate.design.intercept_names, SIGMA]), notes, "")
     return table

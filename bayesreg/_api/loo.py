@@ -171,10 +171,10 @@ def quiet_loo(
         reliable=not doubts,
         warnings=(*doubts, *[_OPTIMISTIC] * bool(model.tuned_by)),
         _y=model.y.copy(),
-        _weights=target.problem.weights.copy(),
+        _weights=target.problem.copies.copy(),
         _is_density=target.likelihood.has_sigma,
         _unit=units.name,
-        _outcomes=None if np.array_equal(counts, target.problem.weights) else np.array([scores.elpd, counts]),
+        _outcomes=None if np.array_equal(counts, target.problem.copies) else np.array([scores.elpd, counts]),
     )
 
 
@@ -209,7 +209,7 @@ def _by_group(
         method="psis",
         reliable=not doubts,
         warnings=(*doubts, *[_OPTIMISTIC] * bool(model.tuned_by)),
-        _y=np.bincount(codes, model.y * target.problem.weights),  # Enough to tell other data, or other groups.
+        _y=np.bincount(codes, model.y * target.problem.copies),  # Enough to tell other data, or other groups.
         _weights=ones,
         _is_density=target.likelihood.has_sigma,
         _unit="group",

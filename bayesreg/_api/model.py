@@ -224,7 +224,8 @@ class Model(Printable):
     def _refuse_flat_constants(self) -> None:
         """Standardising sets a constant column aside, which hides it from the check on the rank."""
         flat = [block.columns for block in self._regression.blocks if block.prior.fixed_alpha == 0]
-        constant = [columns.names[j] for columns in flat for j in columns.members[columns.entries < 0]]
+        unused = [(columns, np.setdiff1d(columns.members[columns.entries < 0], columns.references)) for columns in flat]
+        constant = [columns.names[j] for columns, positions in unused for j in positions]
         if constant:
             cause = f"with a flat prior, nothing determines the coefficient of the constant column {listed(constant)}"
             raise InputError(f"The posterior is improper: {cause}. Drop it, or use {PROPER_PRIOR}.")
@@ -266,6 +267,11 @@ class _Fitted(Printable):
         return self._answer.likelihood
 
     @property
+    def classes(self) -> tuple[Any, ...] | None:
+        """The labels under `Ordinal` and `Multinomial`, in the order in which predictions have them; else None."""
+        return getattr(self._answer.design, "classes", None)
+
+    @property
     def warnings(self) -> tuple[str, ...]:
         """The reasons to doubt this fit, each of which was also raised as a warning."""
         return tuple(doubt.message for doubt in self._answer.doubts)
@@ -283,19 +289,27 @@ class Mode(_Fitted):
         return self._estimate
 
     @property
-    def coef(self) -> pd.Series:
-        """The coefficients, in the units of the columns."""
-        return self._estimate.coef
+    def coef(self) -> Any:
+        """The coefficients, in the units of the columns: a Series or, under `Multinomial`, a column for each class."""
+        return self._estimate.design.labelled(self._estimate.coef.to_numpy(), "coef")
 
     @property
-    def coef_std(self) -> pd.Series:
+    def coef_std(self) -> Any:
         """The coefficients of the standardised columns: the scale that a penalty acts on."""
         design = self._estimate.design
-        return pd.Series(design.standardised(self._estimate.theta) + 0.0, list(design.features), name="coef_std")
+        return design.labelled(design.standardised(self._estimate.theta) + 0.0, "coef_std")
 
     @property
-    def intercept(self) -> float:
-        return float(self._estimate.design.to_user(self._estimate.theta)[0])
+    def intercept(self) -> Any:
+        """A number, which is 0 in a model without one. Under `Multinomial`, a Series by class."""
+        design = self._estimate.design
+        return design.labelled_intercepts(design.to_user(self._estimate.theta)[0])[0]
+
+    @property
+    def cutpoints(self) -> pd.Series | None:
+        """Under `Ordinal`, the cₖ in logit P(y ≤ k) = cₖ − η; None for other likelihoods."""
+        design = self._estimate.design
+        return design.labelled_intercepts(design.to_user(self._estimate.theta)[0])[1]
 
     @property
     def sigma(self) -> float | None:
@@ -319,7 +333,7 @@ class Mode(_Fitted):
 
     @property
     def residual_scale(self) -> float:
-        """√(Σwr²/N), where r is y less its fitted mean."""
+        """√(Σwr²/N), where r is y less its fitted mean or, among classes, the chance of any but the row's own."""
         return self._estimate.residual_scale
 
     @property
@@ -352,7 +366,10 @@ class Mode(_Fitted):
         return self._estimate.row_weights
 
     def predict(self, X_new: Any, offset: Any = None) -> Array:
-        """The fitted mean of each new row: η, or its inverse link. A model with an offset needs one here."""
+        """The fitted mean of each new row: η, or its inverse link. A model with an offset needs one here.
+
+        Under `Ordinal` and `Multinomial` a row has the probability of each of the `classes`.
+        """
         if is_distributed(X_new):
             from bayesreg._studies.prediction.on_dask import lazy_means
 
@@ -442,6 +459,8 @@ class Posterior(_Fitted):
         A model with an offset needs one here. `adjust` is as in `summary`. Under `Binomial` the mean is a probability
         and a new y is a count out of `trials`: a number, one for each row, or a column's name. By default they are
         those of the formula's left side, if `X_new` has its columns, and otherwise 1.
+
+        Under `Ordinal` and `Multinomial` the three means are probabilities, and each has a column for every class.
         """
         tails, sample = tails_of(prob), self._adjusted(adjust)
         if is_distributed(X_new):

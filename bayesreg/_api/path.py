@@ -14,11 +14,13 @@ from bayesreg._core.display import Printable, Section
 from bayesreg._core.errors import ConvergenceWarning, DataWarning, InputError, listed, warn
 from bayesreg._core.limits import require_memory
 from bayesreg._core.numerics.jit import Array
+from bayesreg._data.classes import ClassDesign
 from bayesreg._engine.optimise.certificate import certify
 from bayesreg._engine.optimise.existence import collinearity
 from bayesreg._engine.optimise.freedom import degrees_of_freedom, ridge_degrees_of_freedom
 from bayesreg._engine.optimise.modes import Solution, is_global
 from bayesreg._engine.optimise.path import default_alphas, require_penalised, ridge_spectrum, trace_path
+from bayesreg._engine.target import log_probabilities
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -34,7 +36,7 @@ class Path(Printable):
         model: The model, whose prior gave the family.
         alphas: The grid, falling.
         coef: The coefficients, in the units of the columns.
-        intercept: The intercepts; 0 if the model has none.
+        intercept: The intercepts; 0 if the model has none. With several classes, a row of them or of the cutpoints.
         sigma: The noise scale at each mode, 0 where it collapsed. None for a likelihood without one.
         gaps: The relative duality gaps, as in `Mode.certificate`.
         converged: Whether each certificate is met.
@@ -71,8 +73,14 @@ class Path(Printable):
         )
 
     def predict(self, X_new: Any, offset: Any = None) -> Array:
-        """The fitted mean of each new row (columns) at each α (rows). A model with an offset needs one here."""
-        matrix, constant, _ = self._varied._regression.target.design.new_rows(X_new, offset)
+        """The fitted mean of each new row (columns) at each α (rows). A model with an offset needs one here.
+
+        With several classes, their probabilities lie along a third axis.
+        """
+        design = self._varied._regression.target.design
+        matrix, constant, _ = design.new_rows(X_new, offset)
+        if isinstance(design, ClassDesign):
+            return np.exp(log_probabilities(self.model.likelihood, design.width, matrix, constant, self._theta))
         return self.model.likelihood.inverse_link(matrix.dot(self._theta.T).T + constant)
 
     def plot(self, ax: Axes | None = None) -> Axes:
@@ -134,7 +142,7 @@ def path(model: Model, alphas: Any = None, *, term: Any = None) -> Path:
     return Path(
         model=model,
         alphas=grid,
-        coef=pd.DataFrame(coef, pd.Index(grid, name="alpha"), list(model.features), copy=False),
+        coef=pd.DataFrame(coef, pd.Index(grid, name="alpha"), list(target.design.features), copy=False),
         intercept=intercept,
         sigma=sigma if model.likelihood.has_sigma else None,
         gaps=np.array([certificate.gap for certificate in certificates]),

@@ -9,12 +9,14 @@ import pandas as pd
 
 from bayesreg._core.display import Section
 from bayesreg._core.errors import listed
+from bayesreg._data.classes import ClassDesign
 from bayesreg._engine.answers import Answer, Estimate, Sample
 from bayesreg._engine.regression import Regression
 from bayesreg._studies.arguments import tails_of
 from bayesreg._studies.summaries.blocks import blocks_at_mode, blocks_of_draws
 from bayesreg._studies.summaries.coefficients import summary_of
 from bayesreg._studies.summaries.own_terms import spreads_of, without_own_columns
+from bayesreg.likelihoods._classes import ClassLikelihood
 from bayesreg.priors import Flat
 
 WORKING_LIKELIHOOD = (
@@ -33,12 +35,13 @@ def event_sentence(response: str, labels: tuple[Any, ...] | None) -> str | None:
 def model_sections(regression: Regression) -> list[Section]:
     """Each part of the objective beside the assumption that it amounts to."""
     design, likelihood, blocks = regression.dataset.design, regression.likelihood, regression.blocks
+    bound = regression.target.design if isinstance(likelihood, ClassLikelihood) else design
     sides, uneven, flat = {"data": likelihood.describe()}, False, []
     for block in (block for block in blocks if block.columns.members.size or len(blocks) == 1):
         label = "coefficients" if len(blocks) == 1 else "other columns" if block is blocks[-1] else f"on {block.name}"
         sides[label] = (block.prior if block.entries.size else Flat()).describe(block.layout, likelihood.fixed_sigma)
         if block.entries.size and getattr(block.prior.unwrapped, "penalty_factor", None) is not None:
-            flat += design.names[np.setdiff1d(block.columns.entries, [-1, *block.entries])].tolist()
+            flat += bound.names[np.setdiff1d(block.columns.entries, [-1, *block.entries])].tolist()
             uneven |= bool(flat) or bool(np.any(block.layout.factor != 1))
     for term in (term for term in design.groups if term.is_correlated):
         is_fixed = term.text in regression.prior.fixed_correlations
@@ -46,13 +49,17 @@ def model_sections(regression: Regression) -> list[Section]:
             "a level's squares become uᵀΣ⁻¹u",
             "correlations " + ("fixed" if is_fixed else "~ LKJ(2)"),
         )
-    if design.intercept and not any(0 in block.columns.entries for block in blocks):
+    if isinstance(bound, ClassDesign):
+        sides |= {"cutpoints" if bound.is_ordered else "intercepts": ("0", "flat")} if design.intercept else {}
+    elif design.intercept and not any(0 in block.columns.entries for block in blocks):
         sides["intercept"] = ("0", "b₀ flat")
     if likelihood.fixed_sigma is None:
         sides["noise"] = ("", f"σ ~ {likelihood.sigma_prior.describe()}" if likelihood.sigma_prior else "log σ flat")
     table = pd.DataFrame.from_dict(sides, orient="index", columns=["the mode minimises", "the posterior assumes"])
     eta = " + ".join(["b₀"] * design.intercept + ["Zβ"] + ["offset"] * design.has_offset)
     facts = [f"η = {eta} and r = y − η, where Z holds the {'standardised ' * design.standardize}columns."]
+    if isinstance(bound, ClassDesign):
+        facts = [f"{_of_classes(bound)}, where Z holds the {'standardised ' * design.standardize}columns."]
     if design.own_terms:
         facts.append("Z also holds each group's levels, and each smooth's second differences and its flat line.")
     if uneven:
@@ -62,6 +69,12 @@ def model_sections(regression: Regression) -> list[Section]:
     weight = f" (N = {design.total_weight:g})" if design.total_weight != design.n_rows else ""
     title = f"Model of {design.response!r}: {design.n_rows:,} rows{weight}, {len(design.features):,} columns"
     return [f"{title}; prior {regression.prior!r}, likelihood {likelihood!r}", table, " ".join(facts)]
+
+
+def _of_classes(design: ClassDesign) -> str:
+    if design.is_ordered:
+        return f"The classes rise as {listed(design.classes)}, and η = Zβ{' + offset' * design.has_offset}"
+    return f"Each of the classes {listed(design.classes)} has its own η = {'b₀ + ' * design.plain.intercept}Zβ"
 
 
 def _warnings(answer: Answer) -> list[Section]:

@@ -127,6 +127,11 @@ class ClassDesign(Design):
     def in_theta(self) -> Array:
         return np.concatenate([self.kept, np.arange(self.origin.size) >= (not self.is_ordered)])
 
+    def by_class(self, term: str) -> dict[str, tuple[int, ...]]:
+        if self.is_ordered:
+            return super().by_class(term)
+        return {f"{term}[{label}]": self.encoder.terms[term][k :: self.copies] for k, label in enumerate(self.classes)}
+
     def user_columns(self, entries: Array) -> list[str]:
         positions = np.flatnonzero(self.in_theta)[entries]
         return [self.plain.features[j] for j in pd.unique(positions[positions < self.kept.size] // self.copies)]
@@ -196,7 +201,25 @@ class ClassDesign(Design):
         values = self.by_name(theta)
         return values[..., self.kept.size :], values[..., : self.kept.size]
 
+    @property
+    def _class_index(self) -> pd.Index:
+        return pd.Index(self.classes, name="class", tupleize_cols=False)
+
+    def labelled(self, coef: Array, name: str) -> Any:
+        if self.is_ordered:
+            return super().labelled(coef, name)
+        return pd.DataFrame(coef.reshape(-1, self.copies), list(self.plain.features), self._class_index)
+
+    def labelled_intercepts(self, intercept: Array) -> tuple[Any, pd.Series | None]:
+        if self.is_ordered:
+            return 0.0, pd.Series(intercept, pd.Index(self.cutpoints, name="cutpoint"), name="cutpoints")
+        return pd.Series(intercept if intercept.size else 0.0, self._class_index, name="intercept"), None
+
     def from_user(self, intercept: Array | float, coef: Array) -> Array:
+        if self.origin.size and np.shape(intercept)[-1:] != self.origin.shape:
+            raise InputError(f"The model needs a value for each of {listed(self.intercept_names)}, in that order.")
+        if self.is_ordered and np.any(np.diff(intercept) <= 0):
+            raise InputError("The cutpoints must rise, as in logit P(y ≤ k) = cₖ − η. Check their order and sign.")
         values = np.concatenate([coef * self.scale, intercept - self.origin - coef @ self._loadings.T], axis=-1)
         if not self.is_ordered:
             by_class = values.reshape(*values.shape[:-1], -1, self.copies)
@@ -208,11 +231,9 @@ class ClassDesign(Design):
     def unreferenced(self, matrix: Any) -> Any:
         if not self.references.size:
             return matrix
-        whole = replace(self, kept=np.repeat(self.plain.kept, self.copies))
-        count = np.count_nonzero(whole.kept)
+        varying = np.flatnonzero(np.repeat(self.plain.kept, self.copies))
         intercepts = sparse.eye_array(self.names.size, format="csr")[np.count_nonzero(self.kept) :]
-        slopes = self._to_standardised[np.flatnonzero(whole.kept)]
-        return matrix[:, :count] @ slopes + matrix[:, count:] @ intercepts
+        return sparse.csr_array(matrix @ sparse.vstack([self._to_standardised[varying], intercepts]))
 
     def matches(self, other: Design) -> bool:
         if not (isinstance(other, ClassDesign) and self.classes == other.classes):
@@ -239,21 +260,25 @@ class ClassDesign(Design):
         """The predictors at θ = 0."""
         return -self.origin if self.is_ordered else self.origin if self.origin.size else np.zeros(self.width)
 
-    def _predictors(self, plain: Matrix) -> Matrix:
+    def _stacked(self, plain: Matrix) -> Matrix:
         if self.groups:  # What works level by level reads the cells.
             return written_out(plain, self._source, self._pattern[None])
         return stacked(plain, self._source, self._pattern)
 
     def matrix(self, values: Any) -> Matrix:
-        return self._predictors(self.plain.matrix(values))
+        return self._stacked(self.plain.matrix(values))
 
     def new_rows(self, X: Any, offset: Any, *, extrapolate: bool = False) -> tuple[Matrix, Array, pd.Index]:
         plain, offsets, index = self.plain.new_rows(X, offset, extrapolate=extrapolate)
-        matrix, constant = self._predictors(plain), (offsets[:, None] + self._at_origin).ravel()
-        if self.frame is not None:
-            matrix, known = self.frame.applied(matrix)
-            constant = constant + known
-        return matrix, constant, index
+        return *self.predictors(plain, offsets), index
+
+    def predictors(self, plain: Matrix, offsets: Array) -> tuple[Matrix, Array]:
+        """A and c, such that Aθ + c holds the predictors of these rows of the `plain` design."""
+        matrix, constant = self._stacked(plain), (offsets[:, None] + self._at_origin).ravel()
+        if self.frame is None:
+            return matrix, constant
+        matrix, known = self.frame.applied(matrix)
+        return matrix, constant + known
 
     def new_levels(self, X: Any) -> list[NewLevels]:
         terms, width = {term.text: term for term in self.groups}, self.width
@@ -266,7 +291,7 @@ class ClassDesign(Design):
         """From the problem of the `plain` design, whose y holds the classes' codes, that of the slots."""
         codes, (y, mixes) = problem.y.astype(np.int64), likelihood.slots(len(self.classes))
         if mixes is None:
-            matrix, offset = self._predictors(problem.matrix), np.tile(self._at_origin, codes.size)
+            matrix, offset = self._stacked(problem.matrix), np.tile(self._at_origin, codes.size)
         else:
             matrix = written_out(problem.matrix, self._source, mixes @ self._pattern, codes)
             offset = ((mixes @ self._at_origin)[codes] + mixes.sum(axis=2)[codes] * problem.offsets[:, None]).ravel()
@@ -278,7 +303,7 @@ class ClassDesign(Design):
             offset=offset,
             rounding=problem.rounding[np.append(self._source, -1)],
             coupling=likelihood.slot_coupling(codes.size, len(self.classes)),
-            codes=codes,
+            plain=problem,
         )
 
 

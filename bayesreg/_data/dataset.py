@@ -18,10 +18,12 @@ from bayesreg._core.numerics.matrix import Matrix, SparseMatrix
 from bayesreg._core.numerics.problem import Problem
 from bayesreg._core.numerics.weighted import weighted_quantile
 from bayesreg._data import inputs
+from bayesreg._data.classes import bind_classes, codes_of
 from bayesreg._data.design import INTERCEPT, SIGMA, ColumnEncoder, Design, Encoder, column_of
 from bayesreg._data.own_terms import group_columns, own_scales, require_variation_within
 from bayesreg._data.scaling import sparse_moments, standardise_dense
 from bayesreg.likelihoods import Bernoulli, Likelihood
+from bayesreg.likelihoods._classes import ClassLikelihood
 
 # Turns an n × 2 response and its name into y and each row's number of trials.
 Combine = Callable[[Array, str], tuple[Array, Array]]
@@ -83,7 +85,9 @@ class Dataset:
         if rows.y.ndim > 1:
             rows = _combined(rows, response, combine)
         built = cls.build(encoder, values, rows.positions, rows, response, n, **scaling)
-        return built._described(response_levels=inputs.own_levels(y))._announced()
+        return built._described(
+            response_levels=inputs.own_levels(y), levels_ordered=inputs.has_ordered_levels(y)
+        )._announced()
 
     @classmethod
     def from_formula(
@@ -121,7 +125,8 @@ class Dataset:
         built = cls.build(encoder, values, np.arange(len(table)), rows, response.name, len(data), **scaling)
         built = built._described(
             offset_text=encoder.offset_text if offset is None else None,
-            response_levels=response.levels,
+            response_levels=_with_unused(response.levels, data.get(response.name)),
+            levels_ordered=response.levels_ordered,
             levels_stated=response.levels_stated,
         )
         return replace(built, source=table)._announced()
@@ -211,7 +216,10 @@ class Dataset:
             encoder, values = encoder.refit(self.source, rows, part.weights)
         scaling = {"standardize": design.standardize, "intercept": design.intercept} | scaling
         built = self.build(encoder, values, np.arange(part.y.size), part, design.response, self.n_given, **scaling)
-        facts = {name: getattr(design, name) for name in ("offset_text", "response_levels", "levels_stated")}
+        facts = {
+            name: getattr(design, name)
+            for name in ("offset_text", "response_levels", "levels_stated", "levels_ordered")
+        }
         source = built.source if table is None else table
         return replace(built, source=source, is_coded=self.is_coded)._described(**facts)
 
@@ -222,10 +230,10 @@ class Dataset:
         source = self.design.encoder.encode(self.source, extrapolate=True) if self.matrix.is_sparse else None
         return replace(self, source=source)
 
-    def with_response(self, y: Array) -> Dataset:
-        """With another y, of numbers, to which the order of the old one's labels no longer applies."""
+    def with_response(self, y: Array, classes: tuple[Any, ...] | None = None) -> Dataset:
+        """With another y, of numbers: the codes of these `classes`, or else numbers that have no labels."""
         coded = replace(self, rows=self.rows._replace(y=y), is_coded=True)
-        return coded._described(response_levels=None, levels_stated=False)
+        return coded._described(response_levels=classes, levels_stated=False)
 
     def outcomes(self, likelihood: Likelihood) -> tuple[Dataset, Array]:
         """Rows of one outcome each, and the row that each came from. They share its weight, so the scaling holds."""
@@ -241,6 +249,16 @@ class Dataset:
         """The classes that are coded 0 and 1, if y is not those numbers."""
         return self.coded_response(likelihood)[1]
 
+    def classes(self, likelihood: Likelihood) -> tuple[Any, ...] | None:
+        """Those of a likelihood of several classes, in the order of their codes."""
+        design = self.design
+        if not isinstance(likelihood, ClassLikelihood):
+            return None
+        if self.is_coded:
+            return design.response_levels
+        is_ordered = design.levels_stated or design.levels_ordered
+        return likelihood.classes(self.rows.y, design.response, design.response_levels, is_ordered)
+
     def trials(self, likelihood: Likelihood) -> Array | None:
         """How many outcomes each y is the mean of; None unless the likelihood pools them."""
         if not likelihood.pools_outcomes:
@@ -251,12 +269,16 @@ class Dataset:
     def coded_response(self, likelihood: Likelihood) -> tuple[Array, tuple[Any, ...] | None]:
         """y as numbers that the likelihood accepts, and the labels that they stand for."""
         name, y = self.design.response, self.rows.y
+        if classes := self.classes(likelihood):
+            return y if self.is_coded else codes_of(y, classes, f"The response {name!r}"), None
         labels = None if self.is_coded else likelihood.labels(y, name)
         if isinstance(likelihood, Bernoulli) and likelihood.event is None:
             labels = self._in_order(labels)
         if labels is not None:
             return 1.0 * (y == labels[1]), labels
-        y = inputs.as_numbers(y, f"The response {name!r}", "Mend the cell, or for two labels use Bernoulli().")
+        y = inputs.as_numbers(
+            y, f"The response {name!r}", "Mend the cell, or for labels use Bernoulli(), Ordinal() or Multinomial()."
+        )
         inputs.complete_rows([(y[:, None], [name])], drop=False, remedy="Fill them.")
         likelihood.check_support(y, name)
         trials = None if self.is_coded else self.trials(likelihood)
@@ -303,7 +325,18 @@ class Dataset:
         rounding = EPS * np.concatenate([np.zeros(int(design.intercept)), distance[design.kept], [y_size / unit]])
         trials = self.trials(likelihood)
         problem = Problem(self.matrix, y, weights, offset, design.total_weight, unit, rounding, trials=trials)
+        if isinstance(likelihood, ClassLikelihood):
+            return bind_classes(design, problem, likelihood, self.classes(likelihood) or (), self.is_coded)
         return replace(design, shift=shift, labels=labels), problem
+
+
+def _with_unused(levels: tuple[Any, ...] | None, column: Any) -> tuple[Any, ...] | None:
+    """A formula drops the levels that no row has, but a class that is empty must not vanish unseen."""
+    if levels is None or inputs.own_levels(column) is None:
+        return levels
+    from bayesreg._data.formula.columns import as_labels
+
+    return tuple(as_labels(column).categories.tolist())
 
 
 def _response_names(y: Any, n_columns: int) -> list[str]:

@@ -85,10 +85,26 @@ class Design:
     offset_text: str | None = None  # The whole offset as a column or an expression, if new rows can supply it.
     response_levels: tuple[Any, ...] | None = None  # Of a categorical response, in its own order.
     levels_stated: bool = False  # Whether that order is from C(y, levels=[...]).
+    levels_ordered: bool = False  # Whether it is that of an ordered categorical.
 
     @property
     def features(self) -> tuple[str, ...]:
         return self.encoder.names
+
+    @property
+    def copies(self) -> int:
+        """How many `features` stand for each of the user's columns: one, or one for each class."""
+        return 1
+
+    @property
+    def width(self) -> int:
+        """How many linear predictors a new row has. They are consecutive rows of its matrix."""
+        return 1
+
+    @property
+    def plain(self) -> Design:
+        """The design of the user's columns alone, whatever the classes."""
+        return self
 
     @property
     def groups(self) -> tuple[GroupTerm, ...]:
@@ -108,6 +124,10 @@ class Design:
         """The positions of those terms' columns."""
         return [j for term in self.own_terms for block in term.blocks for j in self.encoder.terms[block]]
 
+    def by_class(self, term: str) -> dict[str, tuple[int, ...]]:
+        """A term's columns, by its name or, where each class has a copy of them, by the name of each copy."""
+        return {term: self.encoder.terms[term]}
+
     def entries_of(self, term: str) -> Array:
         """Where a term's columns stand in θ. They must all be kept."""
         return (np.cumsum(self.kept) - 1 + self.intercept)[list(self.encoder.terms[term])]
@@ -125,7 +145,7 @@ class Design:
     @cached_property
     def names(self) -> Array:
         """The name of each entry of θ."""
-        return np.array([INTERCEPT] * self.intercept + [*self.features], dtype=object)[self.in_theta]
+        return np.array(self.row_names, dtype=object)[self.in_theta]
 
     @property
     def in_theta(self) -> Array:
@@ -136,6 +156,36 @@ class Design:
     def row_names(self) -> list[str]:
         """The rows of a table by name, but for σ."""
         return [INTERCEPT] * self.intercept + [*self.features]
+
+    @property
+    def intercept_names(self) -> list[str]:
+        """Those of `row_names` that are not coefficients."""
+        return [INTERCEPT] * self.intercept
+
+    def user_columns(self, entries: Array) -> list[str]:
+        """The user's columns that these entries of θ are coefficients of."""
+        return self.names[entries[entries >= self.intercept]].tolist()
+
+    @property
+    def references(self) -> Array:
+        """The features that vary and yet are not kept, because other classes' are measured from them."""
+        return np.flatnonzero(np.repeat(self.plain.kept, self.copies) & ~self.kept)
+
+    def with_reference(self, is_flat: Array, is_mixed: Array) -> tuple[Design, Array]:
+        """Without the entries of θ that nothing determines, and the entries that are left.
+
+        The arguments say which entries have a flat prior, and which a frame mixes with others.
+        """
+        return self, np.arange(is_flat.size)
+
+    def unreferenced(self, matrix: Any) -> Any:
+        """A sparse matrix that multiplies the θ from before `with_reference`, as one that multiplies this θ."""
+        return matrix
+
+    def monitored(self, theta: Array) -> dict[str, Array]:
+        """From draws of θ, those of the intercept and of each coefficient that varies, in any units."""
+        columns = dict(zip(self.names, (theta if self.frame is None else self.frame.outward(theta)).T, strict=True))
+        return columns | ({INTERCEPT: self.to_user(theta)[0]} if self.intercept else {})
 
     def by_name(self, theta: Array, fill: float | None = None) -> Array:
         """θ in the user's units, with an entry for each of `row_names`. Given `fill`, it is only padded with that."""
@@ -199,6 +249,14 @@ class Design:
         if not self.intercept:
             return np.zeros(theta.shape[:-1]), coef
         return theta[..., 0] - coef @ self.centre + self.shift, coef
+
+    def labelled(self, coef: Array, name: str) -> Any:
+        """A value for each feature, as results show them."""
+        return pd.Series(coef, list(self.features), name=name)
+
+    def labelled_intercepts(self, intercept: Array) -> tuple[Any, pd.Series | None]:
+        """The first result of `to_user` as results show it: the intercept, and any cutpoints."""
+        return float(intercept), None
 
     def from_user(self, intercept: Array | float, coef: Array) -> Array:
         """The inverse of `to_user`."""

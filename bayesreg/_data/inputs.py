@@ -51,6 +51,12 @@ def own_levels(values: Any) -> tuple[Any, ...] | None:
     return tuple(dtype.categories.tolist()) if isinstance(dtype, pd.CategoricalDtype) else None
 
 
+def has_ordered_levels(values: Any) -> bool:
+    column = to_pandas(values)
+    column = column.iloc[:, 0] if isinstance(column, pd.DataFrame) else column
+    return bool(getattr(getattr(column, "dtype", None), "ordered", False))
+
+
 def with_sorted_levels(column: pd.Series) -> pd.Series:
     """Polars and Arrow list unordered levels as they come, so the rows' order would choose a formula's baseline."""
     if not isinstance(column.dtype, pd.CategoricalDtype) or column.cat.ordered:

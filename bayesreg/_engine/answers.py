@@ -107,8 +107,11 @@ class Estimate(Answer):
         """Any point, certified against a target that has numbers for all that is taken at its median."""
         certificate, target = certify(target, point.theta, point.dual), target.maximised(point.theta)
         problem = target.working
-        rows, y, weights = target.likelihood.outcomes(problem.y, problem.weights)
-        residual = y - target.likelihood.inverse_link(problem.eta(point.theta))[rows]
+        if problem.plain is None:
+            rows, y, weights = target.likelihood.outcomes(problem.y, problem.weights)
+            residual = y - target.likelihood.inverse_link(problem.eta(point.theta))[rows]
+        else:  # The chance of any class but the row's own.
+            weights, residual = problem.copies, np.expm1(target.row_log_likelihood(Draws.at(point.theta, 1.0))[0])
         objective = target.objective(point.theta, point.sigma or problem.sigma_floor)
         return cls.measured(regression, target, point, certificate, objective, weights @ residual**2)
 
@@ -155,7 +158,7 @@ class Estimate(Answer):
     def row_weights(self) -> pd.Series:
         labels, problem = self.regression.dataset.rows.labels, self.target.problem
         weights = self.likelihood.row_weights(problem.y - problem.eta(self.theta), self.positive_sigma)
-        return pd.Series(weights, labels, name="weight")
+        return pd.Series(weights[:: problem.width], labels, name="weight")
 
 
 def _remarks(regression: Regression, fixed: Target) -> Iterator[str]:

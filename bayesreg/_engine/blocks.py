@@ -15,7 +15,7 @@ from bayesreg._core.parameters import Parameter
 from bayesreg._data.design import Design
 from bayesreg._engine.draws import Draws
 from bayesreg.likelihoods import Likelihood
-from bayesreg.priors import Gaussian
+from bayesreg.priors import Differences, Gaussian
 from bayesreg.priors._base import DEFAULT_BLOCK, BlockPrior, HeavyTail, Prior, ScaleLaw, Values
 from bayesreg.priors._layout import Columns, Layout
 
@@ -151,6 +151,9 @@ def columns_of(design: Design, likelihood: Likelihood) -> Columns:
         phi_power=likelihood.phi_power,
         members=np.arange(len(design.features)),
         flat=[position for smooth in design.smooths for position in smooth.flat],
+        stems=design.plain.features if design.copies > 1 else (),
+        references=design.references,
+        trailing=design.names.size - design.intercept - np.count_nonzero(design.kept),
     )
 
 
@@ -164,6 +167,16 @@ def blocks_of(prior: Prior, design: Design, likelihood: Likelihood) -> tuple[Blo
     for block in blocks:
         block.layout  # noqa: B018 - it checks the prior's arguments against the columns.
     return blocks
+
+
+def flat_and_mixed(blocks: tuple[Block, ...]) -> tuple[Array, Array]:
+    """Which entries of θ have a flat prior, and which lie in a block whose frame mixes them."""
+    is_flat, is_mixed = np.ones(blocks[0].columns.size, bool), np.zeros(blocks[0].columns.size, bool)
+    for block in blocks:
+        is_flat[block.entries] = False
+        if isinstance(block.prior, Differences):
+            is_mixed[block.columns.entries[block.columns.entries >= 0]] = True
+    return is_flat, is_mixed
 
 
 def frame_of(blocks: tuple[Block, ...]) -> Frame | None:

@@ -100,7 +100,7 @@ def _has_rival(target: Target, best: Solution, others: list[Solution]) -> bool:
 
 def _misfit(target: Target, theta: Array) -> Iterator[Doubt]:
     """Whatever the likelihood finds wrong with the rows at this θ, such as overdispersion."""
-    if target.problem.has_rows and not target.likelihood.is_additive:
+    if target.problem.has_rows and target.problem.plain is None and not target.likelihood.is_additive:
         law, y, weights = target.totals
         n_fitted = min(float(np.count_nonzero(theta)), weights.sum() / 2)
         message = law.doubt(y, target.problem.eta(theta), weights, n_fitted)

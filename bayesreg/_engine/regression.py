@@ -129,7 +129,12 @@ class Regression:
 
     def subset(self, rows: Array, weights: Array | None = None) -> Regression:
         """These rows alone, with scaling and formula state refitted. Classes keep their codes."""
-        return self.replace(dataset=self.dataset.with_response(self.y).subset(rows, weights))
+        return self.replace(dataset=self.coded.subset(rows, weights))
+
+    @property
+    def coded(self) -> Dataset:
+        """The rows with y as numbers, which keep their meaning in any subset."""
+        return self.dataset.with_response(self.y, self.dataset.classes(self.likelihood))
 
     def block_of(self, term: Any) -> str:
         """The name of the block that holds a term, a column or a tuple of them.
@@ -156,6 +161,10 @@ class Regression:
 
     def varying(self, name: str) -> Regression:
         """With this block in focus, and every other scale that is learned held where the model's mode has it."""
+        own = self.prior.by_block[name]
+        if own.fixed_alpha == 0 and not self.dataset.is_distributed and self.target.design.references.size:
+            # Flat coefficients are measured from a reference class, which a penalty must not inherit.
+            return self.replace(prior=self.prior.with_blocks({name: own.at_alpha(1.0)})).varying(name)
         correlated = [term for term in self.dataset.design.groups if term.is_correlated]
         for term in (term for term in correlated if name in term.blocks):
             raise InputError(
@@ -176,4 +185,4 @@ class Regression:
 
 def _coding(likelihood: Likelihood) -> tuple[type, Any]:
     """What decides the numbers that stand for y."""
-    return type(likelihood), getattr(likelihood, "event", None)
+    return type(likelihood), getattr(likelihood, "event", getattr(likelihood, "levels", None))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,9 +14,10 @@ from bayesreg._core.numerics.linalg import Rank
 from bayesreg._core.numerics.matrix import Matrix, batches
 from bayesreg._core.numerics.penalty import Penalty
 from bayesreg._core.numerics.problem import Problem
+from bayesreg._core.numerics.stacked import slots_of
 from bayesreg._core.parameters import Parameter
 from bayesreg._data.design import SIGMA, Design
-from bayesreg._engine.blocks import Block, blocks_of, frame_of
+from bayesreg._engine.blocks import Block, blocks_of, flat_and_mixed, frame_of
 from bayesreg._engine.correlations import Correlation, correlations_of, decorrelated
 from bayesreg._engine.draws import Draws
 from bayesreg.likelihoods import Likelihood
@@ -51,8 +52,11 @@ class Target:
         `like` is a target of the same arrays. If it has the same frame, its factorisations are shared.
         """
         blocks = blocks_of(prior, design, likelihood)
-        frame = frame_of(blocks)
-        if frame is not None and like is not None and frame.equals(like.design.frame):
+        if design.copies > 1:
+            design, left = design.with_reference(*flat_and_mixed(blocks))
+            problem, blocks = problem.take(left), blocks_of(prior, design, likelihood)
+        frame, is_like = frame_of(blocks), like is not None and np.array_equal(design.kept, like.design.kept)
+        if frame is not None and like is not None and is_like and frame.equals(like.design.frame):
             design, problem = like.design, like.problem
         elif frame is not None:
             design, problem = replace(design, frame=frame), problem.in_frame(frame, likelihood.is_additive)
@@ -184,11 +188,7 @@ class Target:
 
     def monitored(self, draws: Draws) -> dict[str, Array]:
         """The draws of everything whose convergence matters, by label."""
-        design = self.design
-        coefficients = draws.theta if design.frame is None else design.frame.outward(draws.theta)
-        columns = dict(zip(design.names, coefficients.T, strict=True))
-        if design.intercept:
-            columns[design.names[0]] = design.to_user(draws.theta)[0]
+        columns = self.design.monitored(draws.theta)
         return columns | {parameter.label: draws.values[parameter.name] for parameter in self.parameters}
 
     @property
@@ -202,7 +202,7 @@ class Target:
     @property
     def outcomes(self) -> tuple[Target, Array]:
         """The same target on rows whose weights count identical outcomes, and the row that each came from."""
-        return self._unpooled or (self, np.arange(self.problem.y.size))
+        return self._unpooled or (self, np.arange(self.problem.copies.size))
 
     @cached_property
     def _unpooled(self) -> tuple[Target, Array] | None:
@@ -218,6 +218,8 @@ class Target:
     def totals(self) -> tuple[Likelihood, Array, Array]:
         """The law, the y and the weight of each row as one observation: a count, where a row pools outcomes."""
         problem, trials = self.problem, self.problem.trials
+        if problem.plain is not None:
+            return self.likelihood, problem.plain.y, problem.copies
         if trials is None:
             return self.likelihood, problem.y, problem.weights
         return self.likelihood.total_of(trials), np.round(problem.y * trials), problem.weights / trials
@@ -286,8 +288,11 @@ class Target:
         """log p(yᵢ | draw) for one copy of each of these rows: draws × rows."""
         problem, columns = self.problem, draws.as_columns()
         problem.require_rows("The log likelihood of each row")
+        rows = rows if problem.plain is None else slots_of(np.arange(problem.copies.size)[rows], problem.width)
         eta = problem.matrix.rows(rows).dot(draws.theta.T).T + problem.offsets[rows]
-        return self.likelihood.given(columns.values).log_density(problem.y[rows], eta, columns.sigma)
+        return problem.by_row(
+            self.likelihood.given(columns.values).log_density(problem.y[rows], eta, columns.sigma).T
+        ).T
 
     def _in_batches(self, draws: Draws) -> Iterator[tuple[slice, Likelihood, Array, Array]]:
         """A few draws at a time: the likelihood at their values, their η (draws × rows) and their σ as a column."""
@@ -334,6 +339,12 @@ class Target:
         for each in self.couplings:
             each.add_slope(self.blocks, draws, slope)
         return slope
+
+
+def log_probabilities(likelihood: Any, width: int, matrix: Matrix, constant: Array, theta: Array) -> Array:
+    """Rows × classes, after any axis of draws that θ has, from the matrix of `width` predictors for each row."""
+    predictors = matrix.dot(theta.T).T + constant
+    return likelihood.log_probabilities(predictors.reshape(*theta.shape[:-1], constant.size // width, width))
 
 
 def eta_batches(matrix: Matrix, constant: Array, draws: Draws) -> Iterator[tuple[slice, Array]]:

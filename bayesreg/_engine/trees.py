@@ -13,12 +13,13 @@ from bayesreg._core.errors import InputError, listed, warn
 from bayesreg._core.limits import fits_in_memory, require_memory
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.matrix import batches
+from bayesreg._data.classes import ClassDesign
 from bayesreg._data.dataset import Rows
 from bayesreg._data.design import Design
 from bayesreg._engine.blocks import ZERO_SCALE_ALPHA, Block
 from bayesreg._engine.correlations import Correlation
 from bayesreg._engine.draws import Draws
-from bayesreg._engine.target import Target
+from bayesreg._engine.target import Target, log_probabilities
 from bayesreg.likelihoods import Likelihood
 
 if TYPE_CHECKING:
@@ -120,8 +121,45 @@ def to_tree(
     }
     labels |= {_OWN_DIMENSIONS[name]: np.array(own[name], dtype=object) for name in own if name in variables}
     diverging = np.zeros(len(coef), bool) if draws.diverging is None else draws.diverging.copy()
-    groups = {"posterior": _group(draws, variables, labels), "sample_stats": _group(draws, {"diverging": diverging})}
+    posterior = _group(draws, variables, labels)
+    if isinstance(design, ClassDesign):
+        posterior = _with_classes(posterior, design, draws.by_chain(intercept))
+    groups = {"posterior": posterior, "sample_stats": _group(draws, {"diverging": diverging})}
     return xarray.DataTree.from_dict(groups)
+
+
+def _with_classes(posterior: xarray.Dataset, design: ClassDesign, intercepts: Array) -> xarray.Dataset:
+    """With the cutpoints, or else with the intercepts, and with the classes as a dimension beside the features."""
+    if design.is_ordered:
+        labelled = posterior.assign_coords(cutpoint=np.array(design.cutpoints, dtype=object))
+        return labelled.assign(cutpoints=(("chain", "draw", "cutpoint"), intercepts))
+    features, classes = np.array(design.plain.features, dtype=object), pd.Index(design.classes).to_numpy()
+    classes = classes.astype(str).astype(object) if classes.dtype == object else classes
+    by_class = {
+        name: (("chain", "draw", "feature", "class"), values.to_numpy().reshape(*values.shape[:2], -1, classes.size))
+        for name, values in posterior.items()
+        if "feature" in values.dims
+    }
+    by_class |= {"intercept": (("chain", "draw", "class"), intercepts)} if design.origin.size else {}
+    return posterior.drop_dims("feature").assign_coords({"feature": features, "class": classes}).assign(by_class)
+
+
+def _without_classes(posterior: Any, design: ClassDesign) -> Any:
+    """With the classes in the model's order, and merged into the features as they are in its own names."""
+    if design.is_ordered or "class" not in posterior.dims:
+        return posterior
+    posterior = posterior.to_dataset() if hasattr(posterior, "to_dataset") else posterior
+    order = pd.Index(posterior["class"].to_numpy()).astype(str).get_indexer(list(map(str, design.classes)))
+    if posterior.sizes["class"] != order.size or order.min() < 0:
+        found = listed(posterior["class"].to_numpy().tolist())
+        raise InputError(f"The draws have the classes {found}, but the model has {listed(design.classes)}.")
+    posterior, merged = posterior.isel({"class": order}), {}
+    for name, values in posterior.items():
+        if set(values.dims) == {"chain", "draw", "feature", "class"}:
+            columns = design.plain.order_of(values["feature"].to_numpy(), f"The draws of {name!r}")
+            values = values.transpose("chain", "draw", "feature", "class").to_numpy()[:, :, columns]
+            merged[name] = ("chain", "draw", "feature"), values.reshape(*values.shape[:2], -1)
+    return posterior.drop_dims("feature", errors="ignore").assign(merged)
 
 
 def top_level_log_priors(target: Target, draws: Draws) -> dict[str, Array]:
@@ -156,6 +194,13 @@ def _replicated(target: Target, draws: Draws, observed: Array) -> Array:
     """One new y for each draw and row, from a fixed seed. Counts and classes are integers, as ArviZ's plots need."""
     problem, rng, is_additive = target.problem, np.random.default_rng(0), target.likelihood.is_additive
     new = np.empty((len(draws), observed.size), np.float64 if is_additive else np.int64)
+    if isinstance(design := target.design, ClassDesign) and problem.plain is not None:
+        likelihood: Any = target.likelihood
+        predictors = design.predictors(problem.plain.matrix, problem.plain.offsets)
+        for part in batches(len(draws), 4 * design.width * observed.size):
+            shares = np.exp(log_probabilities(likelihood, design.width, *predictors, draws.theta[part]))
+            new[part] = likelihood.draw_classes(rng, shares)
+        return new
     for part in batches(len(draws), 4 * observed.size):
         some = draws.take(part).as_columns()
         drawn = target.totals[0].given(some.values).draw(rng, problem.eta(some.theta), some.sigma)
@@ -199,6 +244,8 @@ def from_tree(tree: Any, target: Target) -> Draws:
             f"posterior must be a Posterior, or a DataTree with a 'posterior' group, not a {type(tree).__name__}."
         )
 
+    posterior = _without_classes(posterior, design) if isinstance(design, ClassDesign) else posterior
+
     def variable(name: str, last: str = "", floor: float = 0.0) -> Array:
         if name not in posterior:
             raise InputError(f"The draws lack {name!r}, which this model has. They hold {listed(posterior.data_vars)}.")
@@ -231,7 +278,11 @@ def from_tree(tree: Any, target: Target) -> Draws:
         return (block.alpha(sigma) / variable("alpha")) ** (1 / power)
 
     coef = variable("coef", "feature", -np.inf)
-    theta = design.from_user(variable("intercept", floor=-np.inf) if design.intercept else 0.0, coef)
+    intercept = variable("intercept", floor=-np.inf) if design.intercept else 0.0
+    if isinstance(design, ClassDesign) and design.origin.size:
+        name, last = ("cutpoints", "cutpoint") if design.is_ordered else ("intercept", "class")
+        intercept = variable(name, last, -np.inf)
+    theta = design.from_user(intercept, coef)
     values = {"sigma": variable("sigma") if target.learns_sigma else np.full(len(coef), likelihood.fixed_sigma, float)}
     values |= {shape.name: variable(shape.name) for shape in likelihood.learned}
     for block in target.learned_blocks:

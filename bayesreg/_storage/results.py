@@ -46,6 +46,9 @@ class AbsentRows:
     def in_frame(self, *arguments: Any) -> AbsentRows:
         return self
 
+    def take(self, columns: Array) -> AbsentRows:
+        return self
+
     def __getattr__(self, name: str) -> NoReturn:
         if name.startswith("__"):
             raise AttributeError(name)

@@ -31,6 +31,10 @@ def _fields(names: str) -> dict[str, str]:
 
 
 _FIT = _fields("prior likelihood design doubts held_scales")
+_DESIGN = _fields(
+    "encoder centre scale kept intercept standardize response n_rows total_weight has_offset shift labels frame "
+    "offset_text response_levels levels_stated levels_ordered"
+)
 
 # A mode and a posterior also have the part `model`, which belongs to the public object that wraps these.
 FITS = {
@@ -50,9 +54,10 @@ RECORDS = {
     ),
     "design": Record(
         "_data.design.Design", "",
-        **_fields("encoder centre scale kept intercept standardize response n_rows total_weight has_offset shift"),
-        **_fields("labels frame offset_text response_levels levels_stated"),
+        **_DESIGN,
     ),
+    "class_design": Record("_data.classes.ClassDesign", "", **_DESIGN, **_fields("classes is_ordered origin centred")),
+    "class_columns": Record("_data.classes.ClassEncoder", "", **_fields("inner classes")),
     "frame": Record("_core.numerics.frame.Frame", "", **_fields("origin basis")),
     "columns": Record("_data.design.ColumnEncoder", "", **_fields("names named")),
     "crosscheck": Record("_api.crosscheck.CrossCheck", "table checks verdict mode posterior"),

@@ -6,7 +6,9 @@ from bayesreg.likelihoods._bernoulli import Bernoulli
 from bayesreg.likelihoods._binomial import Binomial
 from bayesreg.likelihoods._gaussian import Gaussian
 from bayesreg.likelihoods._huber import Huber
+from bayesreg.likelihoods._multinomial import Multinomial
 from bayesreg.likelihoods._negative_binomial import NegativeBinomial
+from bayesreg.likelihoods._ordinal import Ordinal
 from bayesreg.likelihoods._poisson import Poisson
 from bayesreg.likelihoods._quantile import Quantile
 from bayesreg.likelihoods._student_t import StudentT
@@ -17,7 +19,9 @@ __all__ = [
     "Gaussian",
     "Huber",
     "Likelihood",
+    "Multinomial",
     "NegativeBinomial",
+    "Ordinal",
     "Poisson",
     "Quantile",
     "StudentT",

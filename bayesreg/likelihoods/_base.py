@@ -70,6 +70,7 @@ class Likelihood(Specification, abc.ABC):
     is_working: ClassVar[bool] = False  # A loss dressed as a density, not a belief about the errors.
     is_robust: ClassVar[bool] = False  # A row's pull stays bounded as its residual grows.
     pools_outcomes: ClassVar[bool] = False  # A row's y is the mean of several outcomes, which its weight counts.
+    has_boundary: ClassVar[bool] = False  # The density is 0 at some θ, so a sampler may step out of bounds.
     sigma_minimises_criterion: ClassVar[bool] = True  # False if `mode_sigma` follows a rule of its own.
 
     # Parameters
@@ -163,6 +164,18 @@ class Likelihood(Specification, abc.ABC):
     def escape_directions(self, y: Array) -> Array | None:
         """For each row, the sign in which η can run to infinity at no cost (0 for neither); None if no row can."""
         return None
+
+    def margins(self, y: Array) -> Any:
+        """A sparse M, if η can run to infinity at no cost just where Mη ≥ 0, and `escape_directions` cannot say so."""
+        return None
+
+    def bounds(self, y: Array) -> Array:
+        """The rows whose η must stay within bounds, if it `has_boundary`."""
+        return np.zeros(y.size, bool)
+
+    def strata(self, y: Array) -> Array | None:
+        """A label for each row, by which folds are dealt so that a rare outcome reaches every fit."""
+        return self.escape_directions(y)
 
     @property
     def outlier_power(self) -> float:

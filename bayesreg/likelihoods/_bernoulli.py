@@ -88,8 +88,8 @@ class Bernoulli(LogitLikelihood):
         if len(found) != 2:
             raise InputError(
                 f"The Bernoulli likelihood needs two classes, but {name!r} has {len(found)}: {listed(found, 5)}. "
-                "Recode it to two labels, or use Binomial() for successes out of trials, Poisson() for counts and "
-                "Gaussian() for measurements."
+                "Recode it to two labels, or use Ordinal() or Multinomial() for more, Binomial() for successes out of "
+                "trials, Poisson() for counts and Gaussian() for measurements."
             )
         is_mixed = len({isinstance(label, str) for label in found}) > 1
         return self._ending_with_event(sorted(found, key=str if is_mixed else None), name)

@@ -31,6 +31,11 @@ def positions_of(key: Any, columns: Columns, setting: str) -> list[int]:
     def positions(part: Any) -> Sequence[int]:
         if part != INTERCEPT:
             return columns.positions(part, setting)
+        if columns.trailing:
+            raise InputError(
+                f"{setting} names {INTERCEPT!r}, but a model of several classes has cutpoints, or an intercept for "
+                "each class, and their prior is always flat. Leave it out."
+            )
         if not columns.intercept:
             raise InputError(f"{setting} names {INTERCEPT!r}, but the model has no intercept. Leave it out.")
         return [INTERCEPT_POSITION]

@@ -64,13 +64,13 @@ class Differences(BlockPrior):
 
     # The coordinates
 
-    def _sequence(self, columns: Columns) -> Array:
-        """The positions of the columns whose coefficients are differenced, in order."""
+    def _sequences(self, columns: Columns) -> list[Array]:
+        """The positions of the columns whose coefficients are differenced, in order: a sequence for each class."""
         if INTERCEPT_POSITION in columns.members:
             raise InputError(
                 "Differences cannot cover the intercept, which has no neighbours. Leave it out of the key."
             )
-        count, most = columns.members.size, MOST_COLUMNS[self.order]
+        count, most = np.unique(columns.members // columns.copies).size, MOST_COLUMNS[self.order]
         if 0 < count <= self.order:
             raise InputError(
                 f"Differences of order {self.order} need at least {self.order + 1} columns, but the block has only "
@@ -81,10 +81,13 @@ class Differences(BlockPrior):
                 f"Differences of order {self.order} take at most {most:,} columns, and the block has {count:,}. "
                 "Pool neighbouring columns, or use a smooth."
             )
-        return np.setdiff1d(columns.members[columns.entries >= 0], columns.flat).astype(int)
+        varies = (columns.entries >= 0) | np.isin(columns.members, columns.references)
+        used = np.setdiff1d(columns.members[varies], columns.flat).astype(int)
+        return [used[used % columns.copies == k] for k in range(columns.copies)]
 
     def layout(self, columns: Columns) -> Layout:
-        return self.prior.layout(replace(columns, members=self._sequence(columns)[self.order :]))
+        differenced = np.sort(np.concatenate([sequence[self.order :] for sequence in self._sequences(columns)]))
+        return self.prior.layout(replace(columns, members=differenced))
 
     def frame(self, columns: Columns) -> Frame:
         """θ holds the first coefficient and its differences below the order, and then the differences themselves.
@@ -92,12 +95,13 @@ class Differences(BlockPrior):
         Summing them up again is a unit triangle of binomial coefficients (Newton's forward formula).
         """
         members = columns.members[columns.entries >= 0]
-        by_position = np.argsort(members)
-        places = by_position[np.isin(members[by_position], self._sequence(columns))]
-        steps, basis = np.arange(places.size), np.eye(members.size)
-        sums = np.tril(linalg.toeplitz(special.comb(steps + self.order - 1, self.order - 1)))
-        sums[:, : self.order] = special.comb(steps[:, None], steps[: self.order])
-        basis[np.ix_(places, places)] = np.round(sums)
+        by_position, basis = np.argsort(members), np.eye(members.size)
+        for sequence in self._sequences(columns):
+            places, steps = by_position[np.isin(members[by_position], sequence)], np.arange(sequence.size)
+            sums = np.tril(linalg.toeplitz(special.comb(steps + self.order - 1, self.order - 1)))
+            sums[:, : self.order] = special.comb(steps[:, None], steps[: self.order])
+            is_kept = np.isin(sequence, members)  # A reference class's entry is 0.
+            basis[np.ix_(places, places)] = np.round(sums)[np.ix_(is_kept, is_kept)]
         return Frame(np.zeros(members.size), basis)
 
     def describe(self, layout: Layout, sigma: float | None) -> tuple[str, str]:

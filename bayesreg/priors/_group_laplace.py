@@ -94,8 +94,8 @@ class GroupLaplace(ScalePrior):
             else:
                 by_label: dict[str, list[int]] = {}
                 positions = columns.listed_by(len(given), f"groups has {len(given)} labels")
-                for position, label in zip(positions.tolist(), given, strict=True):
-                    by_label.setdefault(str(label), []).append(position)
+                for position, label in zip(np.atleast_2d(positions).T.tolist(), given, strict=True):
+                    by_label.setdefault(str(label), []).extend(position)
                 return by_label
         named: dict[str, list[int]] = {}
         for key, value in given.items():

@@ -34,6 +34,14 @@ class Columns:
     members: Array  # The positions of the covered columns, in the order in which they were named.
     is_named: bool = False  # Whether they were named, and are not just all that other blocks leave.
     flat: Sequence[int] = ()  # Those that no penalty reaches: the straight lines of smooths.
+    stems: Sequence[str] = ()  # The user's columns, if `names` has each of them once for every class.
+    references: Any = ()  # The positions that are not kept because other classes' are measured from them.
+    trailing: int = 0  # The intercepts of a model of classes, which end θ. No prior is on them.
+
+    @property
+    def copies(self) -> int:
+        """How many of `names` stand for each of the user's columns."""
+        return len(self.names) // len(self.stems) if self.stems else 1
 
     @cached_property
     def _position_of(self) -> dict[str, int]:
@@ -42,7 +50,7 @@ class Columns:
     @property
     def size(self) -> int:
         """That of θ."""
-        return int(self.intercept + np.count_nonzero(self.kept))
+        return int(self.intercept + np.count_nonzero(self.kept) + self.trailing)
 
     @cached_property
     def entries(self) -> Array:
@@ -64,8 +72,9 @@ class Columns:
             return self.terms[key_text]
         if key_text in self._position_of:
             return [self._position_of[key_text]]
-        if isinstance(key, numbers.Integral) and 0 <= int(key) < len(self.names):
-            return [int(key)]
+        position = self.stems.index(key_text) if key_text in self.stems else key
+        if isinstance(position, numbers.Integral) and 0 <= int(position) < len(self.stems or self.names):
+            return list(range(self.copies * int(position), self.copies * (int(position) + 1)))
         raise InputError(
             f"{setting} names {key!r}, which is not a column or term. {suggestion(key, [*self.terms, *self.names])}"
         )
@@ -81,11 +90,16 @@ class Columns:
         return positions
 
     def listed_by(self, count: int, what: str) -> Array:
-        """The columns that a list of this length has a value for: the members, or else all of the model's."""
+        """The columns that a list of this length has a value for: the members, or else all of the model's.
+
+        If the list has one value for all of a column's classes, the result has a row for each class.
+        """
         if count == self.members.size:
             return self.members
         if count == len(self.names):
             return np.arange(count)
+        if count * self.copies in (self.members.size, len(self.names)):
+            return self.listed_by(count * self.copies, what).reshape(count, self.copies).T
         raise InputError(f"{what} for {self.members.size} columns. Give one for each column, or map names to values.")
 
 

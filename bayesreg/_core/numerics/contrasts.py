@@ -23,10 +23,11 @@ from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
+from scipy import sparse
 
 from bayesreg._core.limits import require_memory
 from bayesreg._core.numerics.jit import Array, as_vector, kernel
-from bayesreg._core.numerics.matrix import DenseMatrix, Matrix, batches
+from bayesreg._core.numerics.matrix import DenseMatrix, Matrix, SparseMatrix, batches
 
 
 @kernel
@@ -74,6 +75,7 @@ class Contrasts:
     share: Array  # The source's share of the merged cluster,
     rest: Array  # and the sink's, which keeps its digits where 1 − share would not.
     weight: Array  # Positive.
+    set_size: int = 0  # If the sets are runs of this many rows, so that C is block diagonal.
 
     @cached_property
     def root(self) -> Array:
@@ -118,6 +120,11 @@ class Contrasts:
         """CA, as a matrix."""
         if isinstance(matrix, DenseMatrix):
             return DenseMatrix(self.dot(matrix.values))
+        if self.set_size and isinstance(matrix, SparseMatrix) and not matrix.centre.any():
+            size, count = self.set_size, self.size // self.set_size
+            blocks = self.dot(np.tile(np.eye(size), (count, 1))).reshape(count, size - 1, size)
+            whole = sparse.bsr_array((blocks, np.arange(count), np.arange(count + 1))).tocsc()
+            return SparseMatrix(whole @ matrix.values, matrix.centre)
         return ContrastedMatrix(self, matrix)
 
 
@@ -141,7 +148,8 @@ class Softmax:
         share, rest = mass[:, 1:] / merged[:, 1:], merged[:, :-1] / merged[:, 1:]
         weight = weights[self.sets[:, :1]] * rest * mass[:, 1:] / merged[:, -1:]
         source, sink = self.sets[:, 1:].ravel(), np.repeat(self.sets[:, 0], share.shape[1])
-        return Contrasts(eta.size, source, sink, share.ravel(), rest.ravel(), weight.ravel())
+        set_size = self.sets.shape[1] * np.array_equal(self.sets.ravel(), np.arange(eta.size))
+        return Contrasts(eta.size, source, sink, share.ravel(), rest.ravel(), weight.ravel(), set_size)
 
 
 @dataclass(frozen=True, eq=False)

@@ -36,6 +36,7 @@ class Problem:
     trials: Array | None = None  # How many outcomes each y is the mean of, under a likelihood that pools them.
     has_many_levels: bool = False  # True if group effects make the matrix too wide to factorise whole.
     coupling: Coupling | None = None  # None if the loss is a sum of one function of each row's η.
+    plain: Problem | None = None  # The data's own rows, with their classes as y, if these rows are their slots.
 
     def on_rows(self, matrix: Matrix, y: Array, weights: Array, offset: Array | float) -> Problem:
         """Some real rows of the regression that this one stands for."""
@@ -56,6 +57,20 @@ class Problem:
     def size(self) -> int:
         """That of θ."""
         return self.matrix.shape[1]
+
+    @property
+    def width(self) -> int:
+        """How many consecutive rows, or slots, stand for each row of the data."""
+        return 1 if self.plain is None else self.y.size // self.plain.y.size
+
+    @property
+    def copies(self) -> Array:
+        """The weight of each row of the data."""
+        return self.weights[:: self.width]
+
+    def by_row(self, by_slot: Array) -> Array:
+        """Sums over each row's slots, which run along the first axis."""
+        return by_slot if self.plain is None else by_slot.reshape(-1, self.width, *by_slot.shape[1:]).sum(axis=1)
 
     @property
     def sigma_floor(self) -> float:
@@ -133,7 +148,9 @@ class Problem:
     def contrasted(self, contrasts: Contrasts, y: Array | None = None) -> Problem:
         """Least squares on these contrasts of the rows."""
         matrix, ones = contrasts.times(self.matrix), np.ones(contrasts.source.size)
-        return replace(self, matrix=matrix, y=0 * ones if y is None else y, weights=ones, offset=0.0, coupling=None)
+        return replace(
+            self, matrix=matrix, y=0 * ones if y is None else y, weights=ones, offset=0.0, coupling=None, plain=None
+        )
 
     def curved(self, eta: Array, curvature: Array) -> Problem:
         """A problem whose Gram matrix is the loss's Hessian at η. Coupled rows have no use for `curvature`."""

@@ -51,6 +51,14 @@ def written_out(base: Matrix, source: Array, patterns: Array, kinds: Array | Non
     return SparseMatrix(sparse.csc_array((values[cell, slot], places), shape=(n * width, d)), np.zeros(d))
 
 
+def combined_rows(weights: Any, matrix: Any) -> Matrix:
+    """A sparse matrix of weights times a design matrix of slots."""
+    matrix = matrix.written_out() if isinstance(matrix, StackedMatrix) else matrix
+    if isinstance(matrix, DenseMatrix):
+        return DenseMatrix(np.asfortranarray(weights @ matrix.values))
+    return SparseMatrix(sparse.csc_array(weights @ matrix.values), matrix.centre)  # Written out, it has no centre.
+
+
 @dataclass(frozen=True, eq=False)
 class StackedMatrix:
     """It holds the base once, so K classes cost K products with it, and not K²."""

@@ -25,6 +25,7 @@ class Response(NamedTuple):
     values: np.ndarray  # Labels, booleans, numbers, or a matrix if there are several columns.
     levels: tuple[Any, ...] | None = None  # Of labels, in their own order.
     levels_stated: bool = False  # Whether that order is from C(y, levels=[...]).
+    levels_ordered: bool = False  # Whether it is that of an ordered categorical.
 
     @classmethod
     def of(cls, expression: Expression, factor: Labels | Numbers) -> Response:
@@ -32,7 +33,7 @@ class Response(NamedTuple):
         if isinstance(factor, Labels):
             levels = pd.Index(factor.options.get("levels", factor.values.categories)).tolist()
             values = np.asarray(with_levels(factor.values, levels, f"The response {name!r}"))
-            return cls(name, values, tuple(levels), "levels" in factor.options)
+            return cls(name, values, tuple(levels), "levels" in factor.options, bool(factor.values.ordered))
         if factor.matrix.shape[1] > 1:
             return cls(name, factor.matrix)
         return cls(name, factor.matrix[:, 0].astype(bool if factor.is_boolean else np.float64))

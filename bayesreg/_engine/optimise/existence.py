@@ -16,12 +16,13 @@ from bayesreg._core.numerics.linalg import Rank
 from bayesreg._core.numerics.matrix import DenseMatrix
 from bayesreg._core.numerics.penalty import Penalty
 from bayesreg._core.numerics.problem import Problem
+from bayesreg._core.numerics.stacked import combined_rows
 from bayesreg._engine import remedies
 from bayesreg._engine.blocks import Block
 from bayesreg._engine.optimise.modes import ROUGH, find_modes, interpolates
 from bayesreg._engine.optimise.newton import newton
 from bayesreg._engine.target import Target
-from bayesreg.likelihoods import Likelihood
+from bayesreg.likelihoods import Bernoulli, Likelihood
 from bayesreg.priors import Differences
 from bayesreg.priors._base import HeavyTail
 
@@ -54,7 +55,7 @@ def collinearity(target: Target) -> str | None:
     """Why the flat coefficients are not determined, if they are not."""
     flat, n = target.flat, target.design.n_rows
     names = listed(target.design.names[flat[target.flat_rank.collinear]])
-    if flat.size > n:
+    if names and flat.size > n:
         return f"{n} rows cannot determine {flat.size} coefficients ({names})"
     for block in (block for block in target.blocks if isinstance(block.prior, Differences)):
         if np.isin(flat[target.flat_rank.collinear], block.columns.entries).any():
@@ -67,8 +68,7 @@ def collinearity(target: Target) -> str | None:
 
 def separating_columns(target: Target, columns: Array) -> Array:
     """The columns of a direction in which the likelihood rises for ever; empty if there is none."""
-    problem, none = target.problem, np.arange(0)
-    escape = target.likelihood.escape_directions(problem.y)
+    none, escape = np.arange(0), target.likelihood.escape_directions(target.problem.y)
     if escape is None or not escape.any() or not columns.size:
         return none
     has_intercept = target.design.intercept and 0 in columns
@@ -76,14 +76,15 @@ def separating_columns(target: Target, columns: Array) -> Array:
         return np.arange(1)
     if columns.size == has_intercept:
         return none
-    part = _unweighted(target, columns)
-    if _is_held_by_a_sample(part, target.likelihood):
+    part, likelihood = _unweighted(target, columns)
+    if _is_held_by_a_sample(part, likelihood):
         return none
+    escape = likelihood.escape_directions(part.y)
     independent = part.rank(np.arange(part.size)).independent
     columns, part = columns[independent], part.take(independent)
     if not columns.size:
         return none
-    theta, held = _held_by_rows(part, target.likelihood)
+    theta, held = _held_by_rows(part, likelihood)
     if not held.collinear.size:
         return none
     size = part.column_norms / math.sqrt(escape.size)
@@ -106,17 +107,25 @@ def _is_held_by_a_sample(part: Problem, likelihood: Likelihood) -> bool:
     return not _held_by_rows(some, likelihood)[1].collinear.size
 
 
-def _unweighted(target: Target, columns: Array) -> Problem:
-    """These columns alone. Weights and offsets cannot change whether they separate the outcomes."""
-    return replace(target.problem.take(columns), weights=np.ones(target.problem.y.size), offset=0.0)
+def _unweighted(target: Target, columns: Array) -> tuple[Problem, Likelihood]:
+    """These columns alone. Weights and offsets cannot change whether they separate the outcomes.
+
+    A likelihood that has `margins` separates just where a logistic regression on them does.
+    """
+    part, margins = target.problem.take(columns), target.likelihood.margins(target.problem.y)
+    if margins is None:
+        return replace(part, weights=np.ones(part.y.size), offset=0.0), target.likelihood
+    ones = np.ones(margins.shape[0])
+    matrix = combined_rows(margins, part.matrix)
+    return replace(part, matrix=matrix, y=ones, weights=ones, offset=0.0, coupling=None, plain=None), Bernoulli()
 
 
 def held_rank(target: Target, columns: Array) -> Rank:
     """The directions, among these columns, in which the likelihood falls away on both sides."""
-    part = _unweighted(target, columns)
-    if _is_held_by_a_sample(part, target.likelihood):
+    part, likelihood = _unweighted(target, columns)
+    if _is_held_by_a_sample(part, likelihood):
         return Rank(np.arange(part.size), np.arange(0), np.zeros((part.size, 0)))
-    return _held_by_rows(part, target.likelihood)[1]
+    return _held_by_rows(part, likelihood)[1]
 
 
 def _holds_more_than(target: Target, columns: Array, count: int) -> bool:
@@ -124,10 +133,10 @@ def _holds_more_than(target: Target, columns: Array, count: int) -> bool:
 
     Among many levels a faint ridge stands in for the exact search, and some of the rows that still pull prove the rank.
     """
-    part = _unweighted(target, columns)
+    part, likelihood = _unweighted(target, columns)
     if not part.has_many_levels:
         return held_rank(target, columns).independent.size > count
-    likelihood = target.likelihood.given({shape.name: shape.start for shape in target.likelihood.learned})
+    likelihood = likelihood.given({shape.name: shape.start for shape in likelihood.learned})
 
     def spans(is_held: Array) -> bool:
         rows = np.random.default_rng(0).permutation(np.flatnonzero(is_held))[: 10 * count + 100]
@@ -221,7 +230,7 @@ def require_mode(target: Target) -> None:
             "The data need rows with another outcome."
         )
     if separating.size:
-        names = listed(target.design.names[separating[separating >= target.design.intercept]])
+        names = listed(target.design.user_columns(separating))
         raise InputError(
             f"Separation: the columns {names} predict some outcomes of {response!r} perfectly, so with a flat prior "
             f"their coefficients are infinite and the posterior is improper. Use {PROPER_PRIOR}."

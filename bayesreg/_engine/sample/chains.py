@@ -113,6 +113,8 @@ class Chains:
         # With many correlated columns, independent jitters would add up to a wild η.
         reach = min(2, math.sqrt(target.design.n_rows / d))
         theta = start.mode.theta[self.order] + rng.normal(0, reach, d) / np.sqrt(precision)
+        while target.likelihood.has_boundary and np.isinf(target.criterion(self._in_problem_order(theta), sigma)[0]):
+            theta = (theta + start.mode.theta[self.order]) / 2
         spread = np.full(centre.size, 0.5)
         spread[SIGMA] = min(0.5, 2 / math.sqrt(target.design.total_weight))
         hyper = centre + self.shared.hypers["is_free"] * rng.normal(0, spread)
@@ -159,7 +161,9 @@ class Chains:
         if learns_surrogate:
             self._refit_surrogate(count * thin)
         values = packing.named_values(target, hyper, record.local.reshape(len(theta), q))
-        return Draws(self._in_problem_order(theta), values, chains, record.diverging.ravel())
+        # A step over a boundary is rejected as it should be, and is no sign of a region that the chains cannot enter.
+        diverging = record.diverging.ravel() & (not target.likelihood.has_boundary)
+        return Draws(self._in_problem_order(theta), values, chains, diverging)
 
     def _in_problem_order(self, theta: Array) -> Array:
         return theta[..., np.argsort(self.order)] if np.any(np.diff(self.order) < 0) else theta

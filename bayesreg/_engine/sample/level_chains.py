@@ -47,10 +47,15 @@ def sparse_factors(target: Target) -> list[Array]:
         effects = [target.design.entries_of(name) for name in term.blocks]
         by_factor.setdefault(term.factor, []).extend(each for each in effects if np.isin(each, free).all())
     coupled = {each.term.factor for each in target.couplings}
-    factors = {name: np.column_stack(effects) for name, effects in by_factor.items() if effects}
+    # A level's effects on all the classes are drawn together, as only their differences meet the data.
+    factors = {
+        name: np.column_stack(effects).reshape(-1, target.design.copies * len(effects))
+        for name, effects in by_factor.items()
+        if effects
+    }
     count = sum(entries.size for entries in factors.values())
     border = target.size - count
-    suits_dense = count <= border or target.problem.coupling is not None
+    suits_dense = count <= border or _has_dense_contrasts(target)
     if not coupled and suits_dense and not target.problem.has_many_levels:
         return []
     for name in sorted(factors, key=lambda name: factors[name].size)[:-1]:
@@ -58,6 +63,11 @@ def sparse_factors(target: Target) -> list[Array]:
         if name not in coupled and (wider <= _CHEAP_BORDER or count * wider**2 <= 200 * target.design.n_rows):
             border += factors.pop(name).size
     return list(factors.values())
+
+
+def _has_dense_contrasts(target: Target) -> bool:
+    """Whether the loss couples different rows of the data, and not only the slots of each."""
+    return target.problem.coupling is not None and target.problem.plain is None
 
 
 def _sparse_rows(matrix: Any) -> SparseRows:
@@ -82,6 +92,8 @@ class LevelChains(Chains):
     @property
     def _modelled(self) -> Target:
         """Contrasts of coupled rows would be dense, so the diagonal that bounds their Hessian stands in for it."""
+        if not _has_dense_contrasts(self.target):
+            return self.target
         return replace(self.target, problem=replace(self.target.problem, coupling=None))
 
     def _basins(self, pilot: Solution) -> list[Basin]:
@@ -100,6 +112,7 @@ class LevelChains(Chains):
 
     def _levels_of(self, problem: Problem) -> Levels:
         matrix: Any = problem.matrix
+        rows: Any = self.target.problem.matrix  # Those of the likelihood, which the model's may be contrasts of.
         place, sizes = np.argsort(self.order), [entries.size for entries in self.factors]
         entries = np.concatenate([each.ravel() for each in self.factors])
         dense = np.setdiff1d(self.order, entries)
@@ -126,18 +139,21 @@ class LevelChains(Chains):
             square=as_vector(matrix.gram(dense, dense, problem.weights)),
             pull=as_vector(matrix.transpose_dot(problem.weights * y)[self.order]),
             total=float(problem.weights @ y**2),
-            matrix=_sparse_rows((0, 0) if self.target.likelihood.is_quadratic else matrix.values[:, self.order]),
-            centre=as_vector(matrix.centre[self.order]),
+            matrix=_sparse_rows((0, 0) if self.target.likelihood.is_quadratic else rows.values[:, self.order]),
+            centre=as_vector(rows.centre[self.order]),
         )
 
     @cached_property
     def _partials(self) -> Array:
         target, found = self.target, []
         place_of = {entry: (f, k) for f, entries in enumerate(self.factors) for k, entry in enumerate(entries[0])}
-        for correlation in target.couplings:
-            places = [place_of[block.entries[0]] for block in correlation.own(target.blocks)]
-            found += [(*places[i], places[j][1]) for i, j in correlation.pairs]
-        return np.array([(1 + len(target.likelihood.shapes) + k, *each) for k, each in enumerate(found)], PARTIAL)
+        pairs = [
+            (correlation.own(target.blocks), pair) for correlation in target.couplings for pair in correlation.pairs
+        ]
+        for hyper, (own, (i, j)) in enumerate(pairs, start=1 + len(target.likelihood.shapes)):
+            for k in range(target.design.copies):  # The classes share each correlation.
+                found.append((hyper, *place_of[own[i].entries[k]], place_of[own[j].entries[k]][1]))
+        return np.array(found, PARTIAL)
 
     def _reach(self) -> Array:
         """A scale that two of the factors share belongs to the Gaussian of neither."""

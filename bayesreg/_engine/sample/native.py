@@ -176,7 +176,9 @@ def _has_run_away(target: Target, draws: Draws) -> bool:
     ):
         return False
     problem, some = target.problem, draws.theta[:: max(1, len(draws.theta) // 40)]
-    escape = target.likelihood.escape_directions(problem.y)
+    escape, margins = target.likelihood.escape_directions(problem.y), target.likelihood.margins(problem.y)
+    if margins is not None:
+        return any(np.all(margins @ problem.matrix.dot(theta) > 0) for theta in some)
     return escape is not None and any(np.all(escape * problem.matrix.dot(theta) > 0) for theta in some)
 
 

@@ -9,9 +9,11 @@ import numpy as np
 
 from bayesreg._core.limits import available_cores, require_memory
 from bayesreg._core.numerics.jit import Array
+from bayesreg._data.classes import ClassDesign
 from bayesreg._engine.blocks import Block
 from bayesreg._engine.correlations import Correlation
 from bayesreg._engine.draws import Draws
+from bayesreg._engine.sample import pymc_classes
 from bayesreg._engine.sample.basins import Basin, find_basins, unit_sd
 from bayesreg._engine.sample.level_chains import sparse_factors
 from bayesreg._engine.sample.native import Plan, Run
@@ -101,7 +103,8 @@ def _build_about(target: Target, start: Basin) -> Any:
         derivatives = target.maximised(pilot.theta).likelihood.derivatives(problem.y, problem.eta(pilot.theta), 1.0)
         noise *= float(np.mean(derivatives.curvature)) ** -0.5
     error = noise / problem.column_units
-    coords = {"feature": design.features, "flat": design.names[target.flat]}
+    free, cutpoints = np.split(target.flat, [target.flat.size - len(getattr(design, "cutpoints", ()))])
+    coords = {"feature": design.plain.features, "flat": design.names[free]}
     coords |= {"penalised" + _suffix(target, block): design.names[block.entries] for block in target.active}
     with pm.Model(coords={name: list(values) for name, values in coords.items() if len(values)}) as model:
         sigma: Any = np.float64(likelihood.fixed_sigma or 1.0)
@@ -111,9 +114,10 @@ def _build_about(target: Target, start: Basin) -> Any:
             sigma = pm.Deterministic("sigma", pilot.sigma * pt.exp(pm.Flat("log_sigma")))
         shapes = {shape.name: shape.prior.pymc(shape.name) for shape in likelihood.learned if shape.prior}
         theta = pt.zeros(target.size)
-        if target.flat.size:
-            flat = pm.Flat("unpenalised", dims="flat")
-            theta = theta[target.flat].set(pilot.theta[target.flat] + error[target.flat] * flat)
+        if free.size:
+            theta = theta[free].set(pilot.theta[free] + error[free] * pm.Flat("unpenalised", dims="flat"))
+        if cutpoints.size:
+            theta = theta[cutpoints].set(pymc_classes.cutpoints(design, pilot.theta[cutpoints], error[cutpoints]))
         parts = {block.name: _beta(target, block, start, sigma, error) for block in target.active}
         for correlation in target.couplings:
             _correlate(target, correlation, parts)
@@ -122,6 +126,9 @@ def _build_about(target: Target, start: Basin) -> Any:
         pm.Deterministic(_theta_name(target), theta)
         to_user, constant = design.by_name_matrix()
         by_name = _times(to_user, theta) + constant
+        if isinstance(design, ClassDesign):
+            pymc_classes.observe(target, by_name, _times)
+            return model
         if design.features:
             pm.Deterministic("coef", by_name[int(design.intercept) :], dims="feature")
         if design.intercept:

@@ -110,7 +110,8 @@ def same_moments(target: Target, draws: Draws, reference: Draws) -> tuple[pd.Ser
     names = list(target.monitored(draws))
     first, second = (np.column_stack(list(target.monitored(each).values())) for each in (draws, reference))
     for values in (first, second):  # A scale's own tail may be too heavy even for that.
-        values[:, target.size :] = np.log(values[:, target.size :])
+        positive = slice(len(names) - len(target.parameters), None)
+        values[:, positive] = np.log(values[:, positive])
     low, middle, high = np.quantile(np.vstack([first, second]), [0.005, 0.5, 0.995], axis=0)
     scores = []
     for power in (1, 2):

@@ -27,7 +27,7 @@ Change: TypeAlias = Callable[[Dataset], Dataset]
 
 def encoded(model: Regression) -> Dataset:
     """The model's rows with a formula's columns frozen: new knots or scales would change what a coefficient means."""
-    return model.dataset.with_response(model.y).frozen()
+    return model.coded.frozen()
 
 
 def reweighted(dataset: Dataset, weights: Array) -> Dataset:

@@ -16,6 +16,8 @@ import numpy as np
 from bayesreg._core.errors import InputError
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.matrix import batches
+from bayesreg._core.numerics.problem import Problem
+from bayesreg._core.numerics.stacked import slots_of
 from bayesreg._engine.draws import Draws
 from bayesreg._engine.optimise.existence import with_proper_posterior
 from bayesreg._engine.sample import native
@@ -38,6 +40,7 @@ _LARGEST_ROBUST_LEVERAGE = 0.3  # Under a loss that is not convex, two rows of t
 _SCREEN_SIZE = 500  # The effective size that a first pass over the rows keeps.
 _SCREEN_MARGIN = 0.6  # That pass is rough, so it trusts a row only up to this share of the limits.
 _MOST_STEPS = 24
+_TRACE = 1e-9
 _STEP_SHARE = 0.2  # The effective share of the draws that each stepping stone keeps.
 
 
@@ -55,7 +58,7 @@ class Batch(NamedTuple):
     units: Units
     draws: Draws
     rows: Array
-    eta: Array
+    eta: Array  # With a row for each slot.
     density: Array  # The log likelihood of one copy.
 
     @classmethod
@@ -63,15 +66,17 @@ class Batch(NamedTuple):
         """These rows, so few at a time that they stay in the processor's cache."""
         problem, theta = units.target.problem, np.ascontiguousarray(draws.theta.T)
         likelihood, sigma = units.target.likelihood.given(draws.values), np.ascontiguousarray(draws.sigma)
-        for part in batches(rows.size, max(16 * sigma.size, problem.size)):
-            some = rows[part]
-            eta = problem.matrix.dense_rows(some) @ theta
+        for part in batches(rows.size, problem.width * max(16 * sigma.size, problem.size)):
+            slots = slots_of(rows[part], problem.width)
+            eta = problem.matrix.dense_rows(slots) @ theta
             if np.ndim(problem.offset):
-                eta += np.asarray(problem.offset)[some, None]
-            yield cls(units, draws, some, eta, likelihood.log_density(problem.y[some, None], eta, sigma))
+                eta += np.asarray(problem.offset)[slots, None]
+            density = problem.by_row(likelihood.log_density(problem.y[slots, None], eta, sigma))
+            yield cls(units, draws, rows[part], eta, density)
 
     def take(self, some: Array) -> Batch:
-        return self._replace(rows=self.rows[some], eta=self.eta[some], density=self.density[some])
+        slots = slots_of(np.arange(self.rows.size)[some], self.units.target.problem.width)
+        return self._replace(rows=self.rows[some], eta=self.eta[slots], density=self.density[some])
 
     @property
     def log_ratios(self) -> Array:
@@ -86,10 +91,11 @@ class Batch(NamedTuple):
     def strain(self, weights: Array, efficiency: float) -> tuple[Array, Array]:
         """Each row's bias, and the larger of that and its leverage as a share of its limit."""
         target, draws = self.units.target, self.draws
-        y, likelihood = target.problem.y[self.rows, None], target.likelihood.given(draws.values)
+        problem, likelihood = target.problem, target.likelihood.given(draws.values)
+        y = problem.y[slots_of(self.rows, problem.width), None]
         with np.errstate(all="ignore"):
             slope = likelihood.log_density_slope(y, self.eta, draws.sigma)
-            own = self.units.leaving[self.rows] * leverage(self.eta, slope, weights)
+            own = self.units.leaving[self.rows] * problem.by_row(leverage(self.eta, slope, weights))
             bias = unseen_share(self.log_ratios, weights, efficiency / (weights @ weights))
         limit = _LARGEST_LEVERAGE if likelihood.is_convex else _LARGEST_ROBUST_LEVERAGE
         return bias, np.maximum(bias / _LARGEST_BIAS, own / limit)
@@ -220,24 +226,39 @@ def _plain_scores(units: Units, draws: Draws, weights: Array, full_size: float) 
 
 def with_weights(target: Target, rows: Array | int, copies: Array | float) -> Target:
     """The target with so many copies of these rows. Its blocks, and so its prior, stay those of all the rows."""
-    problem, weights = target.problem, target.problem.weights.copy()
+    problem, weights = target.problem, target.problem.copies.copy()
     weights[rows] = copies
+    # If a class loses its last row, a trace of that row keeps the cutpoints in order.
+    is_bound = problem.by_row(target.likelihood.bounds(problem.y)) > 0
+    if problem.plain is not None:
+        is_last = is_bound & ~np.isin(problem.plain.y, problem.plain.y[weights > 0])
+        weights[is_last] = _TRACE
     kept, total = np.flatnonzero(weights), float(weights.sum())
     if not kept.size:
         raise InputError("No row is left.")
-    matrix = problem.matrix if kept.size == weights.size else problem.matrix.take_rows(kept)
+    design = replace(target.design, n_rows=kept.size, total_weight=total)
+    return replace(target, design=design, problem=_reduced(problem, kept, weights[kept], target.likelihood))
+
+
+def _reduced(problem: Problem, rows: Array, copies: Array, likelihood: Any) -> Problem:
+    """These rows of the data, with so many copies of each."""
+    kept = slots_of(rows, problem.width)
+    matrix = problem.matrix if kept.size == problem.y.size else problem.matrix.take_rows(kept)
     offset = np.asarray(problem.offset)[kept] if np.ndim(problem.offset) else problem.offset
     trials = None if problem.trials is None else problem.trials[kept]
-    left: dict[str, Any] = {"y": problem.y[kept], "weights": weights[kept], "offset": offset, "trials": trials}
-    reduced = replace(problem, matrix=matrix, total_weight=total, **left)
-    design = replace(target.design, n_rows=kept.size, total_weight=total)
-    return replace(target, design=design, problem=reduced)
+    left: dict[str, Any] = {"y": problem.y[kept], "offset": offset, "trials": trials}
+    if problem.plain is not None:
+        left["plain"] = _reduced(problem.plain, rows, copies, likelihood)
+        left["coupling"] = likelihood.slot_coupling(rows.size, problem.width)
+    return replace(
+        problem, matrix=matrix, weights=copies.repeat(problem.width), total_weight=float(copies.sum()), **left
+    )
 
 
 def refit_score(target: Target, row: int, seed: int | None, unit: str = "copy") -> Score:
     """One of the target's `Units`, from the posterior of the rest. Where that is improper, its density is 0."""
     units = Units.of(target, unit)
-    target, staying = units.target, units.target.problem.weights[row] - units.leaving[row]
+    target, staying = units.target, units.target.problem.copies[row] - units.leaving[row]
     try:
         others = with_weights(target, row, staying)
         if with_proper_posterior(others) is not others:

@@ -19,6 +19,7 @@ _LARGE_SHARE = 0.1
 
 def is_tabulated(problem: Problem, unit: str = "copy") -> bool:
     """Whether whole rows are left out, they share their x and their y, and a row holds much of its pair's count."""
+    problem = problem.plain or problem
     n, weights = problem.y.size, problem.weights
     if not problem.has_rows or problem.total_weight < 2 * n or leaves_one_copy(weights, unit):
         return False

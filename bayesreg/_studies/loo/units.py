@@ -35,9 +35,9 @@ class Units(NamedTuple):
             single, source = target.outcomes
             ones = np.ones(source.size)
             return cls(single, "copy", source, ones, ones, 0 * ones)
-        problem, n = target.problem, target.problem.y.size
+        problem, n = target.problem, target.problem.copies.size
         if problem.trials is None:
-            return cls(target, "row", np.arange(n), problem.weights, np.ones(n), np.zeros(n))
+            return cls(target, "row", np.arange(n), problem.copies, np.ones(n), np.zeros(n))
         # The two densities differ by the number of orders that the outcomes can come in, at any η.
         (law, totals, _), eta = target.totals, np.zeros(n)
         log_ways = law.log_density(totals, eta, 1.0) - problem.trials * target.likelihood.log_density(
@@ -48,7 +48,7 @@ class Units(NamedTuple):
     @property
     def counts(self) -> Array:
         """How many times each term enters elpd."""
-        return self.target.problem.weights / self.scored
+        return self.target.problem.copies / self.scored
 
     def total(self, terms: Array) -> Array:
         """For each of the model's rows, the sum of its terms."""

@@ -20,6 +20,7 @@ from scipy import sparse
 from bayesreg._core.errors import InputError
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.matrix import batches
+from bayesreg._core.numerics.stacked import slots_of
 from bayesreg._engine.draws import Draws
 from bayesreg._engine.optimise.existence import with_proper_posterior
 from bayesreg._engine.sample.convergence import mean_error
@@ -39,7 +40,7 @@ class Group(NamedTuple):
 
 def groups_of(target: Target, codes: Array) -> list[Group]:
     """From a number for each row, counting from 0."""
-    owner, units = _owners(target, codes), Units.of(target, "row")
+    owner, units = _owners(target, codes.repeat(target.problem.width)), Units.of(target, "row")
     constants = np.bincount(codes, units.counts * units.constant)
     rows = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
     owned = (np.flatnonzero(owner == number) for number in range(len(rows)))
@@ -80,6 +81,7 @@ def group_scores(target: Target, groups: list[Group], draws: Draws, efficiency: 
 def _integrated(target: Target, group: Group, draws: Draws, centre: Array) -> Array:
     """log p(y_g | u, ψ) p(u | ψ) / q(u | ψ), for each draw. Newton's step starts from the `centre` of θ."""
     problem, (rows, entries, _), columns = target.problem, group, draws.as_columns()
+    rows = slots_of(rows, problem.width)
     matrix, y, weights = problem.matrix.rows(rows), problem.y[rows], problem.weights[rows]
     likelihood, eta = target.likelihood.given(columns.values), matrix.dot(draws.theta.T).T + problem.offsets[rows]
     density = likelihood.log_density(y, eta, columns.sigma) @ weights
@@ -121,7 +123,7 @@ def _log_normal(x: Array, precision: Array) -> Array:
 
 def refit_group(target: Target, group: Group, seed: int | None) -> Score:
     """From the posterior of the other groups. Where that is improper, the group's density is 0."""
-    weights = target.problem.weights[group.rows]
+    weights = target.problem.copies[group.rows]
 
     def with_share(share: float) -> Target:
         return with_weights(target, group.rows, share * weights)

@@ -39,9 +39,10 @@ class NewRows:
         """
         design = sample.design
         fitted, constant, index = design.new_rows(X, offset)
-        columns, effects, tail_indices = [], [], np.full(len(index), np.inf)
+        columns, effects, tail_indices = [], [], np.full(constant.size, np.inf)
         for new in design.new_levels(X):
             levels = np.zeros(new.rows.size, int) if rng is None else np.unique(new.labels, return_inverse=True)[1]
+            levels = design.copies * levels + new.rows % design.copies  # Each class may have an effect of its own.
             count = int(levels.max()) + 1
             what = f"{len(draws):,} draws of {count:,} new levels of {new.term.factor!r}"
             require_memory(3 * len(draws) * count * len(new.term.blocks), what, "Ask for fewer draws or rows.")
@@ -49,7 +50,7 @@ class NewRows:
             effects += _fresh_effects(sample, new, count, draws, own_rng)
             for name, slope in zip(new.term.blocks, new.slopes.T, strict=True):
                 values = slope / design.scale[design.encoder.terms[name][0]]
-                columns.append(sparse.csc_array((values, (new.rows, levels)), shape=(len(index), count)))
+                columns.append(sparse.csc_array((values, (new.rows, levels)), shape=(constant.size, count)))
                 # The data have thinned the tail of a shared scale, but know nothing of a new level's own.
                 order = min((tail.order for tail in _block_of(sample, name).tails if tail.is_local), default=np.inf)
                 np.minimum.at(tail_indices, new.rows[slope != 0], order)

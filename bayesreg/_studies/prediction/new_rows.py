@@ -9,9 +9,11 @@ import pandas as pd
 
 from bayesreg._core.errors import DataWarning, listed, warn
 from bayesreg._core.numerics.jit import Array
+from bayesreg._data.classes import ClassDesign
 from bayesreg._engine.answers import Answer, Sample
-from bayesreg._engine.target import eta_batches
+from bayesreg._engine.target import eta_batches, log_probabilities
 from bayesreg._studies.loo.pareto import effective_share, smooth
+from bayesreg._studies.prediction.classes import class_intervals
 from bayesreg._studies.prediction.new_levels import NewRows
 from bayesreg._studies.prediction.responses import trials_of
 from bayesreg.likelihoods._base import CountLikelihood
@@ -23,11 +25,15 @@ _LARGEST_K = 0.7
 def fitted_means(answer: Answer, theta: Array, X: Any, offset: Any) -> Array:
     """η, or its inverse link, at this θ."""
     matrix, constant, _ = answer.design.new_rows(X, offset)
+    if isinstance(answer.design, ClassDesign):
+        return np.exp(log_probabilities(answer.likelihood, answer.design.width, matrix, constant, theta))
     return answer.likelihood.inverse_link(matrix.dot(theta) + constant)
 
 
 def intervals(sample: Sample, tails: Array, X: Any, offset: Any, trials: Any = None) -> pd.DataFrame:
     """`Posterior.predict`."""
+    if isinstance(sample.design, ClassDesign) and trials is None:
+        return class_intervals(sample, tails, X, offset)
     likelihood, draws = sample.by_draw, sample.draws
     new = NewRows.of(sample, X, offset, draws, None)
     trials = trials_of(sample.design, likelihood, trials, X, new.index)

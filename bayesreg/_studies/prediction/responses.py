@@ -10,6 +10,7 @@ import pandas as pd
 from bayesreg._core.errors import InputError, listed
 from bayesreg._core.numerics.jit import Array
 from bayesreg._data import inputs
+from bayesreg._data.classes import ClassDesign, codes_of
 from bayesreg._data.design import Design, column_of
 from bayesreg.likelihoods import Bernoulli, Likelihood
 
@@ -22,6 +23,8 @@ def pairing_index(X: Any, labels: pd.Index) -> pd.Index | None:
 def coded_response(design: Design, likelihood: Likelihood, y: Any, X: Any, labels: pd.Index) -> Array:
     """The y of the new rows X, which have these labels, as numbers. Classes keep the codes of the fit."""
     y = design.on_fitted_scale(inputs.aligned(y, "y", pairing_index(X, labels), len(labels)), X)
+    if isinstance(design, ClassDesign):
+        return codes_of(y, design.classes, "y")
     if design.labels is not None:
         unknown = pd.unique(y[~pd.Series(y).isin(design.labels)])
         if unknown.size:

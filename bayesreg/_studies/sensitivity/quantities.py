@@ -13,6 +13,7 @@ from scipy import sparse
 from bayesreg._core.errors import InputError, listed, suggestion
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.matrix import DenseMatrix
+from bayesreg._data.classes import ClassDesign
 from bayesreg._data.design import INTERCEPT, SIGMA, Design
 from bayesreg._engine.draws import Draws
 from bayesreg._engine.exponential_moments import ExponentialMoments
@@ -38,7 +39,8 @@ class Quantities:
         """In the coordinates of the standardised columns, which all of a study's priors share."""
         design = target.arrays[0]
         names, (matrix, constant) = design.row_names, design.by_name_matrix()
-        kinds = ["intercept"] * design.intercept + ["coefficient"] * len(design.features)
+        intercepts = design.intercept_names
+        kinds = ["intercept" if name in intercepts else "coefficient" for name in names]
         # Levels and bases are too many to follow. A few points stand for each smooth, and `spreads` adds the sds.
         shown = np.delete(np.arange(len(names)), np.add(design.own_columns, design.intercept).astype(int))
         names, kinds = [names[j] for j in shown], [kinds[j] for j in shown]
@@ -46,6 +48,11 @@ class Quantities:
         for kind, (labels, rows) in (("smooth", _curve_points(design)), ("contrast", _contrasts(design, contrasts))):
             names, kinds, weights = names + labels, kinds + [kind] * len(labels), [*weights, rows]
         matrix, constant = sparse.vstack(weights) @ matrix, sparse.vstack(weights) @ constant
+        if X_new is not None and isinstance(design, ClassDesign):
+            raise InputError(
+                f"Under {target.likelihood!r} a study follows coefficients and contrasts, not the classes' "
+                "probabilities. Leave X_new out, and compare predict() between the priors that matter."
+            )
         if X_new is not None:
             rows, shift, index = design.new_rows(X_new, offset)
             matrix, constant = sparse.vstack([matrix, sparse.csr_array(rows.dense_rows())]), np.append(constant, shift)
@@ -66,11 +73,11 @@ class Quantities:
 
     def seen_by(self, design: Design) -> Quantities:
         """The same, as functions of this design's θ."""
-        frame = design.frame
+        frame, own = design.frame, design.unreferenced(self.matrix)
         if frame is None:
-            return self
-        matrix = self.matrix if frame.basis is None else sparse.csr_array(self.matrix @ frame.basis)
-        return replace(self, matrix=matrix, constant=self.constant + self.matrix @ frame.origin)
+            return replace(self, matrix=own)
+        matrix = own if frame.basis is None else sparse.csr_array(own @ frame.basis)
+        return replace(self, matrix=matrix, constant=self.constant + own @ frame.origin)
 
     def only(self, position: int) -> Quantities:
         """One of them, other than σ."""
@@ -108,10 +115,10 @@ def _curve_points(design: Design) -> tuple[list[str], Any]:
     for coder in getattr(design.encoder, "smooth_coders", ()):
         x = np.linspace(coder.low, coder.high, 5)
         digits = next(count for count in range(3, 18) if len({f"{value:.{count}g}" for value in x}) == x.size)
-        for block in coder.names:
-            names += [f"{block} at {value:.{digits}g}" for value in x]
+        for name, columns in (curve for block in coder.names for curve in design.by_class(block).items()):
+            names += [f"{name} at {value:.{digits}g}" for value in x]
             weights.append(np.zeros((x.size, len(design.row_names))))
-            weights[-1][:, np.add(design.encoder.terms[block], design.intercept)] = coder.basis(x)
+            weights[-1][:, np.add(columns, design.intercept)] = coder.basis(x)
     return names, sparse.csr_array(np.vstack(weights))
 
 

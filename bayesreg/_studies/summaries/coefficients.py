@@ -45,7 +45,7 @@ def spread_of(summary: pd.DataFrame) -> pd.Series:
 def mean_row_weights(sample: Sample) -> pd.Series:
     """`Posterior.row_weights`."""
     labels, problem, draws = sample.regression.dataset.rows.labels, sample.target.problem, sample.draws
-    weights = np.empty(len(labels))
+    weights = np.empty(problem.y.size)
     for rows, eta in eta_batches(problem.matrix, problem.offsets, draws):
         weights[rows] = sample.by_draw.row_weights(problem.y[rows, None] - eta, draws.sigma).mean(axis=1)
-    return pd.Series(weights, labels, name="weight")
+    return pd.Series(weights[:: problem.width], labels, name="weight")

@@ -96,7 +96,7 @@ class Splitting:
     def folds(self, model: Regression, *, is_subset: bool = False) -> list[Fold]:
         """A splitter sees all of the user's rows, even those that the model left out, unless this `is_subset`."""
         model = model.outcomes[0]
-        rows, y, classes_of = model.dataset.rows, model.y, model.likelihood.escape_directions
+        rows, y, classes_of = model.dataset.rows, model.y, model.likelihood.strata
         if self.deals_copies(model):
             return self._of_copies(rows.weights, classes_of(y))
         # From here on, the outcomes of one of the user's rows stay together, and its y is their mean.
