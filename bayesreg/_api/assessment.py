@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,12 +13,14 @@ from bayesreg._api.printing import event_sentence
 from bayesreg._core.display import Printable, Section
 from bayesreg._core.errors import DataWarning, InputError, warn
 from bayesreg._core.numerics.jit import Array
+from bayesreg._core.numerics.stacked import slots_of
 from bayesreg._core.parallel import run_jobs
 from bayesreg._data import inputs
 from bayesreg._engine.answers import Estimate
 from bayesreg._engine.optimise.modes import constant_fit
 from bayesreg._engine.regression import Regression
 from bayesreg._engine.target import Target
+from bayesreg._studies.prediction.performance import no_performance, performance_of, performance_text
 from bayesreg._studies.prediction.responses import pairing_index, pooled_response
 from bayesreg._studies.tuning.criteria import Search, best_of
 from bayesreg._studies.tuning.folds import Fold
@@ -46,6 +48,7 @@ class Assessment(Printable):
         baseline_loss: The same mean for the training rows' best constant.
         r2: 1 − Σw(y − ŷ)²/Σw(y − ȳ)² over the held-out rows.
         residual_scale: √(Σw(y − ŷ)²/Σw) over them.
+        performance: By measure, as in `Loo`: those that suit the outcome.
         folds: By outer fold: the `alpha` chosen in it, and its `loss`.
         predictions: By held-out row, as in `Tuning`.
         warnings: The reasons to doubt the score, each of which was also raised as a warning.
@@ -60,6 +63,7 @@ class Assessment(Printable):
     folds: pd.DataFrame
     predictions: pd.DataFrame
     warnings: tuple[str, ...] = ()
+    performance: pd.Series = field(default_factory=no_performance)
     _event: str | None = None
 
     def plot(self, ax: Axes | None = None) -> Axes:
@@ -77,7 +81,12 @@ class Assessment(Printable):
 
     def _sections(self) -> list[Section]:
         title = f"Assessment on {len(self.predictions):,} held-out rows"
-        return [title, self.folds if len(self.folds) > 1 else None, self._sentence()]
+        return [
+            title,
+            self.folds if len(self.folds) > 1 else None,
+            self._sentence(),
+            performance_text(self.performance.drop(["r2", "rmse"], errors="ignore")),
+        ]
 
 
 class _Outcome(NamedTuple):
@@ -126,7 +135,9 @@ def on_test_set(mode: Estimate, alpha: float, X: Any, y: Any, weights: Any, offs
         raise InputError("The test set needs rows, with weights that are not negative and not all 0.")
     y, weights = pooled_response(design, likelihood, y, X, labels, weights, is_weighted)
     rows, y, weights = likelihood.outcomes(y, weights)
-    held_out = HeldOut(y, weights, np.zeros(y.size, dtype=int), labels[rows], rows, model.target.problem.sigma_floor)
+    floor, classes = model.target.problem.sigma_floor, getattr(design, "classes", None)
+    held_out = HeldOut(y, weights, np.zeros(y.size, dtype=int), labels[rows], rows, floor, classes=classes)
+    rows = slots_of(rows, design.width)
     eta, baseline = matrix.dot(mode.theta) + constant, _baseline(model, model.arrays[0].new_rows(X, offset)[1])
     return _assessed("a test set", model, likelihood, held_out, [_Outcome(alpha, eta[rows], baseline[rows])])
 
@@ -136,10 +147,10 @@ def _assessed(
 ) -> Assessment:
     alphas, etas, constants = zip(*outcomes, strict=True)
     eta = np.concatenate(etas)
-    yardstick, predicted = held_out.yardstick(likelihood, eta[None]), likelihood.inverse_link(eta)
+    yardstick, predicted = held_out.yardstick(likelihood, eta[None]), held_out.predicted(likelihood, eta)
     loss, se, by_fold = held_out.loss(yardstick, eta)
-    scale = held_out.root_mean_square(held_out.y - predicted)
-    spread = held_out.root_mean_square(held_out.y - np.average(held_out.y, weights=held_out.weights))
+    scale = held_out.root_mean_square(held_out.residual(predicted))
+    spread = held_out.root_mean_square(held_out.residual(held_out.constant))
     warnings = (_COLLAPSED,) * held_out.has_collapsed(yardstick)
     for message in warnings:
         warn(message, DataWarning)
@@ -153,5 +164,6 @@ def _assessed(
         folds=pd.DataFrame({"alpha": alphas, "loss": by_fold}).rename_axis("fold"),
         predictions=held_out.table(predicted),
         warnings=warnings,
+        performance=performance_of(likelihood, held_out.y, predicted, held_out.weights),
         _event=event_sentence(model.dataset.design.response, model.labels),
     )

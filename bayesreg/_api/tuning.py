@@ -43,7 +43,8 @@ class Tuning(Printable):
             The loss is the mean held-out ℓ, or how far the log evidence lies below its peak, with an `se` of ½.
         fold_scores: For `"cv"`, the same rows with each fold's mean loss; else None.
         predictions: By held-out row, at `alpha`: `observed predicted residual fold`, and `weight` if any is not 1.
-            A row appears once for each fold and outcome that its copies have. None for the evidence.
+            A row appears once for each fold and outcome that its copies have. None for the evidence. Among
+            several classes `predicted` is the likeliest, and `residual` the chance of any but the observed one.
         residual_scale: √(Σwr²/Σw) of those residuals. None for the evidence.
         nested: The `Assessment` by nested cross-validation, if `outer_cv` was given.
         criterion: `"cv"`, `"loo"` or `"evidence"`.
@@ -207,7 +208,7 @@ def tune(
     scores, fold_scores = _tables(choice.curves)
     if criterion == "evidence":  # It is known only up to a constant.
         scores["loss"] -= best.loss
-    predicted = None if best.eta is None else model.likelihood.inverse_link(best.eta)
+    predicted = None if best.eta is None else scorer.held_out.predicted(model.likelihood, best.eta)
     return Tuning(
         alpha=best.alpha,
         alpha_1se=next(
@@ -218,7 +219,9 @@ def tune(
         scores=scores,
         fold_scores=fold_scores,
         predictions=None if predicted is None else scorer.held_out.table(predicted),
-        residual_scale=None if predicted is None else scorer.held_out.root_mean_square(scorer.held_out.y - predicted),
+        residual_scale=None
+        if predicted is None
+        else scorer.held_out.root_mean_square(scorer.held_out.residual(predicted)),
         nested=None if outer is None else assessment.nested(scorer.model, choice.search, outer, n_jobs, progress),
         criterion=criterion,
         sigma=scorer.sigma_at(best.alpha) if criterion == "evidence" else None,

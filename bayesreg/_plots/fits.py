@@ -10,7 +10,9 @@ from typing import Any
 from matplotlib.axes import Axes
 
 from bayesreg._core.errors import InputError, require_choice, suggestion
+from bayesreg._data.classes import ClassDesign
 from bayesreg._engine.answers import Estimate, Sample
+from bayesreg._plots import fit_classes
 from bayesreg._plots.diagnostics import plot_influence
 from bayesreg._plots.fit_bands import bands
 from bayesreg._plots.fit_coefficients import coefficients
@@ -34,7 +36,10 @@ def _kinds(mode: Estimate | None, posterior: Sample | None) -> dict[str, Callabl
         "smooth": partial(smooth, mode, posterior),
         "groups": partial(groups, mode, posterior),
     }
-    return kinds if posterior is None else kinds | {"bands": partial(bands, posterior)}
+    if isinstance(fit.design, ClassDesign):
+        kinds |= {name: partial(getattr(fit_classes, name), fit) for name in ("fitted", "residuals", "qq")}
+    own_bands = fit_classes.bands if isinstance(fit.design, ClassDesign) else bands
+    return kinds if posterior is None else kinds | {"bands": partial(own_bands, posterior)}
 
 
 def _leverage(fit: Estimate | Sample, ax: Axes | None) -> Axes:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 
 from bayesreg._core.errors import require_choice
 from bayesreg._core.numerics.jit import Array
-from bayesreg._plots.style import MODE, POSTERIOR, legend_below, plain, styled_axes
+from bayesreg._plots.style import MODE, POSTERIOR, distinct, legend_below, plain, styled_axes
 
 _CURVES = 50
 
@@ -32,11 +32,13 @@ class Simulation(Protocol):
     def r2(self) -> Array: ...
 
 
-def plot_predictive(found: Simulation, weights: Array, ax: Axes | None, kind: str | None) -> Axes:
+def plot_predictive(found: Simulation, weights: Array, ax: Axes | None, kind: str | None, classes: Any = None) -> Axes:
     kind = ("r2" if found.source == "prior" else "distribution") if kind is None else kind
     require_choice("kind", kind, ["distribution", "r2", *found.table.index])
     ax, title = styled_axes(ax), f"{found.source.capitalize()} predictive"
-    if kind == "distribution":
+    if kind == "distribution" and classes:
+        _shares(found, classes, ax)
+    elif kind == "distribution":
         _distribution(found, weights, ax)
     elif kind == "r2":
         _histogram(ax, found.r2, (0, 1) if found.source == "prior" else (found.r2.min(), found.r2.max()), "R²")
@@ -55,6 +57,18 @@ def plot_predictive(found: Simulation, weights: Array, ax: Axes | None, kind: st
 def _histogram(ax: Axes, values: Array, limits: tuple[float, float], name: str) -> None:
     ax.hist(values, 40, range=limits, color=POSTERIOR, alpha=0.7, label="simulated")
     ax.set(xlabel=name, ylabel="draws")
+
+
+def _shares(found: Simulation, classes: tuple[Any, ...], ax: Axes) -> None:
+    """A bar for each class's observed share, behind the simulated shares' interval."""
+    table, places = found.table.reindex([f"share of {label}" for label in classes]), np.arange(len(classes))
+    if found.observed is not None:
+        ax.bar(places, table["observed"], 0.6, color=MODE, alpha=0.35, label="observed")
+    ax.vlines(places, table["lower"], table["upper"], color=POSTERIOR, linewidth=2, label="simulated: interval")
+    ax.plot(places, table["median"], "o", color=POSTERIOR, label="median")
+    step = -(-places.size // 12)
+    ax.set_xticks(places[::step], distinct(classes[::step], 12))
+    ax.set(xlabel="class", ylabel="share of the rows", ylim=(0, None))
 
 
 def _distribution(found: Simulation, weights: Array, ax: Axes) -> None:

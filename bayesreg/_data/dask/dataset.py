@@ -87,7 +87,7 @@ class DistributedDataset:
             f"results by row. Choose alpha by 'evidence' or let the prior learn its scale, or {IN_MEMORY}."
         )
 
-    subset = features = coded_response = with_response = _refuse
+    classes = subset = features = coded_response = with_response = _refuse
     rows = matrix = source = property(_refuse)
 
     def bind(self, likelihood: Likelihood) -> tuple[Design, Problem]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -45,6 +45,7 @@ class HeldOut:
     positions: Array
     least_sigma: float
     n_folds: float = 1  # With the repeats of each.
+    classes: tuple[Any, ...] | None = None  # Those that y holds the codes of. A row then has several η in turn.
 
     @classmethod
     def of(cls, model: Regression, folds: list[Fold] | None, by_copy: bool = False) -> HeldOut:
@@ -58,7 +59,8 @@ class HeldOut:
             number = np.repeat(np.arange(len(folds)), [fold.test.size for fold in folds])
             weights = np.concatenate([fold.test_weights(model) for fold in folds])
             n_folds = sum(fold.repeats for fold in folds)
-        return cls(y[test], weights, number, rows.labels[test], rows.positions[test], floor, n_folds)
+        classes = model.dataset.classes(model.likelihood)
+        return cls(y[test], weights, number, rows.labels[test], rows.positions[test], floor, n_folds, classes)
 
     def yardstick(self, likelihood: Likelihood, etas: Array) -> Yardstick:
         """One loss for every fold and α: σ and the shapes are those that suit the best row of `etas`.
@@ -81,10 +83,11 @@ class HeldOut:
     def loss(self, yardstick: Yardstick, eta: Array) -> tuple[float, float, Array]:
         """The mean ℓ, its standard error from the spread of the folds (of the rows, in one fold), and each fold's."""
         with np.errstate(over="ignore", invalid="ignore"):
-            by_row, fold_weight = (
-                yardstick.likelihood.loss(self.y, eta, yardstick.sigma),
-                np.bincount(self.fold, self.weights),
-            )
+            if self.classes is None:
+                by_row = yardstick.likelihood.loss(self.y, eta, yardstick.sigma)
+            else:
+                by_row = -self._of_own_class(self._log_probabilities(yardstick.likelihood, eta))
+            fold_weight = np.bincount(self.fold, self.weights)
             by_fold = np.bincount(self.fold, self.weights * by_row) / fold_weight
             values, weights = (by_fold, fold_weight) if by_fold.size > 1 else (by_row, self.weights)
             mean = float(np.average(values, weights=weights))
@@ -92,8 +95,33 @@ class HeldOut:
         count = self.n_folds if by_fold.size > 1 else weights.sum() if are_counts(weights) else weights.size
         return mean, spread / math.sqrt(count - 1) if count > 1 else math.nan, by_fold
 
+    def _log_probabilities(self, likelihood: Any, eta: Array) -> Array:
+        return likelihood.log_probabilities(eta.reshape(self.y.size, -1))
+
+    def _of_own_class(self, by_class: Array) -> Array:
+        return by_class[np.arange(self.y.size), self.y.astype(int)]
+
+    def predicted(self, likelihood: Likelihood, eta: Array) -> Array:
+        """Each row's fitted mean, or its probability of each class."""
+        return (
+            likelihood.inverse_link(eta) if self.classes is None else np.exp(self._log_probabilities(likelihood, eta))
+        )
+
+    @property
+    def constant(self) -> Array:
+        """The same from these rows' own mean, or their own shares of the classes."""
+        values = self.y if self.classes is None else self.y[:, None] == np.arange(len(self.classes))
+        return np.broadcast_to(np.average(values, 0, self.weights), values.shape)
+
+    def residual(self, predicted: Array) -> Array:
+        """Among classes, it is the chance of any but the row's own."""
+        return self.y - predicted if self.classes is None else 1 - self._of_own_class(predicted)
+
     def table(self, predicted: Array) -> pd.DataFrame:
-        columns = {"observed": self.y, "predicted": predicted, "residual": self.y - predicted, "fold": self.fold}
+        columns = {"observed": self.y, "predicted": predicted, "residual": self.residual(predicted), "fold": self.fold}
+        if self.classes is not None:
+            labels, codes = pd.Index(self.classes, tupleize_cols=False), (self.y.astype(int), predicted.argmax(axis=1))
+            columns["observed"], columns["predicted"] = (pd.Categorical.from_codes(each, labels) for each in codes)
         if np.any(self.weights != 1):
             columns["weight"] = self.weights
         return pd.DataFrame(columns, index=self.labels).iloc[np.argsort(self.positions, kind="stable")]
