@@ -14,13 +14,12 @@ from bayesreg._core.display import Printable, Section
 from bayesreg._core.errors import ConvergenceWarning, DataWarning, InputError, listed, warn
 from bayesreg._core.limits import require_memory
 from bayesreg._core.numerics.jit import Array
-from bayesreg._data.classes import ClassDesign
 from bayesreg._engine.optimise.certificate import certify
 from bayesreg._engine.optimise.existence import collinearity
 from bayesreg._engine.optimise.freedom import degrees_of_freedom, ridge_degrees_of_freedom
 from bayesreg._engine.optimise.modes import Solution, is_global
 from bayesreg._engine.optimise.path import default_alphas, require_penalised, ridge_spectrum, trace_path
-from bayesreg._engine.target import log_probabilities
+from bayesreg._engine.target import fitted_at
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -79,9 +78,7 @@ class Path(Printable):
         """
         design = self._varied._regression.target.design
         matrix, constant, _ = design.new_rows(X_new, offset)
-        if isinstance(design, ClassDesign):
-            return np.exp(log_probabilities(self.model.likelihood, design.width, matrix, constant, self._theta))
-        return self.model.likelihood.inverse_link(matrix.dot(self._theta.T).T + constant)
+        return fitted_at(design, self.model.likelihood, matrix, constant, self._theta)
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw `coef_std` against α, and name the coefficients that grow largest."""

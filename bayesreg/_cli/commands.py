@@ -19,7 +19,7 @@ from bayesreg._cli.prediction import predictions
 from bayesreg._cli.recipe import Recipe
 from bayesreg._core.display import Section
 from bayesreg._core.errors import InputError, require_choice
-from bayesreg._data.design import INTERCEPT, SIGMA
+from bayesreg._data.design import SIGMA
 from bayesreg._studies.arguments import tails_of
 
 
@@ -62,13 +62,17 @@ def _fit(arguments: argparse.Namespace, recipe: Recipe) -> _Answer:
         if getattr(arguments, name) is not None:
             raise InputError(f"--{name} applies to the posterior, and fit finds the mode. Add --posterior.")
     mode = load_model(recipe).map()
-    table = pd.DataFrame({"coef": mode._estimate.by_name}).assign(coef_std=mode.coef_std)
+    table = pd.DataFrame({"coef": mode._estimate.by_name}).assign(coef_std=_flat_coef_std(mode))
     sections = [*mode.model._shown(), *mode._sections()]
     return _Answer(mode, sections, _mode_content(mode), _named(table), mode.certificate.converged)
 
 
+def _flat_coef_std(mode: br.Mode) -> pd.Series:
+    return pd.Series(np.ravel(mode.coef_std), mode._estimate.coef.index)
+
+
 def _mode_content(mode: br.Mode) -> dict[str, Any]:
-    names = ("coef", "intercept", "sigma", "alpha", "coef_std", "objective", "residual_scale", "theta")
+    names = ("coef", "intercept", "sigma", "alpha", "coef_std", "objective", "residual_scale", "theta", "cutpoints")
     content = {name: getattr(mode, name) for name in names}
     return content | {"certificate": dataclasses.asdict(mode.certificate)} | _context(mode)
 
@@ -83,9 +87,13 @@ def _fit_posterior(arguments: argparse.Namespace, recipe: Recipe) -> _Answer:
         shown = summary.drop(columns=["median", "mcse"]).round({"p_positive": 3, "ess_bulk": 0, "ess_tail": 0})
         sections = [sections[0], shown, facts, *([] if arguments.adjust else sections[3:])]
     means = summary["mean"]
+    design = posterior._sample.design
+    intercepts = means[design.intercept_names].to_numpy()
+    intercept, cutpoints = design.labelled_intercepts(intercepts if posterior.classes else intercepts.sum())
     content = {
-        "coef": means[list(posterior.model.features)],
-        "intercept": means.get(INTERCEPT, 0.0),
+        "coef": design.labelled(means[list(design.features)].to_numpy(), "coef"),
+        "intercept": intercept,
+        "cutpoints": cutpoints,
         "sigma": means.get(SIGMA),
         "alpha": posterior._sample.alpha,
         "theta": _median_theta(posterior),
@@ -194,7 +202,7 @@ def _intervals(arguments: argparse.Namespace) -> dict[str, Any]:
 def _context(fit: br.Mode | br.Posterior) -> dict[str, Any]:
     design = fit._answer.design
     content = {"prior": fit.prior, "likelihood": fit.likelihood, "response": design.response, "labels": design.labels}
-    return content | {"rows": design.n_rows, "blocks": lambda: fit.blocks}
+    return content | {"classes": fit.classes, "rows": design.n_rows, "blocks": lambda: fit.blocks}
 
 
 def _named(table: pd.DataFrame) -> pd.DataFrame:

@@ -26,12 +26,16 @@ def predictions(arguments: argparse.Namespace, intervals: dict[str, Any]) -> pd.
     offset = _offset(arguments.offset, fit)
     reading = {"decimal": arguments.decimal, "sheet": arguments.sheet}
     has_trials = isinstance(fit, br.Posterior) and fit.likelihood.pools_outcomes
-    rows = _new_rows(arguments.table, fit._answer.design, offset, has_trials, na=arguments.na or (), **reading)
+    rows = _new_rows(arguments.table, fit._answer.design.plain, offset, has_trials, na=arguments.na or (), **reading)
     rows = _complete(rows, drop=arguments.missing == "drop")
-    if isinstance(fit, br.Mode):
+    if isinstance(fit, br.Mode) and fit.classes:
+        table = pd.DataFrame(fit.predict(rows, offset), rows.index, [f"prediction[{label}]" for label in fit.classes])
+    elif isinstance(fit, br.Mode):
         table = pd.DataFrame({"prediction": fit.predict(rows, offset)}, index=rows.index)
     else:
         table = fit.predict(rows, offset, **intervals)
+        if fit.classes:
+            table.columns = [name if label == "" else f"{name}[{label}]" for name, label in table.columns]
     if arguments.keep:
         # Read apart from the predictors, and as text, so that 007 stays 007.
         kept = read_table(arguments.table, columns=arguments.keep, text_columns=arguments.keep, **reading)

@@ -128,6 +128,17 @@ class Design:
         """A term's columns, by its name or, where each class has a copy of them, by the name of each copy."""
         return {term: self.encoder.terms[term]}
 
+    def log_ratios(self, rows: Array) -> tuple[Array, Any]:
+        """Those of these `row_names` that have a ratio, and sparse weights on all of them that give its logarithm.
+
+        Where each class has its own coefficients, the ratios are against the first class.
+        """
+        every = sparse.eye_array(len(self.row_names), format="csr")
+        if self.copies == 1:
+            return rows, every[rows]
+        rows = rows[rows % self.copies > 0]
+        return rows, every[rows] - every[rows - rows % self.copies]
+
     def entries_of(self, term: str) -> Array:
         """Where a term's columns stand in θ. They must all be kept."""
         return (np.cumsum(self.kept) - 1 + self.intercept)[list(self.encoder.terms[term])]

@@ -16,6 +16,7 @@ from bayesreg._core.numerics.penalty import Penalty
 from bayesreg._core.numerics.problem import Problem
 from bayesreg._core.numerics.stacked import slots_of
 from bayesreg._core.parameters import Parameter
+from bayesreg._data.classes import ClassDesign
 from bayesreg._data.design import SIGMA, Design
 from bayesreg._engine.blocks import Block, blocks_of, flat_and_mixed, frame_of
 from bayesreg._engine.correlations import Correlation, correlations_of, decorrelated
@@ -294,6 +295,13 @@ class Target:
             self.likelihood.given(columns.values).log_density(problem.y[rows], eta, columns.sigma).T
         ).T
 
+    def row_means(self, draws: Draws, rows: Array) -> Array:
+        """The fitted means of these rows: draws × rows, and then any classes."""
+        data = self.problem.plain or self.problem
+        parts = data.matrix.rows(rows), data.offsets[rows]
+        parts = self.design.predictors(*parts) if isinstance(self.design, ClassDesign) else parts
+        return fitted_at(self.design, self.likelihood, *parts, draws.theta)
+
     def _in_batches(self, draws: Draws) -> Iterator[tuple[slice, Likelihood, Array, Array]]:
         """A few draws at a time: the likelihood at their values, their η (draws × rows) and their σ as a column."""
         for part in batches(len(draws), 4 * self.working.y.size):
@@ -345,6 +353,13 @@ def log_probabilities(likelihood: Any, width: int, matrix: Matrix, constant: Arr
     """Rows × classes, after any axis of draws that θ has, from the matrix of `width` predictors for each row."""
     predictors = matrix.dot(theta.T).T + constant
     return likelihood.log_probabilities(predictors.reshape(*theta.shape[:-1], constant.size // width, width))
+
+
+def fitted_at(design: Design, likelihood: Likelihood, matrix: Matrix, constant: Array, theta: Array) -> Array:
+    """The fitted means of new rows, after any axis of draws that θ has. Classes have their probabilities last."""
+    if isinstance(design, ClassDesign):
+        return np.exp(log_probabilities(likelihood, design.width, matrix, constant, theta))
+    return likelihood.inverse_link(matrix.dot(theta.T).T + constant)
 
 
 def eta_batches(matrix: Matrix, constant: Array, draws: Draws) -> Iterator[tuple[slice, Array]]:

@@ -19,8 +19,9 @@ from bayesreg._data.design import Design
 from bayesreg._engine.blocks import ZERO_SCALE_ALPHA, Block
 from bayesreg._engine.correlations import Correlation
 from bayesreg._engine.draws import Draws
-from bayesreg._engine.target import Target, log_probabilities
+from bayesreg._engine.target import Target
 from bayesreg.likelihoods import Likelihood
+from bayesreg.likelihoods._classes import ClassLikelihood
 
 if TYPE_CHECKING:
     import xarray
@@ -194,12 +195,9 @@ def _replicated(target: Target, draws: Draws, observed: Array) -> Array:
     """One new y for each draw and row, from a fixed seed. Counts and classes are integers, as ArviZ's plots need."""
     problem, rng, is_additive = target.problem, np.random.default_rng(0), target.likelihood.is_additive
     new = np.empty((len(draws), observed.size), np.float64 if is_additive else np.int64)
-    if isinstance(design := target.design, ClassDesign) and problem.plain is not None:
-        likelihood: Any = target.likelihood
-        predictors = design.predictors(problem.plain.matrix, problem.plain.offsets)
-        for part in batches(len(draws), 4 * design.width * observed.size):
-            shares = np.exp(log_probabilities(likelihood, design.width, *predictors, draws.theta[part]))
-            new[part] = likelihood.draw_classes(rng, shares)
+    if isinstance(target.likelihood, ClassLikelihood):
+        for rows in batches(observed.size, 4 * target.design.width * len(draws)):
+            new[:, rows] = target.likelihood.draw_classes(rng, target.row_means(draws, np.arange(observed.size)[rows]))
         return new
     for part in batches(len(draws), 4 * observed.size):
         some = draws.take(part).as_columns()

@@ -44,7 +44,7 @@ def _chosen(key: Any, terms: Sequence[Term], example: str) -> tuple[Term, tuple[
 def smooth(
     mode: Estimate | None, posterior: Sample | None, ax: Axes | None, *, term: Any = None, prob: float = 0.95
 ) -> Axes:
-    """A smooth's share of η, with a pointwise band. With `by`, one curve for each level; under `Multinomial`, for each class."""
+    """A smooth's share of η, with a pointwise band. There is one curve for each level of `by`, and each class."""
     fit, tails = mode or posterior, tails_of(prob)
     assert fit is not None
     found, blocks = _chosen(term, fit.design.smooths, "s(x)")

@@ -15,10 +15,12 @@ from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from bayesreg._core.errors import InputError, listed
 from bayesreg._core.numerics.contrasts import Coupling
 from bayesreg._core.numerics.jit import Array
+from bayesreg._core.numerics.performance import explained
 from bayesreg.likelihoods._base import Likelihood, Values
 
 MOST_CLASSES = 200
@@ -60,6 +62,16 @@ class ClassLikelihood(Likelihood):
         """The code of a new y, for each set of probabilities along the last axis."""
         below = np.cumsum(probabilities[..., :-1], axis=-1)
         return np.sum(below <= rng.random((*below.shape[:-1], 1)), axis=-1)
+
+    def performance(self, y: Array, mean: Array, weights: Array) -> dict[str, float]:
+        """`mean` has a column for each class. The Brier score is halved, so that with two it is `Bernoulli`'s."""
+        own = 1.0 * (y[:, None] == np.arange(mean.shape[1]))
+        loss, constants_loss = (-special.xlogy(own, p).sum(axis=1) for p in (mean, np.average(own, 0, weights)))
+        return {
+            "accuracy": float(np.average(mean.argmax(axis=1) == y, weights=weights)),
+            "brier": float(np.average(np.sum((own - mean) ** 2, axis=1), weights=weights) / 2),
+            "deviance_explained": explained(loss, constants_loss, weights),
+        }
 
     # Whatever takes y for a number with a mean is refused here.
 

@@ -70,6 +70,7 @@ class Multinomial(ClassLikelihood):
     """
 
     name = "multinomial"
+    ratio_name = "odds ratio against the first class"
     is_ordered = False
     kernels = Kernels(_rows, scale_normaliser)
 

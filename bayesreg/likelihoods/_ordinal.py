@@ -62,6 +62,7 @@ class Ordinal(ClassLikelihood):
     levels: Sequence[Any] | None = None
 
     name = "ordinal"
+    ratio_name = "odds ratio"  # Of lying above any cutpoint.
     is_ordered = True
     has_boundary = True
     kernels = Kernels(_rows, scale_normaliser)

@@ -13,6 +13,7 @@ from bayesreg._core.numerics.jit import Array
 MEASURES = {
     "r2": "R²",
     "pinball_explained": "the share of the pinball loss explained",
+    "accuracy": "the accuracy",
     "auc": "the AUC",
     "brier": "the Brier score",
     "calibration_slope": "the calibration slope",

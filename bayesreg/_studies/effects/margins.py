@@ -16,6 +16,7 @@ from scipy import sparse
 from bayesreg._core.errors import DataWarning, InputError, listed, require_choice, warn
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.matrix import DenseMatrix, batches
+from bayesreg._data.classes import ClassDesign
 from bayesreg._data.dataset import Dataset
 from bayesreg._data.design import Design
 from bayesreg._engine.exponential_moments import ExponentialMoments
@@ -35,6 +36,7 @@ class _Margin(NamedTuple):
     mean: Any  # One row: the mean change in η. NaN where there is no slope.
     high: Any = None  # None where `mean` says it all.
     low: Any = None
+    code: int = 0  # Among classes, the one whose probability it is of.
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,7 +118,7 @@ class Margins:
             with np.errstate(invalid="ignore", over="ignore"):
                 slope = (link(eta + _STEP) - link(eta - _STEP)) / (2 * _STEP)
                 mean_slope = shares @ slope
-                for row, (_, _, high, low) in zip(values[:, part], self.margins, strict=True):
+                for row, (_, _, high, low, _) in zip(values[:, part], self.margins, strict=True):
                     if high is None:
                         row *= mean_slope
                     elif low is None:
@@ -145,7 +147,62 @@ class Margins:
             return 1.0
 
         own = index(None)
-        return np.array([own if low is None else min(index(high), index(low)) for _, _, high, low in self.margins])
+        return np.array([own if low is None else min(index(high), index(low)) for _, _, high, low, _ in self.margins])
+
+
+class _ClassMargins(Margins):
+    """The effects on each class's probability. Those of one variable sum to 0."""
+
+    def mean_changes(self, size: int) -> Any:
+        return sparse.csr_array((len(self.margins), size))
+
+    def values(self, theta: Array, design: Any) -> Array:
+        assert self.dataset is not None
+        likelihood: Any = self.likelihood
+        theta, rows = np.atleast_2d(theta), self.dataset.rows
+        shares, values = rows.weights / design.total_weight, np.empty((len(self.margins), len(theta)))
+        matrix, constant = design.predictors(self.dataset.matrix, 0 * shares if rows.offset is None else rows.offset)
+
+        def chances(predictors: Array) -> Array:
+            return shares @ np.exp(likelihood.log_probabilities(predictors))
+
+        for part in batches(len(theta), 8 * constant.size):
+            predictors = (matrix.dot(theta[part].T).T + constant).reshape(-1, shares.size, design.width)
+            beta = design.standardised(theta[part]).reshape(len(predictors), -1, design.copies)[:, design.plain.kept]
+            beta, done = np.pad(beta, ((0, 0), (int(design.plain.intercept), 0), (0, 0))), None
+            for row, (_, mean, high, low, code) in zip(values[:, part], self.margins, strict=True):
+                if mean is not done:  # A variable's classes come together.
+                    move, done = _changes(mean if high is None else high, beta), mean
+                    if low is None:
+                        step = _STEP / np.maximum(np.abs(move).max(axis=(1, 2), keepdims=True), 1e-200)
+                        found = (chances(predictors + step * move) - chances(predictors - step * move)) / (
+                            2 * step[:, 0]
+                        )
+                    else:
+                        found = chances(predictors + move) - chances(predictors + _changes(low, beta))
+                row[:] = found[:, code]
+        return values
+
+
+def _changes(move: Any, beta: Array) -> Array:
+    """Those of η (draws × rows × sets), from the coefficients (draws × columns × sets)."""
+    by_row = move @ beta.transpose(1, 0, 2).reshape(beta.shape[1], -1)
+    return by_row.reshape(-1, len(beta), beta.shape[2]).transpose(1, 0, 2)
+
+
+def margins_of(
+    design: Design, likelihood: Likelihood, dataset: Dataset | None, variables: Any = None, draws: int = 1
+) -> Margins:
+    """`Margins.of`, for any design."""
+    found = Margins.of(design.plain, likelihood, dataset, variables, draws * design.width)
+    if not isinstance(design, ClassDesign):
+        return found
+    by_class = [
+        margin._replace(name=f"{margin.name}[{label}]", code=code)
+        for margin in found.margins
+        for code, label in enumerate(design.classes)
+    ]
+    return _ClassMargins(by_class, likelihood, dataset)
 
 
 def _to_columns(design: Design) -> Any:

@@ -10,12 +10,13 @@ import pandas as pd
 from bayesreg._core.errors import DataWarning, InputError, listed, require_choice, warn
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.matrix import SparseMatrix
+from bayesreg._core.numerics.stacked import slots_of
 from bayesreg._data.design import Design
 from bayesreg._engine.answers import Answer, Estimate, Sample
 from bayesreg._engine.exponential_moments import ExponentialMoments
 from bayesreg._engine.tails import indices_of
 from bayesreg._studies.arguments import as_list
-from bayesreg._studies.effects.margins import Margins
+from bayesreg._studies.effects.margins import Margins, margins_of
 from bayesreg._studies.prediction.new_rows import are_dominated
 from bayesreg.likelihoods import Likelihood
 from bayesreg.likelihoods._base import CountLikelihood
@@ -42,13 +43,14 @@ def ratio_rows(design: Design, names: Any = None) -> Array:
     if names is None:
         return np.delete(np.arange(len(design.features)), design.own_columns) + design.intercept
     for name in (names := as_list("variables", names)):
-        require_choice("Each of variables", name, design.features)
-    return np.array([design.row_names.index(name) for name in dict.fromkeys(names)])
+        require_choice("Each of variables", name, design.plain.features)
+    columns = np.array([design.plain.features.index(name) for name in dict.fromkeys(names)])
+    return slots_of(columns, design.copies) + design.intercept
 
 
 def _margins(fit: Answer, variables: Any, draws: int) -> Margins:
     has_rows = fit.source is not None and not fit.source.dataset.is_distributed
-    return Margins.of(fit.design, fit.likelihood, fit.regression.dataset if has_rows else None, variables, draws)
+    return margins_of(fit.design, fit.likelihood, fit.regression.dataset if has_rows else None, variables, draws)
 
 
 def effects_at_mode(mode: Estimate, kind: str, variables: Any = None) -> pd.Series:
@@ -57,8 +59,8 @@ def effects_at_mode(mode: Estimate, kind: str, variables: Any = None) -> pd.Seri
     if kind == MARGINAL:
         margins = _margins(mode, variables, 1)
         return pd.Series(margins.values(mode.theta, design)[:, 0] + 0.0, margins.names, name=name)
-    rows = ratio_rows(design, variables)
-    return pd.Series(exponential(design.by_name(mode.theta)[rows]), [design.row_names[j] for j in rows], name=name)
+    rows, weights = design.log_ratios(ratio_rows(design, variables))
+    return pd.Series(exponential(weights @ design.by_name(mode.theta)), [design.row_names[j] for j in rows], name=name)
 
 
 def effects_of_draws(sample: Sample, kind: str, tails: Array, variables: Any = None) -> pd.DataFrame:
@@ -69,11 +71,11 @@ def effects_of_draws(sample: Sample, kind: str, tails: Array, variables: Any = N
         names, values = margins.names, margins.values(theta, design)
         signed, indices = values, _marginal_indices(sample, margins)
     else:
-        rows = ratio_rows(design, variables)
-        names, signed = [design.row_names[j] for j in rows], design.by_name(theta).T[rows]
+        rows, weights = design.log_ratios(ratio_rows(design, variables))
+        names, signed = [design.row_names[j] for j in rows], weights @ design.by_name(theta).T
         moments = sample.exponential_moments if has_exponential_tails(sample.likelihood) else None
         own = design.by_name(sample.tail_indices[:-1], fill=np.inf)[rows]
-        values, indices = exponential(signed), ratio_indices(design.by_name_matrix()[0][rows], own, moments)
+        values, indices = exponential(signed), ratio_indices(weights @ design.by_name_matrix()[0], own, moments)
     with np.errstate(invalid="ignore", over="ignore"):
         lower, median, upper = np.quantile(signed, [tails[0], 0.5, tails[1]], axis=1)
         columns = {

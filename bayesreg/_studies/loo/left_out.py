@@ -50,7 +50,7 @@ class Score(NamedTuple):
     elpd: float
     mcse: float
     is_doubtful: bool
-    predicted: float = math.nan
+    predicted: Any = math.nan
 
 
 class Batch(NamedTuple):
@@ -111,13 +111,13 @@ class Scores:
     bias: Array
     pareto_k: Array
     doubtful: Array
-    predicted: Array  # The fitted mean, given the rest, on the scale of the problem's y.
+    predicted: Array  # The fitted mean, given the rest, on the scale of the problem's y; or each class's chance.
 
     @classmethod
     def of(cls, elpd: Array, predicted: Array | float = math.nan) -> Scores:
         """Values that are trusted, unless they are NaN."""
         zeros = np.zeros(elpd.size)
-        return cls(elpd, zeros, zeros.copy(), zeros + np.nan, np.isnan(elpd), zeros + predicted)
+        return cls(elpd, zeros, zeros.copy(), zeros + np.nan, np.isnan(elpd), (zeros + np.transpose(predicted)).T)
 
     def worst(self) -> Array:
         """The doubtful rows, from the largest error down."""
@@ -140,7 +140,10 @@ class Scores:
             (without, below), (terms, above) = normalised(log_weights), normalised(log_weights + batch.log_likelihood)
         terms -= without
         if weights is None and (likelihood := batch.units.target.likelihood).has_performance:
-            self.predicted[rows] = np.einsum("ij,ij->i", without, likelihood.inverse_link(batch.eta))
+            if self.predicted.ndim == 1:
+                self.predicted[rows] = np.einsum("ij,ij->i", without, likelihood.inverse_link(batch.eta))
+            else:
+                self.predicted[rows] = np.einsum("ij,jik->ik", without, batch.units.target.row_means(batch.draws, rows))
         error = np.sqrt(np.einsum("ij,ij->i", terms, terms) / efficiency)
         bias, strain = batch.strain(np.full(count, 1 / count) if weights is None else weights, efficiency)
         self.elpd[rows], self.pareto_k[rows] = above - below + batch.units.constant[rows], k
@@ -167,7 +170,9 @@ def smoothed_scores(units: Units, draws: Draws, efficiency: float) -> tuple[Scor
     are all upward, so they add too. A row whose bias is a large part of that error is doubted, however small it is.
     """
     counts, by_draw = units.counts, np.zeros(len(draws))
-    scores, fitted = Scores.of(np.zeros(counts.size)), units.constant - math.log(len(draws))
+    classes = getattr(units.target.design, "classes", None)
+    unknown = np.full((counts.size, len(classes)) if classes else counts.size, np.nan)
+    scores, fitted = Scores.of(np.zeros(counts.size), unknown), units.constant - math.log(len(draws))
     for batch in Batch.each(units, draws, np.arange(counts.size)):
         errors, is_sound = scores.estimate(batch, efficiency)[1], ~scores.doubtful[batch.rows]
         by_draw += counts[batch.rows[is_sound]] @ errors[is_sound]
@@ -284,9 +289,8 @@ def refit_score(target: Target, row: int, seed: int | None, unit: str = "copy") 
     return Score(form.log_predictive(own, problem.y[rows])[0], 0.0, False, predicted)
 
 
-def _fitted_mean(target: Target, row: int, draws: Draws) -> float:
-    eta = draws.theta @ target.problem.matrix.dense_rows(np.array([row]))[0] + target.problem.offsets[row]
-    return float(target.likelihood.inverse_link(eta).mean())
+def _fitted_mean(target: Target, row: int, draws: Draws) -> Any:
+    return target.row_means(draws, np.array([row])).mean(axis=0)[0]
 
 
 def stepping_stones(

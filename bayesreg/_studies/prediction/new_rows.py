@@ -12,7 +12,7 @@ from bayesreg._core.limits import require_memory
 from bayesreg._core.numerics.jit import Array
 from bayesreg._data.classes import ClassDesign
 from bayesreg._engine.answers import Answer, Sample
-from bayesreg._engine.target import eta_batches, log_probabilities
+from bayesreg._engine.target import eta_batches, fitted_at
 from bayesreg._studies.loo.pareto import effective_share, smooth
 from bayesreg._studies.prediction.classes import class_intervals
 from bayesreg._studies.prediction.new_levels import NewRows
@@ -26,9 +26,7 @@ _LARGEST_K = 0.7
 def fitted_means(answer: Answer, theta: Array, X: Any, offset: Any) -> Array:
     """η, or its inverse link, at this θ."""
     matrix, constant, _ = answer.design.new_rows(X, offset)
-    if isinstance(answer.design, ClassDesign):
-        return np.exp(log_probabilities(answer.likelihood, answer.design.width, matrix, constant, theta))
-    return answer.likelihood.inverse_link(matrix.dot(theta) + constant)
+    return fitted_at(answer.design, answer.likelihood, matrix, constant, theta)
 
 
 def intervals(sample: Sample, tails: Array, X: Any, offset: Any, trials: Any = None) -> pd.DataFrame:
@@ -53,14 +51,16 @@ def mean_draws(sample: Sample, X: Any, offset: Any) -> Any:
 
     new, draws = NewRows.of(sample, X, offset, sample.draws, np.random.default_rng(sample.seed or 0)), sample.draws
     what = f"{len(draws):,} draws of {len(new.index):,} rows"
-    require_memory(3 * len(draws) * len(new.index), what, "Pass the rows in parts, or use predict().")
-    values = draws.by_chain(sample.likelihood.inverse_link(new.matrix.dot(new.draws.theta.T).T + new.constant))
+    require_memory(4 * len(draws) * new.constant.size, what, "Pass the rows in parts, or use predict().")
+    values = draws.by_chain(fitted_at(sample.design, sample.likelihood, new.matrix, new.constant, new.draws.theta))
     labels = {
         "chain": range(values.shape[0]),
         "draw": range(values.shape[1]),
         "row": new.index.to_flat_index().to_numpy(),
     }
-    return xarray.DataArray(values, labels, ("chain", "draw", "row"), "mean")
+    if isinstance(sample.design, ClassDesign):
+        labels["class"] = pd.Index(sample.design.classes).to_numpy()
+    return xarray.DataArray(values, labels, tuple(labels), "mean")
 
 
 def posterior_means(sample: Sample, X: Any) -> Array:

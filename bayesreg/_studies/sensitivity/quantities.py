@@ -12,18 +12,14 @@ from scipy import sparse
 
 from bayesreg._core.errors import InputError, listed, suggestion
 from bayesreg._core.numerics.jit import Array
-<<<<<<< HEAD
-from bayesreg._core.numerics.matrix import DenseMatrix
 from bayesreg._data.classes import ClassDesign
-=======
->>>>>>> next
 from bayesreg._data.design import INTERCEPT, SIGMA, Design
 from bayesreg._engine.draws import Draws
 from bayesreg._engine.exponential_moments import ExponentialMoments
 from bayesreg._engine.regression import Regression
 from bayesreg._engine.tails import Tails, indices_of
 from bayesreg._engine.target import Target
-from bayesreg._studies.effects.margins import Margins
+from bayesreg._studies.effects.margins import Margins, margins_of
 from bayesreg._studies.effects.tables import (
     MARGINAL,
     RATIO,
@@ -62,32 +58,36 @@ class Quantities:
         kinds = ["intercept" if name in intercepts else "coefficient" for name in names]
         # Levels and bases are too many to follow. A few points stand for each smooth, and `spreads` adds the sds.
         shown = np.delete(np.arange(len(names)), np.add(design.own_columns, design.intercept).astype(int))
-        names, kinds = [names[j] for j in shown], [kinds[j] for j in shown]
-        weights = [sparse.eye_array(constant.size, format="csr")[shown]]
+        shown, own = (
+            design.log_ratios(shown) if effects == RATIO else (shown, sparse.eye_array(len(names), format="csr")[shown])
+        )
+        names, kinds, weights = [names[j] for j in shown], [kinds[j] for j in shown], [own]
         for kind, (labels, rows) in (("smooth", _curve_points(design)), ("contrast", _contrasts(design, contrasts))):
             names, kinds, weights = names + labels, kinds + [kind] * len(labels), [*weights, rows]
         matrix, constant = sparse.vstack(weights) @ matrix, sparse.vstack(weights) @ constant
-<<<<<<< HEAD
+        margins = None
+        if effects is not None:
+            effect_name(target.likelihood, effects)
+            kept = np.flatnonzero(
+                np.isin(
+                    kinds,
+                    ["contrast"] + ["coefficient", "smooth"][: 2 if design.copies == 1 else 1] * (effects == RATIO),
+                )
+            )
+            names, matrix, constant = [names[j] for j in kept], sparse.csr_array(matrix)[kept], constant[kept]
+            kinds = [RATIO if effects == RATIO else "contrast"] * kept.size
+        if effects == MARGINAL:
+            dataset = None if target.dataset.is_distributed else target.dataset
+            found = margins_of(design, target.likelihood, dataset, draws=draws).defined()
+            names, kinds = found.names + names, [MARGINAL] * len(found.names) + kinds
+            matrix = sparse.vstack([found.mean_changes(matrix.shape[1]), matrix])
+            constant = np.append(np.zeros(len(found.names)), constant)
+            margins = None if found.dataset is None else found
         if X_new is not None and isinstance(design, ClassDesign):
             raise InputError(
                 f"Under {target.likelihood!r} a study follows coefficients and contrasts, not the classes' "
                 "probabilities. Leave X_new out, and compare predict() between the priors that matter."
             )
-=======
-        margins = None
-        if effects is not None:
-            effect_name(target.likelihood, effects)
-            kept = np.flatnonzero(np.isin(kinds, ["contrast"] + ["coefficient", "smooth"] * (effects == RATIO)))
-            names, matrix, constant = [names[j] for j in kept], sparse.csr_array(matrix)[kept], constant[kept]
-            kinds = [RATIO if effects == RATIO else "contrast"] * kept.size
-        if effects == MARGINAL:
-            dataset = None if target.dataset.is_distributed else target.dataset
-            found = Margins.of(design, target.likelihood, dataset, draws=draws).defined()
-            names, kinds = found.names + names, [MARGINAL] * len(found.names) + kinds
-            matrix = sparse.vstack([found.mean_changes(matrix.shape[1]), matrix])
-            constant = np.append(np.zeros(len(found.names)), constant)
-            margins = None if found.dataset is None else found
->>>>>>> next
         if X_new is not None:
             rows, shift, index = design.new_rows(X_new, offset)
             matrix, constant = sparse.vstack([matrix, sparse.csr_array(rows.dense_rows())]), np.append(constant, shift)
@@ -117,15 +117,9 @@ class Quantities:
         """The same, as functions of this design's θ."""
         frame, own = design.frame, design.unreferenced(self.matrix)
         if frame is None:
-<<<<<<< HEAD
-            return replace(self, matrix=own)
+            return replace(self, matrix=own, design=design)
         matrix = own if frame.basis is None else sparse.csr_array(own @ frame.basis)
-        return replace(self, matrix=matrix, constant=self.constant + own @ frame.origin)
-=======
-            return self
-        matrix = self.matrix if frame.basis is None else sparse.csr_array(self.matrix @ frame.basis)
-        return replace(self, matrix=matrix, constant=self.constant + self.matrix @ frame.origin, design=design)
->>>>>>> next
+        return replace(self, matrix=matrix, constant=self.constant + own @ frame.origin, design=design)
 
     def only(self, position: int) -> Quantities:
         """One of them, other than σ."""

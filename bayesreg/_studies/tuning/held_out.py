@@ -23,6 +23,7 @@ from bayesreg._engine.optimise.path import solve_path
 from bayesreg._engine.regression import Regression
 from bayesreg._engine.sample.hat import ROUNDING, Hat
 from bayesreg._engine.target import Target
+from bayesreg._studies.prediction.performance import class_columns
 from bayesreg._studies.tuning.folds import Fold, are_counts
 from bayesreg.likelihoods import Likelihood
 
@@ -120,8 +121,7 @@ class HeldOut:
     def table(self, predicted: Array) -> pd.DataFrame:
         columns = {"observed": self.y, "predicted": predicted, "residual": self.residual(predicted), "fold": self.fold}
         if self.classes is not None:
-            labels, codes = pd.Index(self.classes, tupleize_cols=False), (self.y.astype(int), predicted.argmax(axis=1))
-            columns["observed"], columns["predicted"] = (pd.Categorical.from_codes(each, labels) for each in codes)
+            columns |= class_columns(self.classes, self.y, predicted)
         if np.any(self.weights != 1):
             columns["weight"] = self.weights
         return pd.DataFrame(columns, index=self.labels).iloc[np.argsort(self.positions, kind="stable")]
