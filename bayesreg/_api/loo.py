@@ -15,6 +15,7 @@ from bayesreg._core.errors import BayesregWarning, InputError, listed, require_c
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.threads import single_threaded_blas
 from bayesreg._core.parallel import run_jobs
+from bayesreg._data.classes import ClassDesign
 from bayesreg._engine.answers import Sample
 from bayesreg._engine.draws import Draws
 from bayesreg._engine.sample.closed_form import ClosedForm
@@ -27,7 +28,7 @@ from bayesreg._studies.loo.ranking import standard_error
 from bayesreg._studies.loo.tabulated import TABULATED, is_tabulated
 from bayesreg._studies.loo.units import Units
 from bayesreg._studies.loo.whole_groups import group_scores, groups_of, refit_group
-from bayesreg._studies.prediction.performance import no_performance, performance_of, performance_text
+from bayesreg._studies.prediction.performance import class_columns, no_performance, performance_of, performance_text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -196,6 +197,9 @@ def _predictions(posterior: Sample, units: Units, scores: Scores) -> pd.DataFram
         return None
     model, problem = posterior.regression, units.target.problem
     observed = (model.outcomes[0] if units.name == "copy" else model).y
+    if isinstance(posterior.design, ClassDesign):
+        by_class = class_columns(posterior.design.classes, observed, scores.predicted)
+        return pd.DataFrame(by_class | {"weight": problem.copies}, model.dataset.rows.labels, copy=True)
     # The problem's y may have had a constant and the offset taken off it.
     columns = {"observed": observed, "predicted": scores.predicted + (observed - problem.y), "weight": problem.weights}
     return pd.DataFrame(columns, model.dataset.rows.labels[units.source], copy=True)
@@ -204,6 +208,8 @@ def _predictions(posterior: Sample, units: Units, scores: Scores) -> pd.DataFram
 def _performance(target: Target, draws: Draws, predictions: pd.DataFrame | None) -> pd.Series:
     if predictions is None:
         return no_performance()
+    if (rows := target.problem.plain) is not None:
+        return performance_of(target.likelihood, rows.y, predictions.iloc[:, 2:-1].to_numpy(), rows.weights)
     found = performance_of(target.likelihood, *predictions.to_numpy().T)
     if np.isfinite(found.get("auc", np.nan)):
         found["auc"] = paired_auc(target, draws, predictions["predicted"].to_numpy())
