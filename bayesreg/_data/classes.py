@@ -127,6 +127,12 @@ class ClassDesign(Design):
     def in_theta(self) -> Array:
         return np.concatenate([self.kept, np.arange(self.origin.size) >= (not self.is_ordered)])
 
+    def in_words(self, name: str) -> str:
+        if self.is_ordered or name not in self.features:
+            return self.plain.in_words(name)
+        column, code = divmod(self.features.index(name), self.copies)
+        return f"{self.plain.in_words(self.plain.features[column])}, for {self.classes[code]}"
+
     def by_class(self, term: str) -> dict[str, tuple[int, ...]]:
         if self.is_ordered:
             return super().by_class(term)

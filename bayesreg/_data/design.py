@@ -139,6 +139,10 @@ class Design:
         rows = rows[rows % self.copies > 0]
         return rows, every[rows] - every[rows - rows % self.copies]
 
+    def in_words(self, name: str) -> str:
+        """A feature's name as a label in a paper."""
+        return name if self._formula is None else self._formula.in_words(name)
+
     def entries_of(self, term: str) -> Array:
         """Where a term's columns stand in θ. They must all be kept."""
         return (np.cumsum(self.kept) - 1 + self.intercept)[list(self.encoder.terms[term])]
