@@ -23,6 +23,7 @@ from bayesreg._studies.arguments import as_grid
 from bayesreg._studies.diagnostics import tradeoff
 from bayesreg._studies.diagnostics.expansion import Expansion
 from bayesreg._studies.diagnostics.refits import bootstrap_weights, spawn
+from bayesreg.likelihoods._classes import ClassLikelihood
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -99,7 +100,11 @@ def conditioning(
         seed: The seed for the bootstrap.
         n_jobs: How many bootstrap fits run at once. It changes no result.
     """
-    regression_of(model)
+    if isinstance(regression_of(model).likelihood, ClassLikelihood):
+        raise InputError(
+            f"conditioning describes one linear predictor, and under {model.likelihood!r} a row has several. To judge "
+            "the columns, run it on a Bernoulli() model of one class against the rest."
+        )
     require_number("correlation", correlation, 0, 1)
     require_count("resamples", resamples, 0, most=MOST_RESAMPLES)
     seeds, alphas = spawn(seed, resamples), None if alphas is None else np.sort(as_grid("alphas", alphas))

@@ -17,7 +17,6 @@ from bayesreg._core.errors import InputError, require_choice, require_number, su
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.matrix import batches
 from bayesreg._core.numerics.penalty import Penalty
-from bayesreg._data.design import INTERCEPT
 from bayesreg._engine.answers import Estimate
 from bayesreg._engine.optimise.existence import collinearity
 from bayesreg._engine.optimise.modes import constant_fit
@@ -127,6 +126,8 @@ class Inference(Printable):
         A Gaussian likelihood adds the prediction interval, `lower` to `upper`, which takes σ to be the same in
         every row whatever `cov` is.
         """
+        if self.mode.classes:
+            raise InputError("The classes' probabilities have no classical intervals here. Use model.sample().predict.")
         matrix, constant, index = self._estimate.design.new_rows(X_new, offset)
         eta, se = matrix.dot(self._estimate.theta) + constant, np.empty(len(index))
         for rows in batches(*matrix.shape):
@@ -153,9 +154,12 @@ class Inference(Printable):
             facts.append(f"σ = {self.sigma:.4g}.")
         facts.append(
             f"{'R²' if self.sigma is not None else 'Pseudo-R²'} = {self.r2:.4f} (adjusted {self.adjusted_r2:.4f}): the "
-            f"mean loss is {self.loss:.4g}, against {self.baseline_loss:.4g} for the constant η = {self.baseline:.4g}."
+            f"mean loss is {self.loss:.4g}, against {self.baseline_loss:.4g} for "
+            + ("the classes' shares." if self.mode.classes else f"the constant η = {self.baseline:.4g}.")
         )
-        if self.table["se"].drop(INTERCEPT, errors="ignore").notna().any() and np.all(self._root.any(axis=0)):
+        if self.table["se"].drop(self._estimate.design.intercept_names).notna().any() and np.all(
+            self._root.any(axis=0)
+        ):
             f, count, _, p_value = self.test()
             statistic = f"χ²({count:g}) = {f * count:.4g}" if is_z else f"F({count:g},{self.df:g}) = {f:.4g}"
             facts.append(f"That every coefficient is 0: {statistic}, p = {p_value:.3g}.")
@@ -179,7 +183,7 @@ def infer(fit: Any, cov: str, prob: float) -> Inference:
     df = freedom if likelihood.is_quadratic and target.learns_sigma else math.inf
     critical, root = _critical(df, prob), covariance_root(mode, cov)
     coef = design.by_name(mode.theta) + 0.0
-    se = np.where(design.in_theta, np.linalg.norm(_in_user_units(mode, root), axis=1), np.nan)
+    se = np.linalg.norm(_in_user_units(mode, root), axis=1) + design.by_name(np.zeros(target.size), fill=np.nan)
     statistic = coef / np.where(se > 0, se, np.nan)
     tail = special.ndtr(-np.abs(statistic)) if math.isinf(df) else special.stdtr(df, -np.abs(statistic))
     columns = {"coef": coef, "se": se, "statistic": statistic, "p_value": 2 * tail}
@@ -194,9 +198,9 @@ def infer(fit: Any, cov: str, prob: float) -> Inference:
         df=df,
         sigma=(likelihood.fixed_sigma or math.sqrt(2 * n * loss / df)) if likelihood.is_quadratic else None,
         r2=1 - unexplained,
-        adjusted_r2=1 - unexplained * (n - design.intercept) / freedom,
+        adjusted_r2=1 - unexplained * (n - target.size + np.count_nonzero(design.kept)) / freedom,
         loss=loss,
-        baseline=float(design.to_user(null)[0]),
+        baseline=math.nan if fit.classes else float(design.to_user(null)[0]),
         baseline_loss=baseline_loss,
         mode=fit,
         _root=root,

@@ -93,9 +93,9 @@ def stability(
     if failures:
         remarks.append(f"The frequencies leave some resamples out: {failures}")
         warn(remarks[0], BayesregWarning)
-    refits = pd.DataFrame(estimates, columns=names)[list(model.features)]
+    refits = pd.DataFrame(estimates, columns=names)[list(mode._estimate.design.features)]
     positive, negative = (refits > 0).mean(), (refits < 0).mean()
-    table = pd.DataFrame({"map": mode.coef, "selected": (refits.abs() > 0).mean()})
+    table = pd.DataFrame({"map": mode._estimate.coef, "selected": (refits.abs() > 0).mean()})
     table = table.assign(positive=positive, negative=negative, p_positive=np.nan)
     try:
         summary = model.sample(seed=seed).summary()

@@ -362,7 +362,8 @@ def fitted_at(design: Design, likelihood: Likelihood, matrix: Matrix, constant: 
     return likelihood.inverse_link(matrix.dot(theta.T).T + constant)
 
 
-def eta_batches(matrix: Matrix, constant: Array, draws: Draws) -> Iterator[tuple[slice, Array]]:
-    """η (rows × draws), a few rows at a time."""
-    for rows in batches(matrix.shape[0], max(draws.theta.shape)):
+def eta_batches(matrix: Matrix, constant: Array, draws: Draws, width: int = 1) -> Iterator[tuple[slice, Array]]:
+    """η (rows × draws), a few rows at a time. Each run of `width` slots stays together."""
+    for part in batches(matrix.shape[0] // width, width * max(draws.theta.shape)):
+        rows = slice(width * part.start, width * part.stop)
         yield rows, matrix.rows(rows).dot(draws.theta.T) + constant[rows, None]

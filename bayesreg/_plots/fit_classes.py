@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import cycle
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from bayesreg._core.errors import InputError
 from bayesreg._core.numerics.jit import Array
 from bayesreg._engine.answers import Estimate, Sample
 from bayesreg._plots.fit_bands import sweep, variables_of
+from bayesreg._plots.fit_rows import ENVELOPE, SIMULATIONS, against_band, repeated_rows, thinned_ranks
 from bayesreg._plots.style import GREY, PALETTE, distinct, legend_below, plain, styled_axes
 from bayesreg._studies.arguments import tails_of
 from bayesreg._studies.prediction.classes import class_intervals, in_batches
@@ -27,14 +28,20 @@ def _styles(fit: Estimate | Sample) -> Iterator[dict[str, Any]]:
         yield {"label": label, "color": colour, "marker": marker, "markersize": 4}
 
 
-def _averages(fit: Estimate | Sample) -> Iterator[tuple[Array, Array, Array]]:
-    """For each class, in up to ten groups of rows: its mean probability, its share, and that share's sd."""
+def _chances(fit: Estimate | Sample) -> Array:
+    """Training rows × classes."""
     design: Any = fit.design
     rows: Any = fit.target.problem.plain
     theta = fit.theta[None] if isinstance(fit, Estimate) else fit.draws.thinned(500).theta
     parts = in_batches(fit, *design.predictors(rows.matrix, rows.offsets), theta)
-    count = np.clip(rows.weights.sum() // 25, 2, 10)
-    for k, chance in enumerate(np.concatenate([np.exp(part).mean(axis=0) for _, part in parts]).T):
+    return np.concatenate([np.exp(part).mean(axis=0) for _, part in parts])
+
+
+def _averages(fit: Estimate | Sample) -> Iterator[tuple[Array, Array, Array]]:
+    """For each class, in up to ten groups of rows: its mean probability, its share, and that share's sd."""
+    rows: Any = fit.target.problem.plain
+    count = np.clip(rows.weights.sum() // 50, 2, 10)
+    for k, chance in enumerate(_chances(fit).T):
         # Rows of one probability stay together, as the cells of a frequency table must.
         place = np.unique(np.round(chance, 10), return_inverse=True)[1]
         mass = np.bincount(place, rows.weights)
@@ -70,8 +77,20 @@ def residuals(fit: Estimate | Sample, ax: Axes | None) -> Axes:
     return ax
 
 
-def qq(fit: Estimate | Sample, ax: Axes | None) -> NoReturn:
-    raise InputError(f"Under {fit.likelihood!r} a row has no one residual to sort. Draw kind='residuals'.")
+def qq(fit: Estimate | Sample, ax: Axes | None) -> Axes:
+    """The sorted deviance residuals, √(−2 log p) for the chance p of a row's class, against simulated ones."""
+    rows: Any = fit.target.problem.plain
+    likelihood: Any = fit.likelihood
+    copies, rng = repeated_rows(rows.weights), np.random.default_rng(0)
+    chances, ranks = _chances(fit)[copies], thinned_ranks(copies.size)
+
+    def sorted_residuals(codes: Array) -> Array:
+        return np.sort(np.sqrt(-2 * np.log(np.clip(chances[np.arange(copies.size), codes], 1e-300, 1))))[ranks]
+
+    simulated = [sorted_residuals(likelihood.draw_classes(rng, chances)) for _ in range(SIMULATIONS)]
+    ax = against_band(ax, sorted_residuals(rows.y[copies].astype(int)), *np.quantile(simulated, ENVELOPE, axis=0))
+    ax.set(xlabel=f"expected under {type(likelihood).__name__}", ylabel="sorted deviance residual")
+    return ax
 
 
 def bands(posterior: Sample, ax: Axes | None, *, feature: str | None = None, prob: float = 0.95) -> Axes:

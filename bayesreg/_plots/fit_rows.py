@@ -16,8 +16,8 @@ from bayesreg._engine.target import eta_batches
 from bayesreg._plots.style import GREY, INK, MODE, POSTERIOR, distinct, dots, legend_below, plain, styled_axes
 from bayesreg.likelihoods._base import Likelihood, LocationLikelihood
 
-_ENVELOPE = np.array([0.025, 0.5, 0.975])
-_SIMULATIONS = 200
+ENVELOPE = np.array([0.025, 0.5, 0.975])
+SIMULATIONS = 200
 
 
 class _Residuals(NamedTuple):
@@ -114,33 +114,38 @@ def qq(fit: Estimate | Sample, ax: Axes | None) -> Axes:
     """The sorted residuals against those that the fitted likelihood expects, with a pointwise 95% band."""
     rows = _Residuals.of(fit)
     likelihood = rows.likelihood
-    copies = _copies(rows.weights if rows.trials is None else rows.weights / rows.trials)
-    ranks = _thinned_ranks(copies.size)
+    copies = repeated_rows(rows.weights if rows.trials is None else rows.weights / rows.trials)
+    ranks = thinned_ranks(copies.size)
     if isinstance(likelihood, LocationLikelihood):  # The k-th of n uniform values is Beta(k, n + 1 − k).
-        levels = special.betaincinv(ranks + 1, copies.size - ranks, _ENVELOPE[:, None])
+        levels = special.betaincinv(ranks + 1, copies.size - ranks, ENVELOPE[:, None])
         lower, expected, upper = likelihood.noise_quantile(levels, rows.sigma)
     else:
         rng, eta = np.random.default_rng(0), rows.eta[copies]
         law = likelihood if rows.trials is None else likelihood.total_of(rows.trials[copies])
-        outcomes = (law.draw(rng, eta, 1.0) for _ in range(_SIMULATIONS))
+        outcomes = (law.draw(rng, eta, 1.0) for _ in range(SIMULATIONS))
         simulated = [np.sort(_pearson(law, y, eta))[ranks] for y in outcomes]
-        lower, expected, upper = np.quantile(simulated, _ENVELOPE, axis=0)
+        lower, expected, upper = np.quantile(simulated, ENVELOPE, axis=0)
+    ax = against_band(ax, np.sort(rows.residual[copies])[ranks], lower, expected, upper)
+    ax.set(xlabel=f"expected under {type(likelihood).__name__}", ylabel=f"sorted {_residual_name(likelihood)}")
+    return ax
+
+
+def against_band(ax: Axes | None, found: Array, lower: Array, expected: Array, upper: Array) -> Axes:
     ax = styled_axes(ax, width=5.2)
     ax.fill_between(expected, lower, upper, color=GREY, alpha=0.2, linewidth=0, label="95% band, if the model is right")
     ax.plot(expected[[0, -1]], expected[[0, -1]], color=GREY, linewidth=1, zorder=1)
-    ax.scatter(expected, np.sort(rows.residual[copies])[ranks], color=POSTERIOR, **dots(min(ranks.size, 200)))
-    ax.set(xlabel=f"expected under {type(likelihood).__name__}", ylabel=f"sorted {_residual_name(likelihood)}")
+    ax.scatter(expected, found, color=POSTERIOR, **dots(min(found.size, 200)))
     legend_below(ax)
     return ax
 
 
-def _copies(weights: Array) -> Array:
+def repeated_rows(weights: Array) -> Array:
     """Row numbers that repeat in proportion to the weights: exactly, for whole weights of a modest total."""
     count = max(weights.size, min(round(weights.sum()), 20_000))
     return np.searchsorted(np.cumsum(weights), (np.arange(count) + 0.5) * weights.sum() / count)
 
 
-def _thinned_ranks(count: int) -> Array:
+def thinned_ranks(count: int) -> Array:
     """Every rank in the tails, and enough between them to draw a line."""
     tail = np.arange(min(count, 300))
     return np.unique(np.concatenate([tail, np.linspace(0, count - 1, 1000).astype(int), count - 1 - tail]))

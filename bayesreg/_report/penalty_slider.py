@@ -56,7 +56,7 @@ def penalty_positions(mode: Estimate, seed: int, draws: int, n_jobs: int, progre
     ]
     fits = run_jobs(partial(_fit, seed=seed, draws=draws), models, n_jobs, "Fitting the α slider", progress)
     units, label = column_units(mode)
-    sizes = np.abs(mode.coef.to_numpy()) + np.abs(fits[start].get("median", 0.0))
+    sizes = np.abs(np.ravel(mode.coef)) + np.abs(fits[start].get("median", 0.0))
     shown, axis = _shown(design.features, sizes * units)
     for fit in fits:
         fit |= {key: _rounded((fit[key] * units)[shown]) for key in ("mode", "lower", "median", "upper") if key in fit}
@@ -82,7 +82,7 @@ def _fit(model: Model, seed: int, draws: int) -> dict[str, Any]:
     lower, median, upper = np.quantile(coef, [0.025, 0.5, 0.975], axis=0)
     return {
         "alpha": mode.alpha,
-        "mode": mode.coef.to_numpy(),
+        "mode": np.ravel(mode.coef),
         "lower": lower,
         "median": median,
         "upper": upper,

@@ -32,7 +32,13 @@ def view_of(result: Any) -> dict[str, Group]:
 def _mode_group(mode: Mode) -> Group:
     by_feature = {"feature": mode.coef.index, "coef": mode.coef, "coef_std": mode.coef_std}
     numbers = {"intercept": mode.intercept, "sigma": mode.sigma, "alpha": mode.alpha, "objective": mode.objective}
-    variables: dict[str, Any] = {name: (("feature",), values.to_numpy()) for name, values in by_feature.items()}
+    variables: dict[str, Any] = {
+        name: (("feature", "class")[: values.ndim], values.to_numpy()) for name, values in by_feature.items()
+    }
+    if mode.classes:
+        name, last = ("intercept", "class") if mode.cutpoints is None else ("cutpoints", "cutpoint")
+        values, numbers["intercept"] = getattr(mode, name), None
+        variables |= {last: ((last,), values.index.to_numpy()), name: ((last,), values.to_numpy())}
     return Group(variables | {name: ((), np.array(value)) for name, value in numbers.items() if value is not None})
 
 

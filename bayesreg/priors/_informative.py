@@ -130,8 +130,9 @@ class Informative(BlockPrior):
             raise InputError(f"from_posterior needs a Posterior, from model.sample(), not a {type(post).__name__}.")
         group = post.idata["posterior"]
         draws = pd.DataFrame(group["coef"].to_numpy().reshape(group["coef"][..., 0].size, -1))
-        draws.columns = group["feature"].to_numpy()
-        if "intercept" in group:
+        features, classes = group["feature"].to_numpy(), group["class"].to_numpy() if "class" in group.dims else ()
+        draws.columns = [f"{name}[{label}]" for name in features for label in classes] or features
+        if "intercept" in group and not len(classes):
             draws[_INTERCEPT_AT_ZERO] = group["intercept"].to_numpy().ravel()
         heavy = post.summary()["sd"].iloc[: draws.shape[1]].isna()
         if heavy.any():
@@ -145,7 +146,10 @@ class Informative(BlockPrior):
                 f"{len(draws):,} draws are too few for the covariance of {draws.shape[1]:,} coefficients. Sample at "
                 "least ten times as many."
             )
-        return cls(mean=draws.mean(), cov=draws.cov() / weight)
+        cov = draws.cov()
+        if len(classes):  # A shift that all classes share changes no probability, and the draws may have none.
+            cov += np.kron(np.diag(np.diag(cov)[:: len(classes)]), np.ones((len(classes),) * 2))
+        return cls(mean=draws.mean(), cov=cov / weight)
 
     def __repr__(self) -> str:
         def shown(name: str, value: Any) -> str:

@@ -65,6 +65,8 @@ class Expansion:
     def curvature(self) -> Array:
         problem, likelihood = self.target.problem, self.target.likelihood
         _, actual, safe = likelihood.derivatives(problem.y, self.eta, self.sigma)
+        if problem.plain is not None:
+            return np.maximum(actual, 1e-200)
         if not likelihood.is_additive:  # Fisher's information, which is the curvature at y's own mean.
             return np.maximum(
                 likelihood.derivatives(likelihood.inverse_link(self.eta), self.eta, 1.0).curvature, 1e-200
@@ -136,7 +138,8 @@ class Expansion:
     @property
     def leverage(self) -> Array:
         """The diagonal of the hat matrix, for all of a row's copies together."""
-        return np.minimum(self.problem.weights * self.row_variances, 1.0)
+        leverage = np.minimum(self.problem.weights * self.row_variances, 1.0)
+        return leverage.reshape(self.target.problem.copies.size, -1).sum(axis=1)  # Classes give a row several.
 
     @cached_property
     def dispersion(self) -> float:
@@ -165,10 +168,26 @@ class Expansion:
 
     def cooks_distance(self, copies: Array | float) -> Array:
         """ΔᵀHΔ/(φ · degrees of freedom) for the Newton step Δ that follows from removing this many copies of a row."""
+        if self.target.problem.plain is not None:
+            return self._cooks_distance_of_slots(copies / self.target.problem.copies)
         slack = 1 - copies * self.curvature * self.row_variances
         is_defined = (slack > 1e-10) & (self.mode.sigma != 0)
         step = copies * self.score / np.where(is_defined, slack, np.nan)
         return step**2 * self.row_variances / (self.dispersion * (self.leverage.sum() or 1.0))
+
+    def _cooks_distance_of_slots(self, shares: Array) -> Array:
+        """The same from each row's block of the hat matrix, given the share of its copies that leaves."""
+        model, distances = self.problem, np.empty(shares.size)
+        matrix, width, root = model.take(self.used).matrix, model.y.size // shares.size, np.sqrt(model.weights)
+        residuals = (root * (model.eta(self.mode.theta) - model.y)).reshape(-1, width, 1)
+        for rows in batches(shares.size, width * (self.used.size + width)):
+            own = slice(width * rows.start, width * rows.stop)
+            whitened = (root[own, None] * matrix.dense_rows(own) @ self.root).reshape(-1, width, self.root.shape[1])
+            hat, axes = np.linalg.eigh(whitened @ whitened.transpose(0, 2, 1))
+            slack = 1 - shares[rows, None] * hat
+            step = shares[rows, None] * np.sum(axes * residuals[rows], axis=1) / np.where(slack > 1e-10, slack, np.nan)
+            distances[rows] = np.sum(step**2 * np.maximum(hat, 0), axis=1)
+        return distances / (self.leverage.sum() or 1.0)
 
     def condition(self) -> float:
         """The condition number of H once the intercept is projected out; NaN if no other column is in use."""

@@ -19,8 +19,8 @@ from bayesreg._engine.regression import Regression
 from bayesreg._engine.sample.pilot import pilot_target
 from bayesreg._engine.target import Target
 from bayesreg._studies.arguments import require_seed
-from bayesreg.likelihoods import Likelihood
-from bayesreg.priors import Prior
+from bayesreg.likelihoods import Bernoulli, Likelihood
+from bayesreg.priors import Flat, Prior
 
 Change: TypeAlias = Callable[[Dataset], Dataset]
 
@@ -71,6 +71,10 @@ def resampled(
 def _confounded(target: Target) -> Array:
     """By name, the columns that others reproduce. Where few rows would explain that, only a term's own count."""
     design, problem = target.design, target.working
+    if problem.plain is not None:  # It is the user's columns that may repeat each other, whatever the class.
+        plain = _confounded(Target.of(design.plain, problem.plain, Flat(), Bernoulli()))
+        first, count = int(design.plain.intercept), len(design.intercept_names)
+        return np.append(plain[first:].repeat(design.copies), plain[:first].repeat(count))
     position, first = np.cumsum(design.in_theta) - 1, int(design.intercept)
     if design.n_rows > 2 * problem.size and problem.is_factorable:
         sets = [np.arange(problem.size)]
@@ -125,9 +129,9 @@ class Refitter:
         # A prior would fill in what the rows no longer say, as when a category's baseline has gone.
         confounded = _confounded(target) & ~self.confounded
         estimate[confounded] = np.nan
-        has_new_constant = design.centre[self.dataset.design.kept & ~design.kept].any()
-        if design.intercept and (np.isnan(unknown).any() or has_new_constant):
-            estimate[0] = np.nan
+        has_new_constant = design.plain.centre[self.dataset.design.kept & ~design.plain.kept].any()
+        if np.isnan(unknown).any() or has_new_constant:
+            estimate[np.isin(design.row_names, design.intercept_names)] = np.nan
         return estimate
 
     def _starts(self, target: Target) -> list[Solution]:

@@ -12,7 +12,9 @@ import pandas as pd
 from bayesreg import priors
 from bayesreg._core.errors import DataWarning, InputError, listed, warn
 from bayesreg._core.numerics.jit import Array
+from bayesreg._data.classes import ClassDesign
 from bayesreg._engine.answers import Estimate
+from bayesreg._engine.draws import Draws
 from bayesreg._engine.regression import Regression
 from bayesreg._studies.diagnostics.expansion import Expansion
 from bayesreg._studies.diagnostics.refits import encoded, reweighted
@@ -35,16 +37,17 @@ def row_influence(mode: Estimate) -> RowInfluence:
     """Raises a `DataWarning` if rows of high leverage have captured a robust fit."""
     labels, local = mode.regression.dataset.rows.labels, Expansion(mode)
     problem = local.target.problem
-    residual = problem.y - mode.likelihood.inverse_link(local.eta)
+    residual, centre, variance = _residuals(local)
     columns = {
         "residual": residual,
         "leverage": local.leverage,
-        "cooks_distance": local.cooks_distance(problem.weights),
+        "cooks_distance": local.cooks_distance(problem.copies),
         "weight": mode.row_weights.to_numpy(),
     }
-    centre, variance = local.noise
     trials = 1.0 if problem.trials is None else problem.trials
-    slack = 1 - local.leverage / np.maximum(problem.weights / trials, 1)
+    slack = 1 - local.leverage / np.maximum(problem.copies / trials, 1) / (
+        max(len(getattr(mode.design, "classes", ())) - 1, 1)
+    )
     slack = np.where((slack > 1e-10) & (mode.sigma != 0), slack, np.nan)
     standardized = (residual - centre) / np.sqrt(variance / trials * slack)
     warnings = tuple(_false_comfort(local)) if mode.likelihood.is_robust else ()
@@ -58,9 +61,23 @@ def row_influence(mode: Estimate) -> RowInfluence:
     )
 
 
+def _residuals(local: Expansion) -> tuple[Array, float, Array]:
+    """Each row's residual, their centre, and the variance by which each is standardised.
+
+    Among K classes the residual is 1 − p, for the chance p of the row's own. Pearson's χ² for the row is (1 − p)/p,
+    on K − 1 degrees of freedom.
+    """
+    target, mode = local.target, local.mode
+    if not isinstance(mode.design, ClassDesign):
+        return target.problem.y - mode.likelihood.inverse_link(local.eta), *local.noise
+    log_own = target.row_log_likelihood(Draws.at(mode.theta, 1.0))[0]
+    residual = -np.expm1(log_own)
+    return residual, 0.0, np.maximum(residual * np.exp(log_own) * (len(mode.design.classes) - 1), 1e-200)
+
+
 def _is_high(local: Expansion) -> Array:
     problem = local.target.problem
-    return local.leverage / problem.weights > _HIGH_LEVERAGE * local.leverage.sum() / problem.total_weight
+    return local.leverage / problem.copies > _HIGH_LEVERAGE * local.leverage.sum() / problem.total_weight
 
 
 def named_rows(table: pd.DataFrame | pd.Series, chosen: Any, by: Any) -> str:

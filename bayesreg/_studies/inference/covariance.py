@@ -34,6 +34,8 @@ def covariance_root(mode: Estimate, cov: str) -> Array:
     if cov == "classical" and likelihood.is_quadratic:
         return _basis(target.working.compressed) * (likelihood.fixed_sigma or sigma * math.sqrt(n / (n - d)))
     problem.require_rows(f"cov={cov!r}")
+    if problem.plain is not None:
+        return _of_classes(mode, cov)
     if likelihood.kink is not None and cov in ("HC2", "HC3"):
         raise InputError(f"{cov} corrects each residual by its leverage, which {likelihood!r} lacks. Use 'HC1'.")
     squared_score, curvature = _row_terms(mode)
@@ -52,6 +54,24 @@ def covariance_root(mode: Estimate, cov: str) -> Array:
         _check_leverage(mode, leverage, cov)
         squared_score = squared_score / (1 - leverage) ** {"HC2": 1, "HC3": 2}.get(cov, 0)
     values, vectors = np.linalg.eigh(_outer_sum(problem, basis, squared_score))
+    return basis @ vectors * np.sqrt(np.maximum(values, 0) * (n / (n - d) if cov == "HC1" else 1))
+
+
+def _of_classes(mode: Estimate, cov: str) -> Array:
+    """From the observed information, as in `polr` and `multinom`. A row's score is the sum of its slots'."""
+    if cov in ("HC2", "HC3"):
+        raise InputError(f"{cov} corrects one residual for each row, and {mode.likelihood!r} has several. Use 'HC1'.")
+    problem, eta = mode.target.problem, mode.target.problem.eta(mode.theta)
+    score, curvature, _ = mode.likelihood.derivatives(problem.y, eta, 1.0)
+    basis = _basis(problem.curved(eta, curvature).compressed)
+    if cov == "classical":
+        return basis
+    n, d, meat = problem.total_weight, problem.size, np.zeros(basis.shape)
+    for rows in batches(problem.copies.size, problem.width * d):
+        own = slice(problem.width * rows.start, problem.width * rows.stop)
+        scores = problem.by_row(score[own, None] * problem.matrix.dense_rows(own)) @ basis
+        meat += scores.T * problem.copies[rows] @ scores
+    values, vectors = np.linalg.eigh(meat)
     return basis @ vectors * np.sqrt(np.maximum(values, 0) * (n / (n - d) if cov == "HC1" else 1))
 
 

@@ -75,11 +75,15 @@ def _likelihood_terms(target: Target, draws: Draws, white: Array, root: Array) -
     """
     problem, likelihood = target.problem, target.likelihood.given(draws.values)
     curvature, meat = np.zeros((2, *root.shape))
-    for rows, eta in eta_batches(problem.matrix, problem.offsets, draws):
+    for rows, eta in eta_batches(problem.matrix, problem.offsets, draws, problem.width):
         slope = likelihood.log_density_slope(problem.y[rows, None], eta, draws.sigma)
         columns = problem.matrix.dense_rows(rows) @ root
         weighted = columns.T * problem.weights[rows]
         curvature -= weighted @ (slope @ white) / len(white)
+        if problem.plain is not None:  # A row's score is the sum of its slots', which are not independent.
+            slope, columns = (each.reshape(-1, problem.width, each.shape[1]) for each in (slope, columns))
+            meat += weighted @ (slope @ slope.transpose(0, 2, 1) @ columns).reshape(-1, len(root)) / len(white)
+            continue
         if likelihood.kink is None:
             variance = np.mean(slope**2, axis=1)
         else:  # The score takes two values, and having mean 0 fixes its variance: q(1 − q)/σ².

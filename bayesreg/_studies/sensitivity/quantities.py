@@ -132,7 +132,8 @@ class Quantities:
         """Quantities × draws."""
         values = self.matrix @ np.atleast_2d(theta).T + self.constant[:, None]
         predicted = np.flatnonzero(self.kinds == "prediction")
-        values[predicted] = self.likelihood.inverse_link(values[predicted])
+        if predicted.size:
+            values[predicted] = self.likelihood.inverse_link(values[predicted])
         ratios = np.flatnonzero(self.kinds == RATIO)
         values[ratios] = exponential(values[ratios])
         if self.margins:

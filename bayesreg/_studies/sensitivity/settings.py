@@ -18,6 +18,7 @@ from bayesreg._studies.arguments import as_grid, as_list
 from bayesreg._studies.sensitivity.axes import ALPHA, MEAN, SCALE, SD, place_of, placed, spelled_out, widened
 from bayesreg._studies.sensitivity.focus import Focus, focus_on
 from bayesreg.likelihoods import Likelihood
+from bayesreg.likelihoods._classes import ClassLikelihood
 from bayesreg.priors._base import DEFAULT_BLOCK, BlockPrior, PenaltyPrior, Prior, ScalePrior
 from bayesreg.priors._layout import INTERCEPT, INTERCEPT_POSITION
 
@@ -275,7 +276,11 @@ def _built(base: type[Specification], given: Any) -> Any:
 
 def _likelihood(model: Regression, given: Any) -> Likelihood:
     likelihood, probe = _built(Likelihood, given), np.array([-1.0, 2.0])
-    if not np.array_equal(likelihood.inverse_link(probe), model.likelihood.inverse_link(probe)):
+    if isinstance(likelihood, ClassLikelihood) or isinstance(model.likelihood, ClassLikelihood):
+        is_alike = likelihood == model.likelihood
+    else:
+        is_alike = np.array_equal(likelihood.inverse_link(probe), model.likelihood.inverse_link(probe))
+    if not is_alike:
         raise InputError(
             f"{likelihood!r} has another link than the model's {model.likelihood!r}, so its coefficients are in other "
             "units. Study it as a model of its own, and rank the two with br.compare."
