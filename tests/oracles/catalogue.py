@@ -2,7 +2,8 @@
 
 `PRIORS` and `LIKELIHOODS` map names to instances and come from the registries, so a new file joins every test that
 uses them. `PAIRS` holds the (prior name, likelihood name) of every combination. `ByTerm` and `Informative` need to
-be told about the columns, so tests/blocks has its own cases of them.
+be told about the columns, so tests/blocks has its own cases of them. tests/classes pairs every prior with the
+likelihoods of several classes, which have no one η for a row.
 """
 
 import dataclasses
@@ -11,6 +12,7 @@ import itertools
 import numpy as np
 
 import bayesreg as br
+from bayesreg.likelihoods._classes import ClassLikelihood
 
 
 def make_prior(name, **settings):
@@ -25,7 +27,11 @@ PRIORS = {
     name: make_prior(name)
     for name in sorted(br.priors.Prior.registry.keys() - {"by-term", "differences", "informative"})
 }
-LIKELIHOODS = {name: kind() for name, kind in sorted(br.likelihoods.Likelihood.registry.items())}
+LIKELIHOODS = {
+    name: kind()
+    for name, kind in sorted(br.likelihoods.Likelihood.registry.items())
+    if not issubclass(kind, ClassLikelihood)
+}
 PAIRS = list(itertools.product(PRIORS, LIKELIHOODS))
 
 
