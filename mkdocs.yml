@@ -27,6 +27,6 @@ nav:
   - Models: [model.md, priors-by-term.md, groups.md, sampling.md, crosscheck.md, inference.md, support.md]
   - Choosing a prior: [sensitivity.md, tuning.md, path.md, loo.md, selection.md, predictive.md, convert.md]
   - Looking at a fit: [answers.md, diagnostics.md, plots.md, report.md]
-  - In your analysis: [data.md, formulas.md, binomial.md, estimators.md, saving.md, command-line.md, tables.md, dask.md]
+  - In your analysis: [data.md, formulas.md, binomial.md, classes.md, estimators.md, saving.md, command-line.md, tables.md, dask.md]
   - Studies: [examples/typo.md, examples/collinear.md, examples/housing.md, examples/spectra.md, examples/trial.md, examples/sleep.md, examples/curve.md]
   - Reference: [api.md, benchmarks.md, developing.md]

@@ -64,6 +64,11 @@ def refusals() -> Iterator[str]:
             "They are written in a formula, and a formula needs its table in memory",
         ),
         (
+            "Any model on [Dask](dask.md)",
+            _likelihoods_that(lambda noise: not noise.runs_on_dask),
+            "It is not built to take its rows a chunk at a time",
+        ),
+        (
             "`map` on [Dask](dask.md)",
             _likelihoods_that(lambda noise: noise.kink is not None),
             "Newton's method needs a smooth loss",

@@ -77,10 +77,10 @@ def test_the_classifier_is_logistic_regression(container):
     assert list(ours.predict(container(X))) == list(theirs.predict(X))
 
 
-def test_more_classes_need_one_against_the_rest():
+def test_bernoulli_takes_more_classes_only_one_against_the_rest():
     X, y = load_iris(return_X_y=True)
-    with pytest.raises(br.InputError, match="OneVsRestClassifier"):
-        BayesClassifier().fit(X, y)
+    with pytest.raises(br.InputError, match="Multinomial"):
+        BayesClassifier(likelihood=br.likelihoods.Bernoulli()).fit(X, y)
     theirs = make_pipeline(StandardScaler(), OneVsRestClassifier(LogisticRegression(tol=1e-12))).fit(X, y)
     found = OneVsRestClassifier(BayesClassifier()).fit(X, y).predict_proba(X)
     assert found == pytest.approx(theirs.predict_proba(X), abs=1e-6)

@@ -87,7 +87,8 @@ def stability(
     require_n_jobs(n_jobs)
     changes = [partial(resampled, _SCHEMES[method], model.likelihood, one) for one in spawn(seed, resamples)]
     dataset.rows  # noqa: B018 - a model on Dask has none, and says so before anything is fitted.
-    features = [model.features[j] for j in ordinary_columns(dataset.design)]
+    design = regression_of(model).target.design
+    features = [design.features[j] for j in ordinary_columns(design)]
     if dataset.design.own_terms and not features:
         raise InputError("Group effects and smooths have no one sign to keep, and the model has no other term.")
     mode = model.map()

@@ -14,7 +14,7 @@ _MOST_ROWS = 30
 
 def plot_intervals(table: pd.DataFrame, design: Design, title: str, ax: Axes | None) -> Axes:
     """From `Inference.table`."""
-    table = table.iloc[int(design.intercept) :] if design.features else table
+    table = table.drop(design.intercept_names) if design.features else table
     limits = table[["coef", "lower", "upper"]].mul(design.scale if design.features else 1.0, axis=0)
     if len(table) > _MOST_ROWS:
         limits = limits.iloc[np.sort(np.argsort(-table["statistic"].abs().to_numpy())[:_MOST_ROWS])]

@@ -73,6 +73,7 @@ class Likelihood(Specification, abc.ABC):
     is_robust: ClassVar[bool] = False  # A row's pull stays bounded as its residual grows.
     pools_outcomes: ClassVar[bool] = False  # A row's y is the mean of several outcomes, which its weight counts.
     has_boundary: ClassVar[bool] = False  # The density is 0 at some θ, so a sampler may step out of bounds.
+    runs_on_dask: ClassVar[bool] = True
     sigma_minimises_criterion: ClassVar[bool] = True  # False if `mode_sigma` follows a rule of its own.
 
     # Parameters

@@ -30,6 +30,7 @@ MOST_CLASSES = 200
 class ClassLikelihood(Likelihood):
     """y is one of K classes, which are coded from 0."""
 
+    runs_on_dask: ClassVar[bool] = False
     is_ordered: ClassVar[bool]  # Then the classes share β, and cutpoints part them. Otherwise each has its own.
 
     @abc.abstractmethod
