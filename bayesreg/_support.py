@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from bayesreg import likelihoods, priors
 from bayesreg._api.model import Model
 from bayesreg._engine.optimise.modes import constant_fit, is_global
 from bayesreg._engine.sample.native import method_name
 from bayesreg._engine.target import Target
+from bayesreg.likelihoods._classes import ClassLikelihood
 
 _HEAD = """# Support table
 
@@ -45,6 +47,11 @@ def refusals() -> Iterator[str]:
             _likelihoods_that(lambda noise: not (noise.is_additive or noise.is_canonical)),
             "A projection needs additive noise or a canonical link",
         ),
+        (
+            '`loo`, `compare`, `tune` by `"loo"`, and marginal effects',
+            _likelihoods_that(lambda noise: noise.is_partial),
+            "No row has a density or a mean of its own. Use cross-validation, and hazard ratios",
+        ),
         ("`select`", "Group effects", "Unpenalised levels would stand in for any term that differs between groups"),
         ("`convert`", "Several blocks", "Other conventions have one penalty"),
         ("`path` and `tune`", "A block with no α, such as `Informative` or `Horseshoe`", "There is no α to vary"),
@@ -52,6 +59,11 @@ def refusals() -> Iterator[str]:
             "`tune` by the evidence",
             "Any prior that is not Gaussian or flat; " + _likelihoods_that(lambda noise: noise.is_working),
             "The coefficients are integrated out by Laplace's method, which needs a smooth density",
+        ),
+        (
+            "`conditioning`, `X_new` in `sensitivity`, and a prior on the intercept",
+            _likelihoods_that(lambda noise: isinstance(noise, ClassLikelihood)),
+            "A row has [several linear predictors](classes.md)",
         ),
         (
             "`mode.inference`",
@@ -94,13 +106,19 @@ def _solver_name(target: Target) -> str:
     return " within ".join(steps + ["EM"] * (not target.has_convex_penalty))
 
 
+def _some_response(likelihood: likelihoods.Likelihood) -> list[Any]:
+    if likelihood.is_partial:
+        return [[1, 1], [2, 1], [3, 0]]
+    return [1, 2, 2] if likelihood.has_sigma else [0, 1, 1]
+
+
 def rows() -> Iterator[str]:
     for _, noise in sorted(likelihoods.Likelihood.registry.items()):
         for _, belief in sorted(priors.Prior.registry.items()):
             if belief in (priors.ByTerm, priors.Differences):
                 continue
             prior = belief(**{field.name: 1.0 for field in dataclasses.fields(belief) if field.name in ("alpha", "sd")})
-            target = Model([[0, 1], [1, 3], [2, 2]], [0, 1, 1], prior, noise())._regression.target
+            target = Model([[0, 1], [1, 3], [2, 2]], _some_response(noise()), prior, noise())._regression.target
             kind = "global" if is_global(target) else "local"
             methods = f"{_solver_name(target)} | {kind} | {method_name(target)}"
             yield f"| `{noise.__name__}` | `{belief.__name__}` | {methods} |"

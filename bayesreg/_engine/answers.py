@@ -29,7 +29,6 @@ from bayesreg._engine.sample.native import Run
 from bayesreg._engine.tails import Tails, indices_of
 from bayesreg._engine.target import Target
 from bayesreg.likelihoods import Likelihood
-from bayesreg.likelihoods._base import CountLikelihood
 from bayesreg.priors._base import DEFAULT_BLOCK, Prior
 
 
@@ -109,9 +108,9 @@ class Estimate(Answer):
         problem = target.working
         if problem.plain is None:
             rows, y, weights = target.likelihood.outcomes(problem.y, problem.weights)
-            residual = y - target.likelihood.inverse_link(problem.eta(point.theta))[rows]
-        else:  # The chance of any class but the row's own.
-            weights, residual = problem.copies, np.expm1(target.row_log_likelihood(Draws.at(point.theta, 1.0))[0])
+            residual = target.likelihood.response_residual(y, problem.eta(point.theta)[rows])
+        else:
+            weights, residual = problem.copies, target.response_residuals(point.theta)
         objective = target.objective(point.theta, point.sigma or problem.sigma_floor)
         return cls.measured(regression, target, point, certificate, objective, weights @ residual**2)
 
@@ -241,7 +240,7 @@ class Sample(Answer):
     def lacks_moment(self, matrix: Matrix, order: int) -> Array:
         """For each row, whether its fitted mean is known to have no posterior moment of this order."""
         lacks = np.zeros(matrix.shape[0], bool)
-        if isinstance(self.likelihood, CountLikelihood) and self.exponential_moments is not None:
+        if self.likelihood.has_log_link and self.exponential_moments is not None:
             return self.exponential_moments.are_infinite(matrix, order)
         if self.likelihood.is_additive and self.heavy_directions is not None:  # A probability has all its moments.
             for rows in batches(*matrix.shape):

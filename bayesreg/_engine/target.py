@@ -14,6 +14,7 @@ from bayesreg._core.numerics.linalg import Rank
 from bayesreg._core.numerics.matrix import Matrix, batches
 from bayesreg._core.numerics.penalty import Penalty
 from bayesreg._core.numerics.problem import Problem
+from bayesreg._core.numerics.risk_sets import RiskSets
 from bayesreg._core.numerics.stacked import slots_of
 from bayesreg._core.parameters import Parameter
 from bayesreg._data.classes import ClassDesign
@@ -21,7 +22,7 @@ from bayesreg._data.design import SIGMA, Design
 from bayesreg._engine.blocks import Block, blocks_of, flat_and_mixed, frame_of
 from bayesreg._engine.correlations import Correlation, correlations_of, decorrelated
 from bayesreg._engine.draws import Draws
-from bayesreg.likelihoods import Likelihood
+from bayesreg.likelihoods import Binomial, Likelihood
 from bayesreg.priors import Flat
 from bayesreg.priors._base import DEFAULT_BLOCK, Prior, ScaleLaw
 
@@ -43,6 +44,14 @@ class Target:
     likelihood: Likelihood
     focus: str = DEFAULT_BLOCK  # The block whose α a path or a tuning varies.
     correlations: tuple[Correlation, ...] = ()
+
+    def __post_init__(self) -> None:
+        if isinstance(self.problem, Problem):  # A saved model may lack its rows.
+            object.__setattr__(self, "likelihood", self.likelihood.on_rows(self.problem))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()
 
     @classmethod
     def of(
@@ -225,12 +234,32 @@ class Target:
             return self.likelihood, problem.y, problem.weights
         return self.likelihood.total_of(trials), np.round(problem.y * trials), problem.weights / trials
 
+    @cached_property
+    def separable(self) -> Target:
+        """A target with the same directions of escape, in which each row has one of its own.
+
+        Risk sets become a logistic regression on the differences between rows, with even odds for tied events.
+        """
+        problem = self.problem
+        if not isinstance(problem.coupling, RiskSets):
+            return self
+        first, second, is_tie = problem.coupling.comparisons()
+        matrix = problem.matrix.differences(first, second)
+        pairs = replace(problem.on_rows(matrix, 1 - is_tie / 2, np.ones(first.size), 0.0), coupling=None)
+        return replace(self, problem=pairs, likelihood=Binomial())
+
     # Least squares
 
     @property
     def working(self) -> Problem:
         """The smallest problem with this likelihood's sums over rows."""
         return self.problem.least_squares if self.likelihood.is_quadratic else self.problem
+
+    @cached_property
+    def linked(self) -> Problem:
+        """`working` with y on η's scale, so that an exact fit is that of least squares."""
+        problem = self.working
+        return problem if self.likelihood.is_additive else replace(problem, y=self.likelihood.link(problem.y))
 
     @cached_property
     def ridge(self) -> Ridge | None:
@@ -273,7 +302,7 @@ class Target:
         if self.likelihood.fixed_sigma is not None:
             return self.likelihood.fixed_sigma
         problem = self.working
-        residual = problem.y - problem.eta(theta)
+        residual = self.likelihood.link(problem.y) - problem.eta(theta)
         return self.likelihood.mode_sigma(residual, problem.weights, problem.total_weight, self.penalty_over_phi(theta))
 
     def criterion(self, theta: Array, sigma: Array | float) -> Array:
@@ -288,12 +317,19 @@ class Target:
     def row_log_likelihood(self, draws: Draws, rows: slice | Array = slice(None)) -> Array:
         """log p(yᵢ | draw) for one copy of each of these rows: draws × rows."""
         problem, columns = self.problem, draws.as_columns()
+        self.likelihood.require_row_density("The log likelihood of each row")
         problem.require_rows("The log likelihood of each row")
         rows = rows if problem.plain is None else slots_of(np.arange(problem.copies.size)[rows], problem.width)
         eta = problem.matrix.rows(rows).dot(draws.theta.T).T + problem.offsets[rows]
         return problem.by_row(
             self.likelihood.given(columns.values).log_density(problem.y[rows], eta, columns.sigma).T
         ).T
+
+    def response_residuals(self, theta: Array) -> Array:
+        """Each row's. Among classes it is the chance of any but the row's own."""
+        if self.problem.plain is None:
+            return self.likelihood.response_residual(self.problem.y, self.problem.eta(theta))
+        return -np.expm1(self.row_log_likelihood(Draws.at(theta, 1.0))[0])
 
     def row_means(self, draws: Draws, rows: Array) -> Array:
         """The fitted means of these rows: draws × rows, and then any classes."""

@@ -31,7 +31,8 @@ def column_units(fit: Answer, standardized: bool = True) -> tuple[Array, str]:
     if not standardized or (fit.source is None and not design.standardize):
         return np.ones(len(design.features)), "coefficient"
     spread = design.scale if design.standardize else fit.regression.dataset.spread.repeat(design.copies)
-    return spread, f"coefficient × {'sd' if design.plain.intercept else 'root mean square'} of its column"
+    is_centred = design.plain.intercept or design.centre.any()
+    return spread, f"coefficient × {'sd' if is_centred else 'root mean square'} of its column"
 
 
 def numbering(names: Sequence[str]) -> tuple[Array, str] | None:

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from bayesreg._core.errors import InputError, require_choice, suggestion
 from bayesreg._data.classes import ClassDesign
 from bayesreg._engine.answers import Estimate, Sample
-from bayesreg._plots import fit_classes
+from bayesreg._plots import fit_classes, fit_times
 from bayesreg._plots.diagnostics import plot_influence
 from bayesreg._plots.fit_bands import bands
 from bayesreg._plots.fit_coefficients import coefficients
@@ -38,8 +38,12 @@ def _kinds(mode: Estimate | None, posterior: Sample | None) -> dict[str, Callabl
     }
     if isinstance(fit.design, ClassDesign):
         kinds |= {name: partial(getattr(fit_classes, name), fit) for name in ("fitted", "residuals", "qq")}
-    own_bands = fit_classes.bands if isinstance(fit.design, ClassDesign) else bands
-    return kinds if posterior is None else kinds | {"bands": partial(own_bands, posterior)}
+        return kinds if posterior is None else kinds | {"bands": partial(fit_classes.bands, posterior)}
+    if fit.likelihood.is_partial:
+        kinds |= {name: partial(getattr(fit_times, name), fit) for name in ("fitted", "residuals", "qq", "schoenfeld")}
+        kinds["survival"] = partial(fit_times.survival, posterior or fit)
+        return kinds if posterior is None else kinds | {"bands": kinds["survival"]}
+    return kinds if posterior is None else kinds | {"bands": partial(bands, posterior)}
 
 
 def _leverage(fit: Estimate | Sample, ax: Axes | None) -> Axes:

@@ -10,6 +10,8 @@ from matplotlib.axes import Axes
 
 from bayesreg._core.errors import require_choice
 from bayesreg._core.numerics.jit import Array
+from bayesreg._core.numerics.risk_sets import signed_times
+from bayesreg._plots.fit_times import kaplan_meier
 from bayesreg._plots.style import MODE, POSTERIOR, distinct, legend_below, plain, styled_axes
 
 _CURVES = 50
@@ -30,6 +32,10 @@ class Simulation(Protocol):
     def simulated(self) -> pd.DataFrame: ...
     @property
     def r2(self) -> Array: ...
+    @property
+    def events(self) -> pd.DataFrame | None: ...
+    @property
+    def observed_events(self) -> pd.Series | None: ...
 
 
 def plot_predictive(found: Simulation, weights: Array, ax: Axes | None, kind: str | None, classes: Any = None) -> Axes:
@@ -38,6 +44,8 @@ def plot_predictive(found: Simulation, weights: Array, ax: Axes | None, kind: st
     ax, title = styled_axes(ax), f"{found.source.capitalize()} predictive"
     if kind == "distribution" and classes:
         _shares(found, classes, ax)
+    elif kind == "distribution" and found.events is not None:
+        _curves(found, weights, ax)
     elif kind == "distribution":
         _distribution(found, weights, ax)
     elif kind == "r2":
@@ -69,6 +77,17 @@ def _shares(found: Simulation, classes: tuple[Any, ...], ax: Axes) -> None:
     step = -(-places.size // 12)
     ax.set_xticks(places[::step], distinct(classes[::step], 12))
     ax.set(xlabel="class", ylabel="share of the rows", ylim=(0, None))
+
+
+def _curves(found: Simulation, weights: Array, ax: Axes) -> None:
+    """Kaplan-Meier curves, which allow for the censoring."""
+    shown = signed_times(found.draws.to_numpy(), np.asarray(found.events))[:: -(-len(found.draws) // _CURVES)]
+    for y in shown:
+        kaplan_meier(ax, y, weights, color=POSTERIOR, alpha=0.25, linewidth=0.7)
+    ax.lines[-1].set_label(f"simulated ({len(shown)} draws)")
+    if found.observed is not None:
+        y = signed_times(found.observed.to_numpy(), np.asarray(found.observed_events))
+        kaplan_meier(ax, y, weights, color=MODE, linewidth=2, label="observed")
 
 
 def _distribution(found: Simulation, weights: Array, ax: Axes) -> None:

@@ -16,7 +16,7 @@ from bayesreg import priors as P
 from bayesreg._core.numerics import stacked
 from bayesreg._core.numerics.matrix import DenseMatrix, SparseMatrix
 from tests.oracles.catalogue import PRIORS
-from tests.oracles.classes import at_mode, simulate
+from tests.oracles.classes import QUICK_OR_SLOW, at_mode, simulate
 
 
 @pytest.mark.parametrize("name", ["ordinal-housing", "multinomial-lasso-iris"])
@@ -131,7 +131,7 @@ def test_the_ordinal_lasso_is_stationary_for_the_likelihood_as_defined():
     np.testing.assert_allclose([*(slope[:5] + 0.05 * np.sign(coef))[coef != 0], *slope[5:]], 0, atol=1e-6)
 
 
-@pytest.mark.parametrize("name", PRIORS)
+@pytest.mark.parametrize("name", QUICK_OR_SLOW)
 def test_every_prior_has_a_certified_mode(name, family):
     X, y = simulate(family, n=80, p=2)
     mode = br.Model(X, y, PRIORS[name], family).map()

@@ -9,7 +9,7 @@ import bayesreg as br
 from bayesreg import likelihoods as L
 from bayesreg import priors as P
 from tests.oracles.catalogue import PRIORS
-from tests.oracles.classes import draw, probabilities, simulate
+from tests.oracles.classes import QUICK_OR_SLOW, draw, probabilities, simulate
 from tests.oracles.monte_carlo import Z_LIMIT, assert_moments, z_of_mean
 
 
@@ -45,7 +45,7 @@ def test_the_mean_over_the_classes_keeps_its_prior():
     assert_moments(post.idata["posterior"]["coef"].sel(feature="x0").mean("class").to_numpy(), 0, 0.6**2 / 3)
 
 
-@pytest.mark.parametrize("name", PRIORS)
+@pytest.mark.parametrize("name", QUICK_OR_SLOW)
 def test_every_prior_passes_its_crosscheck(name, family):
     X, y = simulate(family, n=80, p=2)
     assert br.crosscheck(br.Model(X, y, PRIORS[name], family)).verdict == "pass"
@@ -76,7 +76,7 @@ def grouped(family, levels=12, each=15):
     return pd.DataFrame({"y": y, "x": x, "z": z, "g": [f"g{level}" for level in g]})
 
 
-@pytest.mark.parametrize("terms", ["x + s(z, k=6) + (1 | g)", "x + (1 + x | g)"])
+@pytest.mark.parametrize("terms", ["x + s(z, k=6) + (1 | g)", pytest.param("x + (1 + x | g)", marks=pytest.mark.slow)])
 def test_groups_and_smooths_pass_their_crosscheck(terms, family):
     table = grouped(family)
     model = br.Model.from_formula(f"y ~ {terms}", table, P.Gaussian(scale=2.0), family)
@@ -90,14 +90,14 @@ def test_groups_and_smooths_pass_their_crosscheck(terms, family):
 
 def test_predictions_average_the_probabilities_of_the_draws(family):
     X, y = simulate(family)
-    post = br.Model(X, y, P.Flat(), family).sample(50)
+    post = br.Model(X, y, P.Flat(), family).sample(500)
     tree = post.idata["posterior"].to_dataset().stack(sample=["chain", "draw"]).transpose("sample", ...)
     pairs = zip(tree["cutpoints" if "cutpoints" in tree else "intercept"].values, tree["coef"].values, strict=True)
     chances = np.array([probabilities(X[:5], *pair) for pair in pairs])
     found = post.predict(X[:5], prob=0.8)
     np.testing.assert_allclose(found["mean"], chances.mean(axis=0))
     np.testing.assert_allclose(found["mean_upper"], np.quantile(chances, 0.9, axis=0))
-    by_row = post.to_arviz()["log_likelihood"]["y"].to_numpy().reshape(200, -1)
+    by_row = post.to_arviz()["log_likelihood"]["y"].to_numpy().reshape(2000, -1)
     np.testing.assert_allclose(by_row[:, :5], np.log(chances[:, np.arange(5), y[:5]]))
     if family.name == "ordinal":
         assert found["upper"].tolist() == (chances.mean(axis=0).cumsum(axis=1) < 0.9).sum(axis=1).tolist()
@@ -119,7 +119,7 @@ def test_leave_one_out_equals_a_fit_without_the_row(family):
 def test_separable_classes_get_a_lighter_tail(family):
     x = np.linspace(0, 3, 30, endpoint=False)
     with pytest.warns(br.BayesregWarning, match="Separation"):
-        post = br.Model(x, np.floor(x), likelihood=family).sample(200)
+        post = br.Model(x, np.floor(x), likelihood=family).sample()
     assert post.prior.scale.nu == 5
 
 

@@ -2,8 +2,8 @@
 
 `PRIORS` and `LIKELIHOODS` map names to instances and come from the registries, so a new file joins every test that
 uses them. `PAIRS` holds the (prior name, likelihood name) of every combination. `ByTerm` and `Informative` need to
-be told about the columns, so tests/blocks has its own cases of them. tests/classes pairs every prior with the
-likelihoods of several classes, which have no one η for a row.
+be told about the columns, so tests/blocks has its own cases of them. `Cox` takes two columns, and `Ordinal` and
+`Multinomial` have several η for a row: tests/survival and tests/classes cross them with every prior.
 """
 
 import dataclasses
@@ -30,7 +30,7 @@ PRIORS = {
 LIKELIHOODS = {
     name: kind()
     for name, kind in sorted(br.likelihoods.Likelihood.registry.items())
-    if not issubclass(kind, ClassLikelihood)
+    if not (kind.is_partial or issubclass(kind, ClassLikelihood))
 }
 PAIRS = list(itertools.product(PRIORS, LIKELIHOODS))
 

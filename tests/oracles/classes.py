@@ -2,7 +2,15 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 from scipy import special
+
+from tests.oracles.catalogue import PRIORS
+
+# The names of all priors. Those whose mode needs draws are for the slow tests.
+QUICK_OR_SLOW = [
+    pytest.param(name, marks=[pytest.mark.slow] * (prior.fixed_alpha is None)) for name, prior in PRIORS.items()
+]
 
 
 def probabilities(X, intercepts, coef):

@@ -68,8 +68,12 @@ def collinearity(target: Target) -> str | None:
 
 def separating_columns(target: Target, columns: Array) -> Array:
     """The columns of a direction in which the likelihood rises for ever; empty if there is none."""
-    none, escape = np.arange(0), target.likelihood.escape_directions(target.problem.y)
-    if escape is None or not escape.any() or not columns.size:
+    none = np.arange(0)
+    if not columns.size:
+        return none
+    target = target.separable
+    escape = target.likelihood.escape_directions(target.problem.y)
+    if escape is None or not escape.any():
         return none
     has_intercept = target.design.intercept and 0 in columns
     if has_intercept and np.all(escape == escape[0]):
@@ -112,6 +116,7 @@ def _unweighted(target: Target, columns: Array) -> tuple[Problem, Likelihood]:
 
     A likelihood that has `margins` separates just where a logistic regression on them does.
     """
+    target = target.separable
     part, margins = target.problem.take(columns), target.likelihood.margins(target.problem.y)
     if margins is None:
         return replace(part, weights=np.ones(part.y.size), offset=0.0), target.likelihood
@@ -231,9 +236,15 @@ def require_mode(target: Target) -> None:
         )
     if separating.size:
         names = listed(target.design.user_columns(separating))
+        cause = f"Separation: the columns {names} predict some outcomes of {response!r} perfectly"
+        if target.likelihood.is_partial:
+            cause = (
+                f"The partial likelihood is monotone (separation): by the columns {names}, each event of {response!r} "
+                "ranks first among the rows at risk, as when a category has no events"
+            )
         raise InputError(
-            f"Separation: the columns {names} predict some outcomes of {response!r} perfectly, so with a flat prior "
-            f"their coefficients are infinite and the posterior is improper. Use {PROPER_PRIOR}."
+            f"{cause}, so with a flat prior their coefficients are infinite and the posterior is improper. "
+            f"Use {PROPER_PRIOR}."
         )
 
 
@@ -256,14 +267,16 @@ def runaway_blocks(target: Target, joint_index: float = 0) -> list[Block]:
 
     As a scale t grows, each flat coefficient's range grows with it, and each direction that the rows hold costs a
     factor of t. So the posterior's tail has the scale's index, less the one count and plus the other. It must be
-    above 0 for every set of scales that grow together. A set of several is held to `joint_index` instead.
+    above 0 for every set of scales that grow together. A set of several is held to `joint_index` instead,
+    as is any set under a partial likelihood, which has no intercept to tip a tail with no mean into an improper one.
     """
     if target.likelihood.escape_directions(target.problem.y) is None:
         return []
     found: list[Block] = []
     for together in scale_sets(target):
         blocks = dict.fromkeys(block for block, _ in together)
-        index = sum(tail.order for _, tail in together) - target.flat.size - joint_index * (len(blocks) > 1)
+        margin = joint_index * (len(blocks) > 1 or target.likelihood.is_partial)
+        index = sum(tail.order for _, tail in together) - target.flat.size - margin
         if index <= 0 and not any(block in found for block in blocks):
             columns = np.unique(np.concatenate([target.flat, *(tail.entries for _, tail in together)]))
             if not _holds_more_than(target, columns, math.floor(-index)):
@@ -308,7 +321,7 @@ def _require_noise(target: Target) -> None:
     As σ → 0 an exact fit has the likelihood σ^(rank − N). A prior in its own units costs nothing for it, a heavy
     tail costs σ to the power of its index, and a proper prior on σ costs one more σ than a flat one on log σ does.
     """
-    problem, flat, n_flat = target.working, target.flat, target.flat.size
+    problem, flat, n_flat = target.linked, target.flat, target.flat.size
     has_prior = target.likelihood.sigma_prior is not None
     if problem.total_weight <= n_flat * (1 + 1e-9):
         if has_prior and problem.total_weight >= n_flat:

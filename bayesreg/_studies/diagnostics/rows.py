@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from bayesreg import priors
 from bayesreg._core.errors import DataWarning, InputError, listed, warn
 from bayesreg._core.numerics.jit import Array
 from bayesreg._data.classes import ClassDesign
 from bayesreg._engine.answers import Estimate
-from bayesreg._engine.draws import Draws
 from bayesreg._engine.regression import Regression
 from bayesreg._studies.diagnostics.expansion import Expansion
 from bayesreg._studies.diagnostics.refits import encoded, reweighted
@@ -37,19 +37,14 @@ def row_influence(mode: Estimate) -> RowInfluence:
     """Raises a `DataWarning` if rows of high leverage have captured a robust fit."""
     labels, local = mode.regression.dataset.rows.labels, Expansion(mode)
     problem = local.target.problem
-    residual, centre, variance = _residuals(local)
+    residual = local.target.response_residuals(mode.theta)
     columns = {
         "residual": residual,
         "leverage": local.leverage,
         "cooks_distance": local.cooks_distance(problem.copies),
         "weight": mode.row_weights.to_numpy(),
     }
-    trials = 1.0 if problem.trials is None else problem.trials
-    slack = 1 - local.leverage / np.maximum(problem.copies / trials, 1) / (
-        max(len(getattr(mode.design, "classes", ())) - 1, 1)
-    )
-    slack = np.where((slack > 1e-10) & (mode.sigma != 0), slack, np.nan)
-    standardized = (residual - centre) / np.sqrt(variance / trials * slack)
+    standardized = _standardized(local, residual)
     warnings = tuple(_false_comfort(local)) if mode.likelihood.is_robust else ()
     for message in warnings:
         warn(message, DataWarning)
@@ -61,18 +56,19 @@ def row_influence(mode: Estimate) -> RowInfluence:
     )
 
 
-def _residuals(local: Expansion) -> tuple[Array, float, Array]:
-    """Each row's residual, their centre, and the variance by which each is standardised.
-
-    Among K classes the residual is 1 − p, for the chance p of the row's own. Pearson's χ² for the row is (1 − p)/p,
-    on K − 1 degrees of freedom.
-    """
-    target, mode = local.target, local.mode
-    if not isinstance(mode.design, ClassDesign):
-        return target.problem.y - mode.likelihood.inverse_link(local.eta), *local.noise
-    log_own = target.row_log_likelihood(Draws.at(mode.theta, 1.0))[0]
-    residual = -np.expm1(log_own)
-    return residual, 0.0, np.maximum(residual * np.exp(log_own) * (len(mode.design.classes) - 1), 1e-200)
+def _standardized(local: Expansion, residual: Array) -> Array:
+    problem = local.target.problem
+    if local.target.likelihood.is_partial:  # A martingale residual is so skewed that the deviance's stands in.
+        return np.sign(residual) * np.sqrt(2 * special.kl_div(1.0 * (problem.y >= 0), local.curvature))
+    if isinstance(design := local.mode.design, ClassDesign):
+        # With the chance p for its own class, a row's Pearson χ² is (1 − p)/p, on K − 1 degrees of freedom.
+        freedom = len(design.classes) - 1 - local.leverage / np.maximum(problem.copies, 1)
+        return np.sqrt(residual / np.maximum(1 - residual, 1e-200) / np.where(freedom > 1e-10, freedom, np.nan))
+    centre, variance = local.noise
+    trials = 1.0 if problem.trials is None else problem.trials
+    slack = 1 - local.leverage / np.maximum(problem.weights / trials, 1)
+    slack = np.where((slack > 1e-10) & (local.mode.sigma != 0), slack, np.nan)
+    return (residual - centre) / np.sqrt(variance / trials * slack)
 
 
 def _is_high(local: Expansion) -> Array:

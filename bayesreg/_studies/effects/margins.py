@@ -23,7 +23,6 @@ from bayesreg._engine.exponential_moments import ExponentialMoments
 from bayesreg._studies.arguments import as_list
 from bayesreg._studies.effects.changes import Variables
 from bayesreg.likelihoods import Likelihood
-from bayesreg.likelihoods._base import CountLikelihood
 
 _STEP = 1e-5  # In η, of the central difference for g′.
 _MOST_WORK = 2e10  # Rows × differences × (draws + columns): a few minutes.
@@ -129,7 +128,7 @@ class Margins:
 
     def tail_indices(self, design: Design, moments: ExponentialMoments | None) -> Array:
         """The order from which each effect has no moments: under a log link, the least of the rows that it averages."""
-        if moments is None or not isinstance(self.likelihood, CountLikelihood):
+        if moments is None or not self.likelihood.has_log_link:
             return np.full(len(self.margins), np.inf)
         assert self.dataset is not None
         matrix = self.dataset.matrix

@@ -19,7 +19,6 @@ from bayesreg._studies.arguments import as_list
 from bayesreg._studies.effects.margins import Margins, margins_of
 from bayesreg._studies.prediction.new_rows import are_dominated
 from bayesreg.likelihoods import Likelihood
-from bayesreg.likelihoods._base import CountLikelihood
 from bayesreg.likelihoods._bernoulli import LogitLikelihood
 
 RATIO, MARGINAL = "ratio", "marginal"
@@ -28,6 +27,11 @@ RATIO, MARGINAL = "ratio", "marginal"
 def effect_name(likelihood: Likelihood, kind: Any) -> str:
     """What effects of this kind are called. A kind that has no meaning under the likelihood is refused."""
     require_choice("The kind of effects", kind, [RATIO, MARGINAL])
+    if kind == MARGINAL and likelihood.is_partial:
+        raise InputError(
+            f"Marginal effects are on the scale of y's mean, which {likelihood!r} does not model. Use "
+            "effects('ratio'), or compare rows with survival()."
+        )
     if kind == MARGINAL:
         return "average marginal effect"
     if likelihood.ratio_name is None:
@@ -111,8 +115,8 @@ def exponential(values: Array) -> Array:
 
 
 def has_exponential_tails(likelihood: Likelihood) -> bool:
-    """Whether `ExponentialMoments` describes its posterior: each row has one η, and there is no σ to widen them."""
-    return isinstance(likelihood, CountLikelihood | LogitLikelihood)
+    """Whether `ExponentialMoments` describes its posterior: each row has one η, and the noise is not added to it."""
+    return likelihood.has_log_link or isinstance(likelihood, LogitLikelihood)
 
 
 def ratio_indices(combinations: Any, own: Array, moments: ExponentialMoments | None) -> Array:
@@ -131,5 +135,5 @@ def _marginal_indices(sample: Sample, margins: Margins) -> Array:
         changes = margins.mean_changes(sample.draws.theta.shape[1])
         changes = changes if frame is None or frame.basis is None else changes @ frame.basis
         return indices_of(changes, sample.heavy_directions, sample.heavy_indices)
-    is_count = isinstance(sample.likelihood, CountLikelihood)
+    is_count = sample.likelihood.has_log_link
     return margins.tail_indices(sample.design, sample.exponential_moments if is_count else None)

@@ -29,7 +29,7 @@ def simulated(
 
 def of_responses(design: ClassDesign, statistics: Statistics, y: Array) -> dict[str, Array]:
     shares = {f"share of {label}": np.mean(y == k, axis=1) for k, label in enumerate(design.classes)}
-    return shares | statistics.of_the_user(y)
+    return shares | statistics.of_own(y)
 
 
 def _misfits(design: ClassDesign, y: Any, log_shares: Array) -> dict[str, Array]:

@@ -45,5 +45,5 @@ def class_intervals(sample: Sample, tails: Array, X: Any, offset: Any) -> pd.Dat
     table = pd.DataFrame(np.hstack(list(values)), new.index, columns)
     for name, tail in zip(("lower", "upper"), tails, strict=True) if design.is_ordered else ():
         codes = np.sum(np.cumsum(values[0, :, :-1], axis=1) < tail, axis=1)
-        table[name] = pd.Categorical.from_codes(codes, classes, ordered=True)
+        table[name, ""] = pd.Categorical.from_codes(codes, classes, ordered=True)
     return table

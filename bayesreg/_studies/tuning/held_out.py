@@ -23,7 +23,7 @@ from bayesreg._engine.optimise.path import solve_path
 from bayesreg._engine.regression import Regression
 from bayesreg._engine.sample.hat import ROUNDING, Hat
 from bayesreg._engine.target import Target
-from bayesreg._studies.prediction.performance import class_columns
+from bayesreg._studies.prediction.performance import class_columns, performance_of
 from bayesreg._studies.tuning.folds import Fold, are_counts
 from bayesreg.likelihoods import Likelihood
 
@@ -46,7 +46,6 @@ class HeldOut:
     positions: Array
     least_sigma: float
     n_folds: float = 1  # With the repeats of each.
-    classes: tuple[Any, ...] | None = None  # Those that y holds the codes of. A row then has several η in turn.
 
     @classmethod
     def of(cls, model: Regression, folds: list[Fold] | None, by_copy: bool = False) -> HeldOut:
@@ -61,7 +60,11 @@ class HeldOut:
             weights = np.concatenate([fold.test_weights(model) for fold in folds])
             n_folds = sum(fold.repeats for fold in folds)
         classes = model.dataset.classes(model.likelihood)
-        return cls(y[test], weights, number, rows.labels[test], rows.positions[test], floor, n_folds, classes)
+        return cls(y[test], weights, number, rows.labels[test], rows.positions[test], floor, n_folds).among(classes)
+
+    def among(self, classes: tuple[Any, ...] | None) -> HeldOut:
+        """The same rows, if y holds the codes of these classes."""
+        return self if classes is None else HeldOutClasses(**vars(self), classes=classes)
 
     def yardstick(self, likelihood: Likelihood, etas: Array) -> Yardstick:
         """One loss for every fold and α: σ and the shapes are those that suit the best row of `etas`.
@@ -84,11 +87,7 @@ class HeldOut:
     def loss(self, yardstick: Yardstick, eta: Array) -> tuple[float, float, Array]:
         """The mean ℓ, its standard error from the spread of the folds (of the rows, in one fold), and each fold's."""
         with np.errstate(over="ignore", invalid="ignore"):
-            if self.classes is None:
-                by_row = yardstick.likelihood.loss(self.y, eta, yardstick.sigma)
-            else:
-                by_row = -self._of_own_class(self._log_probabilities(yardstick.likelihood, eta))
-            fold_weight = np.bincount(self.fold, self.weights)
+            by_row, fold_weight = self._row_losses(yardstick, eta), np.bincount(self.fold, self.weights)
             by_fold = np.bincount(self.fold, self.weights * by_row) / fold_weight
             values, weights = (by_fold, fold_weight) if by_fold.size > 1 else (by_row, self.weights)
             mean = float(np.average(values, weights=weights))
@@ -96,38 +95,64 @@ class HeldOut:
         count = self.n_folds if by_fold.size > 1 else weights.sum() if are_counts(weights) else weights.size
         return mean, spread / math.sqrt(count - 1) if count > 1 else math.nan, by_fold
 
-    def _log_probabilities(self, likelihood: Any, eta: Array) -> Array:
-        return likelihood.log_probabilities(eta.reshape(self.y.size, -1))
-
-    def _of_own_class(self, by_class: Array) -> Array:
-        return by_class[np.arange(self.y.size), self.y.astype(int)]
-
-    def predicted(self, likelihood: Likelihood, eta: Array) -> Array:
-        """Each row's fitted mean, or its probability of each class."""
-        return (
-            likelihood.inverse_link(eta) if self.classes is None else np.exp(self._log_probabilities(likelihood, eta))
-        )
+    def _row_losses(self, yardstick: Yardstick, eta: Array) -> Array:
+        return yardstick.likelihood.loss(self.y, eta, yardstick.sigma)
 
     @property
     def constant(self) -> Array:
-        """The same from these rows' own mean, or their own shares of the classes."""
-        values = self.y if self.classes is None else self.y[:, None] == np.arange(len(self.classes))
-        return np.broadcast_to(np.average(values, 0, self.weights), values.shape)
+        """The predictions of these rows' own best constant."""
+        return np.full(self.y.size, np.average(self.y, weights=self.weights))
+
+    def predicted(self, likelihood: Likelihood, eta: Array) -> Array:
+        return likelihood.inverse_link(eta)
 
     def residual(self, predicted: Array) -> Array:
-        """Among classes, it is the chance of any but the row's own."""
-        return self.y - predicted if self.classes is None else 1 - self._of_own_class(predicted)
+        return self.y - predicted
+
+    def columns(self, predicted: Array) -> dict[str, Array]:
+        return {"observed": self.y, "predicted": predicted, "residual": self.residual(predicted)}
+
+    def performance(self, likelihood: Likelihood, predicted: Array) -> pd.Series:
+        return performance_of(likelihood, self.y, predicted, self.weights)
 
     def table(self, predicted: Array) -> pd.DataFrame:
-        columns = {"observed": self.y, "predicted": predicted, "residual": self.residual(predicted), "fold": self.fold}
-        if self.classes is not None:
-            columns |= class_columns(self.classes, self.y, predicted)
+        columns = self.columns(predicted) | {"fold": self.fold}
         if np.any(self.weights != 1):
             columns["weight"] = self.weights
         return pd.DataFrame(columns, index=self.labels).iloc[np.argsort(self.positions, kind="stable")]
 
     def root_mean_square(self, residual: Array) -> float:
         return math.sqrt(np.average(residual**2, weights=self.weights))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class HeldOutClasses(HeldOut):
+    """η holds each row's predictors in turn, and a prediction is the probability of each class."""
+
+    classes: tuple[Any, ...]
+
+    def _of_own_class(self, by_class: Array) -> Array:
+        return by_class[np.arange(self.y.size), self.y.astype(int)]
+
+    def _log_probabilities(self, likelihood: Any, eta: Array) -> Array:
+        return likelihood.log_probabilities(eta.reshape(self.y.size, -1))
+
+    def _row_losses(self, yardstick: Yardstick, eta: Array) -> Array:
+        return -self._of_own_class(self._log_probabilities(yardstick.likelihood, eta))
+
+    @property
+    def constant(self) -> Array:
+        shares = np.bincount(self.y.astype(int), self.weights, len(self.classes)) / self.weights.sum()
+        return np.tile(shares, (self.y.size, 1))
+
+    def predicted(self, likelihood: Likelihood, eta: Array) -> Array:
+        return np.exp(self._log_probabilities(likelihood, eta))
+
+    def residual(self, predicted: Array) -> Array:
+        return 1 - self._of_own_class(predicted)
+
+    def columns(self, predicted: Array) -> dict[str, Array]:
+        return class_columns(self.classes, self.y, predicted) | {"residual": self.residual(predicted)}
 
 
 class Predictions(NamedTuple):
@@ -142,7 +167,7 @@ def require_room(n_alphas: int, n_rows: int) -> None:
 
 def refitted(model: Regression, folds: list[Fold], alphas: Array, n_jobs: int, progress: bool | None) -> Predictions:
     """Each fold's path, with its own scaling and formula state."""
-    require_room(alphas.size, sum(fold.test.size for fold in folds))
+    require_room(alphas.size, sum(fold.predicted(model).size for fold in folds))
     parts = run_jobs(partial(_one_fold, model, alphas), enumerate(folds), n_jobs, "Fitting folds", progress)
     return Predictions(np.hstack([part.etas for part in parts]), np.all([part.converged for part in parts], axis=0))
 
