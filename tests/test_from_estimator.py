@@ -44,6 +44,7 @@ ESTIMATORS = [
     (lm.HuberRegressor(alpha=8, tol=1e-10), Y),
     (lm.BayesianRidge(), Y),
     (lm.PoissonRegressor(alpha=0.3, solver="newton-cholesky", tol=1e-10), COUNT),
+    (lm.GammaRegressor(alpha=0.3, solver="newton-cholesky", tol=1e-10), np.exp(Y / 2)),
     (lm.TweedieRegressor(alpha=0.3, solver="newton-cholesky"), Y),
     (lm.LogisticRegression(C=0.1, solver="newton-cg", tol=1e-10), LABEL),
     (lm.LogisticRegression(C=0.1, penalty="elasticnet", l1_ratio=0.4, solver="saga", random_state=0, **TIGHT), EVENT),
@@ -124,6 +125,8 @@ RESULTS = {
     "binomial": lambda: smf.glm("k + I(4 - k) ~ a + g", DATA, family=sm.families.Binomial()).fit(),
     "poisson": lambda: smf.poisson("count ~ a + b", DATA, exposure=EXPOSURE**0.1).fit(disp=0),
     "weights": lambda: smf.glm("count ~ a + b", DATA, family=sm.families.Poisson(), freq_weights=W).fit(),
+    "cox": lambda: sm.PHReg(np.round(np.exp(Y - 8)), X, status=W > 1).fit(),
+    "strata": lambda: smf.phreg("y ~ a + g", DATA, status=EVENT, strata=W, ties="efron", offset=EXPOSURE).fit(),
     "theta": lambda: smf.glm("spread ~ a", DATA, family=sm.families.NegativeBinomial(alpha=0.8)).fit(),
 }
 
@@ -143,6 +146,7 @@ def test_a_formula_predicts_from_a_raw_table_and_x_may_name_the_columns():
         RESULTS["ols"](),
         smf.negativebinomial("spread ~ a + g", DATA).fit(disp=0),
         smf.quantreg("y ~ a + g", DATA).fit(0.3),
+        smf.glm("y ~ a + g", DATA, family=sm.families.Gamma(sm.families.links.Log()), var_weights=W).fit(),
         smf.rlm("y ~ a + g", DATA).fit(),
     ):
         np.testing.assert_allclose(br.from_estimator(results).map().predict(DATA), results.predict(DATA), rtol=2e-3)

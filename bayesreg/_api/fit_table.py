@@ -215,6 +215,9 @@ def _facts(fit: _Fit, prob: float) -> list[str]:
         facts = [f"estimate ({100 * fit.prob:g}% confidence interval{f', {fit.cov}' * (fit.cov != 'classical')})"]
     outcome = design.response + (f" = {design.labels[1]}" if design.labels and len(design.labels) == 2 else "")
     facts += [f"outcome: {outcome}", f"N = {design.total_weight:,.10g}", f"likelihood: {answer.likelihood.in_words()}"]
+    if answer.likelihood.is_partial and answer.source is not None:
+        rows = answer.source.dataset.rows
+        facts.insert(-1, f"{rows.weights @ (rows.y >= 0):,.10g} events")
     facts.append(f"prior: {answer.prior.in_words()}")
     if references := getattr(design.encoder, "references", {}):
         facts.append("reference: " + ", ".join(f"{name} = {level}" for name, level in references.items()))

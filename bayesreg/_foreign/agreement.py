@@ -33,7 +33,7 @@ def disagreement(found: Translation) -> Iterator[Doubt]:
         return
     intercept, coef = design.to_user(mode.theta)
     moves = (found.coef - coef) * dataset.spread
-    level = found.intercept - intercept + (found.coef - coef) @ design.centre
+    level = (found.intercept - intercept + (found.coef - coef) @ design.centre) * design.intercept
     noise = mode.residual_scale if mode.likelihood.is_additive else 1.0
     limit = _TOLERANCE * max(np.abs(coef * dataset.spread).max(initial=0), noise / 10, 1e-9 * abs(design.shift))
     if np.abs(np.append(moves, level)).max() <= limit:

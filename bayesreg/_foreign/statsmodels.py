@@ -69,6 +69,13 @@ def _overdispersed(results: Any) -> _Response:
     return _Response(likelihoods.NegativeBinomial(), model.endog)
 
 
+def _hazards(results: Any) -> _Response:
+    model = results.model
+    if model.entry is not None and np.any(model.entry):
+        raise InputError("Entry times are not built: under Cox() every row is at risk from time 0.")
+    return _Response(likelihoods.Cox(ties=model.ties), pd.DataFrame({"time": model.endog, "event": model.status}))
+
+
 _RESPONSES: dict[str, Callable[[Any], _Response]] = {
     "OLS": lambda fit: _Response(likelihoods.Gaussian(), fit.model.endog),
     "WLS": lambda fit: _Response(likelihoods.Gaussian(), fit.model.endog, _relative(fit.model.weights)),
@@ -79,6 +86,7 @@ _RESPONSES: dict[str, Callable[[Any], _Response]] = {
     "NegativeBinomialP": _overdispersed,
     "QuantReg": lambda fit: _Response(likelihoods.Quantile(q=fit.q), fit.model.endog),
     "RLM": _robust,
+    "PHReg": _hazards,
 }
 
 
@@ -148,6 +156,17 @@ def _with_formula(fit: Any, plain: Model, response: _Response, offset: Any) -> t
     return (model, order) if all(np.allclose(a, b[order], rtol=1e-9, atol=1e-9) for a, b in pairs) else None
 
 
+def _stratified(
+    columns: pd.DataFrame, observed: pd.DataFrame, strata: Any, likelihood: Likelihood, offset: Any
+) -> Model:
+    """Only a formula can have strata."""
+    if taken := set(columns) & {"time", "event", "stratum"}:
+        raise InputError(f"A stratified fit needs the name {listed(taken)} for itself. Rename that column.")
+    data = pd.concat([columns, observed], axis=1).assign(stratum=np.asarray(strata))
+    formula = f"Surv(time, event) ~ {' + '.join(f'`{name}`' for name in columns)} + strata(stratum)"
+    return Model.from_formula(formula, data, priors.Flat(), likelihood, offset=offset, trusted=False)
+
+
 def _doubts(results: Any, likelihood: Likelihood) -> Iterator[Doubt]:
     kind, is_glm = getattr(results, "cov_type", "nonrobust"), type(results.model).__name__ == "GLM"
     if kind != "nonrobust" and not likelihood.is_working:
@@ -171,8 +190,11 @@ def translated(results: Any, X: Any, y: Any) -> Translation:
     intercept, coef = fit.exog[0, is_constant] @ params[is_constant], params[~is_constant]
     has_intercept, columns = bool(fit.exog[0, is_constant].any()), table.loc[:, ~is_constant]
     name = fit.endog_names if isinstance(fit.endog_names, str) else fit.endog_names[0]
-    observed = pd.Series(response.y, table.index, name=name)
+    is_table = isinstance(response.y, pd.DataFrame)
+    observed = response.y.set_axis(table.index) if is_table else pd.Series(response.y, table.index, name=name)
     model = Model(columns, observed, priors.Flat(), response.likelihood, response.weights, offset, True, has_intercept)
-    if hasattr(fit, "formula") and (found := _with_formula(fit, model, response, offset)):
+    if getattr(fit, "strata", None) is not None:
+        model = _stratified(columns, observed, fit.strata, response.likelihood, offset)
+    elif hasattr(fit, "formula") and (found := _with_formula(fit, model, response, offset)):
         model, coef = found[0], coef[found[1]]
     return Translation(model, intercept, coef, _SUSPECT, tuple(_doubts(results, response.likelihood)))

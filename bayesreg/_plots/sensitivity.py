@@ -149,7 +149,7 @@ def _plot_paths(study: Study, ax: Axes | None, paths: list[pd.DataFrame], names:
     if x[0] <= study.own.get(axis, np.nan) <= x[-1]:
         ax.axvline(study.own[axis], color=INK, linewidth=1, linestyle=":", label="the model")
     is_plausible = first.get("plausible", first["tied"])
-    if len(paths) == 1 and first["elpd"].notna().any() and is_plausible.any():
+    if len(paths) == 1 and first.filter(["elpd", "log_evidence"]).notna().any(axis=None) and is_plausible.any():
         floor = np.where(is_plausible, 0.015, np.nan)
         ax.plot(x, floor, "s-", color=GREY, lw=3, ms=2, transform=ax.get_xaxis_transform(), label="plausible priors")
     ax.set(xscale="linear" if axis == MEAN else "log", xlim=(x[0], x[-1]), xlabel=_AXIS_LABELS[axis])
