@@ -61,6 +61,20 @@ def test_sampled_evidence_is_that_of_quadrature(scales):
     assert (study.settings["evidence_error"].max() < 0.35) == (len(scales) > 2)
 
 
+@pytest.mark.slow
+def test_bounds_still_reject_where_posteriors_do_not_overlap():
+    rng = np.random.default_rng(1)
+    columns = rng.normal(size=(200, 30))
+    y = columns.sum(axis=1) / 3 + rng.normal(size=200)
+    # With so many degrees of freedom, the sampled model is the one that has a closed form.
+    exact, sampled = (
+        br.sensitivity(br.Model(columns, y, likelihood=noise), scales=[0.3, 0.03, 0.003], max_refits=0).settings
+        for noise in (L.Gaussian(sigma=1.0), L.StudentT(nu=1e7, sigma=1.0))
+    )
+    assert np.all(np.abs(sampled["log_evidence"] - exact["log_evidence"]) <= 2 * sampled["evidence_error"])
+    assert (sampled["log_evidence"] + 2 * sampled["evidence_error"])[1] < -np.log(20)
+
+
 def test_conclusions_tell_direction_from_certainty():
     means = {
         "a": [3, 3.5, -9],
@@ -110,6 +124,16 @@ def test_a_study_of_effects_has_each_fits_effects_and_the_coefficients_verdict(t
     ax = study.plot(kind="settings")
     assert [label.get_text() for label in ax.get_yticklabels()] == [f"ridge, α = {alpha}" for alpha in alphas]
     assert (ax.get_xscale() == "log") == (kind == "ratio") and study.plot().has_data()
+
+
+def test_a_plausible_prior_between_two_of_the_grid_counts():
+    x = np.tile([-1.0, 1.0], 20)[:, None]
+    model = br.Model(x, 3.5 * x[:, 0] / 40**0.5, likelihood=L.Gaussian(sigma=1.0))  # z = 3.5.
+    study = br.sensitivity(model, scales=[0.5, 0.001])
+    assert study.settings["plausible"].tolist() == [True, False]
+    assert study.ranges.loc["x0", "reading"] == "positive, not always clearly"
+    # The interval meets 0 where 1/√(1 + α/40) = 1.96/3.5.
+    assert f"a prior scale of {(40 * ((3.5 / 1.959964) ** 2 - 1)) ** -0.5:.3g}." in study.ranges.loc["x0", "conclusion"]
 
 
 def test_marginal_effects_of_a_linear_model_are_exact_and_ratios_are_refused():

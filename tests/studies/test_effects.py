@@ -105,6 +105,16 @@ def test_an_odds_ratio_with_one_failure_has_no_mean():
     assert model.map().effects("marginal")["t"] == pytest.approx(0.4)
 
 
+def test_a_ratio_of_means_has_its_exact_posterior():
+    """Given the shape k, each arm's 1/mean is gamma of shape nk and rate k Σy, so the ratio is a scaled beta prime."""
+    y, arm = np.random.default_rng(0).gamma(4, size=60), np.repeat([0, 1], 30)
+    model = br.Model(pd.DataFrame({"t": arm}), y, P.Flat(), L.Gamma(sigma=0.5))
+    law = stats.betaprime(120, 120, scale=y[30:].sum() / y[:30].sum())
+    assert model.sample().effects("ratio").loc["t", "mean"] == pytest.approx(law.mean(), abs=4 * law.std() / 1000**0.5)
+    assert model.map().effects("marginal")["t"] == pytest.approx(y[30:].mean() - y[:30].mean())
+    assert model.replace(likelihood=L.Gamma()).sample().effects("ratio").notna().all(axis=None)
+
+
 @pytest.mark.parametrize("term", ["I(x > 0.3)", "x + I(x > 0.3)", "I(w > 2)", "sqrt(k)"])
 def test_a_step_has_no_slope(data, term):
     with pytest.warns(br.DataWarning, match="is NaN"):

@@ -21,6 +21,7 @@ from bayesreg.likelihoods import Likelihood
 from bayesreg.likelihoods._bernoulli import LogitLikelihood
 
 RATIO, MARGINAL = "ratio", "marginal"
+_UNSEEN_TAIL = 20  # No draw meets a tail that falls faster than t⁻²⁰, so as for fitted means it does not count.
 
 
 def effect_name(likelihood: Likelihood, kind: Any) -> str:
@@ -119,7 +120,7 @@ def has_exponential_tails(likelihood: Likelihood) -> bool:
 
 def ratio_indices(combinations: Any, own: Array, moments: ExponentialMoments | None) -> Array:
     """The order from which exp(aθ) has no moments, for each sparse row a. `own` is that order for aθ itself."""
-    indices = np.where(np.isfinite(own), 0.0, np.inf)  # No polynomial tail survives an exponential.
+    indices = np.where(own <= _UNSEEN_TAIL, 0.0, np.inf)  # No polynomial tail survives an exponential.
     if moments is not None:
         matrix = SparseMatrix(combinations.tocsc(), np.zeros(combinations.shape[1]))
         for order in (2, 1):

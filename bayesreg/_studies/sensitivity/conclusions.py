@@ -12,7 +12,7 @@ from bayesreg._core.numerics.jit import Array
 from bayesreg._core.specification import number_in_words
 from bayesreg._studies.effects.tables import RATIO
 from bayesreg._studies.sensitivity.axes import ALPHA, MEAN, SCALE, SD
-from bayesreg._studies.sensitivity.evidence import Evidence
+from bayesreg._studies.sensitivity.evidence import REJECTING_FACTOR, Evidence
 from bayesreg._studies.sensitivity.ranges import STABLE, on_additive_scale
 from bayesreg._studies.sensitivity.spreads import KIND
 
@@ -53,9 +53,7 @@ def _conclusion(
     kind, direction, count = tried["kind"][0], _direction(counted), len(counted)
     low, high = counted["shown"].min(), counted["shown"].max()
     which = "plausible or stated" if not counted["plausible"].all() else "plausible"
-    every = f"all {count} {which} {noun}" if count > 1 else f"the one {which} {noun[:-1]}"
-    if count == len(tried):
-        every = _all_tried(count, noun)
+    every = f"{_every(count, noun)} tried" if count == len(tried) else _every(count, f"{which} {noun}")
     ends = list(dict.fromkeys(map(number_in_words, (low, high))))
     size = f"The estimate is {ends[0]}" if len(ends) == 1 else f"The estimate moves from {ends[0]} to {ends[1]}"
     movement = np.ptp(counted["centre"])
@@ -83,11 +81,14 @@ def _conclusion(
     sentences = [text, f"{size}." if is_stable else f"{size}, so its size depends on the {noun[:-1]}."]
     if clear[word] and turns is not None:
         sentences += _turn_sentences(turns, null)
+        # A prior that the data allow may lie between two of the grid's.
+        if clear[word] == count and (turns["log_evidence"] > -math.log(REJECTING_FACTOR)).any():
+            reading = f"{word}, not always clearly"
     return low, high, direction, reading, " ".join(sentences)
 
 
-def _all_tried(count: int, noun: str) -> str:
-    return f"all {count} {noun} tried" if count > 2 else f"both {noun} tried" if count > 1 else f"the {noun[:-1]} tried"
+def _every(count: int, plural: str) -> str:
+    return f"all {count} {plural}" if count > 2 else f"both {plural}" if count > 1 else f"the one {plural[:-1]}"
 
 
 def _turn_sentences(turns: pd.DataFrame, null: str) -> Iterator[str]:

@@ -24,6 +24,7 @@ from bayesreg._studies.sensitivity.reweighting import Anchor, Weights
 
 EVIDENCE = ["log_evidence", "evidence_error"]  # The columns that hold an `Evidence`.
 REJECTING_FACTOR = 20  # Occam's window (Madigan and Raftery 1994).
+_BRACKET_MARGIN = 3  # By Markov's inequality, the bracket misses by this much under once in 20 times.
 _LEAST_SHARED = 10  # Effective draws that two posteriors have in common, below which a bridge's error is unknown.
 
 
@@ -69,7 +70,8 @@ class Drawn(NamedTuple):
 def bridge(start: Drawn, end: Drawn) -> Evidence:
     """Bennett's estimate (1976): the r at which E_start expit(u − r) = E_end expit(r − u), for log ratios u.
 
-    By Jensen's inequality E_start u ≤ r ≤ E_end u. If the posteriors hardly overlap, that range is all that is known.
+    If the posteriors hardly overlap, its error is unknown. But importance sampling from `start` then errs low, and from
+    `end` high, so the two bracket r (Grosse, Ghahramani and Adams 2015).
     """
     with np.errstate(all="ignore"):
         u, v = (side.log_ratios(start.target, end.target) for side in (start, end))
@@ -85,7 +87,8 @@ def bridge(start: Drawn, end: Drawn) -> Evidence:
     f, g = special.expit(u - r), special.expit(r - v)
     overlap = a @ f
     if not overlap * min(start.size, end.size) >= _LEAST_SHARED:
-        return Evidence(r, max(abs(r - a @ u), abs(b @ v - r)) / 2)
+        low, high = normalised(log_weights + np.array([u, -v]))[1] * [1, -1]
+        return Evidence(r, (max(abs(r - low), abs(high - r)) + _BRACKET_MARGIN) / 2)
     return Evidence(r, math.sqrt(a @ (f - overlap) ** 2 / start.size + b @ (g - overlap) ** 2 / end.size) / overlap)
 
 
@@ -122,6 +125,11 @@ def weigh(outcomes: Sequence[Outcome]) -> tuple[dict[Outcome, Evidence], set[Out
             grid = {usable[j]: found for j, found in seen_from(best).items()}
             evidence |= grid
             rejected |= {each for each in grid if grid[each].rejects and _strength(each) >= _strength(usable[best])}
+    # Far out on a coarse grid the error is large, but a prior beyond a rejected one that seems worse still is too.
+    for path in (path for path in paths_of(usable) if path.axis.name != MEAN):
+        for weaker, stronger in itertools.pairwise(path.outcomes):
+            if weaker in rejected and evidence.get(stronger, Evidence()).log_ratio < evidence[weaker].log_ratio:
+                rejected.add(stronger)
     return evidence, rejected
 
 
