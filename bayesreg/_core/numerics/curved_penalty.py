@@ -1,0 +1,92 @@
+"""A penalty some of whose terms follow a `Curve`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from bayesreg._core.numerics.curve import NEAR, Curve
+from bayesreg._core.numerics.jit import Array
+from bayesreg._core.numerics.penalty import Penalty
+
+
+@dataclass(frozen=True, eq=False)
+class CurvedPenalty:
+    """P(θ) = plain(θ) + Σ strengthⱼ · ρ(|θⱼ|), where ρ is `curves[whichⱼ]`. Other coefficients have `which` −1."""
+
+    plain: Penalty
+    curves: tuple[Curve, ...]
+    which: Array
+    strength: Array
+
+    @property
+    def is_convex(self) -> bool:
+        return all(curve.is_convex for curve in self.curves)
+
+    @cached_property
+    def tables(self) -> tuple[Array, Array]:
+        """The curves' tables end to end, and where each coefficient's starts, or −1."""
+        starts = np.cumsum([0, *(curve.table.size for curve in self.curves)])
+        starts[-1] = -1
+        return np.concatenate([curve.table for curve in self.curves]), starts[self.which].astype(np.int64)
+
+    def take(self, columns: Array) -> CurvedPenalty:
+        return replace(self, plain=self.plain.take(columns), which=self.which[columns], strength=self.strength[columns])
+
+    def _by_curve(self) -> Iterator[tuple[Curve, Array]]:
+        return ((curve, self.which == k) for k, curve in enumerate(self.curves))
+
+    def terms(self, theta: Array) -> Array:
+        """For each coefficient, its curved term and that term's first two derivatives in |θⱼ|."""
+        terms = np.zeros((3, theta.size))
+        for curve, own in self._by_curve():
+            terms[:, own] = curve.derivatives(theta[own])
+        return terms * self.strength
+
+    def value(self, theta: Array) -> float:
+        return self.plain.value(theta) + float(self.terms(theta)[0].sum())
+
+    def tangent(self, theta: Array, gradient: Array) -> Penalty:
+        """With each curve replaced by its tangent at θ: at a corner, the one that best balances the loss's gradient.
+
+        θ is stationary under the one exactly if it is under the other. A convex curve lies above its tangent, so the
+        tangent's duality gap bounds its own.
+        """
+        used, l1 = np.flatnonzero(theta), np.zeros(theta.size)
+        for curve, own in self._by_curve():
+            l1[own] = curve.derivatives(0.0)[1]
+        l1 *= self.strength
+        part = self.take(used)
+        before, after = (part.terms(theta[used] * share)[1] for share in (1 - NEAR, 1 + NEAR))
+        l1[used] = np.clip(-gradient[used] * np.sign(theta[used]), np.minimum(before, after), after)
+        return replace(self.plain, l1=self.plain.l1 + l1)
+
+    def arriving_slope(self, theta: Array, step: Array) -> float:
+        """The slope of P along `step` just before it reaches θ."""
+        direction = np.where(theta != 0, np.sign(theta), -np.sign(step))
+        slope = self.terms(theta * (1 - NEAR * direction * np.sign(step)))[1]
+        return self.plain.arriving_slope(theta, step) + float(step @ (slope * direction))
+
+    def cell(self, theta: Array) -> tuple[Array, Array]:
+        """The limits between which P is smooth in each coefficient. They are equal for one that is at a corner."""
+        size, is_grouped = np.abs(theta), self.is_grouped
+        has_corner = (self.which >= 0) | ((self.plain.l1 > 0) & ~is_grouped)
+        low, high = np.where(has_corner, 0.0, -np.inf), np.full(theta.size, np.inf)
+        is_stuck = (has_corner & (size == 0)) | (is_grouped & (self.plain.norms(theta) == 0))
+        for curve, own in self._by_curve():
+            if curve.corners.size:
+                edges = np.concatenate([[0.0], curve.corners, [np.inf]])
+                before, after = (np.searchsorted(curve.corners, size[own] * share) for share in (1 - NEAR, 1 + NEAR))
+                low[own], high[own] = edges[before], edges[before + 1]
+                is_stuck[own] |= before != after
+        low, high = np.where(theta < 0, -high, low), np.where(theta < 0, -low, high)
+        return np.where(is_stuck, theta, low), np.where(is_stuck, theta, high)
+
+    @cached_property
+    def is_grouped(self) -> Array:
+        """Whether each coefficient shares a norm with others."""
+        group = self.plain.group
+        return np.zeros(self.which.size, bool) if group is None else (np.bincount(group)[group] > 1) & (self.plain.l1 > 0)

@@ -1,0 +1,49 @@
+"""The user's own penalty."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from bayesreg._core.errors import InputError
+from bayesreg._core.numerics.curve import Curve
+from bayesreg._core.numerics.tabulation import tabulate
+from bayesreg.priors._curve_prior import CurvePrior
+from bayesreg.priors._expression import function_of
+
+
+@dataclass(frozen=True, repr=False)
+class FromPenalty(CurvePrior):
+    """The prior ∝ exp(−P/φ) for P = Nα Σ fⱼ ρ(|βⱼ|), with its normaliser, which depends on σ.
+
+    The function is called here, to make a table, and never again. The table is all that is kept, pickled or saved.
+    The mode is global if ρ is convex, and otherwise local. A bounded ρ is an improper prior, as `MCP` is.
+
+    Args:
+        rho: A NumPy function of an array of sizes t = |β|: continuous, never falling, and 0 at 0. Or the same as
+            text, such as `"log1p(t / 0.1)"`.
+        alpha: The penalty, or `"cv"` or `"loo"` to choose it. Required.
+        penalty_factor: fⱼ, by position or by column or term name.
+    """
+
+    rho: Any = field()
+
+    name = "from-penalty"
+
+    def __post_init__(self) -> None:
+        given = self.rho
+        if isinstance(given, str):
+            object.__setattr__(self, "rho", tabulate(function_of(given), repr(given)))
+        elif not callable(given):
+            raise InputError(f"rho must be a function of t = |β|, such as np.abs or lambda t: t**1.5, not {given!r}.")
+        elif not isinstance(given, Curve):
+            label = str(getattr(given, "__name__", ""))
+            object.__setattr__(self, "rho", tabulate(given, label if label.isidentifier() else "ρ"))
+        super().__post_init__()
+
+    @property
+    def _unit_curve(self) -> Curve:
+        return self.rho
+
+
+FromPenalty.__abstractmethods__ = frozenset()  # Each instance has its own `rho`.
