@@ -130,10 +130,12 @@ def _checked(model: Model, convention: Any, l1_ratio: float | None, sigma: float
             "Write its objective as 'summed', 'mean' or 'half-mean', and convert that."
         )
     if convention == "scale" and not isinstance(prior, ScalePrior):
-        raise InputError(f"{model.prior!r} has two terms in different units, and so no one scale. Use its alpha.")
+        raise InputError(f"{model.prior!r} is no family of one scale. Use its alpha.")
     if convention == "radius" and not model.likelihood.is_convex:
         raise InputError(f"The loss of {model.likelihood!r} is not convex, so no constraint is equivalent to an alpha.")
     target = regression.replace(prior=prior).target
+    if convention == "radius" and target.curves:
+        raise InputError(f"A radius is for the lasso, ridge and their kin, not {model.prior!r}. Use its alpha.")
     require_penalised(target)
     return target, convention
 

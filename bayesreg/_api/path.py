@@ -14,8 +14,9 @@ from bayesreg._core.display import Printable, Section
 from bayesreg._core.errors import ConvergenceWarning, DataWarning, InputError, listed, warn
 from bayesreg._core.limits import require_memory
 from bayesreg._core.numerics.jit import Array
+from bayesreg._engine.doubts import runaway_message
 from bayesreg._engine.optimise.certificate import certify
-from bayesreg._engine.optimise.existence import collinearity
+from bayesreg._engine.optimise.existence import collinearity, runaway_entries
 from bayesreg._engine.optimise.freedom import degrees_of_freedom, ridge_degrees_of_freedom
 from bayesreg._engine.optimise.modes import Solution, is_global
 from bayesreg._engine.optimise.path import default_alphas, require_penalised, ridge_spectrum, trace_path
@@ -89,6 +90,8 @@ class Path(Printable):
         unit = self._varied._regression.target.at_alpha(1.0)
         kind = "global" if is_global(unit) else "local"
         facts = [f"Certificates: {kind}, met at {self.converged.sum()} of {size} α."]
+        if not unit.has_convex_penalty:
+            facts.append("The penalty is not convex, so the path may jump, and a lower mode may exist at any α.")
         if is_used.any() and not is_used[0].any():
             entering = np.flatnonzero(is_used.any(axis=0))
             first = is_used.argmax(axis=0)[entering]
@@ -127,6 +130,10 @@ def path(model: Model, alphas: Any = None, *, term: Any = None) -> Path:
     theta, sigma = np.array([mode.theta for mode in modes]), np.array([mode.sigma for mode in modes])
     converged = np.array([certificate.converged for certificate in certificates])
     doubts = _doubts(grid, converged, sigma, collinearity(unit))
+    for k, alpha in enumerate(grid if unit.curves else ()):
+        if (runaway := runaway_entries(target.at_alpha(alpha), theta[k])).size:
+            doubts.append((f"From alpha = {alpha:.4g} down. {runaway_message(target, runaway)}", DataWarning))
+            break
     for message, category in doubts:
         warn(message, category)
     intercept, coef = target.design.to_user(theta)

@@ -98,6 +98,9 @@ def posterior_sections(sample: Sample) -> list[Section]:
         if values.ndim == 1:
             median, lower, upper = np.quantile(values, [0.5, 0.025, 0.975])
             facts.append(f"{name} has median {median:.3g} ({lower:.3g} to {upper:.3g}).")
+    if sample.held_phi and sample.likelihood.fixed_sigma is None:
+        sigma = next(iter(sample.held_phi.values())) ** (1 / sample.likelihood.phi_power)
+        facts.append(f"The prior has no normaliser, so the σ within it is held at the mode's, {sigma:.4g}.")
     table = summary_of(sample, tails_of(0.95)).drop(columns=["median", "mcse"])
     return [
         f"Posterior: prior {sample.prior!r}, likelihood {sample.likelihood!r}; {count}",

@@ -43,6 +43,7 @@ class Answer:
     doubts: tuple[Doubt, ...] = ()
     source: Regression | None = None  # None in a fit that was saved without its rows.
     held_scales: Mapping[str, float] = field(default_factory=dict)  # By block, a mode's s where there is no α.
+    held_phi: Mapping[str, float] = field(default_factory=dict)  # By block, a posterior's φ for an improper prior.
 
     @property
     def regression(self) -> Regression:
@@ -56,7 +57,10 @@ class Answer:
     @cached_property
     def _structure(self) -> tuple[tuple[Block, ...], tuple[Correlation, ...]]:
         found = blocks_of(self.prior, self.design, self.likelihood)
-        blocks = tuple(replace(block, s=self.held_scales.get(block.name, 1.0)) for block in found)
+        blocks = tuple(
+            replace(block, s=self.held_scales.get(block.name, 1.0), held_phi=self.held_phi.get(block.name))
+            for block in found
+        )
         return decorrelated(blocks, correlations_of(self.prior, self.design.groups, blocks))[:2]
 
     @property
@@ -169,7 +173,16 @@ def _remarks(regression: Regression, fixed: Target) -> Iterator[str]:
                 f"The {block.prior.unwrapped.name}'s density is infinite at 0, so it has no MAP. This is a sparse "
                 f"local mode, found by EM at the posterior median of τ{of(block.name)}, {block.s:.3g}."
             )
-    learned = [block.name for block in regression.target.learned_blocks if not block.prior.has_pole]
+        elif block.follows_sigma:
+            over = "/σ" * fixed.likelihood.has_sigma
+            yield f"The mode is taken at the posterior median of s{over}{of(block.name)}, {block.s:.3g}."
+        if not (block.prior.is_convex or block.prior.has_pole):
+            is_searched = block in fixed.curves and fixed.likelihood.kink is None
+            yield (
+                f"The penalty{of(block.name)} is not convex, so this mode is local: the lowest that several starts "
+                f"reached{', with each coefficient free to jump to or from 0' * is_searched}. A lower one may exist."
+            )
+    learned = [block.name for block in regression.target.learned_blocks if block.alpha(1.0) is not None]
     if learned and has_medians:
         subject = "The prior's scale is" if len(fixed.active) == 1 else "Each scale that was not given is"
         yield f"{subject} learned, and the mode is taken at the posterior median of α."
@@ -206,6 +219,7 @@ class Sample(Answer):
             design=target.design,
             doubts=(*regression.doubts, *posterior_doubts(regression, run, tails)),
             source=regression,
+            held_phi={block.name: block.held_phi for block in target.active if block.held_phi is not None},
             draws=run.draws,
             convergence=run.convergence,
             method=run.method,

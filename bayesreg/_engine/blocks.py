@@ -15,7 +15,7 @@ from bayesreg._core.parameters import Parameter
 from bayesreg._data.design import Design
 from bayesreg._engine.draws import Draws
 from bayesreg.likelihoods import Likelihood
-from bayesreg.priors import Gaussian
+from bayesreg.priors import Gaussian, Laplace
 from bayesreg.priors._base import DEFAULT_BLOCK, BlockPrior, HeavyTail, Prior, ScaleLaw, Values
 from bayesreg.priors._layout import Columns, Layout
 
@@ -31,21 +31,29 @@ class Block:
     columns: Columns
     s: float = 1.0  # The learned scale, over σ, at which a mode is sought.
     unexplained: float = 1.0  # In the frame of correlated effects, the share of its variance that earlier ones leave.
+    held_phi: float | None = None  # In the posterior, the φ of a prior that has no normaliser.
 
     def under(self, prior: BlockPrior) -> Block:
         """The same columns under another prior, which must have the same frame."""
-        return replace(self, prior=prior)
+        return replace(self, prior=prior, held_phi=None)
 
     def under_ridge(self, alpha: float, factor: Array) -> Block:
         """Under α/2 · Σ fⱼβⱼ², given fⱼ for each of `entries`."""
         by_member = self.layout.spread(factor)[self.columns.entries]
         return self.under(Gaussian(alpha=alpha, penalty_factor=by_member.tolist()))
 
+    def under_lasso(self, alpha: float) -> Block:
+        """Under Nα Σ fⱼ|βⱼ|, with the factors that it has."""
+        by_member = self.layout.spread(self.layout.factor)[self.columns.entries]
+        return self.under(Laplace(alpha=alpha, penalty_factor=by_member.tolist()))
+
     @cached_property
     def layout(self) -> Layout:
         layout = self.prior.layout(self.columns)
         if self.prior.fixed_alpha == 0:
             return layout.part(np.arange(0))
+        if self.held_phi is not None:
+            layout = replace(layout, factor=layout.factor / self.held_phi, phi_power=0)
         return layout if self.unexplained == 1 else replace(layout, factor=layout.factor / self.unexplained)
 
     @property
@@ -72,6 +80,21 @@ class Block:
     @property
     def tails(self) -> list[HeavyTail]:
         return self.prior.tails(self.layout) if self.entries.size else []
+
+    @property
+    def strength(self) -> Array:
+        """Nαfⱼ, by which a prior's `curve` is multiplied."""
+        return self.layout.factor / self.law.constant
+
+    def is_improper_at(self, sigma: float) -> bool:
+        """Whether exp(−P/φ) has no normaliser, because P levels off or grows only as a weak logarithm."""
+        curve = self.prior.curve if self.entries.size else None
+        return curve is not None and not self.layout.factor.min() > curve.least_rate * self.law.scale(sigma)
+
+    @property
+    def follows_sigma(self) -> bool:
+        """Whether the mode holds the prior's scale at a multiple of σ, so that P/φ is a function of β/σ."""
+        return self.parameter is not None and not (self.prior.has_pole or self.alpha(1.0) is not None)
 
     # Its parameters
 
@@ -110,6 +133,8 @@ class Block:
 
     def penalty_value(self, sigma: float, theta: Array) -> float:
         """P itself. A prior with a pole has none."""
+        if self.prior.curve is not None:
+            return float(self.strength @ self.prior.curve(theta[self.entries]))
         if self.prior.is_convex:
             return self.penalty(sigma, theta).value(theta)
         return (
@@ -118,6 +143,8 @@ class Block:
 
     def energy(self, draws: Draws) -> Array:
         """P/φ for each draw."""
+        if self.prior.curve is not None:
+            return self.prior.curve(draws.theta[:, self.entries]) @ self.layout.factor / self.scale_of(draws)
         return self.log_density(replace(draws, theta=np.zeros_like(draws.theta))) - self.log_density(draws)
 
     def _arguments(self, draws: Draws) -> tuple[Any, ...]:

@@ -15,7 +15,7 @@ from bayesreg._engine import remedies
 from bayesreg._engine.draws import Draws
 from bayesreg._engine.fit import Fit
 from bayesreg._engine.optimise.certificate import Certificate
-from bayesreg._engine.optimise.existence import PROPER_PRIOR, collinearity, separating_columns
+from bayesreg._engine.optimise.existence import PROPER_PRIOR, collinearity, runaway_entries, separating_columns
 from bayesreg._engine.optimise.modes import ROUGH, Solution, find_modes, height
 from bayesreg._engine.regression import Regression
 from bayesreg._engine.sample.native import Run
@@ -50,15 +50,26 @@ def mode_doubts(target: Target, modes: list[Solution], certificate: Certificate)
         message = "The columns can fit y exactly, so with a numeric scale F falls without limit as sigma goes to 0."
         remedy = remedies.give_alpha(block for block in target.active if block.has_own_units)
         yield Doubt(DataWarning, f"{message} This mode is only local. Fix sigma, or {remedy}.")
-    if not certificate.converged:
+    if (runaway := runaway_entries(target, best.theta)).size:
+        yield Doubt(DataWarning, runaway_message(target, runaway))
+    elif not certificate.converged:
         numbers = f"gap {certificate.gap:.2g}, optimality residual {certificate.residual:.2g}"
         other = "strengthen the prior" if target.active else f"use {PROPER_PRIOR}"
         remedy = f"Standardise the columns, remove near copies among them, or {other}."
         yield Doubt(ConvergenceWarning, f"The mode did not converge ({numbers}). {remedy}")
     if _has_rival(target, best, others):
         message = "The objective has another local mode that is nearly as good, so no one fit sums the data up."
-        yield Doubt(DataWarning, f"{message} Look at the posterior, and at each row's weight.")
+        other = "at each row's weight" if not target.likelihood.is_convex else "at br.diagnostics.stability"
+        yield Doubt(DataWarning, f"{message} Look at the posterior, and {other}.")
     yield from _misfit(target, best.theta)
+
+
+def runaway_message(target: Target, entries: Array) -> str:
+    return (
+        f"Separation: the columns {listed(target.design.names[entries])} predict some outcomes of "
+        f"{target.design.response!r} perfectly, and their penalty has levelled off, so their coefficients are "
+        "infinite and the numbers shown are arbitrary. Raise alpha, or use a penalty that keeps rising, such as Bridge."
+    )
 
 
 def _can_fit_in_own_units(target: Target) -> bool:
@@ -125,6 +136,14 @@ def posterior_doubts(regression: Regression, run: Run, tails: Tails) -> Iterator
     if target.design.weights_doubt:
         yield Doubt(DataWarning, target.design.weights_doubt)
     yield from _lighter_tails(regression.fit)
+    for block, curve in target.curves.items():
+        if block.held_phi is not None and not curve.is_bounded:
+            message = f"{block.prior!r} grows only as a logarithm, and at this alpha too slowly to have a normaliser."
+            least = float(block.alpha(1.0) * curve.least_rate / block.strength.min())
+            remedy = (
+                f"It is used as an improper prior, as a bounded penalty is. It is proper above alpha = {least:.3g}."
+            )
+            yield Doubt(PriorWarning, f"{message} {remedy}")
     if regression.tuned_by:
         criteria = listed(dict.fromkeys(regression.tuned_by.values()))
         message = f"alpha was chosen from these data by {criteria}, and the posterior ignores its uncertainty"
@@ -156,7 +175,7 @@ def sigma_pull(target: Target, draws: Draws) -> str | None:
 
     The limits differ because narrow intervals mislead, while wide ones only lose power.
     """
-    tied = [block for block in target.active if block.prior.fixed_alpha]
+    tied = [block for block in target.active if block.prior.fixed_alpha and block.held_phi is None]
     alphas = [f"{block.prior.fixed_alpha:g}" for block in tied]
     if not (target.learns_sigma and alphas):
         return None

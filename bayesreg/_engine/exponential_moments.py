@@ -148,6 +148,8 @@ def _prior_rates(target: Target, block: Block, draws: Draws) -> Array | float:
     held = min(block.entries.size, np.count_nonzero(target.problem.y))
     if any(tail.is_local or tail.order + held <= _MOST_HELD for tail in block.tails):
         return 0.0
+    if (curve := block.prior.curve) is not None:
+        return {-1: 0.0, 0: block.strength * curve.derivatives(1e30)[1], 1: np.inf}[int(np.sign(curve.tail_power - 1))]
     if not block.prior.is_convex:
         return np.inf
     widest = replace(block, s=float(np.max(draws.values.get(block.scale_key, block.s))))

@@ -1,6 +1,7 @@
 """What the mode and the posterior need from each other.
 
-The mode is taken at the posterior medians of what is learned, and Huber's posterior keeps the mode's δ.
+The mode is taken at the posterior medians of what is learned, and Huber's posterior keeps the mode's δ. A prior
+that has no normaliser keeps the mode's φ.
 """
 
 from __future__ import annotations
@@ -12,7 +13,13 @@ import numpy as np
 
 from bayesreg._engine import remedies
 from bayesreg._engine.draws import Draws
-from bayesreg._engine.optimise.existence import CollapsedScaleError, require_mode, with_proper_posterior
+from bayesreg._engine.optimise.existence import (
+    CollapsedScaleError,
+    finite_first,
+    require_mode,
+    with_improper_priors_held,
+    with_proper_posterior,
+)
 from bayesreg._engine.optimise.modes import ROUGH, Solution, find_modes, starting_sigma
 from bayesreg._engine.sample import native
 from bayesreg._engine.sample.conjugate import Conjugate
@@ -48,14 +55,25 @@ class Fit:
     @cached_property
     def density(self) -> Target:
         """The target whose posterior is sampled."""
-        if not self.proper.likelihood.posterior_needs_mode:
+        if not self._needs_sigma:
             return self.proper
-        return self._with_threshold(self.target.likelihood.fixed_sigma or self.modes[1][0].sigma)
+        return self._at_sigma(self.target.likelihood.fixed_sigma or self.modes[1][0].sigma)
 
-    def _with_threshold(self, sigma: float) -> Target:
-        if sigma == 0:
-            raise CollapsedScaleError.because("half of the rows are fitted exactly", "Give Huber a delta, or fix sigma")
-        return replace(self.proper, likelihood=self.target.likelihood.for_posterior(sigma))
+    @property
+    def _needs_sigma(self) -> bool:
+        """Whether the posterior is defined only once the mode's σ is known."""
+        may_be_improper = any(curve.least_rate for curve in self.target.curves.values())
+        return self.proper.likelihood.posterior_needs_mode or may_be_improper
+
+    def _at_sigma(self, sigma: float) -> Target:
+        """With Huber's δ, and the φ of each prior that has no normaliser, held at this σ."""
+        target = self.proper
+        if target.likelihood.posterior_needs_mode:
+            if sigma == 0:
+                remedy = "Give Huber a delta, or fix sigma"
+                raise CollapsedScaleError.because("half of the rows are fitted exactly", remedy)
+            target = replace(target, likelihood=target.likelihood.for_posterior(sigma))
+        return with_improper_priors_held(target, sigma)
 
     def sample(self, plan: Plan = DEFAULT_PLAN, threads: int | None = None, progress: bool | None = False) -> Run:
         native.require_room(self.target, plan)
@@ -71,7 +89,7 @@ class Fit:
         target = self.target
         if not self.learns:
             require_mode(target)
-            return target, find_modes(target)
+            return target, finite_first(target, find_modes(target))
         try:
             return self._modes_at_medians()
         except CollapsedScaleError as error:
@@ -91,15 +109,15 @@ class Fit:
             (block,) = target.learned_blocks
             fixed = target.with_blocks([block.under(block.prior.at_alpha(Conjugate(self.density).median_alpha()))])
             return fixed, find_modes(fixed)
-        if not (target.likelihood.posterior_needs_mode and target.learns_sigma):
+        if not (self._needs_sigma and target.learns_sigma):
             self.hyper_run = self.sample(progress=None)
             return self._modes_given(self.hyper_run)
         # δ needs the mode, which needs α's median, which needs δ. α depends on δ so weakly that a δ within 5%
-        # gives it to within Monte Carlo error.
+        # gives it to within Monte Carlo error. The same goes for a φ that is held.
         native.require_room(target, DEFAULT_PLAN)
         sigma = find_modes(pilot_target(self.proper), tolerance=ROUGH)[0].sigma
         for _ in range(2):
-            density = self._with_threshold(sigma)
+            density = self._at_sigma(sigma)
             run = native.sample(density, Plan(draws=250, thin=1), progress=None)
             if run.convergence.least_ess < 200:
                 run = self.hyper_run = native.sample(density, Plan(thin=3), progress=None)
@@ -122,7 +140,7 @@ class Fit:
                 fixed = fixed.with_blocks([block.under(block.prior.at_alpha(float(np.median(alpha))))])
         fixed = _without_couplings(fixed, draws)
         if not fixed.has_pole:
-            return fixed, find_modes(fixed)
+            return fixed, finite_first(fixed, find_modes(fixed))
         # Every zero is a local mode at a pole, so EM must start from points that have none.
         points = [
             np.median(draws.theta, axis=0),

@@ -68,6 +68,11 @@ def _passes_of(model: Regression) -> Passes:
             f"On Dask, {likelihood!r} cannot learn {name}: the search would read all the rows hundreds of times. "
             f"Give a number for {name}, perhaps that of a fit to a sample of the rows in memory."
         )
+    if target.curves:
+        raise InputError(
+            f"On Dask, {prior!r} goes only with the Gaussian likelihood, as its solver reads the rows many times. "
+            f"Use Laplace or ElasticNet, or {IN_MEMORY}."
+        )
     if target.learned_blocks or model.criteria or not target.has_convex_penalty:
         raise InputError(
             f"On Dask, {likelihood!r} with the prior {prior!r} has something to learn or tune, which needs the rows "

@@ -36,6 +36,7 @@ class Tails(NamedTuple):
     @classmethod
     def of(cls, target: Target, draws: Draws | None) -> Tails:
         """Only a conjugate posterior can do without `draws`."""
+        target = target.flat_where_improper()
         inherited, sigma = _from_sigma(target)
         sources = {
             "there are too few rows for the coefficients that have a flat prior": _spread(target, inherited),
@@ -97,6 +98,8 @@ def _from_sigma(target: Target) -> tuple[Array, float]:
 
 def _power_of_sigma(block: Block) -> float:
     """That by which the prior widens for large σ, where any quadratic term takes a penalty over."""
+    if block.prior.curve is not None:
+        return block.law.power / max(block.prior.curve.tail_power, 0.1)
     if block.prior.is_convex and not block.penalty(1.0, np.zeros(block.layout.size)).l2.any():
         return block.law.power
     return min(block.law.power, block.layout.phi_power / 2 if block.prior.fixed_alpha else 1)

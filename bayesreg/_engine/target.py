@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
+from bayesreg._core.numerics.curve import Curve
+from bayesreg._core.numerics.curved_penalty import CurvedPenalty
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.linalg import Rank
 from bayesreg._core.numerics.matrix import Matrix, batches
@@ -108,6 +110,11 @@ class Target:
     def unpenalised(self) -> Target:
         return replace(self.with_blocks(block.under(Flat()) for block in self.blocks), correlations=())
 
+    def flat_where_improper(self) -> Target:
+        """With `Flat` for each prior whose φ is held. The two posteriors exist together, and have the same tails."""
+        held = [block.under(Flat()) for block in self.active if block.held_phi is not None]
+        return self.with_blocks(held) if held else self
+
     @property
     def size(self) -> int:
         """That of θ."""
@@ -147,6 +154,11 @@ class Target:
     @property
     def has_convex_penalty(self) -> bool:
         return all(block.prior.is_convex for block in self.active)
+
+    @cached_property
+    def curves(self) -> dict[Block, Curve]:
+        """The shape of each penalty that is read from a table."""
+        return {block: curve for block in self.active if (curve := block.prior.curve) is not None}
 
     @property
     def has_pole(self) -> bool:
@@ -255,6 +267,14 @@ class Target:
     def penalty(self, sigma: float, theta: Array) -> Penalty:
         return Penalty.sum([block.penalty(sigma, theta) for block in self.active] or [Penalty.none(self.size)])
 
+    def curved_penalty(self, sigma: float, theta: Array) -> CurvedPenalty:
+        """`penalty`, with the `curves` as they are."""
+        plain = [block.penalty(sigma, theta) for block in self.active if block not in self.curves]
+        which, strength = np.full(self.size, -1), np.zeros(self.size)
+        for k, block in enumerate(self.curves):
+            which[block.entries], strength[block.entries] = k, block.strength
+        return CurvedPenalty(Penalty.sum(plain or [Penalty.none(self.size)]), (*self.curves.values(),), which, strength)
+
     def objective(self, theta: Array, sigma: float) -> float:
         """J."""
         problem = self.working
@@ -263,7 +283,8 @@ class Target:
 
     def penalty_over_phi(self, theta: Array) -> float:
         """The part of P that F divides by φ, and that therefore bears on the mode's σ."""
-        return sum(block.penalty_value(1.0, theta) for block in self.active if not block.has_own_units)
+        blocks = (block for block in self.active if not (block.has_own_units or block.follows_sigma))
+        return sum(block.penalty_value(1.0, theta) for block in blocks)
 
     def mode_sigma(self, theta: Array) -> float:
         """σ as the mode defines it, given θ."""
@@ -271,7 +292,17 @@ class Target:
             return self.likelihood.fixed_sigma
         problem = self.working
         residual = problem.y - problem.eta(theta)
-        return self.likelihood.mode_sigma(residual, problem.weights, problem.total_weight, self.penalty_over_phi(theta))
+        given = partial(self.likelihood.mode_sigma, residual, problem.weights, problem.total_weight)
+        penalty, following = self.penalty_over_phi(theta), [block for block in self.active if block.follows_sigma]
+        sigma, power = given(penalty), self.likelihood.phi_power
+        # A P/φ that is a function of β/σ pulls on σ as does a P of Σ βⱼ ∂P/∂βⱼ over the power of σ in φ.
+        for _ in range(300 if following else 0):
+            at = max(sigma, problem.sigma_floor)
+            pull = sum(block.penalty(at, theta).arriving_slope(theta, theta) for block in following)
+            sigma, previous = given(penalty + pull / power), sigma
+            if abs(sigma - previous) <= 1e-13 * sigma:
+                break
+        return sigma
 
     def criterion(self, theta: Array, sigma: Array | float) -> Array:
         """F = −log likelihood + P/φ for each row of θ. It leaves out any prior that has a pole."""

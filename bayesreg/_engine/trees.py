@@ -33,7 +33,7 @@ def _learned(blocks: Sequence[Block]) -> list[Block]:
 
 def _scale_name(block: Block) -> str:
     """The variable that holds the default block's strength."""
-    return "global_scale" if block.prior.has_pole else "alpha"
+    return "global_scale" if block.alpha(1.0) is None else "alpha"
 
 
 def _features_of(block: Block) -> Array:
@@ -77,7 +77,7 @@ def learned_variables(
     learned, default = {}, blocks[-1]
     if default.parameter:
         s = draws.values[default.scale_key]
-        learned[_scale_name(default)] = s if default.prior.has_pole else default.alpha(draws.sigma, s)
+        learned[_scale_name(default)] = s if default.alpha(1.0) is None else default.alpha(draws.sigma, s)
     if _learned(blocks[:-1]):
         learned["block_scale"] = np.column_stack([draws.values[block.scale_key] for block in _learned(blocks)])
     for block in (block for block in blocks if block.local_key in draws.values):
@@ -225,7 +225,7 @@ def from_tree(tree: Any, target: Target) -> Draws:
             return labelled("group_sd", block.name) * design.scale[design.encoder.terms[block.name][0]] / sigma
         if block is not target.blocks[-1]:
             return labelled("block_scale", block.name)
-        if block.prior.has_pole:
+        if block.alpha(1.0) is None:
             return variable("global_scale")
         power = math.log(block.alpha(1.0) / block.alpha(1.0, math.e))  # α goes as s to minus this power.
         return (block.alpha(sigma) / variable("alpha")) ** (1 / power)

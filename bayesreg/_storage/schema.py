@@ -40,7 +40,7 @@ FITS = {
     ),
     "posterior": Record(
         "_engine.answers.Sample", "method seed", **_FIT,
-        **_fields("draws convergence tail_indices heavy_directions heavy_indices"),
+        **_fields("draws convergence held_phi tail_indices heavy_directions heavy_indices"),
     ),
 }  # fmt: skip
 RECORDS = {
@@ -53,6 +53,7 @@ RECORDS = {
         **_fields("encoder centre scale kept intercept standardize response n_rows total_weight has_offset shift"),
         **_fields("labels frame offset_text response_levels levels_stated"),
     ),
+    "curve": Record("_core.numerics.curve.Curve", "", **_fields("table corners is_convex is_concave label")),
     "frame": Record("_core.numerics.frame.Frame", "", **_fields("origin basis")),
     "columns": Record("_data.design.ColumnEncoder", "", **_fields("names named")),
     "crosscheck": Record("_api.crosscheck.CrossCheck", "table checks verdict mode posterior"),

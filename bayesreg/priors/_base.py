@@ -11,6 +11,7 @@ import numpy as np
 from numba import types
 
 from bayesreg._core.errors import InputError, require_choice, require_number
+from bayesreg._core.numerics.curve import Curve
 from bayesreg._core.numerics.frame import Frame
 from bayesreg._core.numerics.jit import GENERATOR, INDICES, NUMBER, VECTOR, Array, Interface, as_vector, record_type
 from bayesreg._core.numerics.penalty import Penalty
@@ -46,6 +47,7 @@ class Kernels(NamedTuple):
     # only if `draw_local` draws it afresh.
     log_density: Any
     # (rng, beta, local, scale, sigma, constants): overwrite `local`, leaving p(local | β, scale, σ) invariant.
+    # None for a `CurvePrior`, which is no mixture: its `local` only sets a Gaussian that stands in for it.
     draw_local: Any
     # (local, scale, sigma, constants, sd) -> log p(local | scale, σ), up to terms in `local` alone. Writes `sd`.
     conditional_sd: Any
@@ -123,6 +125,11 @@ class BlockPrior(Prior):
 
     def with_blocks(self, priors: Mapping[str, BlockPrior]) -> Prior:
         return priors.get(DEFAULT_BLOCK, self)
+
+    @property
+    def curve(self) -> Curve | None:
+        """ρ, if P = Nα Σ fⱼ ρ(|βⱼ|) must be read from a table. `penalty` then only resembles P near θ."""
+        return None
 
     @property
     def unwrapped(self) -> BlockPrior:

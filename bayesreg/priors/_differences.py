@@ -9,6 +9,7 @@ import numpy as np
 from scipy import linalg, special
 
 from bayesreg._core.errors import InputError, listed, require_count
+from bayesreg._core.numerics.curve import Curve
 from bayesreg._core.numerics.frame import Frame
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.penalty import Penalty
@@ -29,7 +30,7 @@ class Differences(BlockPrior):
     A constant column that standardising sets aside is skipped.
 
     Args:
-        prior: `Gaussian`, `Laplace`, `ElasticNet`, `GroupLaplace` or `Horseshoe`, at any strength. Its
+        prior: Any that shrinks to 0, such as `Gaussian`, `Laplace`, `MCP` or `Horseshoe`, at any strength. Its
             `penalty_factor` and `groups` know each difference by the last column in it.
         order: 1 shrinks towards a constant, 2 towards a line, and so on to 4. Orders 1 and 2 take up to 2,000 columns,
             order 3 takes 500, and order 4 takes 150.
@@ -121,6 +122,10 @@ class Differences(BlockPrior):
     @property
     def has_pole(self) -> bool:  # type: ignore[override]
         return self.prior.has_pole
+
+    @property
+    def curve(self) -> Curve | None:
+        return self.prior.curve
 
     @property
     def fixed_alpha(self) -> float | None:

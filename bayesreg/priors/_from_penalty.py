@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from bayesreg._core.errors import InputError
@@ -26,7 +26,7 @@ class FromPenalty(CurvePrior):
         penalty_factor: fⱼ, by position or by column or term name.
     """
 
-    rho: Any = field()
+    rho: Any = None
 
     name = "from-penalty"
 
@@ -44,6 +44,3 @@ class FromPenalty(CurvePrior):
     @property
     def _unit_curve(self) -> Curve:
         return self.rho
-
-
-FromPenalty.__abstractmethods__ = frozenset()  # Each instance has its own `rho`.

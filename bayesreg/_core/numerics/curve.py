@@ -45,7 +45,7 @@ def evaluate(table: Array, t: float) -> tuple[float, float, float]:
     x, value, slope, bend = (t - table[piece]) * stretch - 1, 0.0, 0.0, 0.0
     for k in range(TERMS):
         value, slope, bend = value * x + table[first + k], slope * x + value, bend * x + slope
-    return value, max(slope * stretch, 0.0), 2 * bend * stretch * stretch
+    return max(value, 0.0), max(slope * stretch, 0.0), 2 * bend * stretch * stretch
 
 
 @kernel

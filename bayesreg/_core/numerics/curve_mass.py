@@ -70,7 +70,8 @@ def _log_ends(curve: Curve, excess: Array, low: float, top: float) -> tuple[Arra
     (at_low, at_top), (_, slope), _ = curve.derivatives([low, top])
     x = rate * at_low
     by_gamma = special.gammaln(1 + shape) - shape * np.log(x) + np.log(special.gammainc(shape, x))
-    below = math.log(low) + np.where(x < 1 + shape, np.log(special.hyp1f1(1, 1 + shape, x)) - x, by_gamma)
+    by_series = np.log(special.hyp1f1(1, 1 + shape, np.minimum(x, 1 + shape))) - x
+    below = math.log(low) + np.where(x < 1 + shape, by_series, by_gamma)
     if not power:
         return below, math.log(top) - rate * at_top - np.log(excess * curve.table[TOP_GROWTH])
     x = rate * slope * top / power

@@ -89,4 +89,6 @@ class CurvedPenalty:
     def is_grouped(self) -> Array:
         """Whether each coefficient shares a norm with others."""
         group = self.plain.group
-        return np.zeros(self.which.size, bool) if group is None else (np.bincount(group)[group] > 1) & (self.plain.l1 > 0)
+        return (
+            np.zeros(self.which.size, bool) if group is None else (np.bincount(group)[group] > 1) & (self.plain.l1 > 0)
+        )

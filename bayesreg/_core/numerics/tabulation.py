@@ -7,6 +7,7 @@ table stops and its ends take over.
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -84,10 +85,8 @@ def _finite_octaves(function: Function) -> Array:
     values = _values(function, _OCTAVES)
     count = int(np.cumprod(np.abs(values) < _LARGEST).sum())
     if count < values.size:
-        try:
+        with contextlib.suppress(FloatingPointError):
             _require_finite(_OCTAVES[count, None], _values(function, _OCTAVES[count, None], overflow="raise"))
-        except FloatingPointError:
-            pass
     if count < 20:
         raise _refusal(f"it overflows at t = {_OCTAVES[count]:.3g} already. It should rise gradually from rho(0) = 0.")
     return _OCTAVES[:count]
@@ -117,7 +116,9 @@ def _pieces(function: Function, edges: Array, noise: Array, knots: Sequence[floa
     low, high, done = cuts[:-1], cuts[1:], []
     while low.size:
         if low.size + sum(len(part[0]) for part in done) > _MOST_PIECES:
-            raise _refusal(f"near t = {np.median(low):.3g} it is too rough to follow. It must be smooth between corners.")
+            raise _refusal(
+                f"near t = {np.median(low):.3g} it is too rough to follow. It must be smooth between corners."
+            )
         t, values, series, error = _fit(function, low, high)
         octave, rise = np.searchsorted(edges, low, side="right") - 1, np.abs(values[:, -1] - values[:, 0])
         rounding = 4 * noise[octave] + 4 * EPS * (np.abs(values[:, -1]) + high * rise / (high - low))
@@ -155,7 +156,8 @@ def _ends(t: Array, values: Array, curve: Curve, noise: Array) -> list[float]:
     before, growth = curve.derivatives([top / 2, top])[1] * [top / 2, top]
     if min(before, growth) <= 1e-9 * values[-1, -1] + 1e3 * noise[-1]:
         return [len(t), first, low_power, values[-1, -1], 0.0, 0.0]
-    return [len(t), first, low_power, values[-1, -1], _snapped(math.log2(growth / before), 1e-6), growth]
+    top_power = math.log2(growth / before)
+    return [len(t), first, low_power, values[-1, -1], _snapped(top_power, 5e-4 if top_power < 0.5 else 1e-6), growth]
 
 
 def _shape(t: Array, values: Array, allowed: Array) -> tuple[bool, bool]:
@@ -170,7 +172,7 @@ def _corners(curve: Curve) -> Array:
     """Halving leaves a cluster of breaks about each corner, and the middle one stands for it."""
     breaks = curve.breaks[1:-1]
     before, after = curve.derivatives(np.outer([1 - NEAR / 3, 1 + NEAR / 3], breaks))[1]
-    found = breaks[after - before > 1e-4 * curve(2 * breaks) / breaks]
+    found = breaks[after - before > 1e-4 * curve(np.minimum(2 * breaks, breaks[-1])) / breaks]
     clusters = np.split(found, 1 + np.flatnonzero(np.diff(found) > NEAR * found[1:]))
     return np.array([np.median(cluster) for cluster in clusters if cluster.size])
 

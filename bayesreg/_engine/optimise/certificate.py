@@ -230,7 +230,11 @@ def certify(target: Target, theta: Array, dual: Array | None = None) -> Certific
 
 def certify_scores(target: Target, at: Solution, scores: Scores, rounding: Array, baseline: float) -> Certificate:
     """From the scores at a point, their gradient's rounding and the `constant_loss`, wherever the rows are."""
-    penalty, theta = target.penalty(at.sigma, at.theta), at.theta
+    theta = at.theta
+    if target.curves:
+        penalty = target.curved_penalty(at.sigma, theta).tangent(theta, scores.gradient)
+    else:
+        penalty = target.penalty(at.sigma, theta)
     movable, rounding = penalty.movable, penalty.norms(rounding)  # A coefficient that is pinned adds nothing.
     norms, unit = penalty.norms(target.problem.column_norms), gap_unit(target, baseline, at.sigma)
     point = Candidate(theta[movable], penalty.take(movable), norms[movable], rounding[movable], unit)
@@ -243,12 +247,16 @@ def certify_scores(target: Target, at: Solution, scores: Scores, rounding: Array
         return float(np.maximum(point.residual(violation, scores.size), scores.slack))
 
     flat = target.flat[target.flat_rank.independent]
-    gap, residual = gap_at(_balanced(scores, flat, penalty, theta, rounding)), residual_at(scores)
+    if target.curves:  # Where a curve is level, its tangent is no penalty.
+        flat = np.union1d(flat, target.penalised[penalty.is_flat[target.penalised]])
+    gap, residual = gap_at(_balanced(scores, flat, penalty, theta, rounding, target.penalised)), residual_at(scores)
     if not is_within_limits(gap, residual):
         # Any feasible scores bound the gap, so better ones are sought only now. Under a very weak penalty the
         # least error in a gradient costs much, so the columns in use are balanced too. Zeros suit an exact fit.
         in_use = np.flatnonzero((penalty.norms(theta) > 0) & ~penalty.is_flat)
-        better = _balanced(scores, np.union1d(flat, in_use[:_MOST_BALANCED]), penalty, theta, rounding)
+        better = _balanced(
+            scores, np.union1d(flat, in_use[:_MOST_BALANCED]), penalty, theta, rounding, target.penalised
+        )
         at_zero = (penalty.value(theta) + float(scores.loss_gap(np.zeros(())))) / unit
         gap = min(gap, gap_at(better), max(at_zero, 0.0))
         if target.likelihood.kink is not None:
@@ -256,13 +264,18 @@ def certify_scores(target: Target, at: Solution, scores: Scores, rounding: Array
     return Certificate("global" if is_global(target) else "local", gap, residual, is_within_limits(gap, residual))
 
 
-def _balanced(scores: Scores, columns: Array, penalty: Penalty, theta: Array, rounding: Array) -> Scores:
-    """The nearest scores that make these columns stationary, moving each row as far as it is free to."""
+def _balanced(
+    scores: Scores, columns: Array, penalty: Penalty, theta: Array, rounding: Array, covered: Array
+) -> Scores:
+    """The nearest scores that make these columns stationary, moving each row as far as it is free to.
+
+    `covered` are the columns that have a prior.
+    """
     if np.all(np.abs(penalty.movable_violation(theta, scores.gradient)[columns]) <= rounding[columns]):
         return scores
     part, step = scores.freedom_of(columns), np.zeros(theta.size)
     # Penalised columns may repeat each other, so they need a ridge.
-    penalised = np.flatnonzero(~penalty.is_flat[columns])
+    penalised = np.flatnonzero(np.isin(columns, covered))
     split, ridge = Split.of(part.compressed, penalised), 1e-15 * part.column_norms[penalised] ** 2 + 1e-200
     for _ in range(2):  # The second step removes the rounding of the first.
         step[columns] = split.newton_step(ridge, penalty.movable_violation(theta, scores.gradient)[columns])

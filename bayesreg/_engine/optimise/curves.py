@@ -141,7 +141,9 @@ class _WorkingSet:
     def _solve_groups(self, entries: Array, allowed: Array) -> None:
         others = self.problem.eta(np.where(self.penalty.is_grouped, 0.0, self.theta))
         part = replace(self.problem.take(entries), y=self.problem.y - others)
-        self._move(entries, LeastSquares(part).solve(self.penalty.plain.take(entries), self.theta[entries], allowed[entries]))
+        self._move(
+            entries, LeastSquares(part).solve(self.penalty.plain.take(entries), self.theta[entries], allowed[entries])
+        )
 
     def _newton_steps(self) -> None:
         """A step that meets a corner leaves that coefficient there, and the others then take another."""
@@ -171,7 +173,9 @@ class _WorkingSet:
         return False
 
 
-def _solved(columns: Array, squares: Array, penalty: CurvedPenalty, theta: Array, bend: Array, gradient: Array) -> Array:
+def _solved(
+    columns: Array, squares: Array, penalty: CurvedPenalty, theta: Array, bend: Array, gradient: Array
+) -> Array:
     """H⁻¹ gradient. If H is not positive definite, it is taken without the curves' negative curvature."""
     size, rows = columns.shape
     if size > 2 * rows + 100:  # By Woodbury's identity.

@@ -18,7 +18,7 @@ from bayesreg._core.numerics.penalty import Penalty
 from bayesreg._core.numerics.problem import Problem
 from bayesreg._engine import remedies
 from bayesreg._engine.blocks import Block
-from bayesreg._engine.optimise.modes import ROUGH, find_modes, interpolates
+from bayesreg._engine.optimise.modes import ROUGH, Solution, find_modes, interpolates
 from bayesreg._engine.optimise.newton import newton
 from bayesreg._engine.target import Target
 from bayesreg.likelihoods import Likelihood
@@ -291,6 +291,46 @@ def with_proper_posterior(target: Target) -> Target:
     if target.learns_sigma:
         _require_noise(target)
     return target
+
+
+def with_improper_priors_held(target: Target, sigma: float) -> Target:
+    """With φ held at this σ in each prior that has no normaliser there.
+
+    Such a prior lies between two constants, or nearly so. The posterior is then proper only if it is under `Flat`.
+    """
+    phi = max(sigma, target.problem.sigma_floor * target.learns_sigma) ** target.likelihood.phi_power
+    improper = [block for block in target.active if block.is_improper_at(sigma or target.problem.sigma_floor)]
+    if not improper:
+        return target
+    target = target.with_blocks(replace(block, held_phi=phi) for block in improper)
+    try:
+        checked = with_proper_posterior(target.flat_where_improper())
+    except InputError as error:
+        raise InputError(
+            f"{' and '.join(repr(block.prior) for block in improper)} levels off, so it has a posterior only where "
+            "Flat() has one. Here use SpikeSlab, which selects too and is proper; the mode, paths and tuning need no "
+            f"posterior. Under Flat(): {error}"
+        ) from None
+    return target.with_blocks(checked.active)
+
+
+def runaway_entries(target: Target, theta: Array) -> Array:
+    """Those of θ that separate the outcomes where their penalty has levelled off, and so have no finite mode."""
+    level = [block.entries[np.abs(theta[block.entries]) > curve.ceiling] for block, curve in target.curves.items()]
+    loose = np.concatenate([np.arange(0), *level])
+    if not loose.size or target.likelihood.escape_directions(target.problem.y) is None:
+        return loose[:0]
+    if np.abs(target.problem.matrix.dot(theta)).max() < 5:  # A solver would have gone much further.
+        return loose[:0]
+    found = separating_columns(target, np.union1d(target.flat, loose))
+    return found[np.isin(found, loose)]
+
+
+def finite_first(target: Target, modes: list[Solution]) -> list[Solution]:
+    """Without the points that are only on their way to infinity, unless all of them are."""
+    if len(modes) == 1 or not target.curves:
+        return modes
+    return [mode for mode in modes if not runaway_entries(target, mode.theta).size] or modes
 
 
 def _require_noise(target: Target) -> None:

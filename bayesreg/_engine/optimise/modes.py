@@ -4,24 +4,27 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
+from bayesreg._core.numerics.curved_penalty import CurvedPenalty
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.penalty import Penalty
 from bayesreg._core.numerics.problem import Problem
 from bayesreg._core.numerics.weighted import MEDIAN_OF_NORMAL_SIZE, robust_scale
 from bayesreg._engine.blocks import Block
+from bayesreg._engine.optimise.curves import curved_least_squares, curved_newton, would_enter
 from bayesreg._engine.optimise.least_squares import TOLERANCE, LeastSquares
-from bayesreg._engine.optimise.newton import multipliers, newton
+from bayesreg._engine.optimise.newton import Loss, multipliers, newton
 from bayesreg._engine.optimise.search import extrapolate, fixed_point
 from bayesreg._engine.optimise.starts import robust_starts
 from bayesreg._engine.target import Target
 
 ROUGH = 1e-3  # A tolerance that is good enough for a starting point.
+OVERWHELMING = 1e100  # An α that leaves no coefficient.
 _LEAST_CONFLICT = 3.0  # In a t prior's scales, a distance from the data below which there is seldom a second mode.
 _MOST_TORN = 4  # Four priors in conflict have 16 ways to hold or give way.
 
@@ -80,24 +83,60 @@ def shortest(target: Target, theta: Array) -> Array:
     return short
 
 
-def solver_penalty(target: Target, sigma: float, theta: Array) -> Penalty:
+def _pinned(target: Target) -> Array:
     """Empty columns are held at zero. So are flat ones that repeat others, until `shortest` gives them their share."""
     repeats = np.delete(target.flat, target.flat_rank.independent)
-    return target.penalty(sigma, theta).pinning(np.append(repeats, np.flatnonzero(target.working.column_norms == 0)))
+    return np.append(repeats, np.flatnonzero(target.working.column_norms == 0))
+
+
+def solver_penalty(target: Target, sigma: float, theta: Array) -> Penalty:
+    return target.penalty(sigma, theta).pinning(_pinned(target))
+
+
+def _curved_penalty(target: Target, sigma: float, theta: Array) -> CurvedPenalty:
+    penalty = target.curved_penalty(sigma, theta)
+    return replace(penalty, plain=penalty.plain.pinning(_pinned(target)))
+
+
+def _keeps_curves(target: Target) -> bool:
+    """Whether the solvers take the curves as they are. A concave one may give way to its tangent (Zou and Li 2008),
+    which suits a loss with a kink, and leaves many levels sparse.
+    """
+    prefers_tangents = target.likelihood.kink is not None or target.problem.has_many_levels
+    return any(not (prefers_tangents and curve.is_concave) for curve in target.curves.values())
+
+
+def _least_squares(target: Target, problem: Problem, sigma: float, start: Array) -> Array:
+    if _keeps_curves(target):
+        return curved_least_squares(problem, _curved_penalty(target, sigma, start), start)
+    return LeastSquares(problem).solve(solver_penalty(target, sigma, start), start)
 
 
 def improve(target: Target, at: Solution, tolerance: float = TOLERANCE) -> Solution:
     """Minimise J at this σ. What is not convex is replaced by a bound that touches it at the start."""
-    problem, likelihood, penalty = target.working, target.likelihood, solver_penalty(target, at.sigma, at.theta)
+    problem, likelihood = target.working, target.likelihood
     loss = partial(likelihood.derivatives, problem.y, sigma=at.sigma)
-    if likelihood.kink is not None:
-        theta, dual = multipliers(problem, likelihood.kink, penalty, at.theta, at.dual, tolerance)
-        return Solution(theta, at.sigma, dual)
-    if likelihood.is_convex and not likelihood.is_quadratic:
-        return Solution(newton(problem, loss, penalty, at.theta, tolerance), at.sigma)
     if not likelihood.is_convex:
         problem = problem.reweighted(problem.y, problem.weights * loss(problem.eta(at.theta)).safe_curvature)
-    return Solution(LeastSquares(problem).solve(penalty, at.theta), at.sigma)
+    if likelihood.is_quadratic or not likelihood.is_convex:
+        return Solution(_least_squares(target, problem, at.sigma, at.theta), at.sigma)
+    penalty = solver_penalty(target, at.sigma, at.theta)
+
+    def minimise(smooth: Loss, start: Array, within: float) -> Array:
+        if _keeps_curves(target):
+            return curved_newton(problem, smooth, _curved_penalty(target, at.sigma, at.theta), start, within)
+        return newton(problem, smooth, penalty, start, within)
+
+    if likelihood.kink is None:
+        return Solution(minimise(loss, at.theta, tolerance), at.sigma)
+    theta, dual = multipliers(problem, likelihood.kink, penalty, at.theta, at.dual, tolerance, minimise)
+    return Solution(theta, at.sigma, dual)
+
+
+def _is_majorised(target: Target) -> bool:
+    """Whether `improve` minimises only a bound on J, and so must be repeated."""
+    exact = target.curves if _keeps_curves(target) else {}
+    return not (target.likelihood.is_convex and all(b.prior.is_convex or b in exact for b in target.active))
 
 
 def _settle(target: Target, start: Solution, tolerance: float) -> Solution:
@@ -106,7 +145,7 @@ def _settle(target: Target, start: Solution, tolerance: float) -> Solution:
         return _settle_with_shapes(target, start, tolerance)
     floor = target.problem.sigma_floor if target.learns_sigma else 0.0
     current = replace(start, sigma=max(start.sigma, floor))
-    if not _is_convex_given_sigma(target):
+    if _is_majorised(target):
         current = _alternate(target, current, floor, tolerance)
     elif target.scale_fights_sigma or (target.learns_sigma and target.likelihood.loss_uses_sigma):
 
@@ -176,6 +215,8 @@ def _alternate(target: Target, current: Solution, floor: float, tolerance: float
 def _default_starts(target: Target) -> list[Solution]:
     """One start for a convex problem, and otherwise one for each way in which the data might be explained."""
     constant = constant_fit(target)
+    if not all(curve.is_convex for curve in target.curves.values()):
+        return _starts_for_curves(target)
     if not target.has_convex_penalty:
         # A prior that is not convex may hold β near its centre or let it go. A pole never lets go of a zero.
         free = _released(target)
@@ -196,10 +237,63 @@ def _default_starts(target: Target) -> list[Solution]:
     problem = target.problem
 
     def fit(multiplier: Array, start: Array) -> Array:
-        penalty = solver_penalty(target, starting_sigma(target, start), start)
-        return LeastSquares(problem.reweighted(problem.y, problem.weights * multiplier)).solve(penalty, start)
+        reweighted = problem.reweighted(problem.y, problem.weights * multiplier)
+        return _least_squares(target, reweighted, starting_sigma(target, start), start)
 
     return [Solution(theta, starting_sigma(target, theta)) for theta in robust_starts(problem, constant.theta, fit)]
+
+
+def _starts_for_curves(target: Target) -> list[Solution]:
+    """The fit without the blocks whose curves are not convex; where a falling α leads from there; the lasso's fit;
+    and, unless it would pass through every row, the fit that leaves them to the data.
+    """
+    bent = [block for block, curve in target.curves.items() if not curve.is_convex]
+
+    def modes_under(blocks: Iterable[Block]) -> list[Solution]:
+        other = target.with_blocks(blocks)
+        found = find_modes(other, tolerance=ROUGH)
+        return [replace(mode, sigma=starting_sigma(other, mode.theta)) for mode in found]
+
+    def times(multiple: float) -> Target:
+        return target.with_blocks(b.under(b.prior.at_alpha(multiple * b.alpha(1.0))) for b in bent)
+
+    starts = modes_under(block.under_lasso(OVERWHELMING) for block in bent)
+    if any(target.curves[block].gives_zeros for block in bent):
+        current, top = starts[0], entry_multiple(times, starts[0], np.concatenate([block.entries for block in bent]))
+        for multiple in np.geomspace(top, 1, min(math.ceil(5 * math.log(top)), 30) + 1)[1:-1] if top > 1 else ():
+            found = _settle(times(float(multiple)), current, ROUGH)
+            current = found if found.sigma > 0 else current
+        starts += [current] if current is not starts[0] else []
+        starts += modes_under(block.under_lasso(_chord(target, block, starts[0])) for block in bent)[:1]
+    if not interpolates(target) or len(starts) == 1:
+        starts += modes_under(weak_ridge(target, block) for block in bent)
+    return starts
+
+
+def _chord(target: Target, block: Block, near: Solution) -> float:
+    """The α of the lasso that charges what the block's curve does for a coefficient of one standard error."""
+    norms = target.problem.column_units[block.entries]
+    error = near.sigma / float(np.median(norms))
+    return max(float(block.alpha(1.0) * target.curves[block](error) / error), 1e-100)
+
+
+def entry_multiple(times: Callable[[float], Target], null: Solution, entries: Array) -> float:
+    """The multiple of some curves' α above which none of these coefficients, all zero in `null`, would enter."""
+    target = times(1.0).maximised(null.theta)
+    problem, sigma = target.working, null.sigma or target.problem.unit
+    eta = problem.eta(null.theta)
+    score, true, safe = target.likelihood.derivatives(problem.y, eta, sigma)
+    model = problem.curved(eta, true if target.likelihood.is_convex and target.likelihood.kink is None else safe)
+    gradient, squares = problem.gradient(score if null.dual is None else null.dual), model.column_norms**2
+    low, high, multiple = 0.0, math.inf, 1.0
+    while high > low * (1 + 1e-9) and 1e-60 < multiple < 1e60:
+        penalty = times(multiple).curved_penalty(sigma, null.theta).take(entries)
+        enters = would_enter(penalty, gradient[entries], squares[entries])
+        if not penalty.curves[penalty.which[0]].gives_zeros:
+            enters &= [penalty.curves[k].gives_zeros for k in penalty.which]
+        low, high, entries = (multiple, high, entries[enters]) if enters.any() else (low, multiple, entries)
+        multiple = 30 * low if high == math.inf else math.sqrt(low * high) if low else high / 30
+    return high if low and high < math.inf else 1.0
 
 
 def _mixed_starts(target: Target, free: Solution, held: Solution) -> list[Solution]:

@@ -165,14 +165,21 @@ def _smoothed(y: Array, kink: tuple[float, float], dual: Array, width: float, et
 
 
 def multipliers(
-    problem: Problem, kink: tuple[float, float], penalty: Penalty, start: Array, dual: Array | None, tolerance: float
+    problem: Problem,
+    kink: tuple[float, float],
+    penalty: Penalty,
+    start: Array,
+    dual: Array | None,
+    tolerance: float,
+    minimise: Callable[[Loss, Array, float], Array] | None = None,
 ) -> tuple[Array, Array]:
     """Minimise a piecewise linear loss plus P. Returns θ and the score of each row, which is the dual solution.
 
     Each round rounds the kink off over a width centred by the last round's scores, which is the augmented
     Lagrangian (Hestenes 1969; Powell 1969). The scores converge while the width stays positive, so the answer is
-    exact, not a smoothed one.
+    exact, not a smoothed one. `minimise(loss, start, tolerance)` takes the place of `newton`.
     """
+    minimise = minimise or (lambda loss, theta, within: newton(problem, loss, penalty, theta, within))
     theta, is_warm = start, dual is not None
     dual = np.zeros(problem.y.size) if dual is None else dual
     width = max(robust_scale(problem.y - problem.eta(theta), problem.weights), 0.1 * problem.unit)
@@ -181,7 +188,7 @@ def multipliers(
     for _ in range(60):
         # Once the scores hardly move, the rest of the way is below any relative tolerance on the gradient.
         loss = partial(_smoothed, problem.y, kink, dual, width)
-        theta = newton(problem, loss, penalty, theta, tolerance if shift > 1e-2 or tolerance > 1e-6 else 0.0)
+        theta = minimise(loss, theta, tolerance if shift > 1e-2 or tolerance > 1e-6 else 0.0)
         eta = problem.eta(theta)
         dual, previous = loss(eta).score, dual
         scale, rounding = kink_scale(problem, eta), np.max(problem.eta_rounding(theta))

@@ -7,16 +7,16 @@ from collections.abc import Iterator
 import numpy as np
 
 from bayesreg._core.errors import InputError
+from bayesreg._core.numerics.curve import reach
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.linalg import Spectrum, Split
 from bayesreg._core.numerics.matrix import batches
 from bayesreg._engine.optimise.existence import require_mode
-from bayesreg._engine.optimise.modes import Solution, find_modes, height
+from bayesreg._engine.optimise.modes import OVERWHELMING, Solution, entry_multiple, find_modes, height, interpolates
 from bayesreg._engine.optimise.path_check import Checker, PathPoint
 from bayesreg._engine.optimise.path_follow import follow
 from bayesreg._engine.target import Target
 
-_OVERWHELMING = 1e100  # An α that leaves no coefficient.
 _RESTART = 3  # Where there may be several modes, all starts are tried each time that α falls by this factor.
 
 
@@ -54,7 +54,10 @@ def trace_path(unit: Target, alphas: Array, spectrum: Spectrum | None) -> Iterat
         for part in batches(alphas.size, sum(unit.working.matrix.shape)):
             yield from checker.check(alphas[part], spectrum.solve(alphas[part])).points
         return
-    if not (unit.likelihood.is_convex and unit.has_convex_penalty) or unit.scale_fights_sigma:
+    # On wide data the starts for a curve come down a path themselves, so trying them again would find little.
+    is_wide_curve = unit.focused in unit.curves and gives_zeros(unit) and interpolates(unit)
+    has_one_track = unit.has_convex_penalty or (is_wide_curve and len(unit.active) == 1)
+    if not (unit.likelihood.is_convex and has_one_track) or unit.scale_fights_sigma:
         yield from ((solution, None) for solution in _best_local_modes(unit, alphas))
         return
     last: list[Solution] = []
@@ -97,8 +100,14 @@ def largest_alpha(target: Target) -> float:
     unit = target.at_alpha(1.0)
     require_penalised(unit)
     require_mode(unit)
-    problem, null = unit.working, find_modes(target.at_alpha(_OVERWHELMING))[0]
-    penalty, penalised = unit.focused.penalty(1.0, null.theta), unit.focused.entries
+    problem, penalised, curve = unit.working, unit.focused.entries, unit.focused.prior.curve
+    emptied = unit.focused.under_lasso(OVERWHELMING) if curve else target.at_alpha(OVERWHELMING).focused
+    null = find_modes(unit.with_blocks([emptied]))[0]
+    if curve and curve.gives_zeros:
+        return entry_multiple(target.at_alpha, null, penalised) * (1 + 1e-8)
+    if curve:
+        return _smothering_alpha(unit, null)
+    penalty = unit.focused.penalty(1.0, null.theta)
     likelihood = target.maximised(null.theta).likelihood
     score, _, curvature = likelihood.derivatives(problem.y, problem.eta(null.theta), null.sigma or problem.unit)
     if penalty.l1.any():
@@ -107,6 +116,18 @@ def largest_alpha(target: Target) -> float:
         return float(np.max(penalty.norms(gradient)[penalised] / penalty.l1[penalised])) * (1 + 1e-8) or 1.0
     typical = 1 / problem.unit if target.likelihood.kink else np.average(curvature, weights=problem.weights)
     return float(100 * typical * np.sum(problem.column_norms[penalised] ** 2 / penalty.l2[penalised])) or 1.0
+
+
+def _smothering_alpha(unit: Target, null: Solution) -> float:
+    """For a curve that gives no zeros, an α that holds each coefficient to a hundredth of what it would take alone."""
+    problem, block, likelihood = unit.working, unit.focused, unit.maximised(null.theta).likelihood
+    score, _, curvature = likelihood.derivatives(problem.y, problem.eta(null.theta), null.sigma or problem.unit)
+    pull = np.abs(problem.gradient(score if null.dual is None else null.dual))[block.entries]
+    typical = 1 / problem.unit if likelihood.kink else np.average(curvature, weights=problem.weights)
+    alone = pull / (typical * problem.column_units[block.entries] ** 2)
+    # A curve that is level about 0 never shrinks that far, so there it is read where it starts to rise.
+    slopes = unit.curves[block].derivatives(np.maximum(alone / 100, 2 * reach(unit.curves[block].table, 1e-300)))[1]
+    return float(np.max(pull / np.where(slopes > 0, block.strength * slopes, np.inf))) or 1.0
 
 
 def require_penalised(unit: Target) -> None:
@@ -121,7 +142,10 @@ def default_alphas(target: Target, count: int = 100) -> Array:
     unit = target.at_alpha(1.0)
     top, is_wide = largest_alpha(target), unit.size >= unit.design.n_rows
     if gives_zeros(unit):
-        return top * np.geomspace(1, 1e-2 if is_wide else 1e-4, count)
+        # A penalty that hardly shrinks what it keeps fits wide data exactly much sooner than the lasso does.
+        return top * np.geomspace(1, (1e-2 if unit.has_convex_penalty else 5e-2) if is_wide else 1e-4, count)
+    if unit.focused in unit.curves:
+        return top * np.geomspace(1, 1e-7, count)
     # The top is 100 times the sum of the squared singular values, and the bottom is far below their mean.
     rank = min(unit.focused.entries.size, unit.design.n_rows)
     return top * np.geomspace(1, (1e-5 if is_wide else 1e-7) / rank, count)

@@ -58,7 +58,7 @@ class Checker:
         """Whether θ minimises a smooth convex objective in which only α changes, with no flat column to spare."""
         likelihood = unit.likelihood
         uses_sigma = likelihood.loss_uses_sigma or any(block.prior.fixed_alpha is None for block in unit.active)
-        is_fixed = not (likelihood.learned or (uses_sigma and unit.learns_sigma))
+        is_fixed = not (likelihood.learned or unit.curves or (uses_sigma and unit.learns_sigma))
         return likelihood.is_convex and likelihood.kink is None and is_fixed and not unit.flat_rank.collinear.size
 
     def strengths(self, alpha: Array | float, columns: Array | slice = slice(None)) -> Array:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bayesreg._core.numerics.curve import reach
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.linalg import Spectrum, Split
 from bayesreg._engine.blocks import Block
@@ -73,8 +74,17 @@ class Visits(NamedTuple):
         return found
 
 
-def unit_sd(block: Block) -> Array:
+def curve_widths(block: Block, sigma: float) -> Array:
+    """For a prior that is a curve, the size of each βⱼ at which its density has fallen by a factor of e."""
+    assert block.prior.curve is not None
+    distinct, positions = np.unique(block.layout.factor, return_inverse=True)
+    return np.array([reach(block.prior.curve.table, block.law.scale(sigma) / f) for f in distinct])[positions]
+
+
+def unit_sd(block: Block, sigma: float = 1.0) -> Array:
     """The prior's sd of each βⱼ at a scale of 1. The density exp(−c‖β‖) in g dimensions has variances (g + 1)/c²."""
+    if block.prior.curve is not None:  # Its shape may change with σ.
+        return curve_widths(block, sigma) / block.law.scale(sigma)
     if block.prior.has_pole:  # It has no variance, and any width makes a valid move.
         return 1 / block.layout.factor
     penalty = block.penalty(1.0, np.zeros(block.layout.size)).take(block.entries)
@@ -116,7 +126,7 @@ class _RidgeApproximation:
         for other in (other for other in target.active if other.name != block.name):
             stand_in = next(each for each in self.pilot.active if each.name == other.name)
             rows.append(np.zeros((other.entries.size, target.size + 1)))  # A Gaussian prior is a row for each βⱼ.
-            sd = stand_in.law.scale(point.sigma) * unit_sd(stand_in)
+            sd = stand_in.law.scale(point.sigma) * unit_sd(stand_in, point.sigma)
             rows[-1][np.arange(sd.size), stand_in.entries] = point.sigma / sd
         self.spectrum = Spectrum.of(Split.of(np.vstack(rows), block.entries), self.precision)
 

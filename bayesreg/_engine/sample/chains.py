@@ -18,16 +18,20 @@ from bayesreg._engine.draws import Draws
 from bayesreg._engine.optimise.modes import Solution
 from bayesreg._engine.optimise.newton import quadratic_model
 from bayesreg._engine.sample import packing, sweep
-from bayesreg._engine.sample.basins import Basin, Visits, find_basins, unit_sd
+from bayesreg._engine.sample.basins import Basin, Visits, curve_widths, find_basins, unit_sd
 from bayesreg._engine.sample.pilot import quadratic_at
 from bayesreg._engine.sample.state import ENTERED, LEFT, MOVE, SIGMA, TRIED, Centres, RowData, Shared, State
 from bayesreg._engine.sample.surrogate import Surrogate
 from bayesreg._engine.sample.swaps import correlated_pairs
 from bayesreg._engine.sample.sweep import DONE, STOP, Record
 from bayesreg._engine.target import Target
+from bayesreg.priors._curve_prior import WIDENING
 
 # A stage of about ten milliseconds, for which threads cost more to start than they save.
 _BRIEF_OPERATIONS = 3e8
+_SCORES = np.linspace(-6, 6, 61)
+_BEND_WEIGHTS = (_SCORES**2 - 1) * np.exp(-(_SCORES**2) / 2) / np.exp(-(_SCORES**2) / 2).sum()
+_LEAST_BEND = 0.02  # A stand-in has at least this share of its coefficient's posterior precision.
 _SIGNAL_SIZE = 16  # So that no two chains write to one line of the processor's cache.
 
 
@@ -62,7 +66,7 @@ class Chains:
             centres=Centres(
                 as_vector([basin.mode.theta[self.order] for basin in basins]).reshape(-1, target.size),
                 as_vector(centres[: len(basins)]).reshape(-1, hypers.size),
-                as_vector(np.concatenate([[], *(unit_sd(block) for block in target.active if basins)])),
+                as_vector(np.concatenate([[], *(unit_sd(block, modes[0].sigma) for block in target.active if basins)])),
             ),
             mode_gaps=as_vector([a - b for a, b in itertools.permutations(points, 2)]).reshape(-1, target.size + 1),
             pairs=self._pairs(surrogate, blocks, constants.factor),
@@ -72,6 +76,8 @@ class Chains:
             self._dispersed_start(rng, start, centre, parameters, least_squares)
             for rng, start, centre in zip(rngs, itertools.cycle(starts), itertools.cycle(centres))
         ]
+        errors = starts[0].mode.sigma / least_squares.column_units
+        self._refit_stand_ins(starts[0].mode.theta[self.order], errors[self.order], at_start=True)
 
     @property
     def sigma_floor(self) -> float:
@@ -94,8 +100,11 @@ class Chains:
 
     def _pairs(self, surrogate: Surrogate, blocks: Array, factor: Array) -> Array:
         """The entries of β that may exchange their local scales, each pair within one block."""
-        pairs = [np.empty((0, 2), np.int64)]
-        for block in blocks[blocks["propose_local"] != 0] if self.target.likelihood.is_quadratic else ():
+        pairs, is_gaussian = (
+            [np.empty((0, 2), np.int64)],
+            self.target.likelihood.is_quadratic and not self.target.curves,
+        )
+        for block in blocks[blocks["propose_local"] != 0] if is_gaussian else ():
             own = slice(block["start"], block["stop"])
             pairs.append(block["start"] + correlated_pairs(surrogate.tail[own], factor[own]))
         return np.concatenate(pairs)
@@ -110,6 +119,9 @@ class Chains:
         factor = np.concatenate([[], *(block.layout.factor for block in target.active)])
         precision = (least_squares.column_norms[self.order] / sigma) ** 2
         precision[k:] += factor / scale**2
+        for block in target.curves:
+            own = np.isin(self.order, block.entries)
+            precision[own] = (least_squares.column_norms[block.entries] / sigma) ** 2 + curve_widths(block, sigma) ** -2
         # With many correlated columns, independent jitters would add up to a wild η.
         reach = min(2, math.sqrt(target.design.n_rows / d))
         theta = start.mode.theta[self.order] + rng.normal(0, reach, d) / np.sqrt(precision)
@@ -130,11 +142,11 @@ class Chains:
         widening = 1 + max(len(self.target.learned_blocks), 1) if self.thorough else 0
         cost = (overhead + factorisation * (1 + widening)) * (2 if len(shared.centres.hyper) > 1 else 1)
         cost += m * m * (q + 500) * (shared.pairs.size > 0)
-        if n:
+        if n or self.target.curves:
             steps = min(48, math.ceil(2 / math.exp(self.states[0].memo["log_step"][0])))
             one_gradient = n * (12 * self.target.size + 100) + 30 * q * m + 6e4
             cost += (steps + 2 * widening) * one_gradient + 150 * n * q * self.target.has_pole
-        return cost
+        return cost + (4000 + 30 * m + 150 * n) * q * bool(self.target.curves)
 
     def run(self, label: str, count: int, thin: int = 1, adapt: bool = False) -> Draws:
         """`count` draws from each chain. If `adapt`, they are warm-up, and the chains are then retuned."""
@@ -156,6 +168,7 @@ class Chains:
         if adapt:
             self._retune(record.hyper[:, count // 2 :].reshape(-1, h))
             self._recentre(theta, hyper)
+            self._refit_stand_ins(theta.mean(axis=0), theta.std(axis=0))
         if learns_surrogate:
             self._refit_surrogate(count * thin)
         values = packing.named_values(target, hyper, record.local.reshape(len(theta), q))
@@ -222,6 +235,26 @@ class Chains:
             inside = self._basins_of(hyper) == basin
             if inside.sum() >= max(30, theta.shape[1]):
                 centres.theta[basin], centres.hyper[basin] = theta[inside].mean(axis=0), hyper[inside].mean(axis=0)
+
+    def _refit_stand_ins(self, mean: Array, sd: Array, *, at_start: bool = False) -> None:
+        """Give each Gaussian that stands in for a curve that curve's mean curvature, over β ~ N(mean, sd²).
+
+        By Stein's identity that is E[(z² − 1)ρ]/sd², which needs no derivative at a cusp.
+        """
+        sigma, first = math.exp(self.shared.hypers["centre"][SIGMA]), self.target.flat.size
+        for block, packed in zip(self.target.active, self.shared.blocks, strict=True):
+            if block in self.target.curves:
+                own, scale = slice(packed["start"], packed["stop"]), block.law.scale(sigma)
+                centre, spread = mean[first:][own, None], sd[first:][own]
+                if at_start or not np.all(spread > 0):
+                    spread = np.minimum(
+                        np.where(spread > 0, spread, np.inf), curve_widths(block, sigma) + abs(centre[:, 0])
+                    )
+                bend = self.target.curves[block](centre + spread[:, None] * _SCORES) @ _BEND_WEIGHTS
+                relative = np.maximum(block.layout.factor / scale * bend, _LEAST_BEND)
+                widening = self.shared.constants.extra[packed["extra_start"] + WIDENING]
+                for state in self.states:
+                    state.local[own] = spread / np.sqrt(relative) / scale**widening
 
     def _refit_surrogate(self, sweeps: int) -> None:
         """Regress each row's slope on its η, which gives its mean curvature even where the loss has a kink."""

@@ -111,7 +111,9 @@ def move_each_coefficient(rng: Any, shared: Shared, state: State) -> None:
     update_sd(shared, state)
     if rows.y.size:
         update_parameters(shared, state)
-        current = call_rows(rows.kernel, (rows.y, state.eta, rows.weights, state.parameters, rows.constants, state.slope))
+        current = call_rows(
+            rows.kernel, (rows.y, state.eta, rows.weights, state.parameters, rows.constants, state.slope)
+        )
     else:
         _draw_flat(rng, shared, state, sigma, residual)
     for b in range(shared.blocks.size):
@@ -139,7 +141,9 @@ def move_each_coefficient(rng: Any, shared: Shared, state: State) -> None:
             if rows.y.size:
                 copy_into(eta, state.eta)
                 add_multiple(eta, new - old, rows.columns[rows.order[k + j]])
-                found = call_rows(rows.kernel, (rows.y, eta, rows.weights, state.parameters, rows.constants, state.slope))
+                found = call_rows(
+                    rows.kernel, (rows.y, eta, rows.weights, state.parameters, rows.constants, state.slope)
+                )
                 foreseen = precision * ((old - mean) ** 2 - (new - mean) ** 2) / 2
                 if not -rng.standard_exponential() < found - current - foreseen:
                     continue

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesreg._core.numerics.jit import Array, add_multiple, copy_into, inline_kernel, inner_kernel
+from bayesreg._engine.sample.curve_moves import missed_log_prior
 from bayesreg._engine.sample.state import (
     SIGMA,
     Shared,
@@ -153,6 +154,6 @@ def move_hypers_with_theta(rng: Any, shared: Shared, state: State) -> None:
                 theta_moved(shared, state)
             energy = quadratic_energy(surrogate, state.sd, sigma, deviation)
             total += log_volume(surrogate, factor, sigma) + energy
-            total += log_likelihood(shared, state) - prior_energy(theta, state.sd)
+            total += log_likelihood(shared, state) - prior_energy(theta, state.sd) + missed_log_prior(shared, state)
             total = -math.inf if is_lost_in_rounding(energy, prior, data) else total
             search = judge(rng, shared.hypers, state.hyper, index, total, search)

@@ -36,7 +36,7 @@ def sparse_factors(target: Target) -> list[Array]:
 
     Correlated effects always are. Small factors join the dense coefficients, so that nested ones are drawn jointly.
     """
-    if not target.design.groups:
+    if not target.design.groups or target.curves:
         return []
     mixed = [
         block.entries for block in target.active if getattr(block.prior.frame(block.columns), "basis", None) is not None

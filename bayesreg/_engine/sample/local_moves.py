@@ -35,7 +35,8 @@ def draw_local_scales(rng: Any, shared: Shared, state: State) -> None:
     for b in range(shared.blocks.size):
         own, scale = slice(shared.blocks[b].start, shared.blocks[b].stop), scale_of(shared, state.hyper, b)
         arguments = rng, beta_of(state)[own], state.local[own], scale, sigma, constants_of(shared, b)
-        call_draw_local(shared.blocks[b].draw_local, arguments)
+        if shared.blocks[b].draw_local:
+            call_draw_local(shared.blocks[b].draw_local, arguments)
 
 
 @inline_kernel

@@ -67,10 +67,16 @@ class Run(NamedTuple):
         return cls(draws, convergence, method, neglected=visits.neglected(draws) if visits else ())
 
 
+def _is_gaussian(target: Target) -> bool:
+    """Whether θ is, given the hyperparameters and the local scales."""
+    return target.likelihood.is_quadratic and not target.curves
+
+
 def method_name(target: Target) -> str:
     if target.is_conjugate:
         return "exact draws"
-    name = "blocked Gibbs" if target.likelihood.is_quadratic else "split HMC within Gibbs"
+    name = "blocked Gibbs" if _is_gaussian(target) else "split HMC within Gibbs"
+    name += ", with slice moves of each coefficient" * bool(target.curves)
     if sparse_factors(target):
         return name + ", one factor at a time"
     has_proposals = any(block.prior.kernels.propose_local for block in target.active)
@@ -90,6 +96,11 @@ def require_room(target: Target, plan: Plan) -> None:
 
 
 def sample(target: Target, plan: Plan, threads: int | None = None, progress: bool | None = False) -> Run:
+    if target.curves and target.couplings:
+        raise InputError(
+            f"The native engine cannot sample {next(iter(target.curves)).prior!r} beside correlated group effects, as "
+            "it draws those only under mixtures of Gaussians. Write the term with ||, or sample with engine='pymc'."
+        )
     seeds = np.random.SeedSequence(plan.seed).spawn(plan.chains)
     with single_threaded_blas(), Progress(progress) as bar:
         if target.is_conjugate:
@@ -105,7 +116,7 @@ def sample(target: Target, plan: Plan, threads: int | None = None, progress: boo
 
 def _run_chains(chains: Chains, plan: Plan) -> Run:
     target, thin, warmup, budget = chains.target, plan.thin or 1, plan.warmup, _MOST_OPERATIONS
-    is_exact = target.likelihood.is_quadratic
+    is_exact = _is_gaussian(target)
     if warmup is None:
         warmup = (50 if is_exact else 120) * (4 if chains.thorough else 1)
     warming_thin = thin

@@ -33,6 +33,8 @@ def pilot_target(target: Target) -> Target:
     def is_kept(block: Block) -> bool:
         if block.has_own_units:  # With a free σ and too many columns, it would have no mode.
             return not (target.learns_sigma and interpolates(target))
+        if block in target.curves and not block.prior.is_convex:  # The chains are to pass between its modes.
+            return True
         return block.prior.fixed_alpha is not None and not target.likelihood.is_quadratic
 
     def stand_in(block: Block) -> Block:
@@ -41,7 +43,7 @@ def pilot_target(target: Target) -> Target:
             block.under_ridge(1.0, block.layout.factor) if block in target.group_blocks else weak_ridge(target, block)
         )
 
-    stand_ins = (stand_in(block) for block in target.active if not is_kept(block))
+    stand_ins = (block.under(block.prior) if is_kept(block) else stand_in(block) for block in target.active)
     return replace(target.with_blocks(stand_ins), likelihood=target.likelihood.starting(), correlations=())
 
 

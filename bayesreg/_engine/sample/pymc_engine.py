@@ -57,7 +57,7 @@ def _beta(target: Target, block: Block, start: Basin, sigma: Any, error: Array) 
     unit: Any = np.float64(start.scales[block.name])
     if law.hyperprior is None:  # Whichever of the prior and the data is the narrower.
         from_data = max(np.mean(np.abs(pilot.theta[block.entries])), np.mean(error[block.entries]))
-        unit = np.minimum(unit * unit_sd(block), from_data)
+        unit = np.minimum(unit * unit_sd(block, pilot.sigma), from_data)
     elif (
         block in target.group_blocks or np.sum((pilot.theta / error)[block.entries] ** 2) < 30 + 3 * block.entries.size
     ):

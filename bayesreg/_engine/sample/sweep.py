@@ -18,7 +18,7 @@ from bayesreg._core.numerics.jit import (
     kernel,
     record_type,
 )
-from bayesreg._engine.sample import far_moves, hyper_moves, local_moves, swaps, theta_moves
+from bayesreg._engine.sample import curve_moves, far_moves, hyper_moves, local_moves, swaps, theta_moves
 from bayesreg._engine.sample.state import MOVE, SHARED, STATE, Shared, State, theta_moved
 
 # The entries of `Record.signal`, through which the calling thread watches and stops the chain.
@@ -58,6 +58,8 @@ def moves_for(shared: Shared, *, thorough: bool, adapts: bool) -> list[Any]:
     has_rows, has_proposals = shared.rows.y.size > 0, shared.blocks["propose_local"].any()
     learns_scale = shared.hypers["is_free"][shared.blocks["hyper"]].any()
     integrates_theta = thorough and shared.blocks.size > 0
+    has_curves = not shared.blocks["draw_local"].all()
+    is_gaussian = not (has_rows or has_curves)  # Whether θ is, given all else.
     wanted = {
         hyper_moves.move_hypers_given_theta: True,
         far_moves.switch_basin: len(shared.centres.hyper) > 1,
@@ -68,12 +70,13 @@ def moves_for(shared: Shared, *, thorough: bool, adapts: bool) -> list[Any]:
         local_moves.move_local_scales_with_beta: has_rows and has_proposals,
         local_moves.move_local_scales_without_beta: not has_rows and has_proposals,
         swaps.swap_scales: len(shared.pairs) > 0,
-        hyper_moves.move_hypers_with_theta: has_rows and integrates_theta,
-        hyper_moves.move_hypers_without_theta: not has_rows and integrates_theta,
-        theta_moves.hamiltonian: has_rows,
-        theta_moves.learn_from_sweep: has_rows and adapts,
-        theta_moves.draw_theta: not has_rows and integrates_theta,
-        theta_moves.overrelax: not has_rows and not integrates_theta,
+        curve_moves.move_each_coefficient: has_curves,
+        hyper_moves.move_hypers_with_theta: not is_gaussian and integrates_theta,
+        hyper_moves.move_hypers_without_theta: is_gaussian and integrates_theta,
+        theta_moves.hamiltonian: not is_gaussian,
+        theta_moves.learn_from_sweep: not is_gaussian and adapts,
+        theta_moves.draw_theta: is_gaussian and integrates_theta,
+        theta_moves.overrelax: is_gaussian and not integrates_theta,
     }
     return [move for move, is_wanted in wanted.items() if is_wanted]
 

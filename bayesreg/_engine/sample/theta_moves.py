@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from bayesreg._core.numerics.jit import Array, add_multiple, copy_into, inline_kernel, inner_kernel
+from bayesreg._engine.sample.curve_moves import add_missed_force
 from bayesreg._engine.sample.state import SIGMA, Shared, State, condition, log_likelihood, theta_moved
 from bayesreg._engine.sample.surrogate import (
     fill_normal,
@@ -65,15 +66,17 @@ def overrelax(rng: Any, shared: Shared, state: State) -> None:
 def _force(shared: Shared, state: State, force: Array) -> float:
     """Write Q⁻¹ times the gradient of what the surrogate misses. Returns the potential energy."""
     potential = prior_energy(state.theta, state.sd) - log_likelihood(shared, state)
-    if not state.memo[0].has_gradient:
+    has_rows = shared.rows.y.size > 0  # Without them the surrogate misses only a prior's curve.
+    if has_rows and not state.memo[0].has_gradient:
         np.dot(shared.rows.columns, state.slope, state.gradient)
         state.memo[0].has_gradient = 1
-    k, gradient = force.size - state.sd.size, np.empty(force.size)
-    for j in range(force.size):
+    k, gradient = force.size - state.sd.size, np.zeros(force.size)
+    for j in range(force.size * has_rows):
         pull = state.theta[j] / state.sd[j - k] ** 2 if j >= k else 0.0
         gradient[j] = state.memo[0].slope_factor * state.gradient[shared.rows.order[j]] - pull
+    potential += add_missed_force(shared, state, gradient)
     solve_precision(shared.surrogate, state.factor, math.exp(state.hyper[SIGMA]), gradient, force)
-    for j in range(force.size):
+    for j in range(force.size * has_rows):
         force[j] += state.theta[j] - state.mean[j]
     return potential
 

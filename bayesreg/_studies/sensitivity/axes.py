@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from bayesreg._core.specification import setting_names
 from bayesreg._engine.blocks import Block
 from bayesreg.priors import Informative
-from bayesreg.priors._base import BlockPrior, ScalePrior
+from bayesreg.priors._base import BlockPrior
 from bayesreg.priors._layout import INTERCEPT_POSITION
 
 # Each is also a column of the study's tables.
@@ -57,6 +58,11 @@ def placed(prior: Any, place: dict[str, float]) -> BlockPrior:
     return prior
 
 
+def takes_scale(prior: BlockPrior) -> bool:
+    """Whether its `scale` may be a number or a `HalfT`."""
+    return "scale" in setting_names(prior.unwrapped)
+
+
 def place_of(block: Block) -> dict[str, float]:
     """Where a block's prior lies. A learned α lies nowhere, as does a mean or an sd that differs between columns."""
     if block.prior.fixed_alpha:
@@ -67,7 +73,7 @@ def place_of(block: Block) -> dict[str, float]:
         prior = spelled_out(block)
         values = {MEAN: _shared(pd.Series(prior.mean)), SD: _shared(sds_of(prior))}
         return {axis: value for axis, value in values.items() if isinstance(value, float)}
-    return {SCALE: block.law.constant} if isinstance(block.prior.unwrapped, ScalePrior) and block.has_own_units else {}
+    return {SCALE: block.law.constant} if takes_scale(block.prior) and block.has_own_units else {}
 
 
 def spelled_out(block: Any) -> Informative:

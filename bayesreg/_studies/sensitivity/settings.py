@@ -15,10 +15,20 @@ from bayesreg._core.errors import InputError, listed, require_number
 from bayesreg._core.specification import Specification
 from bayesreg._engine.regression import Regression
 from bayesreg._studies.arguments import as_grid, as_list
-from bayesreg._studies.sensitivity.axes import ALPHA, MEAN, SCALE, SD, place_of, placed, spelled_out, widened
+from bayesreg._studies.sensitivity.axes import (
+    ALPHA,
+    MEAN,
+    SCALE,
+    SD,
+    place_of,
+    placed,
+    spelled_out,
+    takes_scale,
+    widened,
+)
 from bayesreg._studies.sensitivity.focus import Focus, focus_on
 from bayesreg.likelihoods import Likelihood
-from bayesreg.priors._base import DEFAULT_BLOCK, BlockPrior, PenaltyPrior, Prior, ScalePrior
+from bayesreg.priors._base import DEFAULT_BLOCK, BlockPrior, PenaltyPrior, Prior
 from bayesreg.priors._layout import INTERCEPT, INTERCEPT_POSITION
 
 _DECADES = 3
@@ -105,9 +115,9 @@ class _Maker(NamedTuple):
     def on_scale(self, hyperprior: priors.HalfT, label: str | None = None) -> Setting:
         """With this prior on the block's scale."""
         own = self.focus.block.prior
-        if not isinstance(own.unwrapped, ScalePrior):
+        if not takes_scale(own):
             raise InputError(f"A HalfT is a prior on a learned scale, which {own!r} cannot have. Give whole priors.")
-        prior = own.wrapping(replace(own.unwrapped, alpha=None, scale=hyperprior))
+        prior = own.wrapping(replace(own.unwrapped.at_scale(1.0), scale=hyperprior))  # type: ignore[call-arg]
         is_own = hyperprior == self.focus.block.law.hyperprior
         return self.on_block(own if is_own else prior, label or f"s ~ {hyperprior.describe()}", is_stated=True)
 
@@ -188,7 +198,7 @@ class _Maker(NamedTuple):
                 return [self.on_block(widened(belief, k), f"sd × {k:g}", is_stated=k == 1) for k in _WIDENINGS]
             found = self.on_grid(belief, self._around(belief, SD, place[SD]))
             return [replace(one, is_stated=one.place[SD] == place[SD]) for one in found]
-        if self.is_own_term and (own := block.law.hyperprior) and isinstance(block.prior.unwrapped, ScalePrior):
+        if self.is_own_term and (own := block.law.hyperprior) and takes_scale(block.prior):
             wider = [replace(own, scale=own.scale * factor) for factor in _SCALE_WIDENINGS]
             return [self.on_scale(each) for each in (*wider, replace(own, nu=4), replace(own, nu=math.inf))]
         family = self.family.at_alpha(1.0) if block.prior.fixed_alpha == 0 else self.family
@@ -213,6 +223,9 @@ class _Maker(NamedTuple):
             raise InputError(
                 "The prior covers no coefficient, so it has no strength to vary. Give priors or likelihoods."
             )
+        if model.target.focused.follows_sigma:
+            fixed, (mode, *_) = model.fit.modes
+            return SCALE, fixed.focused.law.scale(mode.sigma or fixed.problem.unit, fixed.focused.s)
         place = place_of(model.target.focused) or {ALPHA: model.fit.modes[0].focused.prior.fixed_alpha or 0.0}
         ((axis, centre),) = place.items()
         if not centre:
