@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Iterator
 
 from bayesreg import likelihoods, priors
 from bayesreg._api.model import Model
+from bayesreg._core.specification import setting_names
 from bayesreg._engine.optimise.modes import constant_fit, is_global
 from bayesreg._engine.sample.native import method_name
 from bayesreg._engine.target import Target
@@ -84,7 +84,8 @@ def rows() -> Iterator[str]:
         for _, belief in sorted(priors.Prior.registry.items()):
             if belief in (priors.ByTerm, priors.Differences):
                 continue
-            prior = belief(**{field.name: 1.0 for field in dataclasses.fields(belief) if field.name in ("alpha", "sd")})
+            settings = {"alpha": 1.0, "sd": 1.0, "rho": "t**1.5"}
+            prior = belief(**{key: value for key, value in settings.items() if key in setting_names(belief)})
             target = Model([[0, 1], [1, 3], [2, 2]], [0, 1, 1], prior, noise())._regression.target
             kind = "global" if is_global(target) else "local"
             methods = f"{_solver_name(target)} | {kind} | {method_name(target)}"

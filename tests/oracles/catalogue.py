@@ -21,9 +21,17 @@ def make_prior(name, **settings):
     return kind(**{key: value for key, value in settings.items() if key in known})
 
 
+# These share one solver and one sampler, or are a step from ridge. tests/penalties takes them through everything.
+SHAPED = {
+    "bridge": br.priors.Bridge(alpha=0.03),
+    "from-penalty": br.priors.FromPenalty("sqrt(t**2 + 0.01) - 0.1", alpha=0.05),
+    "mcp": br.priors.MCP(alpha=0.05),
+    "scad": br.priors.SCAD(alpha=0.05),
+    "student-t": br.priors.StudentT(),
+}
 PRIORS = {
     name: make_prior(name)
-    for name in sorted(br.priors.Prior.registry.keys() - {"by-term", "differences", "informative"})
+    for name in sorted(br.priors.Prior.registry.keys() - {"by-term", "differences", "informative"} - SHAPED.keys())
 }
 LIKELIHOODS = {name: kind() for name, kind in sorted(br.likelihoods.Likelihood.registry.items())}
 PAIRS = list(itertools.product(PRIORS, LIKELIHOODS))

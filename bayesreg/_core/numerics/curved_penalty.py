@@ -61,7 +61,7 @@ class CurvedPenalty:
         l1 *= self.strength
         part = self.take(used)
         before, after = (part.terms(theta[used] * share)[1] for share in (1 - NEAR, 1 + NEAR))
-        l1[used] = np.clip(-gradient[used] * np.sign(theta[used]), np.minimum(before, after), after)
+        l1[used] = np.clip(-gradient[used] * np.sign(theta[used]), np.minimum(before, after), np.maximum(before, after))
         return replace(self.plain, l1=self.plain.l1 + l1)
 
     def arriving_slope(self, theta: Array, step: Array) -> float:

@@ -121,8 +121,9 @@ def _pieces(function: Function, edges: Array, noise: Array, knots: Sequence[floa
             )
         t, values, series, error = _fit(function, low, high)
         octave, rise = np.searchsorted(edges, low, side="right") - 1, np.abs(values[:, -1] - values[:, 0])
-        rounding = 4 * noise[octave] + 4 * EPS * (np.abs(values[:, -1]) + high * rise / (high - low))
-        allowed, is_narrow = _ACCURACY * np.abs(values[:, -1]) + 3 * rounding, high - low < _NARROWEST * high
+        size = np.abs(values[:, -1])
+        rounding = 4 * np.minimum(noise[octave], _MOST_NOISE * size) + 4 * EPS * (size + high * rise / (high - low))
+        allowed, is_narrow = _ACCURACY * size + 3 * rounding, high - low < _NARROWEST * high
         _require_rising(t, values, allowed)
         for at in high[is_narrow & (rise > 1e-7 * tops[np.minimum(octave + 2, tops.size - 1)])][:1]:
             raise _refusal(f"it jumps at t = {at:.4g}, and it must be continuous. For best subsets, use SpikeSlab.")
@@ -154,7 +155,7 @@ def _ends(t: Array, values: Array, curve: Curve, noise: Array) -> list[float]:
     if low_power < 1e-4:
         raise _refusal("it jumps at t = 0, and it must be continuous. For a price on each term, use SpikeSlab.")
     before, growth = curve.derivatives([top / 2, top])[1] * [top / 2, top]
-    if min(before, growth) <= 1e-9 * values[-1, -1] + 1e3 * noise[-1]:
+    if before <= 1e-9 * curve(top / 2) or growth <= 1e-9 * values[-1, -1] + 1e3 * noise[-1]:
         return [len(t), first, low_power, values[-1, -1], 0.0, 0.0]
     top_power = math.log2(growth / before)
     return [len(t), first, low_power, values[-1, -1], _snapped(top_power, 5e-4 if top_power < 0.5 else 1e-6), growth]
@@ -187,4 +188,8 @@ def tabulate(function: Function, label: str = "ρ", knots: Sequence[float] = ())
     t, values, series, allowed = _pieces(function, edges, noise, knots)
     body = np.concatenate([t[:, 0], edges[-1:], (series @ _TO_POWERS)[:, ::-1].ravel()])
     inner = Curve(np.append([len(t), 0, 1, 0, 0, 0], body), np.zeros(0), False, False)
-    return Curve(np.append(_ends(t, values, inner, noise), body), _corners(inner), *_shape(t, values, allowed), label)
+    curve = Curve(np.append(_ends(t, values, inner, noise), body), _corners(inner), *_shape(t, values, allowed), label)
+    below = edges[0] * np.geomspace(1e-3, 1, 50)
+    if not np.abs(curve(below) - _values(function, below)).max() <= 1e-8 * max(1.0, at_one):
+        raise _refusal(f"below t = {edges[0]:.3g} it rises in steps or is too rough to follow. It must be continuous.")
+    return curve

@@ -24,6 +24,7 @@ from bayesreg._engine.optimise.search import line_search
 
 _SPARE = 60  # Columns beyond those in use that a working set has, at least.
 _SLACK = 1e-12  # The share of P by which rounding may make a step seem to rise.
+_LEVEL = 1e-8
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(8)
 
 
@@ -231,6 +232,8 @@ def curved_newton(problem: Problem, loss: Loss, penalty: CurvedPenalty, start: A
         excess = np.max(np.abs(violation) / np.maximum(plain.norms(allowed), 1e-200), initial=0)
         if excess <= 1 and taken and not jumps:
             break
+        if max(np.abs(score).max(), true.max(), np.abs(violation).max() / penalty.strength.max()) < _LEVEL:
+            break  # The outcomes are separated where the penalty is level, so there is no end to reach.
         model = quadratic_model(problem, here.eta, score / stiffness, true + here.caution * (safe - true))
         model = replace(model, weights=model.weights * stiffness)
         proposal = curved_least_squares(model, penalty, theta, allowed * max(1 / 4, 1e-4 * excess), jumps=jumps)

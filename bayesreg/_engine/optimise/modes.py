@@ -261,8 +261,8 @@ def _starts_for_curves(target: Target) -> list[Solution]:
     if any(target.curves[block].gives_zeros for block in bent):
         current, top = starts[0], entry_multiple(times, starts[0], np.concatenate([block.entries for block in bent]))
         for multiple in np.geomspace(top, 1, min(math.ceil(5 * math.log(top)), 30) + 1)[1:-1] if top > 1 else ():
-            found = _settle(times(float(multiple)), current, ROUGH)
-            current = found if found.sigma > 0 else current
+            current = improve(times(float(multiple)).maximised(current.theta), current, ROUGH)
+            current = replace(current, sigma=starting_sigma(target, current.theta))
         starts += [current] if current is not starts[0] else []
         starts += modes_under(block.under_lasso(_chord(target, block, starts[0])) for block in bent)[:1]
     if not interpolates(target) or len(starts) == 1:
