@@ -189,7 +189,7 @@ def tabulate(function: Function, label: str = "ρ", knots: Sequence[float] = ())
     body = np.concatenate([t[:, 0], edges[-1:], (series @ _TO_POWERS)[:, ::-1].ravel()])
     inner = Curve(np.append([len(t), 0, 1, 0, 0, 0], body), np.zeros(0), False, False)
     curve = Curve(np.append(_ends(t, values, inner, noise), body), _corners(inner), *_shape(t, values, allowed), label)
-    below = edges[0] * np.geomspace(1e-3, 1, 50)
+    below = np.maximum(edges[0] * np.geomspace(1e-3, 1, 50), _OCTAVES[0])
     if not np.abs(curve(below) - _values(function, below)).max() <= 1e-8 * max(1.0, at_one):
         raise _refusal(f"below t = {edges[0]:.3g} it rises in steps or is too rough to follow. It must be continuous.")
     return curve
