@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from bayesreg import likelihoods, priors
 from bayesreg._api.model import Model
 from bayesreg._core.specification import setting_names
-from bayesreg._engine.optimise.modes import constant_fit, is_global
+from bayesreg._engine.optimise.modes import constant_fit, is_global, keeps_curves
 from bayesreg._engine.sample.native import method_name
 from bayesreg._engine.target import Target
 
@@ -27,6 +27,7 @@ _PAIRS_HEAD = """
 ## Methods
 
 A numeric `scale` with a free σ makes a certificate local, as does `nu` in `Informative`. A fixed θ makes it global.
+`FromPenalty` and `Bridge` are global exactly where the penalty is convex.
 
 | Likelihood | Prior | Solver | Certificate | Native sampler |
 |---|---|---|---|---|"""
@@ -52,6 +53,21 @@ def refusals() -> Iterator[str]:
             "All but a Gaussian likelihood with one Gaussian prior, beside flat ones",
             "Only there has it a closed form",
         ),
+        (
+            "`sample` and `crosscheck`",
+            "`MCP`, `SCAD` or a bounded `FromPenalty`, wherever `Flat` has no posterior; their prior predictive always",
+            "The prior is improper",
+        ),
+        (
+            "`sample` with the native engine",
+            "`FromPenalty`, `Bridge`, `MCP` or `SCAD` beside correlated group effects",
+            "Those are drawn only under mixtures of Gaussians. PyMC takes them",
+        ),
+        (
+            "`map` on Dask",
+            "The same four priors, with any likelihood but `Gaussian`",
+            "Their solver reads the rows many times",
+        ),
         ("`mode.inference`", "Any prior but `Flat`", "Classical standard errors ignore a penalty's bias"),
         (
             "`map` on [Dask](dask.md)",
@@ -72,11 +88,15 @@ def _solver_name(target: Target) -> str:
     steps = ["QR or SVD"]
     if penalty.l1.any():
         steps = ["active-set descent" if penalty.group is None else "block descent and Newton"]
+    if keeps_curves(target):
+        steps = ["coordinate descent and Newton"]
     if not likelihood.is_convex:
         steps.append("reweighting from several starts")
     elif not likelihood.is_quadratic:
         steps.append("Newton" if likelihood.kink is None else "the method of multipliers")
-    return " within ".join(steps + ["EM"] * (not target.has_convex_penalty))
+    if not (target.has_convex_penalty or keeps_curves(target)):
+        steps.append("reweighted lassos" if target.curves else "EM")
+    return " within ".join(steps)
 
 
 def rows() -> Iterator[str]:

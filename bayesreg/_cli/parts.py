@@ -14,7 +14,14 @@ from bayesreg._core.specification import letters_of, overridden, setting_names
 from bayesreg.priors import ByTerm, HalfT
 
 _BETTER_KNOWN_AS = {
-    "prior": {"ridge": "gaussian", "normal": "gaussian", "lasso": "laplace", "grouplasso": "group-laplace"},
+    "prior": {
+        "ridge": "gaussian",
+        "normal": "gaussian",
+        "lasso": "laplace",
+        "grouplasso": "group-laplace",
+        "t": "student-t",
+        "cauchy": "student-t",
+    },
     "likelihood": {"normal": "gaussian", "t": "student-t", "logistic": "bernoulli", "negbin": "negative-binomial"},
 }
 _SCALES = ("scale", "sigma")  # The settings that take a prior of their own in place of a number.

@@ -92,6 +92,11 @@ class Block:
         return curve is not None and not self.layout.factor.min() > curve.least_rate * self.law.scale(sigma)
 
     @property
+    def has_spike(self) -> bool:
+        """Whether the log prior's slope is unbounded at 0, at a pole or a cusp, so that its averages are erratic."""
+        return self.prior.has_pole or (self.prior.curve is not None and self.prior.curve.has_cusp)
+
+    @property
     def follows_sigma(self) -> bool:
         """Whether the mode holds the prior's scale at a multiple of σ, so that P/φ is a function of β/σ."""
         return self.parameter is not None and not (self.prior.has_pole or self.alpha(1.0) is not None)

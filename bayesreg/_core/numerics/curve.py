@@ -17,7 +17,7 @@ import numpy as np
 from bayesreg._core.numerics.jit import Array, as_vector, kernel
 
 TERMS = 13  # Of each polynomial, which is in the position within its piece, from −1 to 1.
-LEAST = 2.0**-100  # Slopes are read no nearer to 0, so that they are finite at a cusp.
+LEAST = 2.0**-100  # The slope at 0 is read here, so that it is finite at a cusp.
 NEAR = 3e-9  # Within this share of its size, a coefficient is at a corner.
 # A table starts with these numbers. Then come the breaks, and then the polynomials, highest power first.
 COUNT, LOW_VALUE, LOW_POWER, TOP_VALUE, TOP_POWER, TOP_GROWTH, HEAD = range(7)
@@ -28,7 +28,7 @@ def evaluate(table: Array, t: float) -> tuple[float, float, float]:
     """ρ, ρ′ and ρ″ at t ≥ 0."""
     count = int(table[COUNT])
     if t < table[HEAD]:
-        at, power = max(t, LEAST), table[LOW_POWER]
+        at, power = t if t > 0 else LEAST, table[LOW_POWER]
         value = table[LOW_VALUE] * (at / table[HEAD] if power == 1 else (at / table[HEAD]) ** power)
         return value * (t / at), power * value / at, power * (power - 1) * value / at / at
     if not t < table[HEAD + count]:
@@ -57,11 +57,17 @@ def _evaluate_each(table: Array, t: Array, out: Array) -> None:
 @kernel
 def reach(table: Array, level: float) -> float:
     """The t at which ρ passes this level, to within a fifth; 2¹⁰⁰ if it never does."""
-    low, high = LEAST, 1 / LEAST
+    low, high = LEAST**4, 1 / LEAST
     while high > 1.4 * low:
         middle = math.sqrt(low * high)
         low, high = (middle, high) if evaluate(table, middle)[0] < level else (low, middle)
     return math.sqrt(low * high)
+
+
+@kernel
+def typical_size(table: Array, rate: float) -> float:
+    """Roughly that of a draw from exp(−rate · ρ), or from its peak at 0. Under tᵠ the mean of rate · ρ is 1/q."""
+    return reach(table, max(1.0, 1 / table[LOW_POWER]) / rate)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -111,6 +117,11 @@ class Curve:
     def gives_zeros(self) -> bool:
         """Whether ρ leaves 0 with a slope, which holds a coefficient there."""
         return bool(self.table[LOW_VALUE] > 0 and self.table[LOW_POWER] <= 1)
+
+    @property
+    def has_cusp(self) -> bool:
+        """Whether that slope is infinite."""
+        return bool(self.gives_zeros and self.table[LOW_POWER] < 1)
 
     @property
     def tail_power(self) -> float:

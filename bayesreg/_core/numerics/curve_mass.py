@@ -90,11 +90,13 @@ def masses_of(curve: Curve) -> Array:
         return np.full(MASS_SIZE, np.inf)
     edges, excess = _edges(curve), np.exp(_FIRST + _STEP * np.arange(_INTERVALS + 1))
     half = np.diff(edges)[:, None] / 2
-    values, weights = curve(edges[:-1, None] + half * (_NODES + 1)).ravel(), (half * _WEIGHTS).ravel()
+    values, log_weights = curve(edges[:-1, None] + half * (_NODES + 1)).ravel(), np.log(half * _WEIGHTS).ravel()
     inside = np.empty(excess.size)
     for part in batches(excess.size, values.size):
-        inside[part] = np.exp(-np.minimum(np.outer(curve.least_rate + excess[part], values), 700)) @ weights
-    total = special.logsumexp([np.log(inside), *_log_ends(curve, excess, edges[0], edges[-1])], axis=0)
+        terms = log_weights - np.outer(curve.least_rate + excess[part], values)
+        peak = terms.max(axis=1)
+        inside[part] = peak + np.log(np.exp(np.maximum(terms - peak[:, None], -100)).sum(axis=1))
+    total = special.logsumexp([inside, *_log_ends(curve, excess, edges[0], edges[-1])], axis=0)
     return np.append(curve.least_rate, CubicSpline(np.arange(excess.size), total + math.log(2)).c.T)
 
 

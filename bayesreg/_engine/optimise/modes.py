@@ -98,7 +98,7 @@ def _curved_penalty(target: Target, sigma: float, theta: Array) -> CurvedPenalty
     return replace(penalty, plain=penalty.plain.pinning(_pinned(target)))
 
 
-def _keeps_curves(target: Target) -> bool:
+def keeps_curves(target: Target) -> bool:
     """Whether the solvers take the curves as they are. A concave one may give way to its tangent (Zou and Li 2008),
     which suits a loss with a kink, and leaves many levels sparse.
     """
@@ -107,7 +107,7 @@ def _keeps_curves(target: Target) -> bool:
 
 
 def _least_squares(target: Target, problem: Problem, sigma: float, start: Array) -> Array:
-    if _keeps_curves(target):
+    if keeps_curves(target):
         return curved_least_squares(problem, _curved_penalty(target, sigma, start), start)
     return LeastSquares(problem).solve(solver_penalty(target, sigma, start), start)
 
@@ -123,7 +123,7 @@ def improve(target: Target, at: Solution, tolerance: float = TOLERANCE) -> Solut
     penalty = solver_penalty(target, at.sigma, at.theta)
 
     def minimise(smooth: Loss, start: Array, within: float) -> Array:
-        if _keeps_curves(target):
+        if keeps_curves(target):
             return curved_newton(problem, smooth, _curved_penalty(target, at.sigma, at.theta), start, within)
         return newton(problem, smooth, penalty, start, within)
 
@@ -135,7 +135,7 @@ def improve(target: Target, at: Solution, tolerance: float = TOLERANCE) -> Solut
 
 def _is_majorised(target: Target) -> bool:
     """Whether `improve` minimises only a bound on J, and so must be repeated."""
-    exact = target.curves if _keeps_curves(target) else {}
+    exact = target.curves if keeps_curves(target) else {}
     return not (target.likelihood.is_convex and all(b.prior.is_convex or b in exact for b in target.active))
 
 

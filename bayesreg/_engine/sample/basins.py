@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesreg._core.numerics.curve import reach
+from bayesreg._core.numerics.curve import typical_size
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.linalg import Spectrum, Split
 from bayesreg._engine.blocks import Block
@@ -75,10 +75,10 @@ class Visits(NamedTuple):
 
 
 def curve_widths(block: Block, sigma: float) -> Array:
-    """For a prior that is a curve, the size of each βⱼ at which its density has fallen by a factor of e."""
+    """For a prior that is a curve, a typical size of each βⱼ."""
     assert block.prior.curve is not None
     distinct, positions = np.unique(block.layout.factor, return_inverse=True)
-    return np.array([reach(block.prior.curve.table, block.law.scale(sigma) / f) for f in distinct])[positions]
+    return np.array([typical_size(block.prior.curve.table, f / block.law.scale(sigma)) for f in distinct])[positions]
 
 
 def unit_sd(block: Block, sigma: float = 1.0) -> Array:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg._core.numerics.curve import evaluate, reach
+from bayesreg._core.numerics.curve import evaluate, typical_size
 from bayesreg._core.numerics.jit import Array, add_multiple, copy_into, dot, inner_kernel
 from bayesreg._engine.sample.state import (
     SIGMA,
@@ -131,7 +131,7 @@ def move_each_coefficient(rng: Any, shared: Shared, state: State) -> None:
             else:
                 if shared.constants.factor[j] / scale != rate:
                     rate = shared.constants.factor[j] / scale
-                    width = reach(table, 1 / rate)
+                    width = typical_size(table, rate)
                 new, first = old, int(rng.random() * 2)  # In either order, so that the pair is reversible.
                 for turn in range(2):
                     if turn == first:

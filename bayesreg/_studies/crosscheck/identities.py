@@ -44,9 +44,13 @@ def stein(target: Target, draws: Draws) -> tuple[pd.Series, pd.Series]:
     slope = -target.log_density_slope(draws)
     centre = draws.theta.mean(axis=0) if Tails.of(target, draws).theta.min() > 2 else np.median(draws.theta, axis=0)
     for block in target.active:
-        if block.prior.has_pole:  # About any other centre the terms have no variance, and the check no power.
+        if block.has_spike:  # About any other centre the terms have no variance, and the check no power.
             centre[block.entries] = 0
     spread = (draws.theta - centre) * slope - 1
+    for block in target.curves:
+        if block.has_spike:  # Nor has the slope itself, so the first identity is E[|β| ∂U/∂β] = E[sign β].
+            beta = draws.theta[:, block.entries]
+            slope[:, block.entries] = np.abs(beta) * slope[:, block.entries] - np.sign(beta)
     hypers = {parameter.label: _slope_in(target, draws, parameter) for parameter in target.parameters}
     names = [*target.design.names, *hypers]
     first = _z_of_mean(np.column_stack([slope, *(g for _, g in hypers.values())]), draws.chains)

@@ -92,7 +92,7 @@ def _prior_curvature(target: Target, draws: Draws, white: Array, root: Array, cu
     """P in u, found as H is."""
     if not target.active:
         return np.zeros(root.shape)
-    if not target.has_pole:
+    if not any(block.has_spike for block in target.active):
         by_block = [root[block.entries].T @ (block.log_density_slope(draws).T @ white) for block in target.active]
         found = -np.sum(by_block, axis=0) / len(white)
     else:  # Near a pole the prior's gradient has no variance, so P is what H leaves over.

@@ -34,7 +34,7 @@ def blocks_of_draws(sample: Sample) -> pd.DataFrame:
     if _has_sums(sample):
         deviation = draws.theta - draws.theta.mean(axis=0)
         shares = -np.mean(deviation * sample.target.log_likelihood_slope(draws), axis=0)
-        for block in (block for block in sample.target.active if not block.prior.has_pole):
+        for block in (block for block in sample.target.active if not block.has_spike):
             total = shares[block.entries] - np.mean(
                 deviation[:, block.entries] * block.log_density_slope(draws), axis=0
             )
