@@ -18,6 +18,7 @@ from bayesreg._cli.terminal import in_flags
 from bayesreg._core.display import Section, table_text
 from bayesreg._core.errors import InputError
 from bayesreg._core.files import replacing
+from bayesreg._core.numerics.curve import Curve
 from bayesreg._core.specification import Specification
 from bayesreg._data.tables.cells import is_number
 from bayesreg.priors import ByTerm
@@ -43,6 +44,8 @@ def as_json(content: Mapping[str, Any]) -> str:
 
 def _plain(value: Any) -> Any:
     """JSON has no NaN or infinity, so they become null. A table is a mapping by name, or a list if it has no names."""
+    if isinstance(value, Curve):
+        return value.label
     value = value() if callable(value) else value
     if isinstance(value, pd.DataFrame):
         if isinstance(value.index, pd.MultiIndex) or not value.index.is_unique:

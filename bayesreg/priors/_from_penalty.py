@@ -33,13 +33,20 @@ class FromPenalty(CurvePrior):
     def __post_init__(self) -> None:
         given = self.rho
         if isinstance(given, str):
-            object.__setattr__(self, "rho", tabulate(function_of(given), repr(given)))
+            object.__setattr__(self, "rho", tabulate(function_of(given), given.strip()))
         elif not callable(given):
             raise InputError(f"rho must be a function of t = |β|, such as np.abs or lambda t: t**1.5, not {given!r}.")
         elif not isinstance(given, Curve):
             label = str(getattr(given, "__name__", ""))
             object.__setattr__(self, "rho", tabulate(given, label if label.isidentifier() else "ρ"))
         super().__post_init__()
+
+    def in_words(self) -> str:
+        return super().in_words().replace("from penalty", f"penalty {self.rho.label}").replace(", rho as given", "")
+
+    @property
+    def formula(self) -> str:
+        return f"{self.rho.label if self.rho.label.isidentifier() else 'ρ'}(|βⱼ|)"
 
     @property
     def _unit_curve(self) -> Curve:

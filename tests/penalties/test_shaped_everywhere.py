@@ -31,6 +31,7 @@ def test_the_studies_agree_with_the_fit(name):
     grid = {"scales": [0.1, 1.0]} if name == "student-t" else {"alphas": [0.02, 0.3]}
     sizes = br.sensitivity(model, **grid).table.query("feature == 'x1'")["mean"].abs()
     assert sizes.nunique() == 2
+    assert (sizes.iloc[0] < sizes.iloc[1]) == (name == "student-t")
     assert check.plot(kind="contours", features=["x0", "x1"]).collections
     pyplot.close("all")
 

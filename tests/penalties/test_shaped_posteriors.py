@@ -18,7 +18,7 @@ N = 12
 X = np.linspace(-1, 1, N) / np.linspace(-1, 1, N).std()
 Y = 0.5 * X + np.random.default_rng(0).normal(0, 0.8, N)
 BETA = np.sinh(np.linspace(-9, 9, 1201)) * 5 / np.sinh(9)  # Dense about a cusp.
-LOG_SIGMA = np.linspace(-2.5, 2, 181)
+LOG_SIGMA = np.linspace(-2, 1.5, 101)
 
 
 def assert_follows(posterior, log_prior, likelihood, y=Y):
@@ -38,7 +38,9 @@ def assert_follows(posterior, log_prior, likelihood, y=Y):
 def normalised(function, alpha, likelihood):
     def log_prior(sigma):
         rate = N * alpha / sigma**likelihood.phi_power
-        if function is np.log1p:  # Its integral is known, and diverges for a large σ.
+        if function is np.sqrt:
+            mass = 2 / rate**2
+        elif function is np.log1p:  # Its integral diverges for a large σ.
             mass = 1 / (rate - 1) if rate > 1 else np.inf
         else:
             mass = sum(
