@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from bayesreg import likelihoods, priors
 from bayesreg._api.model import Model
@@ -46,6 +47,11 @@ def refusals() -> Iterator[str]:
             _likelihoods_that(lambda noise: not (noise.is_additive or noise.is_canonical)),
             "A projection needs additive noise or a canonical link",
         ),
+        (
+            '`loo`, `compare`, `tune` by `"loo"`, and marginal effects',
+            _likelihoods_that(lambda noise: noise.is_partial),
+            "No row has a density or a mean of its own. Use cross-validation, and hazard ratios",
+        ),
         ("`select`", "Group effects", "Unpenalised levels would stand in for any term that differs between groups"),
         ("`convert`", "Several blocks", "Other conventions have one penalty"),
         ("`path` and `tune`", "A block with no α, such as `Informative` or `Horseshoe`", "There is no α to vary"),
@@ -80,6 +86,11 @@ def refusals() -> Iterator[str]:
             "Their solver reads the rows many times",
         ),
         (
+            "Any model on [Dask](dask.md)",
+            _likelihoods_that(lambda noise: not noise.runs_on_dask),
+            "It is not built to take its rows a chunk at a time",
+        ),
+        (
             "`map` on [Dask](dask.md)",
             _likelihoods_that(lambda noise: noise.kink is not None),
             "Newton's method needs a smooth loss",
@@ -109,6 +120,12 @@ def _solver_name(target: Target) -> str:
     return " within ".join(steps)
 
 
+def _some_response(likelihood: likelihoods.Likelihood) -> list[Any]:
+    if likelihood.is_partial:
+        return [[1, 1], [2, 1], [3, 0]]
+    return [1, 2, 2] if likelihood.has_sigma else [0, 1, 1]
+
+
 def rows() -> Iterator[str]:
     for _, noise in sorted(likelihoods.Likelihood.registry.items()):
         for _, belief in sorted(priors.Prior.registry.items()):
@@ -116,7 +133,7 @@ def rows() -> Iterator[str]:
                 continue
             settings = {"alpha": 1.0, "sd": 1.0, "rho": "t**1.5"}
             prior = belief(**{key: value for key, value in settings.items() if key in setting_names(belief)})
-            target = Model([[0, 1], [1, 3], [2, 2]], [0, 1, 1], prior, noise())._regression.target
+            target = Model([[0, 1], [1, 3], [2, 2]], _some_response(noise()), prior, noise())._regression.target
             kind = "global" if is_global(target) else "local"
             methods = f"{_solver_name(target)} | {kind} | {method_name(target)}"
             yield f"| `{noise.__name__}` | `{belief.__name__}` | {methods} |"

@@ -111,21 +111,20 @@ class Data:
             loss, at_zero, dual = (y - eta) ** 2 / 2, y @ y / 2, residual * (y - residual / 2)
         return float(np.max((loss - dual).sum(axis=1) + strength * _lengths(self.kind, coef).sum(axis=1)) / at_zero)
 
+    def ours(self) -> Timed:
+        groups = np.arange(self.X.shape[1]) // GROUP_SIZE
+        start = time.process_time()
+        prior = br.priors.GroupLaplace(groups=groups) if self.kind == "group" else br.priors.Laplace()
+        if self.kind == "logistic":  # celer's logistic path has no intercept, so nobody's has.
+            model = br.Model(self.X, self.y, prior, br.likelihoods.Bernoulli(), intercept=False)
+        else:
+            model = br.Model(self.X, self.y, prior)
+        coef = br.path(model, self.alphas).coef.to_numpy()
+        return time.process_time() - start, coef
+
 
 def _lengths(kind: str, values: np.ndarray) -> np.ndarray:
     return np.linalg.norm(values.reshape(*values.shape[:-1], -1, GROUP_SIZE if kind == "group" else 1), axis=-1)
-
-
-def ours(data: Data) -> Timed:
-    groups = np.arange(data.X.shape[1]) // GROUP_SIZE
-    start = time.process_time()
-    prior = br.priors.GroupLaplace(groups=groups) if data.kind == "group" else br.priors.Laplace()
-    if data.kind == "logistic":  # celer's logistic path has no intercept, so nobody's has.
-        model = br.Model(data.X, data.y, prior, br.likelihoods.Bernoulli(), intercept=False)
-    else:
-        model = br.Model(data.X, data.y, prior)
-    coef = br.path(model, data.alphas).coef.to_numpy()
-    return time.process_time() - start, coef
 
 
 def _with_time_limit(solve: Callable[..., np.ndarray], data: Data, tolerance: float) -> Timed:
@@ -170,9 +169,11 @@ def installed_peers() -> dict[str, Callable[[Data, float], Timed]]:
     return peers
 
 
-def _row(work: Work, peers: dict[str, Callable[[Data, float], Timed]], repeats: int) -> dict[str, Any]:
-    data = Data.of(work.kind, *work.shape)
-    gap = data.gap(ours(data)[1])
+def row(
+    work: Work, peers: dict[str, Callable[[Data, float], Timed]], repeats: int, kind: type[Data] = Data
+) -> dict[str, Any]:
+    data = kind.of(work.kind, *work.shape)
+    gap = data.gap(data.ours()[1])
     if not gap <= GAP:
         raise AssertionError(f"{work.name}: our duality gap is {gap:.1e}.")
     notes, qualified = [f"bayesreg: gap {gap:.0e}"], {}
@@ -191,8 +192,8 @@ def _row(work: Work, peers: dict[str, Callable[[Data, float], Timed]], repeats: 
     fastest = min(qualified, key=qualified.__getitem__, default=None)
     our_times, peer_times = [], []
     for _ in range(repeats):  # In turns, so that a change in the machine's speed falls on both.
-        ours(data)  # After a fork the first write to each page faults. A forked peer has its untimed call too.
-        our_times.append(ours(data)[0])
+        data.ours()  # After a fork the first write to each page faults. A forked peer has its untimed call too.
+        our_times.append(data.ours()[0])
         if fastest:
             peer_times.append(peers[fastest](data, qualified[fastest][1])[0])
     return {
@@ -210,4 +211,4 @@ def rows(repeats: int = 3) -> Iterator[dict[str, Any]]:
     """A row for each work, against its fastest peer. With no peer, `ratios` is empty and `peer` is None."""
     peers = installed_peers()
     with threadpool_limits(1):
-        yield from (_row(work, peers, repeats) for work in WORKS)
+        yield from (row(work, peers, repeats) for work in WORKS)

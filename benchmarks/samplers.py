@@ -82,6 +82,11 @@ def compile_peer(case: Case) -> Any:
             alpha = prior.fixed_alpha
             scale = sigma**2 / (n * pm.Data("alpha", alpha)) if alpha else sigma * pm.HalfCauchy("s", 1)
             coef = (pm.Laplace if isinstance(prior, priors.Laplace) else pm.Normal)("coef", 0, scale, shape=p)
+        if likelihood.is_partial:  # The times have no ties, and the rows are sorted once.
+            order = np.argsort(-case.y[:, 0])
+            eta = pm.math.dot(case.X[order], coef)
+            pm.Potential("y", pm.math.dot(case.y[order, 1], eta - pm.math.log(pm.math.cumsum(pm.math.exp(eta)))))
+            return nutpie.compile_pymc_model(model)
         eta = pm.Flat("intercept") + pm.math.dot(case.X, coef)
         if isinstance(likelihood, likelihoods.Huber):
             likelihood = likelihood.for_posterior(case.model().map().sigma)
@@ -111,7 +116,7 @@ def bulk_ess(draws: np.ndarray) -> np.ndarray:
     return array_stats.ess(draws, chain_axis=0, draw_axis=1, method="bulk")
 
 
-def _row(case: Case, repeats: int) -> dict[str, Any]:
+def row(case: Case, repeats: int) -> dict[str, Any]:
     compiled, results, largest_z, converged = compile_peer(case), [], 0.0, True
     br.Model(case.X, case.y, case.prior, case.likelihood).sample(seed=repeats, progress=False)  # Loads the kernels.
     for seed in range(repeats):
@@ -137,4 +142,4 @@ def _row(case: Case, repeats: int) -> dict[str, Any]:
 
 
 def rows(repeats: int) -> Iterator[dict[str, Any]]:
-    return (_row(case, repeats) for case in cases())
+    return (row(case, repeats) for case in cases())

@@ -57,19 +57,29 @@ def _draw_truth(rng: np.random.Generator, target: Target) -> Draws:
     return truth
 
 
+def _response(rng: np.random.Generator, likelihood: Any, eta: np.ndarray, sigma: Any) -> np.ndarray:
+    """Times are censored after a set number of events, so that the partial likelihood is exactly that of the ranks."""
+    if not likelihood.is_partial:
+        return likelihood.draw(rng, eta, sigma)
+    rank, last = stats.rankdata(np.log(rng.standard_exponential(eta.size)) - eta), 3 * eta.size // 4
+    return np.column_stack([np.minimum(rank, last), rank <= last])
+
+
 def _replicate(rng: np.random.Generator, X: np.ndarray, prior: priors.Prior, likelihood: Any) -> dict[str, float]:
     """The rank of each true value.
 
     Data that are refused, or whose weights fall on few draws, are drawn again. That choice never sees the true
     values, so their ranks stay uniform.
     """
-    template = br.Model(X, np.arange(len(X)) % 2, prior, likelihood)._regression.target
+    some = np.arange(len(X)) % 2 + likelihood.has_sigma
+    some = np.column_stack([np.arange(len(X)), some]) if likelihood.is_partial else some
+    template = br.Model(X, some, prior, likelihood)._regression.target
     # The template's own y shifted its intercept, and a prior on the intercept has had that shift taken off its mean.
     from_means = template.prior_fit + template.design.shift * (not template.has_flat_intercept)
     while True:
         truth = _draw_truth(rng, template)
         eta = template.problem.matrix.dot(truth.theta[0]) + from_means
-        y = likelihood.given(truth.values).draw(rng, eta, truth.sigma)
+        y = _response(rng, likelihood.given(truth.values), eta, truth.sigma)
         if np.abs(y).max() > 1e4:
             continue
         try:

@@ -29,7 +29,6 @@ from bayesreg._engine.sample.native import Run
 from bayesreg._engine.tails import Tails, indices_of
 from bayesreg._engine.target import Target
 from bayesreg.likelihoods import Likelihood
-from bayesreg.likelihoods._base import CountLikelihood
 from bayesreg.priors._base import DEFAULT_BLOCK, Prior
 
 
@@ -112,7 +111,7 @@ class Estimate(Answer):
         certificate, target = certify(target, point.theta, point.dual), target.maximised(point.theta)
         problem = target.working
         rows, y, weights = target.likelihood.outcomes(problem.y, problem.weights)
-        residual = y - target.likelihood.inverse_link(problem.eta(point.theta))[rows]
+        residual = target.likelihood.response_residual(y, problem.eta(point.theta)[rows])
         objective = target.objective(point.theta, point.sigma or problem.sigma_floor)
         return cls.measured(regression, target, point, certificate, objective, weights @ residual**2)
 
@@ -252,7 +251,7 @@ class Sample(Answer):
     def lacks_moment(self, matrix: Matrix, order: int) -> Array:
         """For each row, whether its fitted mean is known to have no posterior moment of this order."""
         lacks = np.zeros(matrix.shape[0], bool)
-        if isinstance(self.likelihood, CountLikelihood) and self.exponential_moments is not None:
+        if self.likelihood.has_log_link and self.exponential_moments is not None:
             return self.exponential_moments.are_infinite(matrix, order)
         if self.likelihood.is_additive and self.heavy_directions is not None:  # A probability has all its moments.
             for rows in batches(*matrix.shape):

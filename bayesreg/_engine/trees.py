@@ -154,22 +154,27 @@ def _row_labels(rows: Rows) -> Array:
 
 def _replicated(target: Target, draws: Draws, observed: Array) -> Array:
     """One new y for each draw and row, from a fixed seed. Counts and classes are integers, as ArviZ's plots need."""
-    problem, rng, is_additive = target.problem, np.random.default_rng(0), target.likelihood.is_additive
-    new = np.empty((len(draws), observed.size), np.float64 if is_additive else np.int64)
+    problem, rng, has_sigma = target.problem, np.random.default_rng(0), target.likelihood.has_sigma
+    new = np.empty((len(draws), observed.size), np.float64 if has_sigma else np.int64)
     for part in batches(len(draws), 4 * observed.size):
         some = draws.take(part).as_columns()
         drawn = target.totals[0].given(some.values).draw(rng, problem.eta(some.theta), some.sigma)
         # Additive noise is fitted to a y from which known parts were taken. A count must fit in 64 bits.
-        new[part] = drawn + (observed - problem.y) if is_additive else np.minimum(drawn, 2.0**62)
+        new[part] = drawn + (observed - problem.y) if has_sigma else np.minimum(drawn, 2.0**62)
     return new
 
 
 def for_arviz(tree: xarray.DataTree, target: Target, draws: Draws, rows: Rows) -> Any:
     """A row's log likelihood counts all its copies, so that leaving it out leaves them all out."""
-    import arviz
     import xarray
 
     total, n = len(draws.theta), rows.y.size
+    if target.likelihood.is_partial:  # No row has a likelihood of its own, nor a y to replicate.
+        seen = {"time": ("row", np.abs(rows.y)), "event": ("row", rows.y >= 0)}
+        observed_data = xarray.Dataset(seen, {"row": _row_labels(rows)})
+        return _extended(
+            tree, log_prior=_group(draws, top_level_log_priors(target, draws)), observed_data=observed_data
+        )
     require_memory(
         total * n, f"The log likelihood of {total:,} draws × {n:,} rows", "Use idata or loo(), which do not build it."
     )
@@ -178,7 +183,7 @@ def for_arviz(tree: xarray.DataTree, target: Target, draws: Draws, rows: Rows) -
         by_row[:, part] = target.row_log_likelihood(draws, part) * rows.weights[part]
     labels = {"row": _row_labels(rows)}
     observed = rows.y.astype(float) if target.likelihood.is_additive else target.totals[1].copy()
-    groups = {name: node.to_dataset() for name, node in tree.children.items()} | {
+    groups = {
         "log_likelihood": _group(draws, {"y": by_row}, labels),
         "log_prior": _group(draws, top_level_log_priors(target, draws)),
         "observed_data": xarray.Dataset({"y": ("row", observed)}, labels),
@@ -187,7 +192,15 @@ def for_arviz(tree: xarray.DataTree, target: Target, draws: Draws, rows: Rows) -
         groups["posterior_predictive"] = _group(draws, {"y": _replicated(target, draws, observed)}, labels)
     else:
         warn("posterior_predictive is left out, as it would pass the memory limit. Use predictive(), with fewer draws.")
-    extended = xarray.DataTree.from_dict(groups)
+    return _extended(tree, **groups)
+
+
+def _extended(tree: xarray.DataTree, **groups: Any) -> Any:
+    """With more groups, as the installed ArviZ takes it."""
+    import arviz
+    import xarray
+
+    extended = xarray.DataTree.from_dict({name: node.to_dataset() for name, node in tree.children.items()} | groups)
     return arviz.from_datatree(extended) if arviz.__version__.startswith("0.") else extended
 
 

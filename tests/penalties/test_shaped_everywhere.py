@@ -90,3 +90,12 @@ def test_on_dask_least_squares_takes_a_curve_and_other_likelihoods_refuse_it():
     assert_allclose(lazy.map().coef, br.Model(X, Y, SHAPED["mcp"]).map().coef)
     with pytest.raises(br.InputError, match="only with the Gaussian likelihood"):
         br.Model(columns, da.from_array(1.0 * (Y > 0), chunks=20), SHAPED["from-penalty"], L.Bernoulli()).map()
+
+
+def test_cox_takes_a_curve():
+    rng = np.random.default_rng(0)
+    y = np.column_stack([rng.exponential(np.exp(-0.6 * X[:, 0] / X[:, 0].std())), rng.random(50) < 0.8])
+    ours, lasso = (br.Model(X, y, p, L.Cox()) for p in (P.FromPenalty(np.abs, alpha=0.05), P.Laplace(alpha=0.05)))
+    assert_allclose(ours.map().coef, lasso.map().coef, atol=1e-7)
+    assert br.crosscheck(lasso, posterior=ours.sample()).verdict == "pass"
+    assert br.crosscheck(ours.replace(prior=SHAPED["mcp"])).verdict == "pass"
