@@ -44,7 +44,7 @@ FITS = {
     ),
     "posterior": Record(
         "_engine.answers.Sample", "method seed", **_FIT,
-        **_fields("draws convergence tail_indices heavy_directions heavy_indices"),
+        **_fields("draws convergence held_phi tail_indices heavy_directions heavy_indices"),
     ),
 }  # fmt: skip
 RECORDS = {
@@ -58,6 +58,7 @@ RECORDS = {
     ),
     "class_design": Record("_data.classes.ClassDesign", "", **_DESIGN, **_fields("classes is_ordered origin centred")),
     "class_columns": Record("_data.classes.ClassEncoder", "", **_fields("inner classes")),
+    "curve": Record("_core.numerics.curve.Curve", "", **_fields("table corners is_convex is_concave label")),
     "frame": Record("_core.numerics.frame.Frame", "", **_fields("origin basis")),
     "columns": Record("_data.design.ColumnEncoder", "", **_fields("names named")),
     "crosscheck": Record("_api.crosscheck.CrossCheck", "table checks verdict mode posterior"),

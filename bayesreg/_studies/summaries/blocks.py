@@ -35,7 +35,7 @@ def blocks_of_draws(sample: Sample) -> pd.DataFrame:
         deviation = draws.theta - draws.theta.mean(axis=0)
         by_draw = -deviation * sample.target.log_likelihood_slope(draws)
         shares = by_draw.mean(axis=0)
-        for block in (block for block in sample.target.active if not block.prior.has_pole):
+        for block in (block for block in sample.target.active if not block.has_spike):
             fitted, size = by_draw[:, block.entries].sum(axis=1), block.entries.size
             excess = fitted - np.sum(deviation[:, block.entries] * block.log_density_slope(draws), axis=1) - size
             centred = excess - excess.mean()
