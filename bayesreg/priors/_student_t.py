@@ -51,6 +51,7 @@ class StudentT(FactoredPrior):
     scale: float | str | HalfT | None = None
 
     name = "student-t"
+    called = "Student-t"
     is_convex = False
     kernels = Kernels(_log_density, _draw_local, conditional_sd)
 

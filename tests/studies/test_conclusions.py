@@ -75,6 +75,11 @@ def test_bounds_still_reject_where_posteriors_do_not_overlap():
     assert (sampled["log_evidence"] + 2 * sampled["evidence_error"])[1] < -np.log(20)
 
 
+def test_an_improper_prior_has_no_evidence():
+    found = br.sensitivity(plain(P.MCP(alpha=0.1)), [0.01, 0.03], max_refits=0).settings
+    assert found["log_evidence"].isna().all() and found["plausible"].equals(found["tied"])
+
+
 def test_conclusions_tell_direction_from_certainty():
     means = {
         "a": [3, 3.5, -9],

@@ -98,9 +98,19 @@ def _step(start: Outcome, end: Outcome) -> Evidence:
     return bridge(Drawn.of(start), Drawn.of(end)) if start.anchor and end.anchor else Evidence()
 
 
+def _has_evidence(outcome: Outcome) -> bool:
+    """A penalty that levels off, or rises too slowly, is an improper prior, under which y has no probability."""
+    if outcome.summary is None or not outcome.has_mixed:
+        return False
+    block = outcome.target.focused
+    if (curve := block.prior.unwrapped.curve) is None:
+        return True
+    return bool(np.all(block.layout.factor / np.max(block.scale_of(outcome.anchor.run.draws)) > curve.least_rate))
+
+
 def weigh(outcomes: Sequence[Outcome]) -> tuple[dict[Outcome, Evidence], set[Outcome]]:
     """The evidence of each setting that has neighbours on a grid, and the settings that are rejected as too strong."""
-    usable = [one for one in outcomes if one.setting.place and one.summary is not None and one.has_mixed]
+    usable = [one for one in outcomes if one.setting.place and _has_evidence(one)]
     steps, errors = np.zeros((2, len(usable), len(usable)))
     for path in paths_of(usable):
         for start, end in itertools.pairwise(path.outcomes):
