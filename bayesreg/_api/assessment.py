@@ -13,6 +13,7 @@ from bayesreg._api.printing import event_sentence
 from bayesreg._core.display import Printable, Section
 from bayesreg._core.errors import DataWarning, InputError, warn
 from bayesreg._core.numerics.jit import Array
+from bayesreg._core.numerics.stacked import slots_of
 from bayesreg._core.parallel import run_jobs
 from bayesreg._data import inputs
 from bayesreg._engine.answers import Estimate
@@ -144,7 +145,9 @@ def on_test_set(mode: Estimate, alpha: float, X: Any, y: Any, weights: Any, offs
         return _assessed("a test set", model, likelihood, scored, [_Outcome(alpha, eta, baseline)])
     y, weights = pooled_response(design, likelihood, y, X, labels, weights, is_weighted)
     rows, y, weights = likelihood.outcomes(y, weights)
-    held_out = HeldOut(y, weights, np.zeros(y.size, dtype=int), labels[rows], rows, model.target.problem.sigma_floor)
+    floor, classes = model.target.problem.sigma_floor, getattr(design, "classes", None)
+    held_out = HeldOut(y, weights, np.zeros(y.size, dtype=int), labels[rows], rows, floor).among(classes)
+    rows = slots_of(rows, design.width)
     return _assessed("a test set", model, likelihood, held_out, [_Outcome(alpha, eta[rows], baseline[rows])])
 
 
@@ -156,7 +159,7 @@ def _assessed(
     yardstick, predicted = held_out.yardstick(likelihood, eta[None]), held_out.predicted(likelihood, eta)
     loss, se, by_fold = held_out.loss(yardstick, eta)
     scale = held_out.root_mean_square(held_out.residual(predicted))
-    spread = held_out.root_mean_square(held_out.y - np.average(held_out.y, weights=held_out.weights))
+    spread = held_out.root_mean_square(held_out.residual(held_out.constant))
     warnings = (_COLLAPSED,) * held_out.has_collapsed(yardstick)
     for message in warnings:
         warn(message, DataWarning)

@@ -24,7 +24,7 @@ class Terms:
 
     @classmethod
     def of(cls, blocks: Sequence[Block]) -> Terms:
-        own, none = tuple(block for block in blocks if block.prior.has_spike and block.entries.size), np.arange(0)
+        own, none = tuple(block for block in blocks if block.prior.selects and block.entries.size), np.arange(0)
         entries = np.concatenate([none, *(b.entries[np.argsort(b.layout.group, kind="stable")] for b in own)])
         sizes = [np.bincount(block.layout.group) for block in own]
         return cls(own, entries, np.cumsum(np.concatenate([[0], *sizes])), np.cumsum([0, *map(len, sizes)]))

@@ -55,10 +55,13 @@ def contours(fit: Estimate | Sample, posterior: Sample | None, ax: Axes | None, 
 
 def _pair(mode: Estimate, features: Any) -> Array:
     """The two entries of θ."""
-    names, first = list(mode.design.names), int(mode.design.intercept)
+    design, first = mode.design, int(mode.design.intercept)
+    names = list(design.names[: first + np.count_nonzero(design.kept)])
     pair = np.arange(first, len(names)) if features is None else positions_of(features, names[first:]) + first
     if pair.size != 2 or pair[0] == pair[1]:
         raise InputError(f"Contours need two columns. Pass features=(a, b), from {listed(names[first:])}.")
+    if np.isin(np.flatnonzero(design.kept)[pair - first] // design.copies, design.references // design.copies).any():
+        raise InputError("Under a flat prior a column's coefficients sum to 0, so none can move alone. Choose others.")
     return pair
 
 
@@ -109,7 +112,7 @@ def _log_prior(mode: Estimate, pair: Array, grid: Array) -> Array:
         theta = np.tile(mode.theta, (len(values[part]), 1))
         theta[:, pair] = values[part]
         at = Draws.at(theta, mode.positive_sigma)
-        if mode.target.has_spike:  # It has no contours, so the slab's are drawn.
+        if mode.target.selects:  # It has no contours, so the slab's are drawn.
             total[part] = -sum(block.energy(at) for block in mode.target.active)
         else:
             total[part] = mode.target.coefficient_log_prior(at)

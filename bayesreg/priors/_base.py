@@ -11,6 +11,7 @@ import numpy as np
 from numba import types
 
 from bayesreg._core.errors import InputError, require_choice, require_number
+from bayesreg._core.numerics.curve import Curve
 from bayesreg._core.numerics.frame import Frame
 from bayesreg._core.numerics.jit import GENERATOR, INDICES, NUMBER, VECTOR, Array, Interface, as_vector, record_type
 from bayesreg._core.numerics.penalty import Penalty
@@ -46,6 +47,7 @@ class Kernels(NamedTuple):
     # only if `draw_local` draws it afresh.
     log_density: Any
     # (rng, beta, local, scale, sigma, constants): overwrite `local`, leaving p(local | β, scale, σ) invariant.
+    # None for a `CurvePrior`, which is no mixture: its `local` only sets a Gaussian that stands in for it.
     draw_local: Any
     # (local, scale, sigma, constants, sd) -> log p(local | scale, σ), up to terms in `local` alone. Writes `sd`.
     conditional_sd: Any
@@ -114,7 +116,7 @@ class BlockPrior(Prior):
     # either, so the draws keep the local scales, and `log_density` is conditional on them.
     has_pole: ClassVar[bool] = False
     # Each group of the layout is exactly 0 with some probability. `penalty` pins the groups that are 0 in θ.
-    has_spike: ClassVar[bool] = False
+    selects: ClassVar[bool] = False
 
     @property
     def by_block(self) -> dict[str, BlockPrior]:
@@ -125,6 +127,11 @@ class BlockPrior(Prior):
 
     def with_blocks(self, priors: Mapping[str, BlockPrior]) -> Prior:
         return priors.get(DEFAULT_BLOCK, self)
+
+    @property
+    def curve(self) -> Curve | None:
+        """ρ, if P = Nα Σ fⱼ ρ(|βⱼ|) must be read from a table. `penalty` then only resembles P near θ."""
+        return None
 
     @property
     def unwrapped(self) -> BlockPrior:

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import linalg, special
 
 from bayesreg._core.errors import InputError, listed, require_count
+from bayesreg._core.numerics.curve import Curve
 from bayesreg._core.numerics.frame import Frame
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.penalty import Penalty
@@ -29,7 +30,7 @@ class Differences(BlockPrior):
     A constant column that standardising sets aside is skipped.
 
     Args:
-        prior: `Gaussian`, `Laplace`, `ElasticNet`, `GroupLaplace` or `Horseshoe`, at any strength. Its
+        prior: Any that shrinks to 0, such as `Gaussian`, `Laplace`, `MCP` or `Horseshoe`, at any strength. Its
             `penalty_factor` and `groups` know each difference by the last column in it.
         order: 1 shrinks towards a constant, 2 towards a line, and so on to 4. Orders 1 and 2 take up to 2,000 columns,
             order 3 takes 500, and order 4 takes 150.
@@ -46,7 +47,7 @@ class Differences(BlockPrior):
         if isinstance(inner, Differences):
             order += inner.order
             inner = inner.prior
-        if not isinstance(inner, FactoredPrior) or inner.has_spike:
+        if not isinstance(inner, FactoredPrior) or inner.selects:
             raise InputError(f"Differences needs a prior that shrinks, as in Differences(Laplace()); got {inner!r}.")
         if order not in MOST_COLUMNS:
             raise InputError(f"Differences takes an order from 1 to {max(MOST_COLUMNS)}, not {order}.")
@@ -68,13 +69,13 @@ class Differences(BlockPrior):
 
     # The coordinates
 
-    def _sequence(self, columns: Columns) -> Array:
-        """The positions of the columns whose coefficients are differenced, in order."""
+    def _sequences(self, columns: Columns) -> list[Array]:
+        """The positions of the columns whose coefficients are differenced, in order: a sequence for each class."""
         if INTERCEPT_POSITION in columns.members:
             raise InputError(
                 "Differences cannot cover the intercept, which has no neighbours. Leave it out of the key."
             )
-        count, most = columns.members.size, MOST_COLUMNS[self.order]
+        count, most = np.unique(columns.members // columns.copies).size, MOST_COLUMNS[self.order]
         if 0 < count <= self.order:
             raise InputError(
                 f"Differences of order {self.order} need at least {self.order + 1} columns, but the block has only "
@@ -85,10 +86,13 @@ class Differences(BlockPrior):
                 f"Differences of order {self.order} take at most {most:,} columns, and the block has {count:,}. "
                 "Pool neighbouring columns, or use a smooth."
             )
-        return np.setdiff1d(columns.members[columns.entries >= 0], columns.flat).astype(int)
+        varies = (columns.entries >= 0) | np.isin(columns.members, columns.references)
+        used = np.setdiff1d(columns.members[varies], columns.flat).astype(int)
+        return [used[used % columns.copies == k] for k in range(columns.copies)]
 
     def layout(self, columns: Columns) -> Layout:
-        return self.prior.layout(replace(columns, members=self._sequence(columns)[self.order :]))
+        differenced = np.sort(np.concatenate([sequence[self.order :] for sequence in self._sequences(columns)]))
+        return self.prior.layout(replace(columns, members=differenced))
 
     def frame(self, columns: Columns) -> Frame:
         """θ holds the first coefficient and its differences below the order, and then the differences themselves.
@@ -96,12 +100,13 @@ class Differences(BlockPrior):
         Summing them up again is a unit triangle of binomial coefficients (Newton's forward formula).
         """
         members = columns.members[columns.entries >= 0]
-        by_position = np.argsort(members)
-        places = by_position[np.isin(members[by_position], self._sequence(columns))]
-        steps, basis = np.arange(places.size), np.eye(members.size)
-        sums = np.tril(linalg.toeplitz(special.comb(steps + self.order - 1, self.order - 1)))
-        sums[:, : self.order] = special.comb(steps[:, None], steps[: self.order])
-        basis[np.ix_(places, places)] = np.round(sums)
+        by_position, basis = np.argsort(members), np.eye(members.size)
+        for sequence in self._sequences(columns):
+            places, steps = by_position[np.isin(members[by_position], sequence)], np.arange(sequence.size)
+            sums = np.tril(linalg.toeplitz(special.comb(steps + self.order - 1, self.order - 1)))
+            sums[:, : self.order] = special.comb(steps[:, None], steps[: self.order])
+            is_kept = np.isin(sequence, members)  # A reference class's entry is 0.
+            basis[np.ix_(places, places)] = np.round(sums)[np.ix_(is_kept, is_kept)]
         return Frame(np.zeros(members.size), basis)
 
     def describe(self, layout: Layout, sigma: float | None) -> tuple[str, str]:
@@ -122,6 +127,10 @@ class Differences(BlockPrior):
     @property
     def has_pole(self) -> bool:  # type: ignore[override]
         return self.prior.has_pole
+
+    @property
+    def curve(self) -> Curve | None:
+        return self.prior.curve
 
     @property
     def fixed_alpha(self) -> float | None:

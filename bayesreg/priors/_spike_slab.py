@@ -63,7 +63,7 @@ class SpikeSlab(GroupedPrior):
     degree = 2
     on_mean_loss = False
     is_convex = False
-    has_spike = True
+    selects = True
     kernels = Kernels(_log_density, Gaussian.kernels.draw_local, _conditional_sd)
 
     def __post_init__(self) -> None:

@@ -168,6 +168,31 @@ def test_cox_matches_quadrature():
     assert np.array_equal(check.mode.coef != 0, subsets[chances.argmax()])
 
 
+def test_beside_a_penalty_of_any_shape():
+    """The lasso is sampled as a mixture of Gaussians, and |t| as a curve."""
+    X, y = correlated(p=5)
+    one, other = (
+        br.crosscheck(br.Model(X, y, P.ByTerm({("x0", "x2"): prior}, default=P.SpikeSlab(alpha=2.0))))
+        for prior in (P.Laplace(alpha=0.1), P.FromPenalty("t", alpha=0.1))
+    )
+    assert one.verdict == other.verdict == "pass"
+    assert_allclose(one.mode.coef, other.mode.coef, atol=1e-6)
+    one, other = (inclusion_of(check.posterior._sample) for check in (one, other))
+    assert np.all(abs(one["inclusion"] - other["inclusion"]) < Z_LIMIT * np.hypot(one["mcse"], other["mcse"]) + 1e-3)
+
+
+@pytest.mark.parametrize(("likelihood", "scale"), [(L.Ordinal(), 1.0), (L.Multinomial(), 0.5**0.5)], ids=repr)
+def test_two_classes_are_the_logistic_model_and_three_select_whole_columns(likelihood, scale):
+    X, y = correlated(70, 4)
+    logistic = inclusion_of(br.Model(X, y > 3, P.SpikeSlab(scale=1.0), L.Bernoulli()).sample()._sample)
+    two = inclusion_of(br.Model(X, 1 * (y > 3), P.SpikeSlab(scale=scale), likelihood).sample()._sample)
+    error = np.hypot(logistic["mcse"], two["mcse"])
+    assert np.all(abs(two["inclusion"] - logistic["inclusion"]) < Z_LIMIT * error + 1e-3)
+    check = br.crosscheck(br.Model(X, np.digitize(y, [2.5, 3.5]), P.SpikeSlab(inclusion=0.3, alpha=1.0), likelihood))
+    assert check.verdict == "pass", check.checks
+    assert check.posterior.inclusion.index.tolist() == ["x0", "x1", "x2", "x3"]
+
+
 def test_a_numeric_scale_with_a_free_sigma_matches_quadrature():
     X, y = correlated(40, 4)
     Z, subsets, sigmas = stats.zscore(X), all_subsets(4), np.geomspace(5, 60, 200)

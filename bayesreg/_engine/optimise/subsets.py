@@ -69,7 +69,7 @@ def unit_slab(target: Target, block: Block) -> Block:
 
 def _is_exact(target: Target) -> bool:
     """Whether the Gaussian model is the model itself."""
-    is_gaussian = all(block.prior.is_quadratic or block.prior.has_spike for block in target.active)
+    is_gaussian = all(block.prior.is_quadratic or block.prior.selects for block in target.active)
     likelihood = target.likelihood
     return likelihood.is_quadratic and is_gaussian and likelihood.sigma_prior is None and not target.scale_fights_sigma
 
@@ -113,7 +113,7 @@ class _Local(NamedTuple):
             if block.prior.has_pole:
                 precision = (block.layout.factor / block.law.scale(sigma, block.s)) ** 2
             else:
-                penalty = block.penalty(sigma, np.full(target.size, 1.0 * block.prior.has_spike)).take(block.entries)
+                penalty = block.penalty(sigma, sigma / problem.column_units).take(block.entries)
                 precision = penalty.l2 / phi + (penalty.l1 / phi) ** 2 / 2
             ridge[block.entries] = precision * sigma**2
         curved = problem if likelihood.is_quadratic else problem.curved(eta, curvature * sigma**2 / phi)
@@ -131,7 +131,7 @@ class _Local(NamedTuple):
 
 
 def _always_in(target: Target) -> Array:
-    others = [block.entries for block in target.active if not block.prior.has_spike]
+    others = [block.entries for block in target.active if not block.prior.selects]
     return np.concatenate([target.flat[target.flat_rank.independent], *others])
 
 
@@ -151,7 +151,7 @@ def _gaussian_model(target: Target, point: Solution) -> GaussianSubsets:
     model = GaussianSubsets(terms, columns, explained, pull, local.sigma**2)
     if not (target.likelihood.is_quadratic and target.learns_sigma):
         return model
-    others = [block for block in target.active if not (block.prior.has_spike or block.has_own_units)]
+    others = [block for block in target.active if not (block.prior.selects or block.has_own_units)]
     squares = problem.weights @ (problem.y - problem.eta(point.theta)) ** 2
     squares += 2 * sum(block.penalty_value(1.0, point.theta) for block in others) + beta @ (pull + slope)
     freedom = problem.total_weight - target.flat_rank.independent.size
@@ -168,7 +168,7 @@ def log_probability(target: Target, point: Solution) -> float:
     volume = np.log(local.ridge[used]).sum() / 2 - np.log(np.diag(root)).sum()
     # Each coefficient's range grows with σ, and a prior's normaliser takes back what its own scale grows by.
     growth = {b: (1 - b.law.power) * np.count_nonzero(np.isin(b.entries, [*used, *always])) for b in target.active}
-    power = target.flat_rank.independent.size + sum(growth[block] for block in growth if not block.prior.has_spike)
+    power = target.flat_rank.independent.size + sum(growth[block] for block in growth if not block.prior.selects)
     total = terms.log_prior(subset) + volume + power * math.log(sigma) - height(given, replace(point, sigma=sigma))
     if target.learns_sigma and not _is_exact(target):  # The slabs' share of that growth is in `volume`.
         total += _gain_from_sigma(given, point.theta, sigma, power + sum(growth[block] for block in terms.blocks))

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bayesreg._core.numerics.curve import typical_size
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.linalg import Spectrum, Split
 from bayesreg._engine.blocks import Block
@@ -74,11 +75,20 @@ class Visits(NamedTuple):
         return found
 
 
-def unit_sd(block: Block) -> Array:
+def curve_widths(block: Block, sigma: float) -> Array:
+    """For a prior that is a curve, a typical size of each βⱼ."""
+    assert block.prior.curve is not None
+    distinct, positions = np.unique(block.layout.factor, return_inverse=True)
+    return np.array([typical_size(block.prior.curve.table, f / block.law.scale(sigma)) for f in distinct])[positions]
+
+
+def unit_sd(block: Block, sigma: float = 1.0) -> Array:
     """The prior's sd of each βⱼ at a scale of 1. The density exp(−c‖β‖) in g dimensions has variances (g + 1)/c²."""
+    if block.prior.curve is not None:  # Its shape may change with σ.
+        return curve_widths(block, sigma) / block.law.scale(sigma)
     if block.prior.has_pole:  # It has no variance, and any width makes a valid move.
         return 1 / block.layout.factor
-    penalty = block.penalty(1.0, np.full(block.layout.size, 1.0 * block.prior.has_spike)).take(block.entries)
+    penalty = block.penalty(1.0, np.full(block.layout.size, 1.0 * block.prior.selects)).take(block.entries)
     precision = penalty.l2 + penalty.l1**2 / (block.layout.group_sizes + 1)
     return precision**-0.5 / block.law.scale(1.0)
 
@@ -88,7 +98,7 @@ def find_basins(target: Target, pilot: Solution) -> list[Basin]:
 
     Each learned scale is searched with the other blocks as in the pilot, and its best peak comes first.
     """
-    if target.has_spike:
+    if target.selects:
         return []
     basins = _of_numeric_scales(target) if target.scale_fights_sigma else []
     for block in target.learned_blocks:
@@ -119,7 +129,7 @@ class _RidgeApproximation:
         for other in (other for other in target.active if other.name != block.name):
             stand_in = next(each for each in self.pilot.active if each.name == other.name)
             rows.append(np.zeros((other.entries.size, target.size + 1)))  # A Gaussian prior is a row for each βⱼ.
-            sd = stand_in.law.scale(point.sigma) * unit_sd(stand_in)
+            sd = stand_in.law.scale(point.sigma) * unit_sd(stand_in, point.sigma)
             rows[-1][np.arange(sd.size), stand_in.entries] = point.sigma / sd
         self.spectrum = Spectrum.of(Split.of(np.vstack(rows), block.entries), self.precision)
 

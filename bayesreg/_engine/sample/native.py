@@ -68,12 +68,17 @@ class Run(NamedTuple):
         return cls(draws, convergence, method, neglected=visits.neglected(draws) if visits else ())
 
 
+def _is_gaussian(target: Target) -> bool:
+    """Whether θ is, given the hyperparameters and the local scales."""
+    return target.likelihood.is_quadratic and not target.curves
+
+
 def method_name(target: Target) -> str:
     if target.is_conjugate:
         return "exact draws"
-    name = "blocked Gibbs" if target.likelihood.is_quadratic else "split HMC within Gibbs"
-    if target.has_spike:
-        name += ", with flips and swaps of terms"
+    name = "blocked Gibbs" if _is_gaussian(target) else "split HMC within Gibbs"
+    name += ", with slice moves of each coefficient" * bool(target.curves)
+    name += ", with flips and swaps of terms" * target.selects
     if uses_levels(target):
         return name + ", one factor at a time"
     has_proposals = any(block.prior.kernels.propose_local for block in target.active)
@@ -93,6 +98,11 @@ def require_room(target: Target, plan: Plan) -> None:
 
 
 def sample(target: Target, plan: Plan, threads: int | None = None, progress: bool | None = False) -> Run:
+    if target.curves and target.couplings:
+        raise InputError(
+            f"The native engine cannot sample {next(iter(target.curves)).prior!r} beside correlated group effects, as "
+            "it draws those only under mixtures of Gaussians. Write the term with ||, or sample with engine='pymc'."
+        )
     seeds = np.random.SeedSequence(plan.seed).spawn(plan.chains)
     with single_threaded_blas(), Progress(progress) as bar:
         if target.is_conjugate:
@@ -102,14 +112,14 @@ def sample(target: Target, plan: Plan, threads: int | None = None, progress: boo
             return Run.of(target, replace(draws, chains=plan.chains), method_name(target), 1, conjugate.visits(draws))
         threads = min(plan.chains, threads or available_cores())
         rngs = [np.random.default_rng(seed) for seed in seeds]
-        kinds = (SubsetChains, LevelSubsetChains) if target.has_spike else (Chains, LevelChains)
+        kinds = (SubsetChains, LevelSubsetChains) if target.selects else (Chains, LevelChains)
         kind = kinds[uses_levels(target)]
         return _run_chains(kind(target, pilot_modes(target), rngs, threads, bar), plan)
 
 
 def _run_chains(chains: Chains, plan: Plan) -> Run:
     target, thin, warmup, budget = chains.target, plan.thin or 1, plan.warmup, _MOST_OPERATIONS
-    is_exact = target.likelihood.is_quadratic
+    is_exact = _is_gaussian(target)
     if warmup is None:
         warmup = (50 if is_exact else 120) * (4 if chains.thorough else 1)
     warming_thin = thin
@@ -181,7 +191,9 @@ def _has_run_away(target: Target, draws: Draws) -> bool:
         return False
     target = target.separable
     problem, some = target.problem, draws.theta[:: max(1, len(draws.theta) // 40)]
-    escape = target.likelihood.escape_directions(problem.y)
+    escape, margins = target.likelihood.escape_directions(problem.y), target.likelihood.margins(problem.y)
+    if margins is not None:
+        return any(np.all(margins @ problem.matrix.dot(theta) > 0) for theta in some)
     return escape is not None and any(np.all(escape * problem.matrix.dot(theta) > 0) for theta in some)
 
 

@@ -98,8 +98,8 @@ class SubsetChains(_Selecting):
             loadings = as_vector(linalg.solve_triangular(surrogate.head[:k].T, surrogate.head[k:].T).T)
             most_in, counts = q - choice.entries.size + self.limit, np.zeros(choice.firsts.size, np.int64)
             self._walks = surrogate, [
-                Walk(choice, gram, Tableau.empty(q, most_in), loadings, self.limit, np.zeros(q), np.zeros(m),
-                     counts.copy(), np.zeros(1))
+                Walk(choice, gram, Tableau.empty(q, most_in), loadings, self.limit, bool(self.target.curves),
+                     np.zeros(q), np.zeros(m), counts.copy(), np.zeros(1))
                 for gram in Gram.for_chains(surrogate.tail, surrogate.y[k:], len(self.rngs))
             ]  # fmt: skip
         return self._walks[1]

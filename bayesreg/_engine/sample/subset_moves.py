@@ -31,6 +31,7 @@ from bayesreg._core.numerics.jit import (
     record_type,
 )
 from bayesreg._core.numerics.lapack import cholesky, cholesky_solve
+from bayesreg._engine.sample.curve_moves import missed_log_prior
 from bayesreg._engine.sample.state import SIGMA, Shared, State, beta_of, call_rows, update_parameters, update_sd
 from bayesreg._engine.sample.tableau import (
     GRAM,
@@ -69,6 +70,7 @@ class Walk(NamedTuple):
     tableau: Tableau
     loadings: Array  # For each entry of β, how the flat coefficients' conditional mean falls as it rises.
     limit: int  # The most columns of terms that the tableau takes.
+    has_curves: bool  # Whether another block's sds only stand in for its prior.
     trial: Array  # β as a move proposes it; between moves, the chain's own.
     residual: Array  # The surrogate's.
     counts: Array  # How many of each block's terms are in, and last how many of all their columns.
@@ -77,8 +79,8 @@ class Walk(NamedTuple):
 
 CHOICE = record_type(Choice, entries=INDICES, starts=INDICES, firsts=INDICES, block_of=INDICES, log_priors=MATRIX)
 WALK = record_type(
-    Walk, choice=CHOICE, gram=GRAM, tableau=TABLEAU, loadings=MATRIX, limit=types.int64, trial=VECTOR, residual=VECTOR,
-    counts=INDICES, value=VECTOR,
+    Walk, choice=CHOICE, gram=GRAM, tableau=TABLEAU, loadings=MATRIX, limit=types.int64, has_curves=types.boolean,
+    trial=VECTOR, residual=VECTOR, counts=INDICES, value=VECTOR,
 )  # fmt: skip
 
 
@@ -174,17 +176,25 @@ def _settle(rng: Any, shared: Shared, state: State, walk: Walk, moved: Array, lo
             add_multiple(shift, beta[j] - trial[j], walk.loadings[j])
             if eta.size:
                 add_multiple(eta, trial[j] - beta[j], rows.columns[rows.order[flat + j]])
+    if walk.has_curves:
+        log_ratio -= missed_log_prior(shared, state)
+        for is_trial in (True, False):  # β and the trial change places, and then change back.
+            for j in moved:
+                beta[j], trial[j] = trial[j], beta[j]
+            log_ratio += missed_log_prior(shared, state) if is_trial else 0.0
+    value = 0.0
     if eta.size:
         for i in range(flat):
             add_multiple(eta, shift[i], rows.columns[rows.order[i]])
         value = call_rows(rows.kernel, (rows.y, eta, rows.weights, state.parameters, rows.constants, state.slope))
         expected = (dot(fit, walk.residual) - dot(fit, fit) / 2) * math.exp(-2 * state.hyper[SIGMA])
-        if not -rng.standard_exponential() < log_ratio + value - walk.value[0] - expected:
-            for j in moved:
-                trial[j] = beta[j]
-            return False
-        walk.value[0] = value
-        copy_into(state.eta, eta)
+        log_ratio += value - walk.value[0] - expected
+    if (eta.size or walk.has_curves) and not -rng.standard_exponential() < log_ratio:
+        for j in moved:
+            trial[j] = beta[j]
+        return False
+    walk.value[0] = value
+    copy_into(state.eta, eta)
     add_multiple(walk.residual, -1.0, fit)
     add_multiple(state.theta[:flat], 1.0, shift)
     for j in moved:
@@ -238,7 +248,7 @@ def _trying_ratio(log_odds: float, least: float) -> float:
 
 @inline_kernel
 def _least_chance(shared: Shared, walk: Walk) -> float:
-    return min(_BLIND_FLIPS / walk.choice.block_of.size, 0.3) if shared.rows.y.size else 0.0
+    return min(_BLIND_FLIPS / walk.choice.block_of.size, 0.3) if shared.rows.y.size or walk.has_curves else 0.0
 
 
 @inner_kernel

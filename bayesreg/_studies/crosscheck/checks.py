@@ -46,7 +46,7 @@ def mode_checks(mode: Estimate, posterior: Sample) -> Iterator[Check]:
         draws = posterior.draws
         if mode.correlations:  # The mode has them in its frame.
             draws = replace(draws, theta=mode.design.from_user(*posterior.design.to_user(draws.theta)))
-        if target.has_spike:  # Densities compare only within one subset.
+        if target.selects:  # Densities compare only within one subset.
             own = target.terms.included(mode.theta)
             yield _subset_check(mode, draws, sigma)
             draws = draws.take(np.flatnonzero(np.all(target.terms.included(draws.theta) == own, axis=1)))
@@ -92,7 +92,7 @@ def _z_check(name: str, scores: pd.Series, has_mixed: bool) -> Check:
 def draw_checks(target: Target, mode: Estimate, posterior: Sample) -> list[Check]:
     centre, spread = identities.stein(target, posterior.draws)
     scores = {"Stein identity, centre (z)": centre, "Stein identity, spread (z)": spread}
-    if target.has_spike:
+    if target.selects:
         scores["balance between subsets (z)"] = subset_balance(target, posterior.draws)
     if identities.has_closed_form(target):
         scores["closed-form quantiles (z)"] = identities.closed_form(target, mode.theta, posterior.draws)

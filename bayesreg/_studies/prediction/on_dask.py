@@ -21,9 +21,9 @@ def lazy_means(mode: Estimate, X: Any, offset: Any) -> Any:
     import dask.array
 
     chunks, mode = Chunks.of(X, offset=offset), replace(mode, source=None, dual=None)
-    _means(mode, _without_rows(X, offset))
+    classes = _means(mode, _without_rows(X, offset)).shape[1:]
     pieces = zip(chunks.map(partial(_means, mode)), chunks.sizes or [np.nan] * len(chunks.pieces), strict=True)
-    return dask.array.concatenate([dask.array.from_delayed(piece, (size,), float) for piece, size in pieces])
+    return dask.array.concatenate([dask.array.from_delayed(piece, (size, *classes), float) for piece, size in pieces])
 
 
 def lazy_intervals(sample: Sample, X: Any, offset: Any, tails: Array, trials: Any) -> Any:

@@ -19,7 +19,7 @@ def inclusion_rows(outcomes: Sequence[Outcome], by_setting: pd.DataFrame) -> pd.
             one.target.blocks, one.anchor.draws_for(one.target), one.weights.values if one.method != "refit" else None
         )
         for setting, one in enumerate(outcomes)
-        if one.anchor and one.target.has_spike
+        if one.anchor and one.target.selects
     }
     if not tables:
         return None

@@ -38,18 +38,20 @@ def coefficients_of(fit: Answer, block: str) -> Array:
     return _draws_of(fit).theta @ matrix[rows].T + constant[rows]
 
 
-def curve_of(fit: Answer, block: str) -> Curve:
+def curve_of(fit: Answer, block: str, copy: int = 0) -> Curve:
+    """`copy` is the class, where each has a curve of its own."""
     encoder: Any = fit.design.encoder
     coder = next(coder for coder in encoder.smooth_coders if block in coder.names)
     x = np.linspace(*coder.spans[list(coder.names).index(block)], num=_GRID_POINTS)
-    return Curve(x, coefficients_of(fit, block) @ coder.basis(x).T)
+    return Curve(x, coefficients_of(fit, block)[:, copy :: fit.design.copies] @ coder.basis(x).T)
 
 
 def sizes_of(fit: Answer, standardized: bool) -> dict[str, Array]:
     """One number for each block, in each draw: the root mean square of a curve over its range, or of the effects."""
     design, sizes = fit.design, {}
     for block in (block for term in design.smooths for block in term.blocks):
-        sizes[block] = np.sqrt(np.mean(curve_of(fit, block).values ** 2, axis=1))
+        curves = np.hstack([curve_of(fit, block, copy).values for copy in range(design.copies)])
+        sizes[block] = np.sqrt(np.mean(curves**2, axis=1))
     for block in (block for term in design.groups for block in term.blocks):
         unit = design.scale[design.encoder.terms[block][0]] if standardized else 1.0
         sizes[block] = unit * np.sqrt(np.mean(coefficients_of(fit, block) ** 2, axis=1))
@@ -65,7 +67,7 @@ def spreads_of(fit: Answer, tails: Array) -> pd.DataFrame:
     """Each group effect's sd and each correlation: its value at the mode, or its median and interval."""
     design = fit.design
     found = trees.group_variables(design, fit.blocks, fit.correlations, _draws_of(fit))
-    counts = {block: len(term.levels) for term in design.groups for block in term.blocks}
+    counts = {block: len(term.levels) for term in design.plain.groups for block in term.blocks}
     levels = {f"sd of {name}": f"{counts[name]:,}" for name in trees.effect_blocks(design, fit.blocks)}
     levels |= {key: "" for correlation in fit.correlations for key in correlation.keys}
     table, values = pd.DataFrame({"levels": levels}), np.hstack([np.zeros((len(_draws_of(fit)), 0)), *found.values()])
