@@ -13,6 +13,7 @@ from sklearn import preprocessing as pre
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
+from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import bayesreg as br
 
@@ -153,6 +154,35 @@ def test_a_formula_predicts_from_a_raw_table_and_x_may_name_the_columns():
     assert br.from_estimator(RESULTS["logit"](), X, EVENT).features == ("a", "b", "c")
     with pytest.warns(br.DataWarning, match="'HC1'"):
         br.from_estimator(smf.ols("y ~ a", DATA).fit(cov_type="HC1"))
+
+
+GRADE = pd.Series(pd.cut(Y, 3, labels=["low", "mid", "high"]), name="grade")
+
+
+@pytest.mark.parametrize("settings", [{}, {"C": np.inf}, {"fit_intercept": False}], ids=str)
+@pytest.mark.filterwarnings("ignore:Setting penalty=None")
+def test_several_classes_from_scikit_learn(settings):
+    estimator = lm.LogisticRegression(**{"C": 0.2, "solver": "newton-cg", "tol": 1e-10} | settings)
+    fitted = make_pipeline(pre.MaxAbsScaler(), estimator).fit(X, GRADE)
+    mode = br.from_estimator(fitted, X, GRADE).map()
+    theirs = pd.DataFrame(fitted.predict_proba(X), columns=fitted.classes_)[list(mode.classes)]
+    np.testing.assert_allclose(mode.predict(X), theirs, atol=1e-6)
+    with pytest.warns(br.ConvergenceWarning, match="does not equal the fit"):
+        br.from_estimator(fitted, X, GRADE[::-1].to_numpy())
+
+
+def test_several_classes_from_statsmodels():
+    data = DATA.assign(grade=GRADE, code=GRADE.cat.codes + 1)
+    for results, rows, own in (
+        (OrderedModel(GRADE, X, distr="logit").fit(method="newton", disp=0), X, X),
+        (OrderedModel.from_formula("grade ~ a + g", data, distr="logit").fit(method="newton", disp=0), data, data),
+        (sm.MNLogit(GRADE.astype(str), sm.add_constant(X)).fit(disp=0), X, sm.add_constant(X)),
+        (smf.mnlogit("code ~ a + g", data).fit(disp=0), data, data),
+    ):
+        np.testing.assert_allclose(br.from_estimator(results).map().predict(rows), results.predict(own), atol=1e-5)
+    found = br.tabulate(br.from_estimator(results).map().inference(), "ratio").table.set_index("label")
+    limits = np.exp(results.conf_int().loc[("3", "g[T.v]")])
+    np.testing.assert_allclose(found.loc["g: v, for 3", ["lower", "upper"]].astype(float), limits, rtol=1e-5)
 
 
 def test_what_has_no_model_is_refused():

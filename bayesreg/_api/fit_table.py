@@ -16,7 +16,7 @@ from bayesreg._api.model import Mode, Posterior
 from bayesreg._core import typeset
 from bayesreg._core.display import Printable, Section
 from bayesreg._core.errors import InputError, require_choice, require_count
-from bayesreg._data.design import INTERCEPT, SIGMA
+from bayesreg._data.classes import ClassDesign
 from bayesreg._engine.answers import Answer
 from bayesreg._plots.columns import column_units
 from bayesreg._studies.arguments import as_list, tails_of
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 
 _Fit = Mode | Posterior | Inference
 _VALUES = ["estimate", "lower", "upper"]
-_LABELS = {INTERCEPT: "Intercept", SIGMA: "Noise scale σ"}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -137,13 +136,13 @@ def tabulate(
     table = table[table["feature"].isin(shown)]
     table = table.iloc[np.argsort(pd.Index(shown).get_indexer(table["feature"]), kind="stable")]
     rows = zip(table["fit"], table["feature"], strict=True)
-    words = [str(labels.get(name, _LABELS.get(name) or answers[fit].design.in_words(name))) for fit, name in rows]
+    words = [str(labels.get(name, answers[fit].design.in_words(name))) for fit, name in rows]
     table = table.assign(label=words, is_effect=table["place"] == 1)[["fit", "feature", "label", *_VALUES, "is_effect"]]
     units = [pd.Series(column_units(fit)[0], list(fit.design.features)) for fit in answers.values()]
     return FitTable(
         table=table.reset_index(drop=True),
         quantity=" or ".join(dict.fromkeys(kinds)),
-        note=_note(named, prob),
+        note=_note(named, prob, effects == RATIO),
         _fits=tuple(named),
         _are_ratios=effects == RATIO,
         _units=None if effects else pd.concat(units).groupby(level=0).first(),
@@ -177,11 +176,12 @@ def _answer(fit: _Fit) -> Answer:
 def _estimates(fit: _Fit, effects: str | None, prob: float, tails: np.ndarray) -> pd.DataFrame:
     """`_VALUES` by name, and a `place`: 0 for what precedes the effects, 1 for them and 2 for what follows."""
     answer = _answer(fit)
+    design = answer.design
     if isinstance(fit, Inference):
         if effects not in (None, RATIO):
             raise InputError("Marginal effects have no classical intervals here. Pass the posterior, or the mode.")
         table = fit.table.rename(columns={"coef": "estimate"})[_VALUES]
-        table = exponential(table.iloc[ratio_rows(answer.design)]) if effects else table
+        table = _classical_ratios(fit) if effects else table
     elif isinstance(fit, Mode):
         table = pd.DataFrame({"estimate": fit.effects(effects) if effects else fit._estimate.by_name})
     else:
@@ -189,24 +189,33 @@ def _estimates(fit: _Fit, effects: str | None, prob: float, tails: np.ndarray) -
         table = table.rename(columns={"median": "estimate"})
     if effects:
         return table.reindex(columns=_VALUES).assign(place=1)
-    table = without_own_columns(table, answer.design).reindex(columns=_VALUES)
-    table["place"] = np.select([table.index == INTERCEPT, table.index.isin(answer.design.features)], [0, 1], 2)
-    if not answer.design.groups:
+    table = without_own_columns(table, design).reindex(columns=_VALUES)
+    table["place"] = np.select([table.index.isin(design.intercept_names), table.index.isin(design.features)], [0, 1], 2)
+    if not design.groups:
         return table
     spreads = spreads_of(answer, tails).rename(columns={"median": "estimate", "value": "estimate"})
     return pd.concat([table, spreads.reindex(columns=_VALUES).assign(place=2)])
 
 
-def _note(fits: Mapping[str, _Fit], prob: float) -> str:
+def _classical_ratios(fit: Inference) -> pd.DataFrame:
+    design, table = fit._estimate.design, fit.table
+    rows, weights = design.log_ratios(ratio_rows(design))
+    errors = np.sqrt(np.diag(weights @ (weights @ fit.covariance.to_numpy()).T))
+    reach = errors * ((table["upper"] - table["coef"]) / table["se"]).median()
+    limits = (weights @ table["coef"].to_numpy())[:, None] + np.outer(reach, [0, -1, 1])
+    return pd.DataFrame(exponential(limits), table.index[rows], _VALUES)
+
+
+def _note(fits: Mapping[str, _Fit], prob: float, are_ratios: bool) -> str:
     """What holds for every fit is said once."""
-    facts = {name: _facts(fit, prob) for name, fit in fits.items()}
+    facts = {name: _facts(fit, prob, are_ratios) for name, fit in fits.items()}
     shared = [fact for fact in next(iter(facts.values())) if all(fact in own for own in facts.values())]
     rest = {name: [fact for fact in own if fact not in shared] for name, own in facts.items()}
     sentences = [f"{name} — {'; '.join(own)}." for name, own in rest.items() if own]
     return " ".join([f"{fact[0].upper()}{fact[1:]}." for fact in shared] + sentences)
 
 
-def _facts(fit: _Fit, prob: float) -> list[str]:
+def _facts(fit: _Fit, prob: float, are_ratios: bool) -> list[str]:
     answer = _answer(fit)
     design, facts = answer.design, ["posterior mode"]
     if isinstance(fit, Posterior):
@@ -214,12 +223,16 @@ def _facts(fit: _Fit, prob: float) -> list[str]:
     elif isinstance(fit, Inference):
         facts = [f"estimate ({100 * fit.prob:g}% confidence interval{f', {fit.cov}' * (fit.cov != 'classical')})"]
     outcome = design.response + (f" = {design.labels[1]}" if design.labels and len(design.labels) == 2 else "")
+    if isinstance(design, ClassDesign):
+        first, *others = map(str, design.classes)
+        classes = " < ".join([first, *others]) if design.is_ordered else f"ratios are against {first}"
+        outcome = f"{design.response} ({classes})" if design.is_ordered or are_ratios else design.response
     facts += [f"outcome: {outcome}", f"N = {design.total_weight:,.10g}", f"likelihood: {answer.likelihood.in_words()}"]
     if answer.likelihood.is_partial and answer.source is not None:
         rows = answer.source.dataset.rows
         facts.insert(-1, f"{rows.weights @ (rows.y >= 0):,.10g} events")
     facts.append(f"prior: {answer.prior.in_words()}")
-    if references := getattr(design.encoder, "references", {}):
+    if references := getattr(design.plain.encoder, "references", {}):
         facts.append("reference: " + ", ".join(f"{name} = {level}" for name, level in references.items()))
     if design.smooths:
         facts.append(f"not shown: {', '.join(block for term in design.smooths for block in term.blocks)}")

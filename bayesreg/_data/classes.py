@@ -128,10 +128,11 @@ class ClassDesign(Design):
         return np.concatenate([self.kept, np.arange(self.origin.size) >= (not self.is_ordered)])
 
     def in_words(self, name: str) -> str:
-        if self.is_ordered or name not in self.features:
-            return self.plain.in_words(name)
-        column, code = divmod(self.features.index(name), self.copies)
-        return f"{self.plain.in_words(self.plain.features[column])}, for {self.classes[code]}"
+        if self.is_ordered and name in self.row_names:
+            return self.plain.in_words(name) if name in self.features else f"Cutpoint {name[len('(cutpoint ') : -1]}"
+        for label in (label for label in self.classes if name.endswith(f"[{label}]")):
+            return f"{self.plain.in_words(name.removesuffix(f'[{label}]'))}, for {label}"
+        return self.plain.in_words(name)
 
     def by_class(self, term: str) -> dict[str, tuple[int, ...]]:
         if self.is_ordered:

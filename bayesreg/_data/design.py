@@ -140,8 +140,9 @@ class Design:
         return rows, every[rows] - every[rows - rows % self.copies]
 
     def in_words(self, name: str) -> str:
-        """A feature's name as a label in a paper."""
-        return name if self._formula is None else self._formula.in_words(name)
+        """A row's name as a label in a paper."""
+        own = {INTERCEPT: "Intercept", SIGMA: "Noise scale σ"}.get(name)
+        return own or (name if self._formula is None else self._formula.in_words(name))
 
     def entries_of(self, term: str) -> Array:
         """Where a term's columns stand in θ. They must all be kept."""

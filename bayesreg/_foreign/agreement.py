@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from bayesreg._api.model import Model, quiet_mode
 from bayesreg._core.errors import ConvergenceWarning, DataWarning, Doubt
 from bayesreg._core.numerics.jit import Array
+from bayesreg._data.design import INTERCEPT
 
 _TOLERANCE = 0.01  # Of the largest standardised coefficient. Other solvers stop early by default.
 _SAME_OBJECTIVE = 1e-9
@@ -17,8 +19,8 @@ _SAME_OBJECTIVE = 1e-9
 
 class Translation(NamedTuple):
     model: Model
-    intercept: Array | float  # The other library's, in the units of the model's columns, as is `coef`.
-    coef: Array
+    intercept: Array | float  # The other library's, or its cutpoints. Like `coef` it is in the user's units.
+    coef: Array  # In the order of the model's features.
     suspect: str  # What may make the two differ, with a remedy.
     doubts: tuple[Doubt, ...] = ()
 
@@ -31,19 +33,28 @@ def disagreement(found: Translation) -> Iterator[Doubt]:
             ConvergenceWarning, "The model's mode did not converge, so it could not be checked against the fit."
         )
         return
-    intercept, coef = design.to_user(mode.theta)
-    moves = (found.coef - coef) * dataset.spread
-    level = (found.intercept - intercept + (found.coef - coef) @ design.centre) * design.intercept
+    theta = design.from_user(np.asarray(found.intercept), found.coef)
+    # Only differences between classes matter to a probability.
+    coef, moves = (design.to_user(each)[1].reshape(-1, design.copies) for each in (mode.theta, theta))
+    moves -= coef
+    if design.copies > 1:
+        moves -= moves.mean(axis=1, keepdims=True)
+    coef, moves = (np.abs(each * dataset.spread[:, None]).ravel() for each in (coef, moves))
+    levels = np.abs(theta - mode.theta)[np.isin(design.names, design.intercept_names)]
     noise = mode.residual_scale if mode.likelihood.is_additive else 1.0
-    limit = _TOLERANCE * max(np.abs(coef * dataset.spread).max(initial=0), noise / 10, 1e-9 * abs(design.shift))
-    if np.abs(np.append(moves, level)).max() <= limit:
+    limit = _TOLERANCE * max(coef.max(initial=0), noise / 10, 1e-9 * abs(design.shift))
+    if np.append(moves, levels).max(initial=0) <= limit:
         return
-    name, ours, theirs = "the intercept", intercept, found.intercept
-    if not np.abs(moves).max(initial=0) <= limit:
-        j = int(np.argmax(np.abs(moves)))
-        name, ours, theirs = f"the coefficient of {design.features[j]!r}", coef[j], found.coef[j]
-    difference = f"The mode does not equal the fit: {name} is {ours:.4g} at the mode, and {theirs:.4g} in the fit."
-    objective = mode.target.objective(design.from_user(np.asarray(found.intercept), found.coef), sigma)
+    values = pd.DataFrame(design.by_name(np.array([mode.theta, theta])), columns=design.row_names)
+    if moves.max(initial=0) <= limit:
+        name = values[design.intercept_names].diff().iloc[1].abs().idxmax()
+        what = "the intercept" if name == INTERCEPT else name
+    else:
+        name = design.features[int(np.argmax(moves))]
+        what = f"the coefficient of {name!r}"
+    ours, theirs = values[name]
+    difference = f"The mode does not equal the fit: {what} is {ours:.4g} at the mode, and {theirs:.4g} in the fit."
+    objective = mode.target.objective(theta, sigma)
     if objective - mode.objective <= _SAME_OBJECTIVE * abs(mode.objective):
         yield Doubt(DataWarning, f"{difference} Both minimise the objective, which has more than one minimum.")
     else:

@@ -71,7 +71,7 @@ def _likelihood(estimator: Any) -> Likelihood:
     if name.startswith("Logistic"):
         classes = estimator.classes_.tolist()
         if len(classes) > 2:
-            return Likelihood.named("multinomial", {})
+            return likelihoods.Multinomial()
         return likelihoods.Bernoulli(event=None if classes == [0, 1] else classes[1])
     if name == "TweedieRegressor":
         is_log = estimator.link == "log" or (estimator.link == "auto" and estimator.power > 0)
@@ -183,9 +183,9 @@ def translated(fitted: Any, X: Any, y: Any, weights: Any) -> Translation:
             "or pass the pipeline's last step and the transformed rows."
         )
     doubts, suspect = [], _SUSPECT
+    if hasattr(estimator, "classes_") and set(np.ravel(y).tolist()) != set(estimator.classes_.tolist()):
+        raise InputError(f"The fit's classes are {listed(estimator.classes_)}, and y has others. Pass its own y.")
     if getattr(estimator, "class_weight", None) is not None:
-        if not np.isin(np.ravel(y), estimator.classes_).all():
-            raise InputError(f"The fit's classes are {listed(estimator.classes_)}, and y has others. Pass its own y.")
         weights = _class_weighted(estimator, y, weights)
         message = "class_weight became weights, which count rows: the posterior describes classes of those sizes."
         doubts.append(Doubt(DataWarning, f"{message} For probabilities and intervals, fit it without class_weight."))
@@ -202,4 +202,8 @@ def translated(fitted: Any, X: Any, y: Any, weights: Any) -> Translation:
     intercept = np.ravel(estimator.intercept_) - coef @ centre
     if len(coef) == 1:
         intercept, coef = intercept[0], coef[0]
+    else:
+        classes, known = model._regression.arrays[0].classes, estimator.classes_.tolist()  # type: ignore[attr-defined]
+        order = [known.index(label) for label in classes]
+        intercept, coef = intercept[order][: len(order) * estimator.fit_intercept], coef[order].T.ravel()
     return Translation(model.replace(prior=prior), intercept, coef, suspect, tuple(doubts))

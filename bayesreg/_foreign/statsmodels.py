@@ -76,6 +76,21 @@ def _hazards(results: Any) -> _Response:
     return _Response(likelihoods.Cox(ties=model.ties), pd.DataFrame({"time": model.endog, "event": model.status}))
 
 
+def _ordered(results: Any) -> _Response:
+    model = results.model
+    if model.distr.name != "logistic":
+        raise InputError("Ordinal() has the logit link, and this fit has another. Fit it with distr='logit'.")
+    return _Response(likelihoods.Ordinal(), pd.Categorical.from_codes(model.endog, list(model.labels), ordered=True))
+
+
+def _unordered(results: Any) -> _Response:
+    model = results.model
+    labels = model.data.orig_endog
+    labels = np.ravel(labels) if np.size(labels) == model.endog.size else model.endog
+    classes = labels[np.unique(model.endog, return_index=True)[1]]
+    return _Response(likelihoods.Multinomial(), pd.Categorical.from_codes(model.endog.astype(int), classes))
+
+
 _RESPONSES: dict[str, Callable[[Any], _Response]] = {
     "OLS": lambda fit: _Response(likelihoods.Gaussian(), fit.model.endog),
     "WLS": lambda fit: _Response(likelihoods.Gaussian(), fit.model.endog, _relative(fit.model.weights)),
@@ -87,6 +102,8 @@ _RESPONSES: dict[str, Callable[[Any], _Response]] = {
     "QuantReg": lambda fit: _Response(likelihoods.Quantile(q=fit.q), fit.model.endog),
     "RLM": _robust,
     "PHReg": _hazards,
+    "OrderedModel": _ordered,
+    "MNLogit": _unordered,
 }
 
 
@@ -115,7 +132,8 @@ def _columns(model: Any, X: Any, y: Any) -> pd.DataFrame:
     is_whole = not len(getattr(model.data, "missing_row_idx", ()))
     if is_whole and any(part is not None and np.shape(part)[0] != len(table) for part in (given, y)):
         raise InputError(f"The results are of {len(table):,} rows, and X or y has another number. Leave them out.")
-    is_formula, is_comparable = hasattr(model, "formula"), is_whole and np.shape(y) == model.endog.shape
+    is_formula, is_coded = hasattr(model, "formula"), type(model).__name__ in ("OrderedModel", "MNLogit")
+    is_comparable = is_whole and not is_coded and np.shape(y) == model.endog.shape
     if is_comparable and not is_formula and np.asarray(y).dtype.kind in "iufb" and not np.allclose(y, model.endog):
         raise InputError("y is not the response of these results, which have their own data. Leave X and y out.")
     if isinstance(model.data.orig_exog, pd.DataFrame) or is_formula:
@@ -186,9 +204,13 @@ def translated(results: Any, X: Any, y: Any) -> Translation:
     # An exposure is stored as its logarithm.
     known = [part for part in (getattr(fit, "offset", None), getattr(fit, "exposure", None)) if part is not None]
     offset = sum(known, np.zeros(len(table))) if known else None
-    params, is_constant = np.ravel(results.params)[: table.shape[1]], np.ptp(fit.exog, axis=0) == 0
+    params, is_constant = np.asarray(results.params)[: table.shape[1]], np.ptp(fit.exog, axis=0) == 0
+    if params.ndim > 1:  # The first class is the reference.
+        params = np.column_stack([np.zeros(len(params)), params])
     intercept, coef = fit.exog[0, is_constant] @ params[is_constant], params[~is_constant]
     has_intercept, columns = bool(fit.exog[0, is_constant].any()), table.loc[:, ~is_constant]
+    if isinstance(response.likelihood, likelihoods.Ordinal):
+        intercept, has_intercept = fit.transform_threshold_params(np.asarray(results.params))[1:-1], True
     name = fit.endog_names if isinstance(fit.endog_names, str) else fit.endog_names[0]
     is_table = isinstance(response.y, pd.DataFrame)
     observed = response.y.set_axis(table.index) if is_table else pd.Series(response.y, table.index, name=name)
@@ -197,4 +219,4 @@ def translated(results: Any, X: Any, y: Any) -> Translation:
         model = _stratified(columns, observed, fit.strata, response.likelihood, offset)
     elif hasattr(fit, "formula") and (found := _with_formula(fit, model, response, offset)):
         model, coef = found[0], coef[found[1]]
-    return Translation(model, intercept, coef, _SUSPECT, tuple(_doubts(results, response.likelihood)))
+    return Translation(model, intercept, coef.ravel(), _SUSPECT, tuple(_doubts(results, response.likelihood)))

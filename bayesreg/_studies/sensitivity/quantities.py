@@ -67,12 +67,8 @@ class Quantities:
         margins = None
         if effects is not None:
             effect_name(target.likelihood, effects)
-            kept = np.flatnonzero(
-                np.isin(
-                    kinds,
-                    ["contrast"] + ["coefficient", "smooth"][: 2 if design.copies == 1 else 1] * (effects == RATIO),
-                )
-            )
+            have_ratios = ["coefficient"] + ["smooth"] * (design.copies == 1)
+            kept = np.flatnonzero(np.isin(kinds, ["contrast"] + have_ratios * (effects == RATIO)))
             names, matrix, constant = [names[j] for j in kept], sparse.csr_array(matrix)[kept], constant[kept]
             kinds = [RATIO if effects == RATIO else "contrast"] * kept.size
         if effects == MARGINAL:
