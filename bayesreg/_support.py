@@ -54,6 +54,11 @@ def refusals() -> Iterator[str]:
             "No row has a density or a mean of its own. Use cross-validation, and hazard ratios",
         ),
         ("`select`", "Group effects", "Unpenalised levels would stand in for any term that differs between groups"),
+        (
+            '`effects("ratio")`',
+            _likelihoods_that(lambda noise: noise.ratio_name is None),
+            "A coefficient is a difference in y, so its exponential is no ratio",
+        ),
         ("`convert`", "Several blocks", "Other conventions have one penalty"),
         ("`path` and `tune`", "A block with no α, such as `Informative` or `Horseshoe`", "There is no α to vary"),
         (

@@ -142,7 +142,7 @@ def tabulate(
     return FitTable(
         table=table.reset_index(drop=True),
         quantity=" or ".join(dict.fromkeys(kinds)),
-        note=_note(named, prob, effects == RATIO),
+        note=_note(named, prob, effects),
         _fits=tuple(named),
         _are_ratios=effects == RATIO,
         _units=None if effects else pd.concat(units).groupby(level=0).first(),
@@ -206,16 +206,16 @@ def _classical_ratios(fit: Inference) -> pd.DataFrame:
     return pd.DataFrame(exponential(limits), table.index[rows], _VALUES)
 
 
-def _note(fits: Mapping[str, _Fit], prob: float, are_ratios: bool) -> str:
+def _note(fits: Mapping[str, _Fit], prob: float, effects: str | None) -> str:
     """What holds for every fit is said once."""
-    facts = {name: _facts(fit, prob, are_ratios) for name, fit in fits.items()}
+    facts = {name: _facts(fit, prob, effects) for name, fit in fits.items()}
     shared = [fact for fact in next(iter(facts.values())) if all(fact in own for own in facts.values())]
     rest = {name: [fact for fact in own if fact not in shared] for name, own in facts.items()}
     sentences = [f"{name} — {'; '.join(own)}." for name, own in rest.items() if own]
     return " ".join([f"{fact[0].upper()}{fact[1:]}." for fact in shared] + sentences)
 
 
-def _facts(fit: _Fit, prob: float, are_ratios: bool) -> list[str]:
+def _facts(fit: _Fit, prob: float, effects: str | None) -> list[str]:
     answer = _answer(fit)
     design, facts = answer.design, ["posterior mode"]
     if isinstance(fit, Posterior):
@@ -225,8 +225,11 @@ def _facts(fit: _Fit, prob: float, are_ratios: bool) -> list[str]:
     outcome = design.response + (f" = {design.labels[1]}" if design.labels and len(design.labels) == 2 else "")
     if isinstance(design, ClassDesign):
         first, *others = map(str, design.classes)
-        classes = " < ".join([first, *others]) if design.is_ordered else f"ratios are against {first}"
-        outcome = f"{design.response} ({classes})" if design.is_ordered or are_ratios else design.response
+        remark = {RATIO: f"ratios are against {first}", None: "only differences between its classes matter"}.get(
+            effects
+        )
+        remark = " < ".join([first, *others]) if design.is_ordered else remark
+        outcome = design.response + f" ({remark})" * bool(remark)
     facts += [f"outcome: {outcome}", f"N = {design.total_weight:,.10g}", f"likelihood: {answer.likelihood.in_words()}"]
     if answer.likelihood.is_partial and answer.source is not None:
         rows = answer.source.dataset.rows

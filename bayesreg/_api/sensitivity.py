@@ -235,8 +235,10 @@ def sensitivity(
     announce(study.doubts)
     design = regression.target.design
     units = pd.Series(design.scale, list(design.features)).drop([design.features[j] for j in design.own_columns])
-    if effects == MARGINAL:
-        units = units.reindex(np.array(quantities.names)[quantities.kinds == MARGINAL], fill_value=1.0)
+    if effects == MARGINAL:  # A level or a transformed variable has no one column, and then none is scaled.
+        units = units.reindex(np.array(quantities.names)[quantities.kinds == MARGINAL])
+        units = units if units.notna().all() else pd.Series(1.0, units.index)
+    units = units[units.index.isin(quantities.names)]
     return Sensitivity(
         table=study.table,
         settings=study.settings,

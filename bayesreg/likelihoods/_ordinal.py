@@ -135,5 +135,8 @@ class Ordinal(ClassLikelihood):
 
         return pm.OrderedLogistic, (), {"eta": eta[:, 0], "cutpoints": intercepts, "compute_p": False}
 
+    def in_words(self) -> str:
+        return "proportional odds"
+
     def describe(self) -> tuple[str, str]:
         return "−Σ log P(yᵢ)", "logit P(yᵢ ≤ k) = cₖ − ηᵢ"

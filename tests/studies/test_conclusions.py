@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from scipy import integrate, special, stats
 
 import bayesreg as br
@@ -106,8 +107,8 @@ def test_conclusions_tell_direction_from_certainty():
 @pytest.fixture(scope="module")
 def trial():
     """The events in the two arms of Elmunzer and others (2012): p = 0.004."""
-    rows = pd.DataFrame({"treated": np.repeat([0, 1], [307, 295])})
-    return br.Model(rows, np.repeat([1, 0, 1, 0], [52, 255, 27, 268]), P.Gaussian(alpha=1.0), L.Bernoulli())
+    rows = pd.DataFrame({"treated": [0, 0, 1, 1]})
+    return br.Model(rows, [1, 0, 1, 0], P.Gaussian(alpha=1.0), L.Bernoulli(), weights=[52, 255, 27, 268])
 
 
 @pytest.mark.parametrize(("kind", "reading"), [("ratio", "below 1"), ("marginal", "negative")])
@@ -126,9 +127,9 @@ def test_a_study_of_effects_has_each_fits_effects_and_the_coefficients_verdict(t
     assert found["reading"] == f"{reading}, not always clearly"
     assert found["conclusion"].startswith("The direction holds") and "does not rule it out" in found["conclusion"]
     assert found["conclusion"] in " ".join(repr(study).split())
-    ax = study.plot(kind="settings")
+    ax = study.plot(Figure().subplots(), "settings")
     assert [label.get_text() for label in ax.get_yticklabels()] == [f"ridge, α = {alpha}" for alpha in alphas]
-    assert (ax.get_xscale() == "log") == (kind == "ratio") and study.plot().has_data()
+    assert (ax.get_xscale() == "log") == (kind == "ratio") and study.plot(Figure().subplots()).has_data()
 
 
 def test_a_plausible_prior_between_two_of_the_grid_counts():
@@ -149,3 +150,10 @@ def test_marginal_effects_of_a_linear_model_are_exact_and_ratios_are_refused():
     np.testing.assert_allclose(table.loc[["a", "b"], ["map", "mean"]].T, [mode.effects("marginal")] * 2)
     with pytest.raises(br.InputError, match="no ratio"):
         br.sensitivity(model, effects="ratio")
+
+
+def test_a_study_of_several_classes_follows_their_ratios():
+    model = br.Model(X[:, :1], np.digitize(Y, [-0.5, 0.5]), P.Gaussian(alpha=1.0), L.Multinomial())
+    study = br.sensitivity(model, [1, 2], effects="ratio")
+    np.testing.assert_allclose(study.table["map"][:2], model.map().effects("ratio"))
+    assert list(study.ranges.index) == ["x0[1]", "x0[2]"] and study.plot(Figure().subplots()).has_data()
