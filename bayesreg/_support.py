@@ -42,6 +42,10 @@ def _likelihoods_that(test: Callable[[likelihoods.Likelihood], bool]) -> str:
     return ", ".join(f"`{kind.__name__}`" for kind in kinds if test(kind()))
 
 
+def _has_information(likelihood: likelihoods.Likelihood) -> bool:
+    return likelihood.has_even_information or likelihood.information is not None
+
+
 def refusals() -> Iterator[str]:
     """The likelihoods are found by asking each for the property that the call needs."""
     for cells in (
@@ -84,6 +88,16 @@ def refusals() -> Iterator[str]:
             "They are written in a formula, and a formula needs its table in memory",
         ),
         ("`SpikeSlab`", "The intercept, group effects, `Differences`", "It selects ordinary terms and smooths"),
+        (
+            "`Jeffreys`",
+            _likelihoods_that(lambda noise: not _has_information(noise)),
+            "Their information is not a function of each row's η alone",
+        ),
+        (
+            "`Jeffreys`",
+            "Any other prior, group or smooth beside it; Dask, unless it is flat; `prior_predictive`",
+            "It is one density on all coefficients, which needs every row and has no sampler of its own",
+        ),
         ('`adjust="sandwich"`', "`SpikeSlab`", "It rescales a posterior that is nearly Gaussian"),
         (
             "`sample` and `crosscheck`",
@@ -150,6 +164,8 @@ def rows() -> Iterator[str]:
                 continue
             settings = {"alpha": 1.0, "sd": 1.0, "rho": "t**1.5"}
             prior = belief(**{key: value for key, value in settings.items() if key in setting_names(belief)})
+            if prior.follows_information and not _has_information(noise()):
+                continue
             target = Model([[0, 1], [1, 3], [2, 2]], _some_response(noise()), prior, noise())._regression.target
             kind = "global" if (is_enumerated if target.selects else is_global)(target) else "local"
             methods = f"{_solver_name(target)} | {kind} | {method_name(target)}"

@@ -214,7 +214,7 @@ def _require_estimable(mode: Estimate, target: Target) -> None:
             "intervals from model.sample(). For those of lme4 or mgcv, which treat the sds as known, sample "
             "br.tune(model, criterion='evidence').model."
         )
-    if target.penalised.size:
+    if target.penalised.size or target.follows_information:
         raise InputError(
             f"Classical standard errors ignore the bias from a penalty, and this mode has the prior {mode.prior!r}. "
             "Use model.replace(prior=br.priors.Flat()).map(), or take intervals from model.sample()."

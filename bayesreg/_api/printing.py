@@ -54,7 +54,8 @@ def model_sections(regression: Regression) -> list[Section]:
     sides, uneven, flat = {"data": likelihood.describe()}, False, []
     for block in (block for block in blocks if block.columns.members.size or len(blocks) == 1):
         label = "coefficients" if len(blocks) == 1 else "other columns" if block is blocks[-1] else f"on {block.name}"
-        sides[label] = (block.prior if block.entries.size else Flat()).describe(block.layout, likelihood.fixed_sigma)
+        shown = block.prior if block.entries.size or block.prior.follows_information else Flat()
+        sides[label] = shown.describe(block.layout, likelihood.fixed_sigma)
         if block.entries.size and getattr(block.prior.unwrapped, "penalty_factor", None) is not None:
             flat += bound.names[np.setdiff1d(block.columns.entries, [-1, *block.entries])].tolist()
             uneven |= bool(flat) or bool(np.any(block.layout.factor != 1))
@@ -66,7 +67,9 @@ def model_sections(regression: Regression) -> list[Section]:
         )
     if isinstance(bound, ClassDesign):
         sides |= {"cutpoints" if bound.is_ordered else "intercepts": ("0", "flat")} if design.intercept else {}
-    elif design.intercept and not any(0 in block.columns.entries for block in blocks):
+    elif design.intercept and not any(
+        0 in block.columns.entries or block.prior.follows_information for block in blocks
+    ):
         sides["intercept"] = ("0", "b₀ flat")
     if likelihood.fixed_sigma is None:
         sides["noise"] = ("", f"σ ~ {likelihood.sigma_prior.describe()}" if likelihood.sigma_prior else "log σ flat")

@@ -172,10 +172,8 @@ def _remarks(regression: Regression, fixed: Target) -> Iterator[str]:
     has_medians = regression.fit.has_medians
     for block in fixed.active:
         if block.prior.has_pole:
-            yield (
-                f"The {block.prior.unwrapped.name}'s density is infinite at 0, so it has no MAP. This is a sparse "
-                f"local mode, found by EM at the posterior median of τ{of(block.name)}, {block.s:.3g}."
-            )
+            median = f"the posterior median of τ{of(block.name)}, {block.s:.3g}"
+            yield f"{block.prior.unwrapped.why_no_map}, found by EM at {median}."
         elif block.follows_sigma:
             over = "/σ" * fixed.likelihood.has_sigma
             yield f"The mode is taken at the posterior median of s{over}{of(block.name)}, {block.s:.3g}."
@@ -185,6 +183,8 @@ def _remarks(regression: Regression, fixed: Target) -> Iterator[str]:
                 f"The penalty{of(block.name)} is not convex, so this mode is local: the lowest that several starts "
                 f"reached{', with each coefficient free to jump to or from 0' * is_searched}. A lower one may exist."
             )
+    if fixed.follows_information:
+        yield "This is Firth's estimate. His penalty is not convex everywhere, so the certificate is local."
     if fixed.selects:
         yield how_found(fixed)
     learned = [block.name for block in regression.target.learned_blocks if block.alpha(1.0) is not None]

@@ -206,6 +206,8 @@ def blocks_of(prior: Prior, design: Design, likelihood: Likelihood) -> tuple[Blo
     )
     for block in blocks:
         block.layout  # noqa: B018 - it checks the prior's arguments against the columns.
+    if any(block.prior.follows_information for block in blocks):
+        _require_information(blocks, likelihood)
     effects = [name for term in design.groups for name in term.blocks]
     for block in (block for block in blocks if block.prior.selects):
         for name in (name for name in effects if np.isin(design.encoder.terms[name], block.columns.members).any()):
@@ -214,6 +216,20 @@ def blocks_of(prior: Prior, design: Design, likelihood: Likelihood) -> tuple[Blo
                 "come near 0. To leave most of its levels near 0, give it Horseshoe()."
             )
     return blocks
+
+
+def _require_information(blocks: tuple[Block, ...], likelihood: Likelihood) -> None:
+    if not all(block.prior.follows_information for block in blocks if block.columns.members.size):
+        raise InputError(
+            "Jeffreys' prior is on all of the coefficients together, so it cannot stand beside another prior, a group "
+            "effect or a smooth. For a weak prior on some terms that stays finite under separation, give them "
+            "br.priors.StudentT(nu=3, scale=2.5)."
+        )
+    if likelihood.information is None and not likelihood.has_even_information:
+        raise InputError(
+            f"Jeffreys' prior is not built for {likelihood!r}, whose information is not a function of each row's η "
+            "alone. For a weak prior that stays finite under separation, use br.priors.StudentT(nu=3, scale=2.5)."
+        )
 
 
 def flat_and_mixed(blocks: tuple[Block, ...]) -> tuple[Array, Array]:

@@ -20,8 +20,8 @@ from bayesreg._engine.optimise.existence import (
     with_improper_priors_held,
     with_proper_posterior,
 )
-from bayesreg._engine.optimise.modes import ROUGH, Solution, find_modes, starting_sigma
-from bayesreg._engine.optimise.subsets import frequent_subsets, is_enumerated
+from bayesreg._engine.optimise.modes import ROUGH, Solution, starting_sigma
+from bayesreg._engine.optimise.subsets import best_modes, frequent_subsets, is_enumerated
 from bayesreg._engine.sample import native
 from bayesreg._engine.sample.conjugate import Conjugate
 from bayesreg._engine.sample.native import Plan, Run
@@ -90,14 +90,14 @@ class Fit:
         target = self.target
         if not self.learns:
             require_mode(target)
-            return target, finite_first(target, find_modes(target))
+            return target, finite_first(target, best_modes(target))
         try:
             return self._modes_at_medians()
         except CollapsedScaleError as error:
             # The posterior piles up at σ = 0, and there α = 0: the mode is the exact fit.
             flat = target.with_blocks(block.under(Flat()) for block in target.learned_blocks)
             flat = replace(flat, likelihood=target.likelihood.starting(), correlations=())
-            modes = find_modes(flat)
+            modes = best_modes(flat)
             if modes[0].sigma > 0:
                 remedy = f"The mode needs that posterior's medians, unless you {remedies.learn_nothing(target)}."
                 raise CollapsedScaleError(f"{error} {remedy}") from None
@@ -109,14 +109,14 @@ class Fit:
         if target.is_conjugate:
             (block,) = target.learned_blocks
             fixed = target.with_blocks([block.under(block.prior.at_alpha(Conjugate(self.density).median_alpha()))])
-            return fixed, find_modes(fixed)
+            return fixed, best_modes(fixed)
         if not (self._needs_sigma and target.learns_sigma):
             self.hyper_run = self.sample(progress=None)
             return self._modes_given(self.hyper_run)
         # δ needs the mode, which needs α's median, which needs δ. α depends on δ so weakly that a δ within 5%
         # gives it to within Monte Carlo error. The same goes for a φ that is held.
         native.require_room(target, DEFAULT_PLAN)
-        sigma = find_modes(pilot_target(self.proper), tolerance=ROUGH)[0].sigma
+        sigma = best_modes(pilot_target(self.proper), tolerance=ROUGH)[0].sigma
         for _ in range(2):
             density = self._at_sigma(sigma)
             run = native.sample(density, Plan(draws=250, thin=1), progress=None)
@@ -141,19 +141,19 @@ class Fit:
                 fixed = fixed.with_blocks([block.under(block.prior.at_alpha(float(np.median(alpha))))])
         fixed = _without_couplings(fixed, draws)
         if fixed.selects and not (fixed.has_pole or is_enumerated(fixed)) and fixed.design is self.target.design:
-            return fixed, find_modes(fixed, [*find_modes(fixed), *frequent_subsets(fixed, draws, 3)])
+            return fixed, best_modes(fixed, [*best_modes(fixed), *frequent_subsets(fixed, draws, 3)])
         if not fixed.has_pole:
-            return fixed, finite_first(fixed, find_modes(fixed))
+            return fixed, finite_first(fixed, best_modes(fixed))
         # Every zero is a local mode at a pole, so EM must start from points that have none.
         points = [
             np.median(draws.theta, axis=0),
             draws.theta.mean(axis=0),
-            find_modes(pilot_target(self.target), tolerance=ROUGH)[0].theta,
+            best_modes(pilot_target(self.target), tolerance=ROUGH)[0].theta,
         ]
         if fixed.design is not self.target.design:
             points = [fixed.design.from_user(*self.target.design.to_user(theta)) for theta in points]
         sigmas = [medians["sigma"] if fixed.likelihood.is_convex else starting_sigma(fixed, theta) for theta in points]
-        return fixed, find_modes(fixed, list(map(Solution, points, sigmas)))
+        return fixed, best_modes(fixed, list(map(Solution, points, sigmas)))
 
 
 def _without_couplings(target: Target, draws: Draws) -> Target:

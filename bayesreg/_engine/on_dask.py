@@ -68,6 +68,8 @@ def _passes_of(model: Regression) -> Passes:
             f"On Dask, {likelihood!r} cannot learn {name}: the search would read all the rows hundreds of times. "
             f"Give a number for {name}, perhaps that of a fit to a sample of the rows in memory."
         )
+    if target.follows_information:
+        raise InputError(f"On Dask, {prior!r} would need every row's leverage. Use Flat or Gaussian, or {IN_MEMORY}.")
     if target.curves:
         raise InputError(
             f"On Dask, {prior!r} goes only with the Gaussian likelihood, as its solver reads the rows many times. "

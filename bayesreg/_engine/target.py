@@ -24,6 +24,7 @@ from bayesreg._data.design import SIGMA, Design
 from bayesreg._engine.blocks import Block, blocks_of, flat_and_mixed, frame_of
 from bayesreg._engine.correlations import Correlation, correlations_of, decorrelated
 from bayesreg._engine.draws import Draws
+from bayesreg._engine.information import Information
 from bayesreg._engine.terms import Terms
 from bayesreg.likelihoods import Binomial, Likelihood
 from bayesreg.priors import Flat
@@ -189,6 +190,18 @@ class Target:
         return any(block.prior.selects for block in self.active)
 
     @property
+    def follows_information(self) -> bool:
+        """Whether the prior is Jeffreys', and that is not flat."""
+        return any(b.prior.follows_information for b in self.blocks) and not self.likelihood.has_even_information
+
+    @cached_property
+    def information(self) -> Information:
+        return Information.of(self.problem, self.likelihood, self.flat_rank.independent)
+
+    def _log_jeffreys(self, theta: Array) -> Array:
+        return self.information.log_density(theta) if self.follows_information else np.zeros(len(theta))
+
+    @property
     def scale_fights_sigma(self) -> bool:
         """Whether a prior in its own units meets a free σ, so that either β or σ may be what is large."""
         return self.learns_sigma and any(block.has_own_units for block in self.active)
@@ -321,6 +334,7 @@ class Target:
         """J."""
         problem = self.working
         loss = float(problem.weights @ self.likelihood.loss(problem.y, problem.eta(theta), sigma))
+        loss -= float(self._log_jeffreys(theta[None])[0])
         return loss + sum(block.penalty_value(sigma, theta) for block in self.active)
 
     def penalty_over_phi(self, theta: Array) -> float:
@@ -349,9 +363,8 @@ class Target:
     def criterion(self, theta: Array, sigma: Array | float) -> Array:
         """F = −log likelihood + P/φ for each row of θ. It leaves out any prior that has a pole."""
         draws = Draws.at(theta, sigma)
-        return sum(block.energy(draws) for block in self.active if not block.prior.has_pole) - self.log_likelihood(
-            draws
-        )
+        energy = sum(block.energy(draws) for block in self.active if not block.prior.has_pole)
+        return energy - self.log_likelihood(draws) - self._log_jeffreys(draws.theta)
 
     # The density
 
@@ -397,7 +410,7 @@ class Target:
 
     def coefficient_log_prior(self, draws: Draws) -> Array:
         """log p(β | σ, scales), over all blocks."""
-        total = sum((block.log_density(draws) for block in self.active), np.zeros(len(draws)))
+        total = sum((block.log_density(draws) for block in self.active), self._log_jeffreys(draws.theta))
         return sum((each.log_density(self.blocks, draws) for each in self.couplings), total)
 
     def hyperprior_terms(self, draws: Draws) -> dict[str, Array]:
@@ -419,6 +432,8 @@ class Target:
     def log_density_slope(self, draws: Draws) -> Array:
         """That of the log posterior."""
         slope = self.log_likelihood_slope(draws)
+        if self.follows_information:
+            slope += self.information.log_density_slope(draws.theta)
         for block in self.active:
             slope[:, block.entries] += block.log_density_slope(draws)
         for each in self.couplings:

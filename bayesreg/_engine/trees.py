@@ -184,6 +184,8 @@ def top_level_log_priors(target: Target, draws: Draws) -> dict[str, Array]:
     names = {block.scale_key: "named_blocks_scale" for block in target.learned_blocks}
     names[target.blocks[-1].scale_key] = _scale_name(target.blocks[-1])
     names |= {key: "group_corr" for each in target.couplings for key in each.keys}
+    if target.follows_information:
+        fixed.append(target.information.log_density(draws.theta))
     terms = {"coef": sum(fixed, np.zeros(len(draws)))}
     for key, values in target.hyperprior_terms(draws).items():
         terms[names.get(key, key)] = terms.get(names.get(key, key), 0.0) + values

@@ -70,6 +70,10 @@ class Likelihood(Specification, abc.ABC):
     is_quadratic: ClassVar[bool] = False  # The rows matter only through their sums of squares.
     is_convex: ClassVar[bool] = True  # If not, least squares weighted by `safe_curvature` must majorise the loss.
     is_canonical: ClassVar[bool] = False  # ℓ = b(η) − yη, up to terms in y.
+    # For Jeffreys' prior, either a row's Fisher information in η is the same at every η, or there is a kernel
+    # (eta, value, slope) that writes its logarithm and that logarithm's derivative.
+    has_even_information: ClassVar[bool] = False
+    information: ClassVar[Any] = None
     is_working: ClassVar[bool] = False  # A loss dressed as a density, not a belief about the errors.
     is_robust: ClassVar[bool] = False  # A row's pull stays bounded as its residual grows.
     pools_outcomes: ClassVar[bool] = False  # A row's y is the mean of several outcomes, which its weight counts.
@@ -307,6 +311,10 @@ class Likelihood(Specification, abc.ABC):
         """The log likelihood of all the rows, if it `is_partial` and so has no distribution of y."""
         raise NotImplementedError
 
+    def pymc_information(self, eta: Any) -> Any:
+        """A row's Fisher information in η. Under a canonical link it is the slope of the mean."""
+        raise InputError(f"{self!r} has no Fisher information for PyMC.")
+
     @abc.abstractmethod
     def describe(self) -> tuple[str, str]:
         """The summed loss and the distribution of y, as printed."""
@@ -349,6 +357,7 @@ class LocationLikelihood(ScaleLikelihood):
     """y = η + noise of scale σ."""
 
     is_additive: ClassVar[bool] = True
+    has_even_information: ClassVar[bool] = True
 
     @abc.abstractmethod
     def noise_quantile(self, level: Array, sigma: Values) -> Array: ...

@@ -28,11 +28,21 @@ def _rows(y: Array, eta: Array, weights: Array, parameters: Array, constants: Ar
     return -total
 
 
+@vector_kernel
+def _log_information(eta: Array, value: Array, slope: Array) -> None:
+    """Of μ(1 − μ)."""
+    for i in range(eta.size):
+        odds = elementary.exp(-abs(eta[i]))
+        value[i] = -abs(eta[i]) - 2 * elementary.log1p(odds)
+        slope[i] = (odds - 1 if eta[i] > 0 else 1 - odds) / (1 + odds)
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)
 class LogitLikelihood(Likelihood):
     """Each outcome is 1 with probability 1/(1 + exp(−η)), and otherwise 0."""
 
     is_canonical = True
+    information = staticmethod(_log_information)
     ratio_name = "odds ratio"
 
     def inverse_link(self, eta: Array) -> Array:
@@ -63,6 +73,11 @@ class LogitLikelihood(Likelihood):
             "calibration_slope": calibration_slope(y, mean, weights),
             "deviance_explained": explained(log_loss(mean), log_loss(np.average(y, weights=weights)), weights),
         }
+
+    def pymc_information(self, eta: Any) -> Any:
+        import pymc as pm
+
+        return pm.math.sigmoid(eta) * pm.math.sigmoid(-eta)
 
     def pymc(self, eta: Any, sigma: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
         import pymc as pm

@@ -58,6 +58,7 @@ class Gamma(ScaleLikelihood):
     """
 
     name = "gamma"
+    has_even_information = True
     ratio_name = "ratio of means"
     has_log_link = True
     runs_on_dask = False

@@ -26,6 +26,12 @@ def _rows(y: Array, eta: Array, weights: Array, parameters: Array, constants: Ar
     return total
 
 
+@vector_kernel
+def _log_information(eta: Array, value: Array, slope: Array) -> None:
+    for i in range(eta.size):
+        value[i], slope[i] = eta[i], 1.0
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Poisson(CountLikelihood):
     """y ~ Poisson(exp η). For rates, give the log of the exposure as the model's `offset`.
@@ -35,6 +41,7 @@ class Poisson(CountLikelihood):
 
     name = "poisson"
     is_canonical = True
+    information = staticmethod(_log_information)
     kernels = Kernels(_rows, scale_normaliser)
 
     def doubt(self, y: Array, eta: Array, weights: Array, n_fitted: float) -> str | None:
@@ -72,6 +79,11 @@ class Poisson(CountLikelihood):
 
     def draw(self, rng: np.random.Generator, eta: Array, sigma: Values) -> Array:
         return poisson_draws(rng, self.inverse_link(eta))
+
+    def pymc_information(self, eta: Any) -> Any:
+        import pymc as pm
+
+        return pm.math.exp(eta)
 
     def pymc(self, eta: Any, sigma: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
         import pymc as pm

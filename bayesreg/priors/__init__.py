@@ -26,14 +26,17 @@ from bayesreg.priors._gaussian import Gaussian
 from bayesreg.priors._group_laplace import GroupLaplace
 from bayesreg.priors._horseshoe import Horseshoe
 from bayesreg.priors._informative import Informative
+from bayesreg.priors._jeffreys import Jeffreys
 from bayesreg.priors._laplace import Laplace
 from bayesreg.priors._mcp import MCP
+from bayesreg.priors._r2d2 import R2D2
 from bayesreg.priors._scad import SCAD
 from bayesreg.priors._spike_slab import SpikeSlab
 from bayesreg.priors._student_t import StudentT
 
 __all__ = [
     "MCP",
+    "R2D2",
     "SCAD",
     "Bridge",
     "ByTerm",
@@ -46,6 +49,7 @@ __all__ = [
     "HalfT",
     "Horseshoe",
     "Informative",
+    "Jeffreys",
     "Laplace",
     "Prior",
     "SpikeSlab",

@@ -52,7 +52,8 @@ class Kernels(NamedTuple):
     # (local, scale, sigma, constants, sd) -> log p(local | scale, σ), up to terms in `local` alone. Writes `sd`.
     conditional_sd: Any
     # Optional, for local scales that Gibbs steps move slowly. (rng, local, proposal, log_ratio, constants):
-    # write an independent proposal for each, and its Metropolis-Hastings log ratio under the prior.
+    # write an independent proposal for each, and its Metropolis-Hastings log ratio under the prior. A block whose
+    # `Constants.group` is all 0 shares out one variance: see `share_moves`.
     propose_local: Any = None
 
 
@@ -117,6 +118,8 @@ class BlockPrior(Prior):
     has_pole: ClassVar[bool] = False
     # Each group of the layout is exactly 0 with some probability. `penalty` pins the groups that are 0 in θ.
     selects: ClassVar[bool] = False
+    follows_information: ClassVar[bool] = False  # The whole of θ has the density √det of Fisher's information.
+    decades: ClassVar[float] = 3  # Of its strength, that a sensitivity study spans unless it is told what to visit.
 
     @property
     def by_block(self) -> dict[str, BlockPrior]:
@@ -166,6 +169,11 @@ class BlockPrior(Prior):
 
     @abc.abstractmethod
     def scale_law(self, layout: Layout) -> ScaleLaw: ...
+
+    @property
+    def why_no_map(self) -> str:
+        """For a prior with a pole: what its mode is instead."""
+        return f"The {self.unwrapped.name}'s density is infinite at 0, so it has no MAP. This is a sparse local mode"
 
     # When the posterior is proper
 

@@ -15,17 +15,11 @@ from bayesreg.priors._layout import Columns, Layout
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Flat(BlockPrior):
-    """A flat prior: the mode is the maximum-likelihood fit, and the posterior exists only if the data determine it."""
+class Uncovering(BlockPrior):
+    """A prior with no term for any one coefficient. β is empty in every method, and any prior's kernels will do."""
 
-    # It covers no coefficient, so β is empty in every method, and any prior's kernels will do.
-    name = "flat"
     is_quadratic = True
     kernels = Gaussian.kernels
-
-    @property
-    def fixed_alpha(self) -> float:
-        return 0.0
 
     def layout(self, columns: Columns) -> Layout:
         return Layout.of(columns, np.zeros(columns.members.size))
@@ -47,6 +41,17 @@ class Flat(BlockPrior):
 
     def pymc(self, layout: Layout, scale: Any, sigma: Any, unit: Any, suffix: str) -> Any:
         return np.zeros(0)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Flat(Uncovering):
+    """A flat prior: the mode is the maximum-likelihood fit, and the posterior exists only if the data determine it."""
+
+    name = "flat"
+
+    @property
+    def fixed_alpha(self) -> float:
+        return 0.0
 
     def describe(self, layout: Layout, sigma: float | None) -> tuple[str, str]:
         return "0", "βⱼ flat"

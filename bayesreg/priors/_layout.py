@@ -113,6 +113,7 @@ class Layout:
     group: Array  # For each entry of β; numbered from 0.
     total_weight: float
     phi_power: int
+    whole: int | None = None  # In a `part`, how many coefficients the prior is on in all.
 
     @classmethod
     def of(cls, columns: Columns, factor: Array, group: Array | None = None) -> Layout:
@@ -123,7 +124,12 @@ class Layout:
         return cls(columns.size, entries, factor[covered], labels, columns.total_weight, columns.phi_power)
 
     def part(self, entries: Array) -> Layout:
-        return replace(self, penalised=self.penalised[entries], factor=self.factor[entries], group=self.group[entries])
+        parts = {name: getattr(self, name)[entries] for name in ("penalised", "factor", "group")}
+        return replace(self, whole=self.count, **parts)
+
+    @property
+    def count(self) -> int:
+        return self.factor.size if self.whole is None else self.whole
 
     def spread(self, values: Array) -> Array:
         """Values for β, placed in a vector the size of θ."""

@@ -31,9 +31,11 @@ SHAPED = {
     "scad": br.priors.SCAD(alpha=0.05),
     "student-t": br.priors.StudentT(),
 }
+# tests/subsets has these two. One takes only some likelihoods, and the other is sampled as the horseshoe is.
+APART = {"jeffreys", "r2d2", *SHAPED}
 PRIORS = {
     name: make_prior(name)
-    for name in sorted(br.priors.Prior.registry.keys() - {"by-term", "differences", "informative"} - SHAPED.keys())
+    for name in sorted(br.priors.Prior.registry.keys() - {"by-term", "differences", "informative"} - APART)
 }
 LIKELIHOODS = {
     name: kind()

@@ -216,6 +216,8 @@ def certify(target: Target, theta: Array, dual: Array | None = None) -> Certific
         return failed
     if target.selects:
         return _certify_subset(target, theta, dual)
+    if target.follows_information:
+        return _certify_firth(target, theta)
     target = target.maximised(theta)
     problem, kink = target.problem, target.likelihood.kink
     sigma = max(target.mode_sigma(theta), problem.sigma_floor if target.learns_sigma else 0)
@@ -238,6 +240,23 @@ def _certify_subset(target: Target, theta: Array, dual: Array | None) -> Certifi
     excess = subsets.rival_log_odds(target, Solution(theta, given.mode_sigma(theta), dual)) if own.converged else 0.0
     kind: Literal["global", "local"] = "global" if subsets.is_enumerated(target) else "local"
     return Certificate(kind, max(own.gap, excess), own.residual, own.converged and not excess)
+
+
+def _certify_firth(target: Target, theta: Array) -> Certificate:
+    """The penalty has no conjugate, so the gap is Newton's decrement, from the modified scores."""
+    problem, columns, eta = target.problem, target.flat_rank.independent, target.problem.eta(theta)
+    score, curvature, _ = target.information.derivatives(eta)
+    if not np.isfinite(score).all():
+        return Certificate("local", np.inf, np.inf, False)
+    gradient, model = problem.gradient(score), problem.take(columns).curved(eta, curvature + 1e-200)
+    step = Split.of(model.compressed, columns[:0]).newton_step(np.zeros(0), gradient[columns])
+    unit = gap_unit(target, constant_loss(target, problem, constant_fit(target).theta, 1.0), 1.0)
+    rounding = problem.gradient_tolerance(theta, score, curvature, 0.0)
+    # A saturated model's modified scores are all 0, so the residual is measured against the plain ones too.
+    size = np.sqrt(problem.weights @ (score**2 + target.likelihood.derivatives(problem.y, eta, 1.0).score ** 2 + 1e-12))
+    residual = Candidate(theta, Penalty.none(theta.size), problem.column_norms, rounding, unit).residual(gradient, size)
+    gap = abs(float(step @ gradient[columns])) / 2 / max(unit, 1.0)
+    return Certificate("local", gap, float(residual), is_within_limits(gap, float(residual)))
 
 
 def certify_scores(target: Target, at: Solution, scores: Scores, rounding: Array, baseline: float) -> Certificate:

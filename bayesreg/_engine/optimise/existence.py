@@ -227,6 +227,8 @@ def shape_tail_index(target: Target) -> float:
 
 def require_mode(target: Target) -> None:
     """Refuse data that would send a flat coefficient to infinity."""
+    if target.follows_information:
+        return
     separating = separating_columns(target, target.flat)
     response = target.design.response
     if target.design.intercept and separating.tolist() == [0]:
@@ -242,9 +244,11 @@ def require_mode(target: Target) -> None:
                 f"The partial likelihood is monotone (separation): by the columns {names}, each event of {response!r} "
                 "ranks first among the rows at risk, as when a category has no events"
             )
+        is_plain = target.likelihood.information is not None and not target.active
+        firth = ", or br.priors.Jeffreys() for Firth's estimate" * is_plain
         raise InputError(
             f"{cause}, so with a flat prior their coefficients are infinite and the posterior is improper. "
-            f"Use {PROPER_PRIOR}."
+            f"Use {PROPER_PRIOR}{firth}."
         )
 
 

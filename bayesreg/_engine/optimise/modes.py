@@ -40,7 +40,8 @@ class Solution:
 
 def is_global(target: Target) -> bool:
     """Whether the problem is convex, so that a stationary point is the mode."""
-    return _is_convex_given_sigma(target) and not (target.scale_fights_sigma or target.likelihood.learned)
+    has_bends = target.scale_fights_sigma or target.likelihood.learned or target.follows_information
+    return _is_convex_given_sigma(target) and not has_bends
 
 
 def _is_convex_given_sigma(target: Target) -> bool:
@@ -60,10 +61,7 @@ def constant_fit(target: Target) -> Solution:
 
 def find_modes(target: Target, starts: Sequence[Solution] = (), tolerance: float = TOLERANCE) -> list[Solution]:
     """The distinct local modes, best first. Given `starts` replace the default ones."""
-    if target.selects:  # That search calls this function for each subset.
-        from bayesreg._engine.optimise.subsets import best_subset
-
-        return best_subset(target, starts, tolerance)
+    assert not target.selects, "Between subsets, `subsets.best_modes` decides."
     starts = starts or _default_starts(target)
     if len(starts) > 1:
         starts = _ranked(target, [_settle(target, start, ROUGH) for start in starts])
@@ -120,6 +118,8 @@ def improve(target: Target, at: Solution, tolerance: float = TOLERANCE) -> Solut
     """Minimise J at this σ. What is not convex is replaced by a bound that touches it at the start."""
     problem, likelihood = target.working, target.likelihood
     loss = partial(likelihood.derivatives, problem.y, sigma=at.sigma)
+    if target.follows_information:
+        loss = partial(target.information.derivatives)
     if not likelihood.is_convex:
         problem = problem.reweighted(problem.y, problem.weights * loss(problem.eta(at.theta)).safe_curvature)
     if likelihood.is_quadratic or not likelihood.is_convex:
@@ -347,10 +347,6 @@ def interpolates(target: Target) -> bool:
 
 def height(target: Target, mode: Solution) -> float:
     """F. A prior with a pole makes that −∞ at any zero, so it is read no nearer to 0 than a standard error."""
-    if target.selects:  # Between subsets it is the mass that counts, and not the density.
-        from bayesreg._engine.optimise.subsets import log_probability
-
-        return -log_probability(target, mode)
     if mode.sigma == 0:
         return math.inf if interpolates(target) else -math.inf
     total = float(target.maximised(mode.theta).criterion(mode.theta, mode.sigma)[0])

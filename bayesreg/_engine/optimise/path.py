@@ -12,10 +12,10 @@ from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.linalg import Spectrum, Split
 from bayesreg._core.numerics.matrix import batches
 from bayesreg._engine.optimise.existence import require_mode
-from bayesreg._engine.optimise.modes import OVERWHELMING, Solution, entry_multiple, find_modes, height, interpolates
+from bayesreg._engine.optimise.modes import OVERWHELMING, Solution, entry_multiple, interpolates
 from bayesreg._engine.optimise.path_check import Checker, PathPoint
 from bayesreg._engine.optimise.path_follow import follow
-from bayesreg._engine.optimise.subsets import unit_slab
+from bayesreg._engine.optimise.subsets import best_modes, rank_of, unit_slab
 from bayesreg._engine.target import Target
 
 _RESTART = 3  # Where there may be several modes, all starts are tried each time that α falls by this factor.
@@ -65,7 +65,7 @@ def trace_path(unit: Target, alphas: Array, spectrum: Spectrum | None) -> Iterat
 
     def solve(alpha: float) -> Solution:
         # A σ that has collapsed is a fixed point, which no warm start would leave.
-        return find_modes(unit.at_alpha(alpha), [start for start in last if start.sigma > 0])[0]
+        return best_modes(unit.at_alpha(alpha), [start for start in last if start.sigma > 0])[0]
 
     is_wide_ridge = unit.focused.prior.is_quadratic and unit.size > unit.design.n_rows
     can_follow = Checker.applies(unit) and not is_wide_ridge
@@ -80,14 +80,14 @@ def _best_local_modes(target: Target, alphas: Array) -> list[Solution]:
     solutions: list[Solution] = []
 
     def improves(i: int, starts: list[Solution]) -> bool:
-        rival = find_modes(targets[i], starts)[0]
-        is_better = height(targets[i], rival) < height(targets[i], solutions[i]) - 1e-6
+        rival = best_modes(targets[i], starts)[0]
+        is_better = rank_of(targets[i], rival) < rank_of(targets[i], solutions[i]) - 1e-6
         solutions[i] = rival if is_better else solutions[i]
         return is_better
 
     for i, alpha in enumerate(alphas):
         warm = [start for start in solutions[-1:] if start.sigma > 0]
-        solutions.append(find_modes(targets[i], warm)[0])
+        solutions.append(best_modes(targets[i], warm)[0])
         if alpha * _RESTART <= restarted or i == alphas.size - 1:
             restarted, back = alpha, i
             if warm and improves(i, []):
@@ -105,7 +105,7 @@ def largest_alpha(target: Target) -> float:
         return unit.design.total_weight * (unit_slab(unit, unit.focused).prior.fixed_alpha or 1.0)
     problem, penalised, curve = unit.working, unit.focused.entries, unit.focused.prior.curve
     emptied = unit.focused.under_lasso(OVERWHELMING) if curve else target.at_alpha(OVERWHELMING).focused
-    null = find_modes(unit.with_blocks([emptied]))[0]
+    null = best_modes(unit.with_blocks([emptied]))[0]
     if curve and curve.gives_zeros:
         return entry_multiple(target.at_alpha, null, penalised) * (1 + 1e-8)
     if curve:

@@ -20,6 +20,7 @@ from bayesreg._core.numerics.penalty import Penalty
 from bayesreg._core.numerics.problem import Problem
 from bayesreg._engine.blocks import Block
 from bayesreg._engine.draws import Draws
+from bayesreg._engine.optimise.least_squares import TOLERANCE
 from bayesreg._engine.optimise.modes import ROUGH, Solution, are_distinct, find_modes, height, weak_ridge
 from bayesreg._engine.optimise.subset_search import GaussianSubsets, can_enumerate
 from bayesreg._engine.target import Target
@@ -175,6 +176,11 @@ def log_probability(target: Target, point: Solution) -> float:
     return float(total)
 
 
+def rank_of(target: Target, mode: Solution) -> float:
+    """`height` for any target. Between subsets it is the mass that counts, and not the density."""
+    return -log_probability(target, mode) if target.selects else height(target, mode)
+
+
 def _gain_from_sigma(target: Target, theta: Array, sigma: float, power: float) -> float:
     """How far a subset's mass rises from the mode's σ to the best one, which a rule such as Huber's does not give."""
     target, prior, centre = target.maximised(theta), target.likelihood.sigma_prior, 0.0
@@ -254,8 +260,13 @@ def _search_exactly(target: Target, starts: Sequence[Solution], is_thorough: boo
     return model.explore(best) if is_thorough else best
 
 
-def best_subset(target: Target, starts: Sequence[Solution], tolerance: float) -> list[Solution]:
-    """As `find_modes`: the local modes given the best subset. Without `starts` a fine tolerance searches further."""
+def best_modes(target: Target, starts: Sequence[Solution] = (), tolerance: float = TOLERANCE) -> list[Solution]:
+    """`find_modes` for any target: if it selects terms, given its best subset.
+
+    Without `starts`, a fine tolerance searches further.
+    """
+    if not target.selects:
+        return find_modes(target, starts, tolerance)
     is_thorough = not starts and tolerance < ROUGH
     if _is_exact(target):
         return [fit_subset(target, _search_exactly(target, starts, is_thorough), None, tolerance)]
@@ -272,7 +283,7 @@ def best_subset(target: Target, starts: Sequence[Solution], tolerance: float) ->
         distant = _gaussian_model(target, best).explore(target.terms.included(best.theta))
         excess, rival = _best_rival(target, best, [distant])
         if excess > MARGIN:
-            return best_subset(target, [rival], tolerance)
+            return best_modes(target, [rival], tolerance)
     same = [end for end in ends if not _differ(target, end, best)]
     return find_modes(on_subset(target, target.terms.included(best.theta)), same, tolerance)
 

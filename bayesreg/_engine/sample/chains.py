@@ -149,6 +149,7 @@ class Chains:
         if n or self.target.curves:
             steps = min(48, math.ceil(2 / math.exp(self.states[0].memo["log_step"][0])))
             one_gradient = n * (12 * self.target.size + 100) + 30 * q * m + 6e4
+            one_gradient += 10 * n * self.target.size**2 * self.target.follows_information
             cost += (steps + 2 * widening) * one_gradient + 150 * n * q * self.target.has_pole
         return cost + (4000 + 30 * m + 150 * n) * q * bool(self.target.curves)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from bayesreg._core.numerics.jit import Array, as_vector
 from bayesreg._core.parameters import HYPERPRIOR_KERNEL, Parameter
+from bayesreg._engine.information import rows_with_prior
 from bayesreg._engine.sample.basins import Basin
 from bayesreg._engine.sample.state import BLOCK, HYPER, SIGMA, RowData
 from bayesreg._engine.target import Target
@@ -58,15 +59,18 @@ def pack_rows(target: Target, *, with_columns: bool = True) -> RowData:
     problem, likelihood, nothing = target.problem, target.likelihood, np.zeros(0)
     if likelihood.is_quadratic:
         return RowData(np.zeros((0, 0)), chain_order(target), nothing, nothing, nothing, nothing, 0.0, 0, 0)
+    kernel, constants = likelihood.kernels.rows, as_vector(likelihood.kernel_constants(problem.y, problem.weights))
+    if target.follows_information:
+        kernel, constants = rows_with_prior, target.information.kernel_constants(constants)
     return RowData(
         columns=np.ascontiguousarray(problem.matrix.dense_rows().T) if with_columns else np.zeros((0, 0)),
         order=chain_order(target),
         y=as_vector(problem.y),
         weights=as_vector(problem.weights),
         offset=as_vector(problem.offset if np.ndim(problem.offset) else []),
-        constants=as_vector(likelihood.kernel_constants(problem.y, problem.weights)),
+        constants=constants,
         phi_power=0.0 if likelihood.loss_uses_sigma else float(likelihood.phi_power),
-        kernel=LIKELIHOOD_KERNELS.rows.address(likelihood.kernels.rows),
+        kernel=LIKELIHOOD_KERNELS.rows.address(kernel),
         normaliser=LIKELIHOOD_KERNELS.normaliser.address(likelihood.kernels.normaliser),
     )
 

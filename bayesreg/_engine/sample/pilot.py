@@ -7,9 +7,9 @@ from dataclasses import replace
 from bayesreg._core.numerics.problem import Problem
 from bayesreg._engine.blocks import Block
 from bayesreg._engine.optimise.existence import refuse_exact_rows
-from bayesreg._engine.optimise.modes import ROUGH, Solution, find_modes, height, interpolates, weak_ridge
+from bayesreg._engine.optimise.modes import ROUGH, Solution, height, interpolates, weak_ridge
 from bayesreg._engine.optimise.newton import quadratic_model
-from bayesreg._engine.optimise.subsets import unit_slab
+from bayesreg._engine.optimise.subsets import best_modes, unit_slab
 from bayesreg._engine.target import Target
 
 # A local mode this far above the best in F is not worth proposing.
@@ -53,7 +53,7 @@ def pilot_target(target: Target) -> Target:
 def pilot_modes(target: Target) -> list[Solution]:
     """The local modes that hold some mass, best first, each with a positive σ."""
     pilot = pilot_target(target)
-    modes = find_modes(pilot, tolerance=ROUGH)
+    modes = best_modes(pilot, tolerance=ROUGH)
     for mode in modes:
         if mode.sigma == 0 and not interpolates(target) and target.likelihood.outlier_power < float("inf"):
             refuse_exact_rows(target, mode.theta)

@@ -156,6 +156,10 @@ def _build_about(target: Target, start: Basin) -> Any:
         else:
             eta = pt.dot(np.ascontiguousarray(matrix.dense_rows()), theta)
         eta += np.float64(problem.offset + known)
+        if target.follows_information:
+            columns = np.ascontiguousarray(matrix.dense_rows())
+            information = pt.dot(columns.T * (problem.weights * likelihood.pymc_information(eta)), columns)
+            pm.Potential("jeffreys", pt.log(pt.linalg.det(information / problem.total_weight)) / 2)
         law, y, weights = target.totals
         _observe(law.given(shapes), eta, sigma, y + known, weights)
         if likelihood.is_working:

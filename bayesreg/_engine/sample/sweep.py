@@ -18,7 +18,7 @@ from bayesreg._core.numerics.jit import (
     kernel,
     record_type,
 )
-from bayesreg._engine.sample import curve_moves, far_moves, hyper_moves, local_moves, swaps, theta_moves
+from bayesreg._engine.sample import curve_moves, far_moves, hyper_moves, local_moves, share_moves, swaps, theta_moves
 from bayesreg._engine.sample.state import MOVE, SHARED, STATE, Shared, State, theta_moved
 
 # The entries of `Record.signal`, through which the calling thread watches and stops the chain.
@@ -67,8 +67,10 @@ def moves_for(shared: Shared, *, thorough: bool, adapts: bool) -> list[Any]:
         far_moves.probe_tail: has_rows,
         hyper_moves.rescale_blocks: has_rows and thorough and learns_scale,
         local_moves.draw_local_scales: True,
+        share_moves.unfold: share_moves.has_shares(shared),
         local_moves.move_local_scales_with_beta: has_rows and has_proposals,
         local_moves.move_local_scales_without_beta: not has_rows and has_proposals,
+        share_moves.fold: share_moves.has_shares(shared),
         swaps.swap_scales: len(shared.pairs) > 0,
         curve_moves.move_each_coefficient: has_curves,
         hyper_moves.move_hypers_with_theta: not is_gaussian and integrates_theta,

@@ -14,7 +14,8 @@ from bayesreg._data.dataset import Dataset
 from bayesreg._engine.answers import Estimate
 from bayesreg._engine.optimise.certificate import certify
 from bayesreg._engine.optimise.existence import require_mode
-from bayesreg._engine.optimise.modes import ROUGH, Solution, find_modes, starting_sigma
+from bayesreg._engine.optimise.modes import ROUGH, Solution, starting_sigma
+from bayesreg._engine.optimise.subsets import best_modes
 from bayesreg._engine.regression import Regression
 from bayesreg._engine.sample.pilot import pilot_target
 from bayesreg._engine.target import Target
@@ -119,7 +120,7 @@ class Refitter:
             return "No column varies."
         target = Regression(dataset, self.prior, self.likelihood, held_scales=self.held_scales).target
         require_mode(target)
-        best = find_modes(target, self._starts(target))[0]
+        best = best_modes(target, self._starts(target))[0]
         if not certify(target, best.theta, best.dual).converged:
             return "The solver did not converge."
         unknown = np.zeros(best.theta.size)
@@ -137,7 +138,7 @@ class Refitter:
     def _starts(self, target: Target) -> list[Solution]:
         if self.start is None:
             return []
-        points = target.design.from_user(*self.start), find_modes(pilot_target(target), tolerance=ROUGH)[0].theta
+        points = target.design.from_user(*self.start), best_modes(pilot_target(target), tolerance=ROUGH)[0].theta
         return [Solution(theta, starting_sigma(target, theta)) for theta in points]
 
 

@@ -104,9 +104,9 @@ def _likelihood_terms(target: Target, draws: Draws, white: Array, root: Array) -
 
 def _prior_curvature(target: Target, draws: Draws, white: Array, root: Array, curvature: Array) -> Array:
     """P in u, found as H is."""
-    if not target.active:
+    if not (target.active or target.follows_information):
         return np.zeros(root.shape)
-    if not any(block.has_spike for block in target.active):
+    if not (target.follows_information or any(block.has_spike for block in target.active)):
         by_block = [root[block.entries].T @ (block.log_density_slope(draws).T @ white) for block in target.active]
         found = -np.sum(by_block, axis=0) / len(white)
     else:  # Near a pole the prior's gradient has no variance, so P is what H leaves over.

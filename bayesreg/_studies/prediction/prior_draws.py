@@ -52,6 +52,10 @@ def prior_draws(
 
 
 def _require_drawable(target: Target, intercept: float | None, sigma: float | None) -> None:
+    if target.follows_information:
+        raise InputError(
+            "Jeffreys' prior cannot be drawn from directly. Use one such as br.priors.StudentT(scale=2.5)."
+        )
     if not target.penalised.size:
         raise InputError(
             "No coefficient has a proper prior, so there is nothing to draw from. Use one such as "

@@ -30,10 +30,10 @@ from bayesreg._studies.sensitivity.axes import (
 from bayesreg._studies.sensitivity.focus import Focus, focus_on
 from bayesreg.likelihoods import Likelihood
 from bayesreg.likelihoods._classes import ClassLikelihood
-from bayesreg.priors._base import DEFAULT_BLOCK, BlockPrior, PenaltyPrior, Prior
+from bayesreg.priors._base import DEFAULT_BLOCK, BlockPrior, Prior
+from bayesreg.priors._flat import Uncovering
 from bayesreg.priors._layout import INTERCEPT, INTERCEPT_POSITION
 
-_DECADES = 3
 _POINTS = 25
 _POINTS_IF_ALL_ARE_REFITTED = 7
 _DEFAULT_FAMILIES = (priors.Gaussian, priors.Laplace, priors.Horseshoe)
@@ -147,7 +147,7 @@ class _Maker(NamedTuple):
     def family(self) -> BlockPrior:
         """That of a grid of alphas or scales: the block's own, or ridge in place of a flat prior."""
         own = self.focus.block.prior
-        return priors.Gaussian() if own.fixed_alpha == 0 and not isinstance(own.unwrapped, PenaltyPrior) else own
+        return priors.Gaussian() if isinstance(own, Uncovering) else own
 
     def grids(self, asked: Request) -> list[Setting]:
         settings = []
@@ -224,7 +224,7 @@ class _Maker(NamedTuple):
         if self.is_own_term and (own := block.law.hyperprior) and takes_scale(block.prior):
             wider = [replace(own, scale=own.scale * factor) for factor in _SCALE_WIDENINGS]
             return [self.on_scale(each) for each in (*wider, replace(own, nu=4), replace(own, nu=math.inf))]
-        family = self.family.at_alpha(1.0) if block.prior.fixed_alpha == 0 else self.family
+        family = self.family.at_alpha(1.0) if _is_flat(block.prior) else self.family
         settings = self.on_grid(family, self._around(family, *self._centre()))
         if block.prior.selects and block.entries.size:
             settings += self._other_inclusions()
@@ -237,12 +237,12 @@ class _Maker(NamedTuple):
     def _around(self, family: BlockPrior, axis: str, centre: float) -> dict[str, list[float]]:
         needs_draws = self.on_block(placed(family, {axis: centre})).model.fit.learns  # For every mode.
         count = _POINTS_IF_ALL_ARE_REFITTED if needs_draws else _POINTS
-        return {axis: (centre * 10 ** (_DECADES * (np.arange(count) / (count - 1) - 0.5))).tolist()}
+        return {axis: (centre * 10 ** (family.unwrapped.decades * (np.arange(count) / (count - 1) - 0.5))).tolist()}
 
     def _centre(self) -> tuple[str, float]:
         """The axis and the value of the model's strength. A flat prior has none, and borrows a learned ridge's."""
         block = self.focus.block
-        is_flat = block.prior.fixed_alpha == 0
+        is_flat = _is_flat(block.prior)
         model = self.focus.model.with_focused(block.prior.wrapping(priors.Gaussian())) if is_flat else self.focus.source
         if not model.target.focused.entries.size:
             raise InputError(
@@ -256,6 +256,11 @@ class _Maker(NamedTuple):
         if not centre:
             raise InputError("The columns fit y exactly, so the data suggest no strength for the prior. Give alphas.")
         return axis, centre
+
+
+def _is_flat(prior: BlockPrior) -> bool:
+    """Whether it has no strength to vary."""
+    return prior.fixed_alpha == 0 or isinstance(prior, Uncovering)
 
 
 def _means(given: Any) -> list[float]:

@@ -15,8 +15,9 @@ from scipy import special
 
 from bayesreg._core.progress import Progress
 from bayesreg._engine.fit import Fit
-from bayesreg._engine.optimise.modes import Solution, find_modes
+from bayesreg._engine.optimise.modes import Solution
 from bayesreg._engine.optimise.path import is_plain_ridge
+from bayesreg._engine.optimise.subsets import best_modes
 from bayesreg._engine.sample.closed_form import ClosedForm
 from bayesreg._engine.target import Target
 from bayesreg._studies.sensitivity.axes import ALPHA, MEAN, SCALE, SD, Axis, place_of, placed
@@ -107,7 +108,7 @@ class _Path:
             target = target.with_blocks([block.under(block.prior.at_alpha(between(alphas)))])
         near = self.modes[self._by_nearness(strength, self.modes)[0]]
         start = reframed(near.theta.copy(), near.design, target.design)
-        return find_modes(target, [Solution(start, near.sigma or 1.0, near.dual)])[0]
+        return best_modes(target, [Solution(start, near.sigma or 1.0, near.dual)])[0]
 
     def _weighted(self, strength: float) -> Drawn:
         target = Fit(self._target(strength)).density

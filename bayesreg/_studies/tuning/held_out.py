@@ -18,8 +18,9 @@ from bayesreg._core.numerics.matrix import batches
 from bayesreg._core.parallel import run_jobs
 from bayesreg._engine.optimise.certificate import certify
 from bayesreg._engine.optimise.existence import require_mode
-from bayesreg._engine.optimise.modes import Solution, find_modes
+from bayesreg._engine.optimise.modes import Solution
 from bayesreg._engine.optimise.path import solve_path
+from bayesreg._engine.optimise.subsets import best_modes
 from bayesreg._engine.regression import Regression
 from bayesreg._engine.sample.hat import ROUNDING, Hat
 from bayesreg._engine.target import Target
@@ -198,7 +199,7 @@ def modes_along(target: Target, alphas: Array) -> list[Solution]:
         return solutions
     flat = target.at_alpha(0.0)
     require_mode(flat)
-    return solutions + find_modes(flat)[:1] * (alphas.size - positive.size)
+    return solutions + best_modes(flat)[:1] * (alphas.size - positive.size)
 
 
 def exact_ridge(model: Regression, spectrum: Spectrum, alphas: Array, by_copy: bool) -> Predictions:
