@@ -136,10 +136,11 @@ class R2D2(FactoredPrior):
         require_number("mean_r2", self.mean_r2, 0, 1)
         require_number("precision", self.precision, 0, 1e5)
         require_number("concentration", self.concentration, _LEAST_SHAPE, 1000, closed=True)
-        if min(self.mean_r2, 1 - self.mean_r2) * self.precision < _LEAST_SHAPE * (1 - 1e-9):
+        least = _LEAST_SHAPE / min(self.mean_r2, 1 - self.mean_r2)
+        if self.precision < least * (1 - 1e-9):
             raise InputError(
                 f"With mean_r2 = {self.mean_r2:g} and precision = {self.precision:g}, much of R²'s prior lies within "
-                f"rounding of 0 or 1. Raise precision to {_LEAST_SHAPE / min(self.mean_r2, 1 - self.mean_r2):.3g} or more."
+                f"rounding of 0 or 1. Raise precision above {least:.3g}."
             )
 
     @property

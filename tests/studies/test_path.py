@@ -172,8 +172,8 @@ def test_the_bulk_certificate_is_a_bound_and_refuses_wrong_points(prior, likelih
 
 
 def test_a_missed_certificate_warns(monkeypatch):
-    model, find_modes = br.Model(*data(), PRIORS[0]), path_solver.find_modes
-    monkeypatch.setattr(path_solver, "find_modes", lambda target, starts: find_modes(target.at_alpha(0.3)))
+    model, best_modes = br.Model(*data(), PRIORS[0]), path_solver.best_modes
+    monkeypatch.setattr(path_solver, "best_modes", lambda target, starts: best_modes(target.at_alpha(0.3)))
     with pytest.warns(br.ConvergenceWarning, match=r"1 of 2 α \(0.2\)"):
         path = br.path(model, [0.2, 0.1])
     assert path.converged.tolist() == [False, True]

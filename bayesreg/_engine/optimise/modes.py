@@ -218,6 +218,10 @@ def _alternate(target: Target, current: Solution, floor: float, tolerance: float
 
 def _default_starts(target: Target) -> list[Solution]:
     """One start for a convex problem, and otherwise one for each way in which the data might be explained."""
+    if target.follows_information:  # Half an outcome more keeps the intercept finite where all y are alike.
+        problem = target.problem
+        y = (problem.y * problem.total_weight + 0.5) / (problem.total_weight + 1)
+        return [constant_fit(replace(target, problem=replace(problem, y=y)))]
     constant = constant_fit(target)
     if not all(curve.is_convex for curve in target.curves.values()):
         return _starts_for_curves(target)
