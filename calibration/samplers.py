@@ -101,7 +101,12 @@ def _replicate(rng: np.random.Generator, X: np.ndarray, prior: priors.Prior, lik
         return target.monitored(of) | {"fit": target.log_likelihood(of), "size": np.abs(of.theta[:, 1:]).sum(axis=1)}
 
     true_values = quantities(replace(truth, theta=truth.theta - shift))
-    return {name: weights @ (values < true_values[name]) for name, values in quantities(draws).items()}
+    # Exact zeros tie with the truth, and a tie is broken at random.
+    return {
+        name: weights @ (values < true_values[name])
+        + (tied := weights @ (values == true_values[name])) * (rng.random() if tied else 0.0)
+        for name, values in quantities(draws).items()
+    }
 
 
 def smallest_p(prior: priors.Prior, likelihood: Any, n: int, p: int, replications: int = REPLICATIONS) -> float:
@@ -169,8 +174,24 @@ def _blocks() -> dict[str, Case]:
     }
 
 
+def _selecting() -> dict[str, Case]:
+    gaussian, slab = likelihoods.Gaussian(), priors.SpikeSlab(scale=priors.HalfT(nu=4))
+    grouped = priors.SpikeSlab(alpha=1.0, inclusion=0.4, groups=[0, 1, 1, 2])
+    return {
+        "spike-slab, gaussian": (priors.SpikeSlab(), gaussian, 20, 4),
+        "spike-slab, gaussian, wide": (slab, gaussian, 8, 10),
+        "spike-slab in groups, bernoulli": (grouped, likelihoods.Bernoulli(), 20, 4),
+        "spike-slab beside a lasso, student-t": (
+            priors.ByTerm({"x2": priors.Laplace(alpha=0.15)}, default=slab), likelihoods.StudentT(), 20, 4
+        ),
+        "r2d2, gaussian, wide": (priors.R2D2(), gaussian, 8, 10),
+        "r2d2, bernoulli": (priors.R2D2(mean_r2=0.4, precision=8), likelihoods.Bernoulli(), 20, 3),
+    }  # fmt: skip
+
+
 def main(words: list[str]) -> int:
     cases = {f"{prior!r}, {noise.name}, {n} × {p}": (prior, noise, n, p) for prior, noise, n, p in _pairs()} | _blocks()
+    cases |= _selecting()
     limit, p_values = FALSE_ALARM / len(cases), []
     chosen = {name: case for name, case in cases.items() if not words or any(word in name for word in words)}
     if not chosen:

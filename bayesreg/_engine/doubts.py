@@ -157,10 +157,25 @@ def posterior_doubts(regression: Regression, run: Run, tails: Tails) -> Iterator
         message = "Separation: the columns predict some outcomes perfectly, so the size of the coefficients comes from"
         remedy = f"For a lighter one, {remedies.lighten_tails(target)}."
         yield Doubt(PriorWarning, f"{message} the prior's heavy tail, and their means are unstable. {remedy}")
+    if target.follows_information and _splits_every_row(target, run.draws):
+        yield Doubt(
+            PriorWarning,
+            "Separation: the columns predict every outcome perfectly. Firth's mode is sound, but Jeffreys' posterior "
+            "then has long thin arms that chains can miss, so means and the far ends of intervals are unreliable. For "
+            "a posterior, use a prior such as br.priors.StudentT(nu=7, scale=2.5).",
+        )
     pull = sigma_pull(target, run.draws)
     if pull:
         yield Doubt(PriorWarning, pull)
     yield from _misfit(target, run.draws.theta.mean(axis=0))
+
+
+def _splits_every_row(target: Target, draws: Draws) -> bool:
+    """Whether some draw puts every row on the side of its outcome, by its columns and not by the intercept alone."""
+    problem, escape = target.problem, target.likelihood.escape_directions(target.problem.y)
+    if escape is None or np.all(escape == escape[0]):
+        return False
+    return any(np.all(escape * problem.matrix.dot(theta) > 0) for theta in draws.thinned(200).theta)
 
 
 def _separates(target: Target, draws: Draws) -> bool:

@@ -24,10 +24,10 @@ def test_firths_estimate_under_separation_is_logistfs(shared):
     model = br.Model.from_formula(case["formula"], data, P.Jeffreys(), L.Bernoulli())
     with pytest.raises(br.InputError, match=r"Separation.*Jeffreys\(\)"):
         model.replace(prior=P.Flat()).map()
-    check = br.crosscheck(model)
-    assert_allclose(check.mode.predict(data.iloc[expected["rows"]]), expected["fitted"], atol=1e-6)
-    assert_allclose(check.mode.coef[list(expected["coef"])], list(expected["coef"].values()), rtol=1e-5)
-    assert (check.verdict, check.mode.certificate.kind, check.mode.alpha) == ("pass", "local", None)
+    mode = model.map()
+    assert_allclose(mode.predict(data.iloc[expected["rows"]]), expected["fitted"], atol=1e-6)
+    assert_allclose(mode.coef[list(expected["coef"])], list(expected["coef"].values()), rtol=1e-5)
+    assert (mode.certificate.converged, mode.certificate.kind, mode.alpha) == (True, "local", None)
 
 
 def draws_by_group(post):
@@ -64,7 +64,8 @@ def test_a_separated_posterior_matches_quadrature():
     grid = np.stack(np.meshgrid(np.linspace(-40, 30, 281), np.linspace(-5, 90, 381)), axis=-1).reshape(-1, 2)
     weights = special.softmax(log_posterior(grid, np.column_stack([np.ones(8), x]), 1.0 * (x > 0)))
     mean = weights @ grid[:, 1]
-    slope = br.Model(x, x > 0, P.Jeffreys(), L.Bernoulli()).sample().idata["posterior"]["coef"].to_numpy()[..., 0]
+    with pytest.warns(br.PriorWarning, match="long thin arms"):
+        slope = br.Model(x, x > 0, P.Jeffreys(), L.Bernoulli()).sample().idata["posterior"]["coef"].to_numpy()[..., 0]
     assert_moments(slope, mean, weights @ (grid[:, 1] - mean) ** 2)
 
 
@@ -100,6 +101,7 @@ def test_it_is_flat_where_the_information_is_constant(likelihood):
 
 def test_the_crosscheck_fails_the_flat_priors_answers():
     model = br.Model(*simulate("bernoulli", 40, 3), P.Jeffreys(), L.Bernoulli())
+    assert br.crosscheck(model).verdict == "pass"
     flat = model.replace(prior=P.Flat())
     status = br.crosscheck(model, mode=flat.map(), posterior=flat.sample()).checks["status"]
     assert set(status.filter(regex="certificate|Stein identity, centre")) == {"fail"}

@@ -149,7 +149,9 @@ class Chains:
         if n or self.target.curves:
             steps = min(48, math.ceil(2 / math.exp(self.states[0].memo["log_step"][0])))
             one_gradient = n * (12 * self.target.size + 100) + 30 * q * m + 6e4
-            one_gradient += 10 * n * self.target.size**2 * self.target.follows_information
+            if self.target.follows_information:
+                one_gradient += 10 * n * self.target.size**2
+                steps += 12 * self.target.size * (steps > 2)
             cost += (steps + 2 * widening) * one_gradient + 150 * n * q * self.target.has_pole
         return cost + (4000 + 30 * m + 150 * n) * q * bool(self.target.curves)
 
@@ -178,7 +180,8 @@ class Chains:
             self._refit_surrogate(count * thin)
         values = packing.named_values(target, hyper, record.local.reshape(len(theta), q))
         # A step over a boundary is rejected as it should be, and is no sign of a region that the chains cannot enter.
-        diverging = record.diverging.ravel() & (not target.likelihood.has_boundary)
+        # Nor is one into a wall of Jeffreys' prior, which slice moves follow.
+        diverging = record.diverging.ravel() & (not (target.likelihood.has_boundary or target.follows_information))
         return Draws(self._in_problem_order(theta), values, chains, diverging)
 
     def _in_problem_order(self, theta: Array) -> Array:
@@ -186,7 +189,10 @@ class Chains:
 
     def _jobs(self, shared: Shared, records: list[Record], thin: int, adapt: bool) -> list[Callable[[], None]]:
         """For each chain, the call that fills its record."""
-        moves = np.array([MOVE.address(move) for move in sweep.moves_for(shared, thorough=self.thorough, adapts=adapt)])
+        wanted = sweep.moves_for(
+            shared, thorough=self.thorough, adapts=adapt, has_walls=self.target.follows_information
+        )
+        moves = np.array([MOVE.address(move) for move in wanted])
         chains = zip(self.rngs, self.states, records, strict=True)
         return [partial(self.driver(), rng, shared, state, record, moves, thin) for rng, state, record in chains]
 

@@ -18,7 +18,16 @@ from bayesreg._core.numerics.jit import (
     kernel,
     record_type,
 )
-from bayesreg._engine.sample import curve_moves, far_moves, hyper_moves, local_moves, share_moves, swaps, theta_moves
+from bayesreg._engine.sample import (
+    curve_moves,
+    far_moves,
+    hyper_moves,
+    local_moves,
+    share_moves,
+    slice_moves,
+    swaps,
+    theta_moves,
+)
 from bayesreg._engine.sample.state import MOVE, SHARED, STATE, Shared, State, theta_moved
 
 # The entries of `Record.signal`, through which the calling thread watches and stops the chain.
@@ -49,7 +58,7 @@ def keep(record: Record, draw: int, state: State) -> None:
     record.signal[DONE] += 1
 
 
-def moves_for(shared: Shared, *, thorough: bool, adapts: bool) -> list[Any]:
+def moves_for(shared: Shared, *, thorough: bool, adapts: bool, has_walls: bool = False) -> list[Any]:
     """The moves of one sweep. `thorough` adds the costly ones, in which θ moves with σ and the scales.
 
     The order matters. The first moves may integrate the local scales out, so those are drawn next; the moves
@@ -75,6 +84,7 @@ def moves_for(shared: Shared, *, thorough: bool, adapts: bool) -> list[Any]:
         curve_moves.move_each_coefficient: has_curves,
         hyper_moves.move_hypers_with_theta: not is_gaussian and integrates_theta,
         hyper_moves.move_hypers_without_theta: is_gaussian and integrates_theta,
+        slice_moves.cross_cone: has_walls,
         theta_moves.hamiltonian: not is_gaussian,
         theta_moves.learn_from_sweep: not is_gaussian and adapts,
         theta_moves.draw_theta: is_gaussian and integrates_theta,
