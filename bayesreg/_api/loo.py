@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -16,14 +16,18 @@ from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.threads import single_threaded_blas
 from bayesreg._core.parallel import run_jobs
 from bayesreg._engine.answers import Sample
+from bayesreg._engine.draws import Draws
 from bayesreg._engine.sample.closed_form import ClosedForm
+from bayesreg._engine.target import Target
 from bayesreg._studies.arguments import group_codes, require_seed
 from bayesreg._studies.loo.left_out import Scores, efficiency_of, exact_scores, refit_score, smoothed_scores
+from bayesreg._studies.loo.pairs import paired_auc
 from bayesreg._studies.loo.pareto import k_limit
 from bayesreg._studies.loo.ranking import standard_error
 from bayesreg._studies.loo.tabulated import TABULATED, is_tabulated
 from bayesreg._studies.loo.units import Units
 from bayesreg._studies.loo.whole_groups import group_scores, groups_of, refit_group
+from bayesreg._studies.prediction.performance import no_performance, performance_of, performance_text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -48,6 +52,9 @@ class Loo(Printable):
         flagged: Whether each row's term is still in doubt.
         method: `"exact"` or `"psis"`.
         reliable: False if a row is flagged, the draws did not converge, or whole cells left a frequency table.
+        performance: By measure, how close each row's fitted mean, given the rest, comes to its y: `r2`, or `auc`,
+            `brier` and `calibration_slope`, or `deviance_explained`, as the outcome suits.
+        predictions: Those means: `observed`, `predicted` and `weight` by row, or by outcome where a row pools them.
         warnings: The reasons for doubt, each of which was also raised as a warning.
     """
 
@@ -63,6 +70,8 @@ class Loo(Printable):
     method: str
     reliable: bool
     warnings: tuple[str, ...]
+    performance: pd.Series = field(default_factory=no_performance)
+    predictions: pd.DataFrame | None = None
     _y: Array
     _weights: Array
     _is_density: bool
@@ -101,6 +110,7 @@ class Loo(Printable):
             f"Leave-one-out over {self.elpd_i.size:,} {units}" + ("" if self.reliable else ": UNRELIABLE"),
             table.round(2).astype(str),
             method,
+            performance_text(self.performance),
             self.table[(self.refitted | self.flagged).to_numpy()],
             *(f"Warning: {text}" for text in self.warnings),
         ]
@@ -157,6 +167,7 @@ def quiet_loo(
     doubts = [f"elpd is unreliable: {TABULATED}"] * is_tabulated(target.problem, unit)
     doubts += _row_doubts(scores, refitted, labels, units.source)
     doubts += [_UNMIXED] * bool(not target.is_conjugate and posterior.convergence.complaint())
+    predictions = _predictions(posterior, units, scores)
     return Loo(
         elpd=float(counts @ scores.elpd),
         se=standard_error(scores.elpd, counts, units.name),
@@ -170,12 +181,35 @@ def quiet_loo(
         method="exact" if target.is_conjugate else "psis",
         reliable=not doubts,
         warnings=(*doubts, *[_OPTIMISTIC] * bool(model.tuned_by)),
+        performance=_performance(units.target, draws, predictions),
+        predictions=predictions,
         _y=model.y.copy(),
         _weights=target.problem.weights.copy(),
         _is_density=target.likelihood.has_sigma,
         _unit=units.name,
         _outcomes=None if np.array_equal(counts, target.problem.weights) else np.array([scores.elpd, counts]),
     )
+
+
+def _predictions(posterior: Sample, units: Units, scores: Scores) -> pd.DataFrame | None:
+    if not posterior.likelihood.has_performance:
+        return None
+    model, problem = posterior.regression, units.target.problem
+    observed = (model.outcomes[0] if units.name == "copy" else model).y
+    # The problem's y may have had a constant and the offset taken off it.
+    columns = {"observed": observed, "predicted": scores.predicted + (observed - problem.y), "weight": problem.weights}
+    return pd.DataFrame(columns, model.dataset.rows.labels[units.source], copy=True)
+
+
+def _performance(target: Target, draws: Draws, predictions: pd.DataFrame | None) -> pd.Series:
+    if predictions is None:
+        return no_performance()
+    found = performance_of(target.likelihood, *predictions.to_numpy().T)
+    if np.isfinite(found.get("auc", np.nan)):
+        found["auc"] = paired_auc(target, draws, predictions["predicted"].to_numpy())
+        if found["calibration_slope"] < 0:  # The predictions differ mostly by what leaving each row out did to them.
+            found["calibration_slope"] = np.nan
+    return found
 
 
 def _by_group(

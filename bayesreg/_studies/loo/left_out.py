@@ -47,6 +47,7 @@ class Score(NamedTuple):
     elpd: float
     mcse: float
     is_doubtful: bool
+    predicted: float = math.nan
 
 
 class Batch(NamedTuple):
@@ -104,11 +105,13 @@ class Scores:
     bias: Array
     pareto_k: Array
     doubtful: Array
+    predicted: Array  # The fitted mean, given the rest, on the scale of the problem's y.
 
     @classmethod
-    def of(cls, elpd: Array) -> Scores:
+    def of(cls, elpd: Array, predicted: Array | float = math.nan) -> Scores:
         """Values that are trusted, unless they are NaN."""
-        return cls(elpd, np.zeros(elpd.size), np.zeros(elpd.size), np.full(elpd.size, np.nan), np.isnan(elpd))
+        zeros = np.zeros(elpd.size)
+        return cls(elpd, zeros, zeros.copy(), zeros + np.nan, np.isnan(elpd), zeros + predicted)
 
     def worst(self) -> Array:
         """The doubtful rows, from the largest error down."""
@@ -116,7 +119,7 @@ class Scores:
         return rows[np.argsort(-np.nan_to_num(self.mcse[rows], nan=np.inf), kind="stable")]
 
     def mend(self, row: int, score: Score) -> None:
-        self.elpd[row], self.mcse[row], self.doubtful[row] = score
+        self.elpd[row], self.mcse[row], self.doubtful[row], self.predicted[row] = score
 
     def estimate(self, batch: Batch, efficiency: float, weights: Array | None = None) -> tuple[Array, Array]:
         """Fill these rows in by Pareto-smoothed importance sampling, from draws that may have `weights` already.
@@ -130,6 +133,8 @@ class Scores:
         with np.errstate(invalid="ignore"):
             (without, below), (terms, above) = normalised(log_weights), normalised(log_weights + batch.log_likelihood)
         terms -= without
+        if weights is None and (likelihood := batch.units.target.likelihood).has_performance:
+            self.predicted[rows] = np.einsum("ij,ij->i", without, likelihood.inverse_link(batch.eta))
         error = np.sqrt(np.einsum("ij,ij->i", terms, terms) / efficiency)
         bias, strain = batch.strain(np.full(count, 1 / count) if weights is None else weights, efficiency)
         self.elpd[rows], self.pareto_k[rows] = above - below + batch.units.constant[rows], k
@@ -145,8 +150,8 @@ def efficiency_of(convergence: Convergence, draws: Draws) -> float:
 
 def exact_scores(form: ClosedForm, unit: str = "copy") -> tuple[Scores, Array]:
     """Every row of a conjugate model, and log p(yᵢ | all rows)."""
-    elpd, fitted = form.left_out(Units.of(form.target, unit).leaving)
-    return Scores.of(elpd), fitted
+    elpd, predicted, fitted = form.left_out(Units.of(form.target, unit).leaving)
+    return Scores.of(elpd, predicted), fitted
 
 
 def smoothed_scores(units: Units, draws: Draws, efficiency: float) -> tuple[Scores, Array, float]:
@@ -245,31 +250,41 @@ def refit_score(target: Target, row: int, seed: int | None, unit: str = "copy") 
         if not target.is_conjugate:
             density = partial(target.row_log_likelihood, rows=np.array([row]))
             last = staying + units.scored[row]
-            score = stepping_stones(partial(with_weights, target, row), density, staying, last, seed, row)
+            predict = partial(_fitted_mean, target, row) if target.likelihood.has_performance else None
+            score = stepping_stones(partial(with_weights, target, row), density, staying, last, seed, row, predict)
             return score._replace(elpd=score.elpd + units.constant[row])
         form = ClosedForm(others)
         form.reach(with_weights(target, row, staying + 1))
     except InputError:
         return Score(-math.inf, 0.0, True)
     problem, rows = target.problem, np.array([row])
-    return Score(form.log_predictive(problem.matrix.dense_rows(rows), problem.y[rows])[0], 0.0, False)
+    own = problem.matrix.dense_rows(rows)
+    predicted = form.marginals(own, np.zeros(1), np.empty(0))[0][0]
+    return Score(form.log_predictive(own, problem.y[rows])[0], 0.0, False, predicted)
+
+
+def _fitted_mean(target: Target, row: int, draws: Draws) -> float:
+    eta = draws.theta @ target.problem.matrix.dense_rows(np.array([row]))[0] + target.problem.offsets[row]
+    return float(target.likelihood.inverse_link(eta).mean())
 
 
 def stepping_stones(
     with_copies: Callable[[float], Target], log_likelihood: Callable[[Draws], Array], copies: float, last: float,
-    seed: int | None, row: int,
+    seed: int | None, row: int, predict: Callable[[Draws], float] | None = None,
 ) -> Score:  # fmt: skip
     """log E[L^(last − copies)], for the likelihood L of a row or a group, of which the posterior has `copies`.
 
     A surprising row lies where few of those draws go, so a plain mean would be far too low. Instead the row comes
     back by fractions, copies = t₀ < t₁ < … = last, and the mean is Π E_j[L^(tⱼ₊₁ − tⱼ)] under the posterior with tⱼ of
-    it (Xie, Lewis, Fan, Kuo and Chen 2011).
+    it (Xie, Lewis, Fan, Kuo and Chen 2011). `predict` is given the draws that have `copies`.
     """
     total = variance = 0.0
-    is_doubtful = False
+    is_doubtful, predicted = False, math.nan
     for number, state in enumerate(np.random.SeedSequence(seed, spawn_key=(row,)).generate_state(_MOST_STEPS), 1):
         run = native.sample(with_copies(copies), Plan(seed=int(state)))
         density, step = log_likelihood(run.draws).reshape(1, -1), last - copies
+        if number == 1 and predict is not None:
+            predicted = predict(run.draws)
         while number < _MOST_STEPS and step > 1e-30 and effective_share(scaled_exp(step * density)[0]) < _STEP_SHARE:
             step *= 0.8
         terms, log_sum = normalised(step * density)
@@ -279,4 +294,4 @@ def stepping_stones(
         if step == last - copies:
             break
         copies += step
-    return Score(total, math.sqrt(variance), is_doubtful)
+    return Score(total, math.sqrt(variance), is_doubtful, predicted)
