@@ -187,12 +187,9 @@ def _on_columns(found: Conditioning, rank: Rank, correlation: float) -> Iterator
         )
     else:
         verdict = "mild" if condition < 10 else "moderate" if condition < 30 else "severe"
-        cause = (
-            "Collinearity"
-            if found.mode._estimate.design.standardize
-            else "Ill conditioning, from collinearity or units,"
-        )
-        yield f"{cause} is {verdict}: the condition number of Z is {condition:.3g}, and of ZᵀZ {condition**2:.4g}."
+        units = "" if found.mode._estimate.design.standardize else " The columns' units add to it."
+        numbers = f"the condition number of Z is {condition:.3g}, and of ZᵀZ {condition**2:.4g}"
+        yield f"Collinearity is {verdict}: {numbers}.{units}"
     inflated = vif[np.isfinite(vif) & (vif > _LARGE_VIF)].sort_values(ascending=False)
     if inflated.size:
         yield (
@@ -212,11 +209,12 @@ def _on_penalty(found: Conditioning, local: Expansion) -> Iterator[str]:
     elif np.isnan(found.condition_after):
         yield "The penalty sets every coefficient to zero."
     else:
+        zeroes = f"sets {zeroed:,} of the coefficients to zero, and " * bool(zeroed)
         yield (
-            f"With the penalty{f', which zeroes {zeroed:,} column(s),' if zeroed else ''} the condition number of ZᵀZ "
-            f"goes from {found.condition_before:.4g} to {found.condition_after:.4g}. The fit keeps {kept.iloc[0]:.1%} "
-            f"of the best determined direction and {kept.iloc[-1]:.1%} of the worst: {kept.sum():.3g} of "
-            f"{kept.size:,} in all."
+            f"The penalty {zeroes}takes the condition number of ZᵀZ from {found.condition_before:.4g} to "
+            f"{found.condition_after:.4g}. The fit keeps {kept.iloc[0]:.1%} of what the data say in the best "
+            f"determined direction, and {kept.iloc[-1]:.1%} in the worst. That leaves {kept.sum():.3g} effective "
+            f"parameters of {kept.size:,}."
         )
 
 

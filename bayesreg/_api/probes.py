@@ -20,7 +20,7 @@ from bayesreg._core.numerics.jit import Array
 from bayesreg._core.parallel import require_n_jobs, run_jobs
 from bayesreg._data.design import INTERCEPT
 from bayesreg._engine.answers import Estimate
-from bayesreg._studies.diagnostics.changes import Variables, first_copies, row_order, share_of
+from bayesreg._studies.diagnostics.changes import Variables, first_copies, is_sorted_by, row_order, share_of
 from bayesreg._studies.diagnostics.expansion import Expansion
 from bayesreg._studies.diagnostics.refits import (
     Change,
@@ -108,7 +108,7 @@ def probes(
         model: The model.
         drop: The share of the rows to drop, from the largest Cook's distance down.
         order: A value for each row, such as a date, or a predictor's name, which says what is early and what is late.
-            By default, the order of the rows.
+            By default, the order of the rows, unless they are sorted by the outcome.
         rare: A category with fewer rows than this is rare.
         noise: The sd of the noise that is added to each numeric predictor, as a share of its own.
         resamples: The number of bootstrap samples, or 0 for none.
@@ -130,7 +130,7 @@ def probes(
     coef = drawn._sample.design.to_user(drawn._sample.draws.thinned(200).theta)[1]
     variances = pd.Series(mean_squares(design, coef - coef.mean(axis=0)), dtype=float)
     plan = {
-        **_on_rows(estimate, drop, in_time),
+        **_on_rows(estimate, drop, in_time, is_sorted=order is None and is_sorted_by(estimate.regression.y)),
         **_on_variables(Variables(dataset), rare, noise, seeds[:_NOISY_REFITS]),
         "bootstrap": _bootstrap(estimate, seeds[_NOISY_REFITS:]),
     }
@@ -158,7 +158,7 @@ def probes(
     return Probes(table=pd.DataFrame(shifts), summary=by_probe, findings=tuple(findings), mode=mode)
 
 
-def _on_rows(mode: Estimate, drop: float, in_time: Array) -> dict[str, _Probe]:
+def _on_rows(mode: Estimate, drop: float, in_time: Array, *, is_sorted: bool) -> dict[str, _Probe]:
     pooled, origin = mode.regression.dataset.rows.weights, mode.regression.outcomes[1]
     mode = mode.on_outcomes
     weights = mode.regression.dataset.rows.weights
@@ -176,12 +176,14 @@ def _on_rows(mode: Estimate, drop: float, in_time: Array) -> dict[str, _Probe]:
     def keeping(kept: Array) -> list[Change]:
         return [partial(on_outcomes, mode.likelihood, partial(reweighted, weights=kept))]
 
-    what = f"Dropping the {dropped.sum():,.4g} most influential row(s) ({labels})"
-    return {
-        "influential": _Probe(what, keeping(weights - dropped), meaning="The fit leans on a few rows."),
-        "early": _Probe("Fitting the early half alone", keeping(early), by_chance, drift, is_half=True),
-        "late": _Probe("Fitting the late half alone", keeping(weights - early), by_chance, drift, is_half=True),
-    }
+    count = "" if dropped.sum() == 1 else f"{dropped.sum():,.4g} "
+    what = f"Dropping the {count}most influential row{'s' * bool(count)} ({labels})"
+    found = {"influential": _Probe(what, keeping(weights - dropped), meaning="The fit leans on a few rows.")}
+    for key, half, kept in (("early", "first", early), ("late", "second", weights - early)):
+        found[key] = _Probe(f"Fitting the {half} half of the rows alone", keeping(kept), by_chance, drift, is_half=True)
+        if is_sorted:  # A half that is chosen by its outcomes is biased, whatever the relation.
+            found[key] = _Probe(f"The rows are sorted by the outcome, so their {half} half was not fitted alone", [])
+    return found
 
 
 def _on_variables(variables: Variables, rare: float, noise: float, seeds: list[Any]) -> dict[str, _Probe]:

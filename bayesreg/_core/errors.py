@@ -45,8 +45,9 @@ def warn(message: str, category: type[BayesregWarning] = BayesregWarning) -> Non
 def listed(names: Iterable[Any], most: int = 8) -> str:
     """Quote names for a message: `'a', 'b' and 3 more`."""
     quoted = [repr(str(name)) for name in names]
-    rest = f" and {len(quoted) - most} more" if len(quoted) > most else ""
-    return ", ".join(quoted[:most]) + rest
+    if len(quoted) <= most + 1:  # The last name is no longer than "and 1 more".
+        return ", ".join(quoted)
+    return f"{', '.join(quoted[:most])} and {len(quoted) - most:,} more"
 
 
 def suggestion(word: Any, choices: Iterable[Any]) -> str:

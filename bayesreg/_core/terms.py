@@ -25,6 +25,14 @@ class GroupTerm:
         return self.text, re.sub(r"^1 \+ ", "", self.text)
 
 
+class Comparison(NamedTuple):
+    """What the column of one category's level stands for."""
+
+    factor: str
+    level: Any
+    reference: Any
+
+
 class NewLevels(NamedTuple):
     """The new rows whose level of a group term the fit never saw."""
 

@@ -14,7 +14,15 @@ from bayesreg._core.numerics.jit import Array
 from bayesreg._plots.style import GREY, MODE, PALETTE, POSTERIOR, distinct, legend_below, plain, styled_axes
 
 _MOST_NAMED_ROWS = 5
-_PROBES = ("influential", "early", "late", "merged", "noise", "bootstrap")  # Each keeps its colour in every plot.
+# In words. Each keeps its colour in every plot.
+PROBES = {
+    "influential": "influential rows dropped",
+    "early": "first half of the rows",
+    "late": "second half of the rows",
+    "merged": "rare categories merged",
+    "noise": "noise in the predictors",
+    "bootstrap": "a typical resample",
+}
 MOST_COEFFICIENTS = 25
 
 
@@ -119,11 +127,11 @@ def plot_probes(table: pd.DataFrame, total: int, ax: Axes | None) -> Axes:
     """For the leading rows of a table that has `total` of them."""
     ax, places = _named_axes(ax, table.index, total)
     ax.axvspan(-1, 1, color=GREY, alpha=0.12, linewidth=0)
-    for probe, colour, marker in zip(_PROBES, PALETTE, "o<>sD|", strict=False):
+    for probe, colour, marker in zip(PROBES, PALETTE, "o<>sD|", strict=False):
         if probe == "bootstrap" and probe in table:
-            ax.hlines(places, -table[probe], table[probe], colour, linewidth=2, zorder=1, label="bootstrap (±rms)")
+            ax.hlines(places, -table[probe], table[probe], colour, linewidth=2, zorder=1, label=PROBES[probe])
         elif probe in table:
-            ax.plot(table[probe], places, marker, color=colour, markersize=5, label=probe)
+            ax.plot(table[probe], places, marker, color=colour, markersize=5, label=PROBES[probe])
     ax.set(xlabel="shift of the mode, in posterior sds", title="What moves when the data change")
     legend_below(ax)
     return ax

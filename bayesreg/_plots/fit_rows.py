@@ -90,6 +90,33 @@ def residuals(fit: Estimate | Sample, ax: Axes | None) -> Axes:
     return ax
 
 
+def averaged_residuals(fit: Estimate | Sample, along: pd.Series | None, ax: Axes | None) -> Axes:
+    """The mean residual of rows that are alike in their fit or in a variable, with twice its standard error.
+
+    The residuals of a yes or a no lie on two curves whatever the model, so only their averages are drawn.
+    """
+    rows, ax = _Residuals.of(fit), styled_axes(ax, width=5.2)
+    x = rows.fitted if along is None else along.to_numpy()
+    counts = rows.weights if rows.trials is None else rows.weights / rows.trials
+    residual = rows.residual
+    if rows.likelihood.kink is not None:  # A quantile runs along one side of the rows.
+        residual = residual - np.average(residual, weights=counts)
+    if rows.likelihood.is_additive or np.unique(rows.observed).size > 2:
+        ax.scatter(x, residual, color=POSTERIOR, **dots(x.size))
+    # Rows with one value of x stay together, so that the order of the rows plays no part.
+    edges = np.quantile(x, np.linspace(0, 1, int(np.clip(np.sqrt(x.size) / 1.5, 3, 12)) + 1)[1:-1])
+    group = np.unique(np.searchsorted(np.unique(edges), x), return_inverse=True)[1]
+    total = np.bincount(group, counts)
+    place, mean = (np.bincount(group, counts * values) / total for values in (x, residual))
+    spread = np.average((residual - mean[group]) ** 2, weights=counts) if rows.likelihood.is_additive else 1.0
+    spread = np.maximum(spread, np.bincount(group, counts * (residual - mean[group]) ** 2) / total)
+    ax.errorbar(place, mean, 2 * np.sqrt(spread / total), fmt="D", color=MODE, markersize=4, linewidth=1.4)
+    ax.axhline(0, color=GREY, linewidth=1, zorder=1)
+    name = _residual_name(fit.likelihood) + ", centred" * (rows.likelihood.kink is not None)
+    ax.set(xlabel=f"fitted {response_name(fit)}" if along is None else plain(along.name), ylabel=name)
+    return ax
+
+
 def _residual_name(likelihood: Likelihood) -> str:
     return "residual" if likelihood.is_additive else "Pearson residual"
 

@@ -1,69 +1,58 @@
-"""The sentences at the top of the page."""
+"""What a section hands to the page, and the summary that is made of it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Mapping
 from typing import NamedTuple
 
-import pandas as pd
+from bayesreg._report.markup import Html, joined, tag
+from bayesreg._report.wording import series
 
-from bayesreg._api.crosscheck import CrossCheck
-from bayesreg._core.errors import listed
-from bayesreg._plots.columns import column_units
-from bayesreg._studies.summaries.own_terms import ordinary_columns
+MODELLED, FOUND, FIT = "What was modelled", "What it found", "How well it predicts"
+CAUTION, CHECKED = "What is wrong with it", "What was checked"
+_TOPICS = (MODELLED, FOUND, FIT, CAUTION, CHECKED)
 
 
 class Finding(NamedTuple):
+    topic: str
     text: str
-    tone: str = "plain"
+    tone: str = "plain"  # Or "good", "warn", "bad"; or "absent" for a fault that was sought and not found.
 
 
-def effects(check: CrossCheck) -> Iterator[str]:
-    """Which coefficients have a clear sign, and the largest of them."""
-    design = check.mode._estimate.design
-    columns = ordinary_columns(design)
-    rows = check.table.loc[[design.features[j] for j in columns]]
-    if rows.empty:
-        return
-    rows = rows.assign(size=(rows["lower"] + rows["upper"]).abs() * column_units(check.mode._estimate)[0][columns])
-    clear = rows[(rows["lower"] > 0) | (rows["upper"] < 0)].sort_values("size", ascending=False)
-    if clear.empty:
-        yield "No coefficient's 95% interval excludes 0." + " Together they may still predict well." * (len(rows) > 1)
-        return
-    sides = {"positive": clear.index[clear["lower"] > 0], "negative": clear.index[clear["upper"] < 0]}
-    named = "; ".join(f"{side} for {listed(names)}" for side, names in sides.items() if len(names))
-    yield f"The 95% interval excludes 0 for {len(clear)} of {len(rows)} coefficients: {named}."
-    top = clear.iloc[0]
-    yield (
-        f"Of those, {clear.index[0]!r} moves the fit most. Its coefficient is {top['map']:.3g} at the mode, and lies "
-        f"between {top['lower']:.3g} and {top['upper']:.3g} with probability 95%."
-    )
+def caution(text: str) -> Finding:
+    return Finding(CAUTION, text, "warn")
 
 
-def survival(ranges: pd.DataFrame, settings: pd.DataFrame, where: str = "") -> Finding:
-    """Which conclusions hold under every prior that the data cannot rule out. `where` says what those are on."""
-    ranges = ranges.sort_values("shift", ascending=False)
-    groups = {
-        "The sign holds for {}.": ranges["sign"].isin(["positive", "negative"]),
-        "Only some give a clear sign to {}.": ranges["sign"] == "depends on the setting",
-        "The sign flips for {}.": ranges["sign"] == "flips",
-        "The mean moves by more than one sd for {}.": ranges["size"] == "sensitive",
-    }
-    sentences = [f"Of {len(settings)} priors tried{where}, {settings['tied'].sum()} predict about as well as the best."]
-    sentences += [text.format(listed(ranges.index[rows], 5)) for text, rows in groups.items() if rows.any()]
-    is_stable, doubtful = (ranges["size"] == "stable").all(), (~settings["reliable"]).sum()
-    if is_stable:
-        sentences.append("Among them no mean moves by more than one sd.")
-    if doubtful:
-        sentences.append(f"The scores of {doubtful} are unreliable, so which priors predict well is itself in doubt.")
-    return Finding(" ".join(sentences), "good" if is_stable and not doubtful else "warn")
+def absent(fault: str) -> Finding:
+    return Finding(CHECKED, fault, "absent")
 
 
-def movement(summary: pd.DataFrame) -> Finding:
-    """Which of the probes that ran moved a coefficient beyond its limit."""
-    ran = summary.dropna(subset="largest")
-    moving = ran[ran["moved"] > 0]
-    if moving.empty:
-        return Finding(f"None of {len(ran)} ways to disturb the data moves the mode unusually far.", "good")
-    worst = "; ".join(f"{probe}, {row['name']!r} by {abs(row['largest']):.1f} sd" for probe, row in moving.iterrows())
-    return Finding(f"Of {len(ran)} ways to disturb the data, these move the mode unusually far: {worst}.", "warn")
+class Part(NamedTuple):
+    lead: str  # The question that the section answers.
+    body: Html
+    findings: tuple[Finding, ...] = ()
+
+
+def gathered(by_section: Mapping[str, tuple[Finding, ...]]) -> dict[Finding, str | None]:
+    """Each finding once, by topic, with the first section that made it."""
+    found: dict[Finding, str | None] = {}
+    for name, findings in by_section.items():
+        for finding in findings:
+            found.setdefault(finding, name or None)
+    if faults := [finding.text for finding in found if finding.tone == "absent"]:
+        text = f"No sign was found of {series(faults, 'or')}."
+        found = {Finding(CHECKED, text, "good"): None} | {key: at for key, at in found.items() if key.tone != "absent"}
+    return dict(sorted(found.items(), key=lambda item: (_TOPICS.index(item[0].topic), item[0].tone != "bad")))
+
+
+def summary(findings: Mapping[Finding, str | None], headings: Mapping[str, str]) -> Html:
+    """Each finding links to its evidence, unless the one before it has the same."""
+    lists = []
+    for topic in dict.fromkeys(finding.topic for finding in findings):
+        items, last = [], None
+        for finding, name in ((finding, name) for finding, name in findings.items() if finding.topic == topic):
+            link = tag("a", f"{headings[name]} ↓", href=f"#{name}") if name in headings and name != last else None
+            items.append(tag("li", finding.text, " ", link, class_=finding.tone))
+            last = name
+        lists += [tag("h3", topic), tag("ul", *items, class_="findings")]
+    return joined(lists)

@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-import base64
 import html
-import io
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Sequence
+from importlib import resources
 from typing import Any
 
-import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-
-from bayesreg._core.display import Section, table_html
-
 _MOST_TABLE_ROWS = 1000
-_PIXELS_PER_INCH = 100
+_EMPTY_ELEMENTS = ("img", "input", "source")
 
 
 class Html(str):
     """Text that is already markup."""
+
+
+def asset(name: str) -> str:
+    return resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
 
 
 def joined(children: Iterable[str | None]) -> Html:
@@ -28,36 +25,43 @@ def joined(children: Iterable[str | None]) -> Html:
 
 
 def tag(name: str, /, *children: str | None, **attributes: Any) -> Html:
-    """An element. An attribute's trailing underscore is dropped, as in `class_`."""
-    written = "".join(f' {key.rstrip("_")}="{html.escape(str(value))}"' for key, value in attributes.items())
-    return Html(f"<{name}{written}>" + ("" if name in ("img", "input") else f"{joined(children)}</{name}>"))
+    """An element. `class_` is written `class`, `aria_label` is `aria-label`, and an attribute of None is left out."""
+    written = "".join(
+        f' {key.rstrip("_").replace("_", "-")}="{html.escape(str(value))}"'
+        for key, value in attributes.items()
+        if value is not None
+    )
+    return Html(f"<{name}{written}>" + ("" if name in _EMPTY_ELEMENTS else f"{joined(children)}</{name}>"))
+
+
+def paragraphs(*texts: str | None) -> Html:
+    return joined(tag("p", text) for text in texts if text)
 
 
 def note(text: str, tone: str = "warn") -> Html:
     return tag("p", text, class_=f"note {tone}")
 
 
-def table(frame: pd.DataFrame) -> Html:
-    return tag("div", Html(table_html(frame, _MOST_TABLE_ROWS)), class_="table", tabindex=0)
+def table(label: str, heads: Sequence[str], rows: Iterable[Sequence[str]], *, words: Sequence[int] = ()) -> Html:
+    """Each row begins with its name. The columns that hold `words` wrap, where numbers do not."""
 
+    def line(cells: Sequence[str], is_head: bool) -> Html:
+        return tag(
+            "tr",
+            *(
+                tag("th", cell, scope="col" if is_head else "row", class_="words" if j in words else None)
+                if is_head or not j
+                else tag("td", cell, class_="words" if j in words else "bar" if cell.startswith("<svg") else None)
+                for j, cell in enumerate(cells)
+            ),
+        )
 
-def prose(sections: Iterable[Section]) -> Html:
-    """A result's printed paragraphs and tables."""
-    return joined(
-        table(part) if isinstance(part, pd.DataFrame) else note(part) if part.startswith("Warning") else tag("p", part)
-        for part in sections
-        if part is not None and len(part)
-    )
-
-
-def picture(draw: Callable[[Axes], Any], caption: str, width: float = 8.4, height: float = 4.4) -> Html:
-    """A plot as an embedded image. Its figure is unknown to pyplot, so no window opens and none is left behind."""
-    figure, buffer = Figure(figsize=(width, height), layout="constrained"), io.BytesIO()
-    draw(figure.subplots())
-    figure.savefig(buffer, format="png", dpi=1.6 * _PIXELS_PER_INCH, facecolor="white", metadata={"Software": None})
-    source = "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
-    image = tag("img", src=source, alt=caption, width=round(width * _PIXELS_PER_INCH))
-    return tag("figure", image, tag("figcaption", caption))
+    rows = list(rows)
+    head = tag("thead", line(heads, True)) if any(heads) else None
+    body = tag("tbody", *(line(cells, False) for cells in rows[:_MOST_TABLE_ROWS]))
+    cut = f"These are the first {_MOST_TABLE_ROWS:,} of {len(rows):,}." if len(rows) > _MOST_TABLE_ROWS else None
+    whole = tag("div", tag("table", head, body), class_="table", tabindex=0, role="region", aria_label=label)
+    return joined([whole, paragraphs(cut)])
 
 
 def slider(name: str, label: str, count: int, start: int) -> Html:

@@ -14,6 +14,9 @@ from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.weighted import robust_scale
 from bayesreg._engine.answers import Estimate
 from bayesreg._plots.columns import largest
+from bayesreg._report.findings import Part
+from bayesreg._report.markup import joined, note, numbers, slider, tag
+from bayesreg._report.subject import Subject
 
 _THRESHOLDS = (0.5, 1.345, 2.0, 4.0, 8.0, 20.0, 100.0)
 _DEGREES = (1.0, 2.0, 4.0, 10.0, 30.0, 100.0, 1000.0, 10000.0)
@@ -21,12 +24,37 @@ _SIZES = 11
 _MOST_ROWS = 1000
 
 
-def outlier_positions(mode: Estimate, seed: int) -> dict[str, Any]:
+def section(subject: Subject) -> Part:
+    values = _positions(subject.mode._estimate, subject.seed)
+    total, used = subject.design.n_rows, len(values["x"])
+    controls = [
+        slider("size", "Outlier's size", len(values["sizes"]), len(values["sizes"]) - 2),
+        slider("delta", "Huber's δ", len(_THRESHOLDS), _THRESHOLDS.index(1.345)),
+        slider("nu", "Student-t's ν", len(_DEGREES), _DEGREES.index(4)),
+    ]
+    some = f" to {used:,} rows picked at random" * (used < total)
+    lead = (
+        f"This is an illustration, not a finding. Suppose that row '{values['label']}' were mistyped. The line on "
+        f"'{values['feature']}' alone is refitted without a penalty{some}, so its slope is not the model's estimate. "
+        "Least squares follows the typo. Huber's method caps the pull of a residual beyond δ, and Student-t lets it "
+        "go, the more so the smaller ν is."
+    )
+    body = [
+        tag("div", *controls, class_="controls"),
+        tag("div", tag("div", id="lines"), tag("div", id="slopes"), class_="pair"),
+        tag("div", id="readout", class_="table", tabindex=0, role="region", aria_label="The slopes"),
+        tag("noscript", note("This chart needs JavaScript.", "quiet")),
+        numbers("outlier", values),
+    ]
+    return Part(lead, joined(body))
+
+
+def _positions(mode: Estimate, seed: int) -> dict[str, Any]:
     """The sliders' numbers: one line under a flat prior, with the model's other coefficients held at the mode."""
     design = mode.design
     if not mode.likelihood.is_additive:
         raise InputError(
-            f"Huber and Student-t describe measurements, and this response is {type(mode.likelihood).__name__}."
+            "It shows a mistyped measurement pulling a straight line, and this is another kind of outcome."
         )
     mode = _unframed(mode)
     labels, problem = mode.regression.dataset.rows.labels, mode.target.problem

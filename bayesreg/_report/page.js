@@ -1,7 +1,7 @@
 // Draws the sliders' charts from numbers that the library computed. Names reach the page only as text nodes.
 "use strict";
 
-const WIDTH = 450;
+const WIDTH = 380;
 const byId = (id) => document.getElementById(id);
 const position = (id) => Number(byId(id).value);
 
@@ -24,11 +24,6 @@ function shorten(text, most) {
   return letters.length > most ? `${letters.slice(0, most - tail - 1).join("")}…${letters.slice(-tail).join("")}` : text;
 }
 
-function distinct(names, most) {
-  const labels = names.map((name) => shorten(name, most));
-  return new Set(labels).size === names.length || most >= 36 ? labels : distinct(names, most + 3);
-}
-
 // A linear map from the padded range of `values` to pixels, with round `ticks`.
 function scale(values, from, to, padding = 0.04) {
   let low = values.reduce((a, b) => Math.min(a, b)), high = values.reduce((a, b) => Math.max(a, b));
@@ -36,7 +31,7 @@ function scale(values, from, to, padding = 0.04) {
   low -= margin;
   high += margin;
   const map = (value) => from + ((value - low) / (high - low)) * (to - from);
-  const rough = (high - low) / 7, power = 10 ** Math.floor(Math.log10(rough));
+  const rough = (high - low) / 6, power = 10 ** Math.floor(Math.log10(rough));
   const step = power * [1, 2, 5, 10].find((multiple) => multiple * power >= rough), first = Math.ceil(low / step);
   const ticks = Array.from({ length: Math.floor(high / step) - first + 1 }, (_, i) => (first + i) * step + 0);
   return Object.assign(map, { from, to, low, high, ticks, text: (tick) => format(tick, 12) });
@@ -44,7 +39,7 @@ function scale(values, from, to, padding = 0.04) {
 
 // An empty chart with its grid and labels. `y` may be bare bounds, for rows that have names instead of ticks.
 function chart(holder, x, y, xLabel, yLabel = "") {
-  const svg = add(holder, "svg", { viewBox: `0 0 ${WIDTH} ${y.from + 46}`, role: "img", "aria-label": `${yLabel} ${xLabel}` });
+  const svg = add(holder, "svg", { class: "drawn", viewBox: `0 0 ${WIDTH} ${y.from + 46}`, role: "img", "aria-label": `${yLabel} ${xLabel}` });
   for (const tick of x.ticks) {
     add(svg, "line", { class: "grid", x1: x(tick), x2: x(tick), y1: y.from, y2: y.to });
     add(svg, "text", { x: x(tick), y: y.from + 16, "text-anchor": "middle" }, x.text(tick));
@@ -60,59 +55,43 @@ function chart(holder, x, y, xLabel, yLabel = "") {
 
 const points = (xs, ys, x, y) => xs.map((value, i) => `${x(value).toFixed(1)},${y(ys[i]).toFixed(1)}`);
 
-function diamond(svg, x, y, radius, isZero) {
+function diamond(svg, x, y, radius) {
   const d = `M${x - radius},${y}L${x},${y - radius}L${x + radius},${y}L${x},${y + radius}Z`;
-  add(svg, "path", { class: isZero ? "mode absent" : "mode", d });
-}
-
-function drawRows(holder, data, fit, extent) {
-  const names = distinct(data.names, 18), pitch = names.length > 15 ? 20 : 28;
-  const left = 16 + 7 * Math.max(...names.map((name) => name.length));
-  const x = scale(extent, left, WIDTH - 64), y = { from: 20 + pitch * names.length, to: 20 };
-  const svg = chart(holder, x, y, data.label);
-  add(svg, "line", { class: "zero", x1: x(0), x2: x(0), y1: y.from, y2: y.to });
-  add(svg, "text", { x: WIDTH - 2, y: 14, "text-anchor": "end" }, "mode");
-  names.forEach((name, j) => {
-    const row = add(svg, "g", { class: "row" }), height = y.to + pitch * (j + 0.5);
-    add(row, "title", {}, `${data.names[j]}: 95% interval ${format(fit.lower[j])} to ${format(fit.upper[j])}`);
-    add(row, "text", { class: "name", x: left - 8, y: height + 4, "text-anchor": "end" }, name);
-    add(row, "line", { class: "interval", x1: x(fit.lower[j]), x2: x(fit.upper[j]), y1: height, y2: height });
-    add(row, "circle", { class: "median", cx: x(fit.median[j]), cy: height, r: 4 });
-    diamond(row, x(fit.mode[j]), height, 4.5, fit.mode[j] === 0);
-    add(row, "text", { class: "value", x: WIDTH - 2, y: height + 4, "text-anchor": "end" }, format(fit.mode[j]));
-  });
+  add(svg, "path", { class: "mode", d });
 }
 
 function drawAlong(holder, data, fit, extent) {
-  const places = data.axis.places, x = scale(places, 62, WIDTH - 16, 0.01), y = scale(extent, 290, 10);
-  const svg = chart(holder, x, y, shorten(data.axis.label, 40), data.label);
+  const places = data.places, x = scale(places, 62, WIDTH - 16, 0.01), y = scale(extent, 250, 10);
+  const svg = chart(holder, x, y, shorten(data.axis, 40), data.label);
   add(svg, "polygon", { class: "band", points: [...points(places, fit.upper, x, y), ...points(places, fit.lower, x, y).reverse()] });
   add(svg, "polyline", { class: "curve thin of-posterior", points: points(places, fit.median, x, y) });
-  if (fit.nonzero > 0.9 * places.length) {
+  if (fit.mode.filter(Boolean).length > 0.9 * places.length) {
     add(svg, "polyline", { class: "curve thin of-mode", points: points(places, fit.mode, x, y) });
     return;
   }
   fit.mode.forEach((value, j) => {
     if (value === 0) return;
-    const stem = add(svg, "g");
-    add(stem, "title", {}, `${data.names[j]}: mode ${format(value)}`);
-    add(stem, "line", { class: "curve thin of-mode", x1: x(places[j]), x2: x(places[j]), y1: y(0), y2: y(value) });
-    diamond(stem, x(places[j]), y(value), 2.5, false);
+    add(svg, "line", { class: "curve thin of-mode", x1: x(places[j]), x2: x(places[j]), y1: y(0), y2: y(value) });
+    diamond(svg, x(places[j]), y(value), 2.5);
   });
 }
 
+// A slider's value in words, for the eye and for a screen reader.
+function announce(id, text) {
+  byId(`${id}-value`).textContent = text;
+  byId(id).setAttribute("aria-valuetext", text);
+}
+
 function drawPenalty(data) {
-  const at = position("alpha"), reach = (fits) => [0, ...fits.flatMap((fit) => [fit.mode, fit.lower, fit.upper].flatMap((v) => v ?? []))];
-  byId("alpha-value").textContent = `ridge ${format(data.ridge[at].alpha)}, lasso ${format(data.lasso[at].alpha)}`;
-  for (const [prior, title] of [["ridge", "Ridge"], ["lasso", "Lasso"]]) {
-    const holder = byId(prior), fit = data[prior][at];
-    holder.replaceChildren();
-    const count = fit.mode ? `, ${fit.nonzero} of ${data.total} not zero` : "";
-    add(add(holder, "h3", {}, title), "small", {}, `α = ${format(fit.alpha)}${count}`);
-    // Along an axis the lasso's few spikes would flatten the ridge's curve, so there each has its own scale.
-    if (fit.mode && data.axis) drawAlong(holder, data, fit, reach(data[prior]));
-    else if (fit.mode) drawRows(holder, data, fit, reach([...data.ridge, ...data.lasso]));
-    for (const text of fit.notes) add(holder, "p", { class: "note" }, text);
+  const at = position("alpha");
+  announce("alpha", `ridge ${format(data.ridge[at].alpha)}, lasso ${format(data.lasso[at].alpha)}`);
+  for (const prior of ["ridge", "lasso"]) {
+    const panels = [...byId(prior).children], holder = panels[at].querySelector(".chart");
+    panels.forEach((panel, place) => (panel.hidden = place !== at));
+    if (!data[prior][at].mode || holder.firstChild) continue;
+    // The lasso's few spikes would flatten the ridge's curve, so each has its own scale.
+    const extent = data[prior].flatMap((fit) => [fit.mode, fit.lower, fit.upper].flatMap((values) => values ?? []));
+    drawAlong(holder, data, data[prior][at], [0, ...extent]);
   }
 }
 
@@ -138,7 +117,7 @@ function drawSlopes(holder, data, fits, at) {
   const steps = data.sizes.map((_, i) => i), slopes = (lines) => lines.map((line) => line.slope);
   const x = Object.assign(scale(steps, 62, WIDTH - 16), { ticks: steps.filter((i) => i % 2 === 0), text: (i) => format(data.sizes[i]) });
   const y = scale([data.gaussian, ...data.huber, ...data.student].flatMap(slopes), 290, 10);
-  const svg = chart(holder, x, y, "how far the row is moved", `coefficient of ${shorten(data.feature, 24)}`);
+  const svg = chart(holder, x, y, "how far the row is moved", `slope on ${shorten(data.feature, 24)}`);
   add(svg, "line", { class: "curve clean", x1: x(at), x2: x(at), y1: y.from, y2: y.to });
   for (const { style, lines } of fits) {
     add(svg, "polyline", { class: `curve ${style}`, points: points(steps, slopes(lines), x, y) });
@@ -153,14 +132,14 @@ function drawOutlier(data) {
     { style: "huber", name: "━ Huber", lines: data.huber[k] },
     { style: "student", name: "╍ Student-t", lines: data.student[nu] },
   ];
-  byId("size-value").textContent = `${format(size)}, or ${format(Math.abs(size) / data.noise, 2)} × the noise`;
-  byId("delta-value").textContent = `${threshold}σ = ${format(threshold * data.huber[k][at].sigma)}`;
-  byId("nu-value").textContent = format(data.degrees[nu]);
+  announce("size", `${format(size)}, or ${format(Math.abs(size) / data.noise, 2)} × the noise`);
+  announce("delta", `${threshold} × the noise = ${format(threshold * data.huber[k][at].sigma)}`);
+  announce("nu", format(data.degrees[nu]));
   for (const id of ["lines", "slopes", "readout"]) byId(id).replaceChildren();
   drawLines(byId("lines"), data, fits, at);
   drawSlopes(byId("slopes"), data, fits, at);
   const table = add(byId("readout"), "table"), head = add(add(table, "thead"), "tr"), body = add(table, "tbody");
-  for (const text of ["fit", "coefficient", "with the row unmoved", "the row's weight"]) add(head, "th", {}, text);
+  for (const text of ["fit", "slope", "with the row unmoved", "the row's weight"]) add(head, "th", {}, text);
   for (const { style, name, lines } of fits) {
     const row = add(body, "tr"), line = lines[at];
     add(row, "th", { class: style }, name + (line.converged ? "" : " (not converged)"));

@@ -10,7 +10,6 @@ import textwrap
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
-from importlib import resources
 from pathlib import Path
 
 import numpy as np
@@ -22,10 +21,17 @@ from bayesreg._core.files import replacing
 from bayesreg._core.limits import MOST_SWEEPS
 from bayesreg._core.parallel import require_n_jobs
 from bayesreg._engine.sample.native import Plan
-from bayesreg._report.findings import Finding
-from bayesreg._report.markup import Html, joined, note, tag
-from bayesreg._report.sections import SECTIONS, Part
+from bayesreg._report.computation import doubts
+from bayesreg._report.description import method, overview
+from bayesreg._report.findings import CAUTION, Finding, Part, caution, gathered, summary
+from bayesreg._report.fit import headline
+from bayesreg._report.glossary import Glossary
+from bayesreg._report.markup import Html, asset, joined, note, tag
+from bayesreg._report.sections import SECTIONS
 from bayesreg._report.subject import Subject
+from bayesreg._report.wording import for_reader
+
+_COMPUTATION = {"pass": "checked", "inconclusive": "unconfirmed", "fail": "failed"}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -34,7 +40,7 @@ class Report(Printable):
 
     Attributes:
         path: The page that was written.
-        verdict: The cross-check's, or None if there was none.
+        verdict: The cross-check's, or None if there was none. It is on the computation, not on how well the model fits.
         findings: The sentences at the top of the page.
         missing: By section, why it could not be computed.
     """
@@ -72,8 +78,9 @@ def report(
         title: The page's heading. By default it names the response.
         seed: For all draws and resamples. None picks one, which the page records.
         draws: The draws kept from each of four chains. For a large model, refits keep a quarter as many.
-        skip: Sections to leave out, from `"model"`, `"crosscheck"`, `"terms"`, `"sensitivity"`, `"penalty"`,
-            `"outlier"`, `"residuals"`, `"influence"`, `"conditioning"`, `"stability"`, `"probes"` and `"record"`.
+        skip: Sections to leave out, from `"effects"`, `"terms"`, `"performance"`, `"residuals"`, `"influence"`,
+            `"conditioning"`, `"sensitivity"`, `"stability"`, `"probes"`, `"penalty"`, `"outlier"`, `"crosscheck"`,
+            `"model"` and `"record"`.
         n_jobs: How many refits run at once. It changes no result.
         progress: Whether to show bars. By default they appear on a terminal once a run proves long.
     """
@@ -91,10 +98,12 @@ def report(
     try:
         with replacing(Path(path)) as draft:  # Opened first, so that a bad path costs no fitting.
             parts = {name: _attempt(name, subject, missing) for name in SECTIONS if name not in skip}
+            findings = gathered(
+                {"": (*overview(subject), *doubts(subject))} | {n: p.findings for n, p in parts.items()}
+            )
             parts = {name: part for name, part in parts.items() if part.body}
-            findings = _findings(parts)
-            heading = f"Model of {design.response!r}" if title is None else str(title)
-            draft.write_bytes(_page(subject, heading, findings, parts).encode(errors="replace"))
+            heading = f"Model of '{design.response}'" if title is None else str(title)
+            draft.write_bytes(_page(subject, heading, findings, parts, missing).encode(errors="replace"))
     except OSError as error:
         raise InputError(f"Cannot write {str(path)!r}: {error.strerror}. Nothing was changed.") from error
     verdict = subject.check.verdict if "check" in vars(subject) else None
@@ -102,73 +111,68 @@ def report(
 
 
 def _attempt(name: str, subject: Subject, missing: dict[str, str]) -> Part:
-    """A section with the warnings that it raised, or else the reason why there is none."""
+    """A section with the warnings that it raised. If there is none, `missing` gets the reason."""
     heading, build = SECTIONS[name]
     try:
         with warnings.catch_warnings(record=True, action="always", category=BayesregWarning) as caught:
             part = build(subject)
     except InputError as error:
         missing[name] = str(error)
+        if name not in ("effects", "crosscheck"):
+            return Part("", Html())
+        return Part("", Html(), (Finding(CAUTION, f"There are no estimates. {for_reader(str(error))}", "bad"),))
     except Exception as error:  # The other sections are still worth having, but a fault must not pass unseen.
         missing[name] = f"It failed with {type(error).__name__}: {textwrap.shorten(str(error), 300)}"
         warn(f"The report lacks its section {name!r}. {missing[name]}")
-    else:
-        raised = dict.fromkeys(str(one.message) for one in caught if issubclass(one.category, BayesregWarning))
-        said = set(map(gist, subject.check._warnings())) if "check" in vars(subject) else set()
-        new = [text for text in raised if gist(text) not in said and joined([text]) not in part.body]
-        return part._replace(body=joined([part.body, *map(note, new)]))
-    finding = Finding(f"{heading}: not computed. {missing[name]}", "bad")
-    return Part(note(f"Not computed. {missing[name]}", "quiet"), (finding,) if name == "crosscheck" else ())
+        return Part("", Html(), (caution(f"The section '{heading}' is missing, because of a fault in the software."),))
+    fits = (vars(subject)[key] for key in ("mode", "posterior") if key in vars(subject))
+    said = {gist(text) for fit in fits for text in fit.warnings}
+    raised = (str(one.message) for one in caught if issubclass(one.category, BayesregWarning))
+    new = {gist(text): for_reader(text) for text in raised if gist(text) not in said}.values()
+    notes = [note(text, "quiet") for text in new if part.body and joined([text]) not in part.body]
+    return part._replace(body=joined([part.body, *notes]))
 
 
-def _findings(parts: dict[str, Part]) -> dict[Finding, str]:
-    """Each finding once, with the first section that made it."""
-    found: dict[str, tuple[Finding, str]] = {}
+def _page(
+    subject: Subject, title: str, findings: dict[Finding, str | None], parts: dict[str, Part], missing: dict[str, str]
+) -> str:
+    headings, glossary = {name: SECTIONS[name][0] for name in parts}, Glossary()
+    top = summary(findings, headings)
+    sections = {"findings": ("Summary", joined([top, glossary.explain(top)]))}
+    if missing:
+        reasons = (tag("li", tag("strong", f"{SECTIONS[name][0]}. "), for_reader(why)) for name, why in missing.items())
+        parts = parts | {"missing": Part("These sections could not be made for this model.", tag("ul", *reasons))}
+        headings["missing"] = "Left out"
     for name, part in parts.items():
-        for finding in part.findings:
-            if finding.text:
-                found.setdefault(finding.text, (finding, name))
-    return dict(found.values())
-
-
-def _page(subject: Subject, title: str, findings: dict[Finding, str], parts: dict[str, Part]) -> str:
-    items = (
-        tag("li", finding.text, tag("a", f"{SECTIONS[name][0]} ↓", href=f"#{name}"), class_=finding.tone)
-        for finding, name in findings.items()
-    )
-    sections = {"findings": ("Findings", tag("ul", *items, class_="findings"))} if findings else {}
-    sections |= {name: (SECTIONS[name][0], part.body) for name, part in parts.items()}
-    model, script = subject.model, _asset("page.js")
-    return string.Template(_asset("page.html")).substitute(
+        words = glossary.explain(headings[name], " ", part.lead, part.body)
+        sections[name] = (headings[name], joined([tag("p", part.lead, class_="lead"), words, part.body]))
+    script = asset("page.js")
+    return string.Template(asset("page.html")).substitute(
         title=joined([title]),
-        subtitle=joined([f"Prior {textwrap.shorten(repr(model.prior), 200)}, likelihood {model.likelihood!r}"]),
-        tiles=_tiles(subject),
+        subtitle=joined([method(subject.model.likelihood)]),
+        tiles=_tiles(subject, findings, parts),
         links=joined(tag("a", heading, href=f"#{name}") for name, (heading, _) in sections.items()),
         sections=joined(
             tag("section", tag("h2", heading), body, id=name) for name, (heading, body) in sections.items()
         ),
-        style=_asset("page.css"),
+        style=asset("page.css"),
         script=script,
         digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),  # The only script that may run.
     )
 
 
-def _asset(name: str) -> str:
-    return resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
-
-
-def _tiles(subject: Subject) -> Html:
-    """The figures under the heading, from whichever fits the sections managed."""
-    design, verdict = subject.model._regression.dataset.design, ""
-    tiles = {"rows": f"{design.n_rows:,}", "terms": f"{len(subject.ordinary + subject.own_blocks):,}"}
-    if "check" in vars(subject):
-        mode, verdict = subject.check.mode, subject.check.verdict
-        tiles["not zero at the mode"] = f"{np.count_nonzero(mode.coef[subject.ordinary]):,}"
-        tiles |= {
-            label: f"{value:.3g}" for label, value in (("penalty α", mode.alpha), ("noise σ", mode.sigma)) if value
-        }
-        tiles["cross-check"] = verdict
-    cells = (
-        tag("div", tag("dt", key), tag("dd", text, class_=text * (text == verdict))) for key, text in tiles.items()
-    )
+def _tiles(subject: Subject, findings: Iterable[Finding], parts: dict[str, Part]) -> Html:
+    """The figures under the heading. Only trouble has a colour: no check can show that a model is right."""
+    tiles = {"rows": (f"{subject.design.n_rows:,}", "")}
+    if "effects" in parts:
+        tiles["clear effects"] = (f"{len(subject.clear):,} of {len(subject.estimates):,}", "")
+    if "performance" in parts:
+        name, value, is_poor = headline(subject)
+        tiles[f"{name}, on new rows"] = (value, "warn" * is_poor)
+    count = sum(finding.tone in ("warn", "bad") for finding in findings)
+    tiles["warnings"] = (str(count), "warn" * bool(count))
+    if "crosscheck" in parts:
+        verdict = subject.check.verdict
+        tiles["computation"] = (_COMPUTATION[verdict], {"inconclusive": "warn", "fail": "bad"}.get(verdict, ""))
+    cells = (tag("div", tag("dt", key), tag("dd", text, class_=tone or None)) for key, (text, tone) in tiles.items())
     return tag("dl", *cells, class_="tiles")

@@ -5,29 +5,106 @@ from __future__ import annotations
 import math
 import warnings
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from bayesreg import priors
 from bayesreg._api.model import Model
 from bayesreg._core.errors import BayesregWarning, InputError, gist
-from bayesreg._core.numerics.jit import Array
 from bayesreg._core.parallel import run_jobs
 from bayesreg._engine.answers import Estimate
 from bayesreg._engine.optimise.path import largest_alpha
-from bayesreg._plots.columns import MOST_ROWS, column_units, largest, numbering
-from bayesreg._studies.summaries.own_terms import ordinary_columns
+from bayesreg._plots.columns import MOST_ROWS, largest, numbering
+from bayesreg._report.bars import Bars, in_text, mode_text, sizes
+from bayesreg._report.computation import doubt_in_words
+from bayesreg._report.findings import Part
+from bayesreg._report.markup import Html, joined, note, numbers, slider, table, tag
+from bayesreg._report.subject import Subject, estimates_of
+from bayesreg._report.wording import number
 from bayesreg.priors._base import DEFAULT_BLOCK
 
 _POSITIONS = 13
 _MOST_ALONG = 2000
 
 
-def penalty_positions(mode: Estimate, seed: int, draws: int, n_jobs: int, progress: bool | None) -> dict[str, Any]:
-    """The slider's numbers. At each position the two priors have the same variance at the mode's σ.
+class _Fit(NamedTuple):
+    alpha: float
+    rows: pd.DataFrame | None  # None if it could not be fitted.
+    notes: list[str]
 
-    Ridge has τ² = φ/α and the lasso 2b² = 2(φ/Nα)², so the ridge's α is (Nα)²/2φ for the lasso's α.
+
+def section(subject: Subject) -> Part:
+    """Every position's table is on the page, and the script only chooses which to show."""
+    subject.require_few_levels()
+    models, start = _models(subject.mode._estimate)
+    fit = partial(_fit, seed=subject.seed, draws=subject.refit_draws)
+    fits = run_jobs(fit, models, subject.n_jobs, "Fitting the α slider", subject.progress)
+    tables = [one.rows for one in fits if one.rows is not None]
+    if not tables:
+        raise InputError(fits[start].notes[0])
+    null, names = subject.null, list(tables[0].index)
+    axis = numbering(names) if MOST_ROWS < len(names) <= _MOST_ALONG else None
+    first = tables[0] if fits[_POSITIONS + start].rows is None else fits[_POSITIONS + start].rows
+    shown = largest(sizes(first, null) + sizes(first, null, "mode"), 10 if axis else MOST_ROWS)
+    bars = Bars.spanning((rows.iloc[shown] for rows in tables), null)
+    sides = {"ridge": fits[:_POSITIONS], "lasso": fits[_POSITIONS:]}
+    panels = (
+        tag("div", *(_position(name, one, place == start, shown, bars) for place, one in enumerate(side)), id=name)
+        for name, side in sides.items()
+    )
+    values: dict[str, Any] = {
+        name: [_curves(one, axis is not None, null) for one in side] for name, side in sides.items()
+    }
+    if axis is not None:
+        values |= {
+            "places": axis[0].tolist(),
+            "axis": axis[1],
+            "label": f"log {subject.ratio}" if null else "coefficient",
+        }
+    lead = (
+        f"What a penalty does, on these data: the {subject.ratio or 'effect'}s under ridge and under the lasso, at "
+        "matching strengths. As α grows the lasso's mode drops effects one by one, while their intervals stay open. "
+        "Move the slider with the pointer or the arrow keys."
+    ) + f" The tables have the {shown.size} largest." * (shown.size < len(names))
+    body = [
+        tag("div", slider("alpha", "Penalty α", _POSITIONS, start), class_="controls"),
+        tag("div", *panels, class_="pair"),
+        bars.key(with_mode=True),
+        numbers("penalty", values),
+    ]
+    return Part(lead, joined(body))
+
+
+def _position(name: str, fit: _Fit, is_shown: bool, shown: np.ndarray, bars: Bars) -> Html:
+    facts, numbers_shown = f"α = {number(fit.alpha)}", None
+    if fit.rows is not None:
+        facts += f"; the mode keeps {np.sum(fit.rows['mode'] != bars.null):,} of {len(fit.rows):,}"
+        lines = (
+            [row.Index, mode_text(row, bars.null), *in_text(row, bars.null), bars.bar(row, with_mode=True)]
+            for row in fit.rows.iloc[shown].itertuples()
+        )
+        numbers_shown = table(name.title(), ["", "mode", "estimate", "95% interval", ""], lines)
+    notes = (note(doubt_in_words(text), "quiet") for text in fit.notes)
+    heading = tag("h3", name.title(), " ", tag("small", facts))
+    return tag("div", heading, tag("div", class_="chart"), numbers_shown, *notes, hidden=None if is_shown else "")
+
+
+def _curves(fit: _Fit, is_drawn: bool, null: int) -> dict[str, Any]:
+    found: dict[str, Any] = {"alpha": fit.alpha}
+    if is_drawn and fit.rows is not None:
+        for key in ("mode", "lower", "median", "upper"):
+            values = np.log(np.clip(fit.rows[key], 1e-300, 1e300)) if null else fit.rows[key]
+            found[key] = [float(f"{value:.5g}") for value in values]
+    return found
+
+
+def _models(mode: Estimate) -> tuple[list[Model], int]:
+    """Those of ridge and then of the lasso, and the position to start at.
+
+    At each position the two priors have the same variance at the mode's σ. Ridge has τ² = φ/α and the lasso
+    2b² = 2(φ/Nα)², so the ridge's α is (Nα)²/2φ for the lasso's α.
     """
     design = mode.design
     if mode.sigma == 0:
@@ -55,55 +132,15 @@ def penalty_positions(mode: Estimate, seed: int, draws: int, n_jobs: int, progre
         for base, values in pairs.values()
         for a in values
     ]
-    fits = run_jobs(partial(_fit, seed=seed, draws=draws), models, n_jobs, "Fitting the α slider", progress)
-    columns = ordinary_columns(design)
-    features, (units, label) = tuple(design.features[j] for j in columns), column_units(mode)
-    units = units[columns]
-    sizes = np.abs(mode.coef.to_numpy()[columns]) + np.abs(fits[start].get("median", 0.0))
-    shown, axis = _shown(features, sizes * units)
-    for fit in fits:
-        fit |= {key: _rounded((fit[key] * units)[shown]) for key in ("mode", "lower", "median", "upper") if key in fit}
-    return {
-        "names": [features[j] for j in shown],
-        "axis": axis,
-        "label": label,
-        "total": len(features),
-        "start": start,
-        "ridge": fits[:_POSITIONS],
-        "lasso": fits[_POSITIONS:],
-    }
+    return models, start
 
 
-def _fit(model: Model, seed: int, draws: int) -> dict[str, Any]:
-    """One position of one prior. If it cannot be fitted, it carries only the reason."""
+def _fit(model: Model, seed: int, draws: int) -> _Fit:
+    alpha = float(model.prior.by_block[DEFAULT_BLOCK].fixed_alpha or 0)
     try:
         with warnings.catch_warnings(action="ignore", category=BayesregWarning):  # The results keep them.
             mode, posterior = model.map(), model.sample(draws=draws, seed=seed, progress=False)
     except InputError as error:
-        return {"alpha": model.prior.by_block[DEFAULT_BLOCK].fixed_alpha, "notes": [str(error)]}
-    design = posterior._sample.design
-    columns = ordinary_columns(design)
-    coef = design.to_user(posterior._sample.draws.theta)[1][:, columns]
-    lower, median, upper = np.quantile(coef, [0.025, 0.5, 0.975], axis=0)
-    return {
-        "alpha": mode.alpha,
-        "mode": mode.coef.to_numpy()[columns],
-        "lower": lower,
-        "median": median,
-        "upper": upper,
-        "nonzero": int(np.count_nonzero(mode.coef.iloc[columns])),
-        "notes": list({gist(text): text for text in mode.warnings + posterior.warnings}.values()),
-    }
-
-
-def _shown(features: tuple[str, ...], sizes: Array) -> tuple[Array, dict[str, Any] | None]:
-    """Every column along its axis if the names give one, and otherwise the largest, a row each."""
-    axis = numbering(features) if MOST_ROWS < len(features) <= _MOST_ALONG else None
-    if axis is not None:
-        order = np.argsort(axis[0])
-        return order, {"places": axis[0][order].tolist(), "label": axis[1]}
-    return largest(sizes), None
-
-
-def _rounded(values: Array) -> list[float]:
-    return [float(f"{value:.6g}") for value in values]
+        return _Fit(alpha, None, [str(error)])
+    notes = {gist(text): text for text in mode.warnings + posterior.warnings}
+    return _Fit(alpha, estimates_of(mode, posterior), list(notes.values()))

@@ -24,7 +24,7 @@ from scipy import sparse
 
 from bayesreg._core.errors import DataWarning, InputError, listed, warn
 from bayesreg._core.limits import require_memory
-from bayesreg._core.terms import GroupTerm, NewLevels, SmoothTerm
+from bayesreg._core.terms import Comparison, GroupTerm, NewLevels, SmoothTerm
 from bayesreg._data.formula.columns import (
     ColumnKind,
     are_dates,
@@ -181,6 +181,37 @@ class FormulaEncoder:
             if len(absent := [level for level in levels if f"{text}[T.{level}]" not in names]) == 1:
                 found[self._variable_of(text)] = absent[0]
         return found
+
+    @property
+    def comparisons(self) -> dict[str, Comparison]:
+        """By column, the level that it sets against a reference. Other contrasts than treatment's have none."""
+        found = {}
+        for text, levels in self._levels.items():
+            own = {self.names[j] for j in self.terms.get(text, ())}
+            names = [text if level is True and text in own else f"{text}[T.{level}]" for level in levels]
+            absent = [level for level, name in zip(levels, names, strict=True) if name not in own]
+            if len(absent) == 1:
+                variable, *others = columns_of([self._parsed.factors[text]])
+                factor = variable if text.startswith(f"C({variable}") and not others else text
+                pairs = zip(levels, names, strict=True)
+                found |= {name: Comparison(factor, level, absent[0]) for level, name in pairs if name in own}
+        return found
+
+    @property
+    def separate_columns(self) -> list[str]:
+        """Those of a number, or of a level against its reference, whose variables enter no other term."""
+        parsed, comparisons = self._parsed, self.comparisons
+        texts = [text for term in parsed.terms for text in term]
+        texts += [text for smooth in parsed.smooths for text in (smooth.variable, smooth.by) if text]
+        uses = Counter(name for text in texts for name in columns_of([parsed.factors[text]]))
+        alone = [text for text, *others in parsed.terms if not others and text in self.terms]
+        return [
+            self.names[j]
+            for text in alone
+            if all(uses[name] == 1 for name in columns_of([parsed.factors[text]]))
+            for j in self.terms[text]
+            if self.names[j] in comparisons or (len(self.terms[text]) == 1 and text not in self._levels)
+        ]
 
     @classmethod
     def fit(

@@ -30,6 +30,13 @@ def share_of(weights: Array, share: float) -> float:
     return math.ceil(count - 1e-9) if np.all(weights == np.round(weights)) else count
 
 
+def is_sorted_by(y: Array) -> bool:
+    """Whether y runs one way, throughout or within a few blocks: it turns back a tenth as often as by chance."""
+    steps, shares = np.diff(y), np.unique(y, return_counts=True)[1] / y.size
+    by_chance = steps.size * (1 - shares @ shares) / 2
+    return bool(min(np.sum(steps > 0), np.sum(steps < 0)) <= by_chance / 10)
+
+
 def row_order(dataset: Dataset, order: Any) -> Array:
     """The rows from early to late."""
     rows = dataset.rows

@@ -206,7 +206,9 @@ def _far_rows(columns: Array, y: Array, counts: Array) -> Array:
     residual = y - weighted_quantile(y, counts)
     if columns.size:
         some = np.random.default_rng(0).permutation(y.size)[:5000]
-        dataset = Dataset.from_arrays(columns[some], y[some], counts[some], None, "raise", standardize=True, intercept=True)
+        dataset = Dataset.from_arrays(
+            columns[some], y[some], counts[some], None, "raise", standardize=True, intercept=True
+        )
         robust = Estimate.of(Regression(dataset, priors.Flat(), likelihoods.StudentT(nu=1)))
         level, slopes = robust.design.to_user(robust.theta)
         residual = y - level - columns @ slopes

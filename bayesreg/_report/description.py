@@ -1,0 +1,93 @@
+"""What was modelled: in words for the top of the page, and in symbols for its end."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from bayesreg._report.findings import MODELLED, Finding, Part
+from bayesreg._report.markup import joined, paragraphs, table
+from bayesreg._report.subject import Subject
+from bayesreg._report.wording import counted, named, series
+from bayesreg.likelihoods import Likelihood
+
+_USUAL_NAMES = {"gaussian": "Linear", "bernoulli": "Logistic", "binomial": "Logistic"}
+
+
+def method(likelihood: Likelihood) -> str:
+    """As in "Quantile regression (q = 0.9)"."""
+    family, _, settings = likelihood.in_words().partition(", ")
+    settings = "" if getattr(likelihood, "event", None) is not None else settings  # The event has its own sentence.
+    return f"{_USUAL_NAMES.get(likelihood.name, family)} regression" + f" ({settings})" * bool(settings)
+
+
+def overview(subject: Subject) -> tuple[Finding, ...]:
+    sentences = (" ".join(_data(subject)), " ".join(_outcome(subject)), _references(subject), _prior(subject))
+    return tuple(Finding(MODELLED, text) for text in sentences if text)
+
+
+def _data(subject: Subject) -> Iterator[str]:
+    design = subject.design
+    terms = [term for term in design.encoder.terms if term not in subject.own_blocks] or subject.ordinary
+    parts = [named(terms, 12, "predictors")] if terms else []
+    parts += [f"a curve in '{term.variable}'" + f" for each '{term.by}'" * bool(term.by) for term in design.smooths]
+    weighted = f", which stand for {counted(round(design.total_weight, 1), 'observation')}"
+    yield (
+        f"{method(subject.model.likelihood)} of '{design.response}' on {series(parts or ['a constant'])}, fitted to "
+        f"{counted(design.n_rows, 'row')}{weighted * (design.total_weight != design.n_rows)}."
+    )
+    if unused := getattr(subject.model._regression.dataset, "n_given", design.n_rows) - design.n_rows:
+        yield f"It leaves out {counted(unused, 'row')} with a missing value or no weight."
+    for term in design.groups:
+        effects = (block.rpartition("|")[0] for block in term.blocks)
+        own = series("baseline" if effect == "1" else f"effect of '{effect}'" for effect in effects)
+        yield f"Each of the {len(term.levels):,} levels of '{term.factor}' has its own {own}."
+    if design.has_offset:
+        yield "It allows for a known offset" + (f", {design.offset_text}." if design.offset_text else ".")
+
+
+def _outcome(subject: Subject) -> Iterator[str]:
+    """Which way round the outcome is counted."""
+    regression, response = subject.model._regression, subject.design.response
+    if subject.ratio == "odds ratio":
+        if regression.likelihood.pools_outcomes:
+            yield f"The event is a success, as counted first in '{response}'." if "," in response else (
+                f"The event is a success, of which '{response}' is the share."
+            )  # fmt: skip
+        else:
+            other, event = regression.labels or (0, 1)
+            yield f"The event is '{response}' = {event}, as against {other}."
+        if not regression.dataset.is_distributed:
+            weights = regression.dataset.rows.weights
+            events, total = weights @ regression.y, weights.sum()
+            yield f"It occurs {counted(round(events, 1), 'time')} in {round(total, 1):,.10g} ({events / total:.1%})."
+
+
+def _references(subject: Subject) -> str:
+    references = dict.fromkeys((one.factor, one.reference) for one in subject.comparisons.values())
+    levels = [f"'{level}' for '{factor}'" for factor, level in references]
+    return f"Each category is compared with a reference level: {series(levels)}." if levels else ""
+
+
+def _prior(subject: Subject) -> str:
+    def words(prior: object) -> str:
+        return "flat, which leaves the estimates to the data" if prior.fixed_alpha == 0 else prior.in_words()  # type: ignore[attr-defined]
+
+    *own, default = subject.model._regression.blocks
+    parts = [f"on '{block.name}' is {words(block.prior)}" for block in own if block.name not in subject.own_blocks]
+    if default.columns.members.size:
+        parts.append(f"on the {'other ' * bool(parts)}coefficients is {words(default.prior)}")
+    return " ".join(
+        f"The prior {part.replace('learned scale', 'with a strength learned from the data')}." for part in parts
+    )
+
+
+def in_symbols(subject: Subject) -> Part:
+    body = (
+        table("The model", ["", *part], part.itertuples(), words=(1, 2))
+        if isinstance(part, pd.DataFrame)
+        else paragraphs(part)
+        for part in subject.model._sections()[1:]
+    )
+    return Part("For specialists: each part of the model as a penalty, and as an assumption.", joined(body))

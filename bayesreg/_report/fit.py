@@ -1,0 +1,190 @@
+"""How the model meets its rows: how well it predicts them, what it misses, and which of them steer it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from bayesreg._core.errors import InputError
+from bayesreg._plots.fit_rows import averaged_residuals
+from bayesreg._report.findings import CAUTION, FIT, Finding, Part, absent, caution
+from bayesreg._report.markup import joined, note, paragraphs, table, tag
+from bayesreg._report.pictures import picture
+from bayesreg._report.subject import Subject
+from bayesreg._report.wording import counted, for_reader, named_rows, number
+from bayesreg._studies.diagnostics.misfit import Misfit, Pattern
+from bayesreg.diagnostics import influence
+
+# By the keys of `Loo.performance`, from the one that sums a fit up best: its name, and how to read it.
+_MEASURES = {
+    "r2": ("R²", "the share of the outcome's variance that is predicted: 0 is no better than its average, 1 perfect"),
+    "pinball_explained": ("Loss explained", "the share of a constant quantile's error that is removed: 1 is perfect"),
+    "auc": ("AUC", "how often a row with the event is ranked above one without: 0.5 is chance, 1 perfect"),
+    "deviance_explained": ("Deviance explained", "the share of a constant's misfit that is removed: 1 is perfect"),
+    "brier": ("Brier score", "the mean squared error of the predicted chances: lower is better"),
+    "calibration_slope": ("Calibration slope", "1 if the predicted chances are right, and less if they are too bold"),
+    "rmse": ("Root mean squared error", "a typical miss in the outcome's units, which counts large ones heavily"),
+    "mae": ("Mean absolute error", "the average miss, in the outcome's units"),
+}
+_POOR = {"auc": 0.6}  # For a share that is explained, it is the next.
+_POOR_SHARE = 0.05
+_LARGE_COOK = 0.5
+_SURPRISING = 0.001
+
+
+def headline(subject: Subject) -> tuple[str, str, bool]:
+    """The name and the value of the chief measure, and whether it is poor."""
+    values = subject.loo.performance.dropna()
+    key = next((key for key in _MEASURES if key in values), None)
+    if key is None:
+        raise InputError("No measure of prediction could be computed for this outcome.")
+    return _MEASURES[key][0], _share(values[key]), bool(values[key] < _POOR.get(key, _POOR_SHARE))
+
+
+def _share(value: float) -> str:
+    return f"{round(value, 2 if value < 0.99 else 4) + 0.0:.{2 if value < 0.99 else 4}f}".replace("-", "−")
+
+
+def performance(subject: Subject) -> Part:
+    name, value, is_poor = headline(subject)
+    loo, values = subject.loo, subject.loo.performance.dropna()
+    lines = [
+        [label, number(values[key]) if key in ("rmse", "mae", "brier") else _share(values[key]), meaning]
+        for key, (label, meaning) in _MEASURES.items()
+        if key in values
+    ]
+    within = " It holds for new rows of the same groups; new groups are harder." * bool(subject.design.groups)
+    rough = "" if loo.reliable else " The figure is rough, because leaving out some rows could only be approximated."
+    measure = f"the {name.lower()}" if " " in name else name
+    findings = [
+        Finding(FIT, f"On rows left out of the fit, {measure} is {value}. That is {lines[0][2]}.{within}{rough}")
+    ]
+    if is_poor:
+        poor = f"The model predicts single rows little or no better than their average does ({name} {value})."
+        findings.append(caution(poor + " An average effect can be real all the same." * bool(subject.clear)))
+    body = [table("Measures of prediction", ["", "value", "meaning"], lines, words=(2,)), paragraphs(within + rough)]
+    lead = (
+        "Each row is predicted from all the others, so these figures are what to expect on new data of the same kind."
+    )
+    return Part(lead, joined(body), tuple(findings))
+
+
+def residuals(subject: Subject) -> Part:
+    mode = subject.mode
+    misfit, is_additive = Misfit(mode._estimate), mode.likelihood.is_additive
+    curve = funnel = None
+    findings: list[Finding] = []
+    with suppress(InputError):
+        curve = misfit.curve()
+        findings.append(absent("a missed curve") if curve is None else _curve(curve))
+        if curve is None:  # A missed curve spreads the residuals unevenly by itself.
+            funnel = misfit.funnel()
+            findings.append(absent("uneven noise") if funnel is None else _funnel(funnel))
+    with suppress(InputError):
+        findings.append(_outliers(subject, misfit.outliers(), is_explained=bool(curve or funnel)))
+    with suppress(InputError):
+        findings += _shape(subject)
+    axes = dict.fromkeys([None, *(one.variable for one in (curve, funnel) if one)])
+    pictures = [picture(partial(mode.plot, kind="fitted"), "What was observed, against the fit.", 3.3, is_small=True)]
+    for name in axes:
+        along = None if name is None else pd.Series(misfit.variables[name], name=name)
+        caption = "Each diamond is the average residual of similar rows. If the model is right, most bars cross 0."
+        pictures.append(picture(partial(averaged_residuals, mode._estimate, along), caption, 3.3, is_small=True))
+    if (
+        len(np.unique(subject.model._regression.y)) > 2 or is_additive
+    ):  # Those of a yes or a no can have no other shape.
+        caption = "Points well outside the band are residuals of a shape that the model does not expect."
+        pictures.append(picture(partial(mode.plot, kind="qq"), caption, 3.3, is_small=True))
+    notes = (note(finding.text) for finding in findings if finding.topic == CAUTION)
+    body = joined([*notes, tag("div", *pictures, class_="pair")])
+    return Part("If the model is right, what it leaves unexplained has no pattern.", body, tuple(findings))
+
+
+def _axis(pattern: Pattern) -> str:
+    return "the fitted value" if pattern.variable is None else f"'{pattern.variable}'"
+
+
+def _curve(pattern: Pattern) -> Finding:
+    return caution(
+        f"The model misses a curve: its residuals bend with {_axis(pattern)}, which accounts for "
+        f"{pattern.size:.0%} of what is left unexplained. The estimates describe that relation poorly."
+    )
+
+
+def _funnel(pattern: Pattern) -> Finding:
+    wide, narrow = ("high", "low") if pattern.size > 1 else ("low", "high")
+    return caution(
+        f"The noise is uneven: residuals are {max(pattern.size, 1 / pattern.size):.1f} times as large where "
+        f"{_axis(pattern)} is {wide} as where it is {narrow}. The intervals assume even noise, so they may be too "
+        "narrow or too wide."
+    )
+
+
+def _outliers(subject: Subject, positions: np.ndarray, *, is_explained: bool) -> Finding:
+    if not positions.size:
+        return absent("outliers")
+    rows, is_one = named_rows(subject.model._regression.dataset.rows.labels, positions), positions.size == 1
+    them = "it" if is_one else "them"
+    text = f"An outlier: {rows} lies" if is_one else f"Outliers: {rows} lie"
+    text += " far from what the other rows predict."
+    if subject.model.likelihood.is_robust:
+        text += f" This model limits the pull of such rows, but check {them} for errors."
+    else:
+        text += f" This model gives {them} full weight, so check {them} for errors."
+    return caution(text + f" The pattern in the residuals may also explain {them}." * is_explained)
+
+
+def _shape(subject: Subject) -> Iterator[Finding]:
+    """What responses simulated from the fit never show, where the gap is also large."""
+    likelihood = subject.model.likelihood
+    if likelihood.is_working or subject.design.n_rows > 50_000:
+        return
+    found = subject.posterior.predictive(seed=subject.seed).table
+    found = found[np.minimum(found["p_value"], 1 - found["p_value"]) < _SURPRISING]
+    if "zeros" in found.index and abs((zeros := found.loc["zeros"])["observed"] - zeros["median"]) > 0.02:
+        yield caution(
+            f"The outcome is 0 in {zeros['observed']:.0%} of the rows, and the model expects {zeros['median']:.0%}."
+        )
+    if "residual skewness" in found.index and abs(skew := found.loc["residual skewness", "observed"]) > 1:
+        yield caution(
+            f"The residuals are lopsided, with a long tail of {'high' if skew > 0 else 'low'} values. The model "
+            "assumes that they are symmetric, so its ranges for single rows are wrong."
+        )
+
+
+def influential(subject: Subject) -> Part:
+    subject.require_few_levels()
+    found = influence(subject.mode)
+    rows = found.table.assign(residual=found.standardized_residual.to_numpy())
+    cook = rows["cooks_distance"].to_numpy()
+    order = np.argsort(-cook, kind="stable")
+    findings = [caution(for_reader(text)) for text in found.warnings]
+    if (large := order[cook[order] > _LARGE_COOK]).size:
+        which = "it" if large.size == 1 else "any one of them"
+        text = f"The fit leans on {named_rows(rows.index, large).rstrip(',')}: without {which}, the estimates move markedly."
+        findings.append(caution(text))
+    elif np.any(cook > 0) and not findings:
+        findings.append(absent("a single row that steers the fit"))
+    if subject.mode.sigma != 0 and (alone := np.flatnonzero(np.isnan(cook))).size:
+        text = f"No other row checks {named_rows(rows.index, alone).rstrip(',')}: the fit follows any value there."
+        findings.append(caution(text))
+    columns = {"residual": "residual, in sds", "leverage": "leverage", "cooks_distance": "Cook's distance"}
+    columns |= {"weight": "weight in the fit"} if subject.model.likelihood.is_robust else {}
+    top = rows.iloc[order[:8]][list(columns)]
+    body = [
+        *(note(finding.text) for finding in findings if finding.topic == CAUTION),
+        picture(
+            found.plot, "A larger dot has a larger Cook's distance. Rows far to the right have unusual predictors."
+        ),
+        paragraphs(f"The {counted(len(top), 'row')} with the most influence:"),
+        table(
+            "Influential rows",
+            ["row", *columns.values()],
+            ([str(name), *(number(v, 2) for v in row)] for name, *row in top.itertuples()),
+        ),
+    ]
+    return Part("Does any one row steer the fit?", joined(body), tuple(findings))

@@ -1,0 +1,228 @@
+"""Whether the conclusions survive another prior, another sample or changed data, and overlap among the predictors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg._api.sensitivity import Sensitivity, sensitivity
+from bayesreg._engine.blocks import Block
+from bayesreg._plots.columns import MOST_ROWS
+from bayesreg._plots.diagnostics import PROBES
+from bayesreg._report.bars import share_bar
+from bayesreg._report.findings import CAUTION, CHECKED, Finding, Part, absent, caution
+from bayesreg._report.markup import Html, joined, note, paragraphs, table, tag
+from bayesreg._report.pictures import picture
+from bayesreg._report.subject import Subject
+from bayesreg._report.wording import counted, digits_for, for_reader, named, number, percent
+from bayesreg.diagnostics import conditioning, probes, stability
+from bayesreg.priors import Informative
+from bayesreg.priors._base import DEFAULT_BLOCK
+
+_MOST_BELIEFS = 3  # Each costs a study of its own.
+_LARGE_VIF = 10
+_STEADY = 0.9
+
+
+def other_priors(subject: Subject) -> Part:
+    """A study of the default block's prior, or else the largest block's, and one of each belief about a term."""
+    *own, default = subject.model._regression.blocks
+    main = default if default.columns.members.size or not own else max(own, key=lambda block: block.entries.size)
+    beliefs = [block for block in own if isinstance(block.prior, Informative) and block is not main]
+    body, findings = [], []
+    for block in [main, *beliefs[:_MOST_BELIEFS]]:
+        study, is_default = _study(subject, block, bool(own)), block.name == DEFAULT_BLOCK
+        where = "" if not own else " on the ordinary coefficients" if is_default else f" on '{block.name}'"
+        found = list(survival(study, subject.clear, where))
+        body += [tag("h3", f"The prior{where}") if own else None, _study_body(subject, study, found)]
+        findings += found
+    if left := [block.name for block in beliefs[_MOST_BELIEFS:]]:
+        body.append(note(f"The priors on {named(left)} were not varied.", "quiet"))
+    lead = (
+        "The model is refitted under weaker, stronger and differently shaped priors. A prior counts as plausible "
+        "unless it predicts clearly worse than the best, or is so strong that the data reject it."
+    )
+    return Part(lead, joined(body), tuple(findings))
+
+
+def _study(subject: Subject, block: Block, is_one_of_several: bool) -> Sensitivity:
+    options: dict[str, Any] = {"draws": subject.refit_draws, "progress": subject.progress}
+    if subject.is_large:  # The default study also fits a horseshoe, and refits the rows that reweighting cannot score.
+        alpha = subject.mode.alpha if block.name == DEFAULT_BLOCK else block.prior.fixed_alpha
+        if not isinstance(block.prior, Informative) and block.name not in subject.own_blocks:
+            options |= {"alphas": alpha * np.logspace(-1, 1, 7)} if alpha else {"priors": ["gaussian", "laplace"]}
+    if subject.is_large or subject.own_blocks:
+        options["max_refits"] = 0
+    if subject.ratio and subject.ordinary:
+        options["effects"] = "ratio"
+    term = block.name if is_one_of_several else None
+    return sensitivity(subject.model, term=term, seed=subject.seed, n_jobs=subject.n_jobs, **options)
+
+
+def _followed(study: Sensitivity) -> pd.DataFrame:
+    """Its ranges, but for the intercept's and σ's."""
+    kinds = study.table.drop_duplicates("feature").set_index("feature")["kind"]
+    return study.ranges[~kinds[study.ranges.index].isin(["intercept", "sigma"])]
+
+
+def survival(study: Sensitivity, clear: list[str], where: str = "") -> Iterator[Finding]:
+    """What becomes of the effects that are `clear` in the model itself. `where` says what the priors are on."""
+    ranges, settings = _followed(study), study.settings
+    count = (settings["plausible"] | settings["stated"]).sum()
+    tried = f"Of {len(settings)} priors tried{where}, {count} {'is' if count == 1 else 'are'} plausible."
+    reading = ranges["reading"].reindex(clear).dropna()
+    holds, fades = reading.str.startswith("clearly"), reading.str.contains("not always|no clear effect")
+    sentences = [tried]
+    if holds.any():
+        sentences.append(f"Under all of those the effect stays clear for {named(reading.index[holds])}.")
+    if fades.any():
+        sentences.append(f"Under some it is no longer clear for {named(reading.index[fades])}.")
+    gained = ranges.drop(reading.index).query("reading.str.contains('clearly|under some|changes')", engine="python")
+    if len(gained) and not clear:
+        sentences.append(f"Under some an effect becomes clear for {named(gained.index)}.")
+    elif not clear and len(study._units):
+        sentences.append("None of those makes an effect clear.")
+    if doubtful := (~settings["reliable"]).sum():
+        sentences.append(f"For {doubtful} of the priors, how well they predict could only be judged roughly.")
+    is_reversed = ~holds & ~fades & (reading != "no fit")
+    yield Finding(CHECKED, " ".join(sentences), "good" if len(reading) and holds.all() and not doubtful else "plain")
+    if is_reversed.any():
+        yield caution(f"Some plausible priors{where} reverse the direction of {named(reading.index[is_reversed])}.")
+
+
+def _study_body(subject: Subject, study: Sensitivity, findings: list[Finding]) -> Html:
+    ranges = _followed(study)
+    # The effects that matter most come first: those whose prior is varied, and then the clear ones.
+    order = [*study._varied[: 3 * (len(study._varied) <= 3)], *subject.clear, *ranges.sort_values("shift").index[::-1]]
+    order = [name for name in dict.fromkeys(order) if name in ranges.index]
+    shown = ranges[ranges.index.isin(order[:MOST_ROWS])]
+
+    def span(row: Any) -> str:
+        digits = digits_for((row.plausible_min, row.plausible_max), subject.null)
+        return f"{number(row.plausible_min, min(digits, 5))} to {number(row.plausible_max, min(digits, 5))}"
+
+    lines = ([row.Index, span(row), row.reading] for row in shown.itertuples())
+    in_doubt = [name for name in order if "not always" in ranges["reading"][name] or "some" in ranges["reading"][name]]
+    body: list[str | None] = [
+        *(note(one.text) if one.topic == CAUTION else paragraphs(one.text) for one in findings),
+        table("Other priors", ["", "mean, over plausible priors", "reading"], lines, words=(2,)),
+        paragraphs(f"These are {len(shown)} of {len(ranges):,}." * (len(shown) < len(ranges))),
+    ]
+    for name in dict.fromkeys([*order[:1], *in_doubt[:2]]):
+        has_grid = study.settings["grid"].ne("").sum() > 1
+        drawn = "The line is the mode, the dashes the mean, and the shading the 95% interval. " * bool(has_grid)
+        height = 3.6 if has_grid else 1.4 + 0.34 * len(study.settings)
+        caption = f"{drawn}'{name}': {ranges['conclusion'][name]}"
+        body.append(picture(partial(study.plot, features=name), caption, height))
+    return joined(body)
+
+
+def other_samples(subject: Subject) -> Part:
+    subject.require_few_levels()
+    found = stability(subject.model, resamples=subject.resamples, seed=subject.seed, n_jobs=subject.n_jobs)
+    rows = found._leading(MOST_ROWS)
+    agreement = found.table[["positive", "negative"]].max(axis=1)
+    has_zeros = bool((found.table["selected"] < 1).any())
+    lines = (
+        [
+            row.Index,
+            *(f"{share:.0%}" for share in (row.positive, row.negative, 1 - row.selected)[: 2 + has_zeros]),
+            share_bar(agreement[row.Index]),
+        ]
+        for row in rows.itertuples()
+    )
+    heads = ["", "upwards", "downwards", *["dropped"] * has_zeros, "agreement"]
+    checked = agreement.reindex(subject.clear).dropna()
+    findings = []
+    if (unsteady := checked.index[checked < _STEADY]).size:
+        event = "drop or reverse" if has_zeros else "reverse"
+        findings.append(
+            caution(f"Another sample could well {event} {named(unsteady)}: over a tenth of the resamples do.")
+        )
+    elif checked.size:
+        findings.append(absent("a clear effect that another sample would reverse"))
+    body = [
+        *(note(one.text) for one in findings if one.topic == CAUTION),
+        table("Resamples", heads, lines),
+        paragraphs(
+            f"These are the {len(rows)} steadiest of {len(found.table):,}." * (len(rows) < len(found.table)),
+            f"{counted(found.failed, 'resample')} could not be fitted." * bool(found.failed),
+            "Rows are resampled and groups are not, so other groups would vary more." * bool(subject.design.groups),
+        ),
+    ]
+    lead = (
+        f"Would another sample have given the same directions? The mode is refitted to {len(found.refits)} resamples, "
+        "and the table counts which way each effect points in them."
+    )
+    return Part(lead, joined(body), tuple(findings))
+
+
+_MOVES = {
+    "influential": "Without the most influential 1% of the rows, {} moves by {} times its uncertainty (sd).",
+    "early": "The first and second halves of the rows disagree: in one, {} moves by {} times its uncertainty (sd). If "
+    "the rows are in order of time, the relation may be drifting; if they are sorted by a predictor, it may be curved.",
+    "merged": "If rare categories are merged, {} moves by {} times its uncertainty (sd).",
+    "noise": "Small errors in measuring the predictors would move {} by {} times its uncertainty (sd).",
+    "bootstrap": "From one resample to the next, {} varies {} times as much as its interval suggests.",
+}
+
+
+def changed_data(subject: Subject) -> Part:
+    subject.require_few_levels()
+    found = probes(subject.model, resamples=subject.resamples, seed=subject.seed, n_jobs=subject.n_jobs)
+    # An intercept is the fit where every predictor is 0, which is seldom of interest and often far from the data.
+    shifts = found.table.loc[found.table.index.isin([*subject.ordinary, *subject.own_blocks])].abs()
+    if shifts.empty:
+        return Part("", Html())
+    lines, worst = [], dict[str, tuple[float, str]]()
+    for key, said in zip(found.summary.index, found.findings, strict=True):
+        if shifts[key].isna().all():
+            lines.append([PROBES[key], "", "", for_reader(said)])
+            continue
+        name, size, limit = shifts[key].idxmax(), shifts[key].max(), found.summary["limit"][key]
+        lines.append(
+            [PROBES[key], number(size, 2), number(limit, 2), f"{name}" + ": beyond the limit" * bool(size > limit)]
+        )
+        if size > limit:
+            topic = "early" if key == "late" else key
+            worst[topic] = max(worst.get(topic, (0.0, "")), (size, name))
+    findings = [caution(_MOVES[key].format(f"'{name}'", f"{size:.1f}")) for key, (size, name) in worst.items()]
+    body = [
+        *(note(finding.text) for finding in findings),
+        table("Changed data", ["change", "largest move, in sds", "limit", "what moves most"], lines, words=(3,)),
+    ]
+    lead = (
+        "The data are changed in ways that should not matter, and the mode is refitted. Each move is measured against "
+        "the effect's own uncertainty, its posterior sd. Beyond the limit, it is worth a look."
+    )
+    return Part(lead, joined(body), tuple(findings or [absent("undue movement when the data are disturbed")]))
+
+
+def overlap(subject: Subject) -> Part:
+    lead = "Can the data tell the predictors' effects apart?"
+    if len(subject.ordinary) < 2:
+        return Part(lead, Html())
+    found = conditioning(subject.model, resamples=0)
+    vif = found.vif.sort_values(ascending=False, kind="stable")
+    inflated, finding = vif.index[vif > _LARGE_VIF], absent("predictors that overlap heavily")
+    if np.isinf(vif).any():
+        alike = named(vif.index[np.isinf(vif)])
+        finding = caution(f"The data alone cannot tell apart the effects of {alike}, so the prior shares them out.")
+    elif len(inflated):
+        finding = caution(
+            f"The predictors overlap: {named(inflated)} can be largely predicted from the others. Such effects are "
+            "hard to tell apart and lean on the prior, though predictions do not suffer."
+        )
+    shown = vif[np.isfinite(vif)].head(MOST_ROWS // 2)
+    lines = ([name, number(value), percent(1 - 1 / value)] for name, value in shown.items())
+    body = [
+        note(finding.text) if len(inflated) else paragraphs(f"No variance inflation is above {_LARGE_VIF}."),
+        paragraphs(*(f"Correlations of 0.8 or more link {named(group)}." for group in found.groups[:5])),
+        table("Overlap", ["", "variance inflation", "share predicted by the others"], lines) if len(shown) else None,
+        paragraphs(f"These are the {len(shown)} largest." * (0 < len(shown) < len(vif))),
+    ]
+    return Part(lead, joined(body), (finding,))
