@@ -24,21 +24,27 @@ class Bars:
     high: float
 
     @classmethod
-    def spanning(cls, tables: Iterable[pd.DataFrame], null: int) -> Bars:
+    def spanning(cls, tables: Iterable[pd.DataFrame], null: int, margin: float = 0.05) -> Bars:
         values = np.concatenate([[0.0], *(_scaled(rows[_DRAWN], rows[["unit"]], null).ravel() for rows in tables)])
         values = values[np.isfinite(values)]
-        margin = 0.05 * np.ptp(values) or 1.0
+        margin = margin * np.ptp(values) or 1.0
         return cls(null, values.min() - margin, values.max() + margin)
 
     def bar(self, row: Any, *, with_mode: bool = False) -> Html:
         """The interval ends square, exactly at its limits, so it meets the line of no effect only if it covers it."""
         scaled = np.append(_scaled([getattr(row, name) for name in _DRAWN], row.unit, self.null), 0.0)
         places = np.clip(np.nan_to_num((scaled - self.low) / (self.high - self.low)), 0, 1)
+        arrows = [
+            tag("svg", tag("path", d=f"M0,-6L{7 * (2 * end - 1)},0L0,6Z", class_="beyond"), x=f"{100 * end}%", y="50%")
+            for end in (0, 1)
+            if places[2 * end] == end
+        ]
         lower, median, upper, mode, null = (f"{100 * place:.3f}%" for place in places)
         diamond = tag("path", d="M-4,0L0,-4L4,0L0,4Z", class_="mode absent" if row.mode == self.null else "mode")
         return tag(
             "svg",
             tag("line", class_="interval", x1=lower, x2=upper, y1="50%", y2="50%"),
+            *arrows,
             tag("line", class_="median", x1=median, x2=median, y1="18%", y2="82%"),
             tag("line", class_="zero", x1=null, x2=null, y1="-30%", y2="130%"),
             tag("svg", diamond, x=mode, y="50%") if with_mode else None,

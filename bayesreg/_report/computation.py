@@ -44,7 +44,7 @@ def doubts(subject: Subject) -> tuple[Finding, ...]:
     fits = vars(subject)
     of_draws = subject.posterior._sample.doubts if "posterior" in fits else ()
     of_mode = unsaid(subject.mode._estimate.doubts, of_draws) if "mode" in fits else ()
-    found = [caution(doubt_in_words(doubt.message)) for doubt in (*of_mode, *of_draws)]
+    found = [caution(subject.relabelled(doubt_in_words(doubt.message))) for doubt in (*of_mode, *of_draws)]
     if "posterior" in fits and subject.model.likelihood.is_working:
         text = "The intervals hold only if the noise has the shape that this method implies, which it need not."
         found.append(Finding(CAUTION, text))

@@ -11,6 +11,7 @@ from bayesreg._report.markup import joined, paragraphs, table
 from bayesreg._report.subject import Subject
 from bayesreg._report.wording import counted, named, series
 from bayesreg.likelihoods import Likelihood
+from bayesreg.priors import Prior
 
 _USUAL_NAMES = {"gaussian": "Linear", "bernoulli": "Logistic", "binomial": "Logistic"}
 
@@ -30,6 +31,9 @@ def overview(subject: Subject) -> tuple[Finding, ...]:
 def _data(subject: Subject) -> Iterator[str]:
     design = subject.design
     terms = [term for term in design.encoder.terms if term not in subject.own_blocks] or subject.ordinary
+    factors = {name.rpartition("[T.")[0]: level.factor for name, level in subject.comparisons.items()}
+    for text, factor in factors.items():
+        terms = [term.replace(text, factor) if text else term for term in terms]
     parts = [named(terms, 12, "predictors")] if terms else []
     parts += [f"a curve in '{term.variable}'" + f" for each '{term.by}'" * bool(term.by) for term in design.smooths]
     weighted = f", which stand for {counted(round(design.total_weight, 1), 'observation')}"
@@ -71,16 +75,17 @@ def _references(subject: Subject) -> str:
 
 
 def _prior(subject: Subject) -> str:
-    def words(prior: object) -> str:
-        return "flat, which leaves the estimates to the data" if prior.fixed_alpha == 0 else prior.in_words()  # type: ignore[attr-defined]
-
     *own, default = subject.model._regression.blocks
-    parts = [f"on '{block.name}' is {words(block.prior)}" for block in own if block.name not in subject.own_blocks]
+    priors = {f"'{block.name}'": block.prior for block in own if block.name not in subject.own_blocks}
     if default.columns.members.size:
-        parts.append(f"on the {'other ' * bool(parts)}coefficients is {words(default.prior)}")
-    return " ".join(
-        f"The prior {part.replace('learned scale', 'with a strength learned from the data')}." for part in parts
-    )
+        priors[f"the {'other ' * bool(priors)}coefficients"] = default.prior
+    return " ".join(f"The prior on {where} is {_in_words(prior)}." for where, prior in priors.items())
+
+
+def _in_words(prior: Prior) -> str:
+    if prior.fixed_alpha == 0:
+        return "flat, which leaves the estimates to the data"
+    return prior.in_words().replace("learned scale", "with a strength learned from the data")
 
 
 def in_symbols(subject: Subject) -> Part:

@@ -57,7 +57,7 @@ def effects(subject: Subject) -> Part:
 
 def _label(subject: Subject, name: str) -> str:
     found = subject.comparisons.get(name)
-    return name if found is None else f"{found.factor}: {found.level} against {found.reference}"
+    return name if found is None else f"{name}, against {found.reference}"
 
 
 def _along(subject: Subject) -> Html | None:
@@ -78,7 +78,8 @@ def _sentences(subject: Subject) -> Iterator[str]:
     else:
         sides = {"upwards": clear.index[clear["lower"] > null], "downwards": clear.index[clear["upper"] < null]}
         ways = "; ".join(f"{side} for {named(names)}" for side, names in sides.items() if len(names))
-        yield f"Of {len(rows):,} effects, {len(clear):,} {'is' if len(clear) == 1 else 'are'} clear: {ways}."
+        count = "all" if len(clear) == len(rows) else f"{len(clear):,}"
+        yield f"Of {len(rows):,} effects, {count} {'is' if len(clear) == 1 else 'are'} clear: {ways}."
     for row in (rows if len(rows) <= 3 else clear.head(_MOST_TOLD)).itertuples():
         estimate, interval = in_text(row, null)
         step = _step(subject, row.Index)

@@ -15,7 +15,7 @@ from bayesreg._report.findings import CAUTION, FIT, Finding, Part, absent, cauti
 from bayesreg._report.markup import joined, note, paragraphs, table, tag
 from bayesreg._report.pictures import picture
 from bayesreg._report.subject import Subject
-from bayesreg._report.wording import counted, for_reader, named_rows, number
+from bayesreg._report.wording import counted, for_reader, named_rows, number, percent
 from bayesreg._studies.diagnostics.misfit import Misfit, Pattern
 from bayesreg.diagnostics import influence
 
@@ -59,7 +59,7 @@ def performance(subject: Subject) -> Part:
     ]
     within = " It holds for new rows of the same groups; new groups are harder." * bool(subject.design.groups)
     rough = "" if loo.reliable else " The figure is rough, because leaving out some rows could only be approximated."
-    measure = f"the {name.lower()}" if " " in name else name
+    measure = f"the {name.lower()}" if " " in name else f"the {name}"
     findings = [
         Finding(FIT, f"On rows left out of the fit, {measure} is {value}. That is {lines[0][2]}.{within}{rough}")
     ]
@@ -146,9 +146,8 @@ def _shape(subject: Subject) -> Iterator[Finding]:
     found = subject.posterior.predictive(seed=subject.seed).table
     found = found[np.minimum(found["p_value"], 1 - found["p_value"]) < _SURPRISING]
     if "zeros" in found.index and abs((zeros := found.loc["zeros"])["observed"] - zeros["median"]) > 0.02:
-        yield caution(
-            f"The outcome is 0 in {zeros['observed']:.0%} of the rows, and the model expects {zeros['median']:.0%}."
-        )
+        seen, expected = percent(zeros["observed"]), percent(zeros["median"])
+        yield caution(f"The outcome is 0 in {seen} of the rows, where the model expects {expected}.")
     if "residual skewness" in found.index and abs(skew := found.loc["residual skewness", "observed"]) > 1:
         yield caution(
             f"The residuals are lopsided, with a long tail of {'high' if skew > 0 else 'low'} values. The model "
@@ -165,7 +164,8 @@ def influential(subject: Subject) -> Part:
     findings = [caution(for_reader(text)) for text in found.warnings]
     if (large := order[cook[order] > _LARGE_COOK]).size:
         which = "it" if large.size == 1 else "any one of them"
-        text = f"The fit leans on {named_rows(rows.index, large).rstrip(',')}: without {which}, the estimates move markedly."
+        leaning = named_rows(rows.index, large).rstrip(",")
+        text = f"The fit leans on {leaning}: without {which}, the estimates move markedly."
         findings.append(caution(text))
     elif np.any(cook > 0) and not findings:
         findings.append(absent("a single row that steers the fit"))

@@ -130,7 +130,8 @@ def _attempt(name: str, subject: Subject, missing: dict[str, str]) -> Part:
     raised = (str(one.message) for one in caught if issubclass(one.category, BayesregWarning))
     new = {gist(text): for_reader(text) for text in raised if gist(text) not in said}.values()
     notes = [note(text, "quiet") for text in new if part.body and joined([text]) not in part.body]
-    return part._replace(body=joined([part.body, *notes]))
+    findings = tuple(finding._replace(text=subject.relabelled(finding.text)) for finding in part.findings)
+    return Part(subject.relabelled(part.lead), subject.relabelled(joined([part.body, *notes])), findings)
 
 
 def _page(

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
 from bayesreg._api.sensitivity import Sensitivity, sensitivity
 from bayesreg._engine.blocks import Block
 from bayesreg._plots.columns import MOST_ROWS
 from bayesreg._plots.diagnostics import PROBES
+from bayesreg._plots.style import plain
 from bayesreg._report.bars import share_bar
 from bayesreg._report.findings import CAUTION, CHECKED, Finding, Part, absent, caution
 from bayesreg._report.markup import Html, joined, note, paragraphs, table, tag
 from bayesreg._report.pictures import picture
 from bayesreg._report.subject import Subject
 from bayesreg._report.wording import counted, digits_for, for_reader, named, number, percent
+from bayesreg._studies.diagnostics.changes import Variables
 from bayesreg.diagnostics import conditioning, probes, stability
 from bayesreg.priors import Informative
 from bayesreg.priors._base import DEFAULT_BLOCK
@@ -101,24 +105,33 @@ def _study_body(subject: Subject, study: Sensitivity, findings: list[Finding]) -
     order = [name for name in dict.fromkeys(order) if name in ranges.index]
     shown = ranges[ranges.index.isin(order[:MOST_ROWS])]
 
-    def span(row: Any) -> str:
-        digits = digits_for((row.plausible_min, row.plausible_max), subject.null)
-        return f"{number(row.plausible_min, min(digits, 5))} to {number(row.plausible_max, min(digits, 5))}"
-
-    lines = ([row.Index, span(row), row.reading] for row in shown.itertuples())
+    counted_rows = study.table[study.table["plausible"] | study.table["stated"]]
+    ends = counted_rows.groupby("feature")["median"].agg(["min", "max"]).reindex(shown.index)
+    lines = (
+        [name, *(number(end, min(digits_for(pair, subject.null), 5)) for end in pair), shown["reading"][name]]
+        for name, *pair in ends.itertuples()
+    )
     in_doubt = [name for name in order if "not always" in ranges["reading"][name] or "some" in ranges["reading"][name]]
     body: list[str | None] = [
         *(note(one.text) if one.topic == CAUTION else paragraphs(one.text) for one in findings),
-        table("Other priors", ["", "mean, over plausible priors", "reading"], lines, words=(2,)),
+        table("Other priors", ["", "lowest estimate", "highest estimate", "under plausible priors"], lines, words=(3,)),
         paragraphs(f"These are {len(shown)} of {len(ranges):,}." * (len(shown) < len(ranges))),
     ]
     for name in dict.fromkeys([*order[:1], *in_doubt[:2]]):
         has_grid = study.settings["grid"].ne("").sum() > 1
         drawn = "The line is the mode, the dashes the mean, and the shading the 95% interval. " * bool(has_grid)
         height = 3.6 if has_grid else 1.4 + 0.34 * len(study.settings)
-        caption = f"{drawn}'{name}': {ranges['conclusion'][name]}"
-        body.append(picture(partial(study.plot, features=name), caption, height))
+        told = re.sub(r" The estimate .*?\.(?= [A-Z]|$)", "", ranges["conclusion"][name])  # The table has its range.
+        body.append(picture(partial(_draw, subject, study, name), f"{drawn}'{name}': {told}", height))
     return joined(body)
+
+
+def _draw(subject: Subject, study: Sensitivity, name: str, ax: Axes) -> None:
+    study.plot(ax, features=name)
+    label = plain(subject.relabelled(name))
+    if ax.get_xlabel() == "α":
+        ax.set(xlabel="α: from a weak prior to a strong one", ylabel=f"{study._effect or 'effect'} of {label}")
+        ax.get_legend().get_texts()[0].set_text(label)  # type: ignore[union-attr]
 
 
 def other_samples(subject: Subject) -> Part:
@@ -164,11 +177,21 @@ def other_samples(subject: Subject) -> Part:
 _MOVES = {
     "influential": "Without the most influential 1% of the rows, {} moves by {} times its uncertainty (sd).",
     "early": "The first and second halves of the rows disagree: in one, {} moves by {} times its uncertainty (sd). If "
-    "the rows are in order of time, the relation may be drifting; if they are sorted by a predictor, it may be curved.",
+    "the rows are in order of time, the relation may be changing.",
     "merged": "If rare categories are merged, {} moves by {} times its uncertainty (sd).",
     "noise": "Small errors in measuring the predictors would move {} by {} times its uncertainty (sd).",
     "bootstrap": "From one resample to the next, {} varies {} times as much as its interval suggests.",
 }
+
+
+def _sorting_predictor(subject: Subject) -> str | None:
+    """A category by which the rows are sorted. A number may be time itself, so its halves are still compared."""
+    given = Variables(subject.model._regression.dataset)
+    for name in (name for name in given.names if name not in given.measured):
+        codes, levels = pd.factorize(given.column(name))
+        if len(levels) > 1 and np.all(np.diff(codes) >= 0):
+            return str(name)
+    return None
 
 
 def changed_data(subject: Subject) -> Part:
@@ -178,10 +201,14 @@ def changed_data(subject: Subject) -> Part:
     shifts = found.table.loc[found.table.index.isin([*subject.ordinary, *subject.own_blocks])].abs()
     if shifts.empty:
         return Part("", Html())
+    sorter = _sorting_predictor(subject)
     lines, worst = [], dict[str, tuple[float, str]]()
     for key, said in zip(found.summary.index, found.findings, strict=True):
         if shifts[key].isna().all():
             lines.append([PROBES[key], "", "", for_reader(said)])
+            continue
+        if key in ("early", "late") and sorter is not None:
+            lines.append([PROBES[key], "", "", f"The rows are sorted by '{sorter}', so the halves are not alike."])
             continue
         name, size, limit = shifts[key].idxmax(), shifts[key].max(), found.summary["limit"][key]
         lines.append(

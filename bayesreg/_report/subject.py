@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import html
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -17,8 +19,10 @@ from bayesreg._core.terms import Comparison
 from bayesreg._data.design import Design
 from bayesreg._plots.columns import column_units
 from bayesreg._report.bars import sizes
+from bayesreg._report.markup import Html
 from bayesreg._studies.summaries.own_terms import ordinary_columns
 
+_Text = TypeVar("_Text", str, Html)
 _MOST_LEVELS = 1000
 _COLUMNS = ["lower", "median", "upper", "p_positive"]
 
@@ -106,6 +110,15 @@ class Subject:
     @cached_property
     def comparisons(self) -> dict[str, Comparison]:
         return dict(getattr(self.design.encoder, "comparisons", {}))
+
+    def relabelled(self, text: _Text) -> _Text:
+        """With a level such as `C(arm)[T.high]` written `arm[high]`, in an interaction too."""
+        spelt = html.escape if isinstance(text, Html) else str
+        found = str(text)
+        for name in sorted(self.comparisons, key=len, reverse=True):
+            if (level := self.comparisons[name]).factor != name:
+                found = found.replace(spelt(name), spelt(f"{level.factor}[{level.level}]"))
+        return type(text)(found)
 
     @cached_property
     def separate(self) -> set[str]:
