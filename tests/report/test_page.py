@@ -1,5 +1,6 @@
 """The page as a file: what it holds, and how it is written."""
 
+import dataclasses
 import json
 import re
 
@@ -8,14 +9,9 @@ import pytest
 
 import bayesreg as br
 from bayesreg._report import sections
-from bayesreg._report.findings import survival
+from bayesreg._report.robustness import survival
 from tests.oracles.catalogue import LIKELIHOODS, PRIORS, simulate
-
-ALL = list(sections.SECTIONS)
-
-
-def only(*names):
-    return [name for name in ALL if name not in names]
+from tests.report.pages import cells_of, only, said, text_of, values, warnings_of
 
 
 def data_of(page, name):
@@ -40,7 +36,8 @@ def test_an_improper_posterior_is_explained_first_and_the_rest_is_kept(tmp_path)
     model = br.Model(np.column_stack([X, X[:, 0]]), y, prior=br.priors.Flat())
     found = br.report(model, tmp_path / "page.html", skip=only("crosscheck", "influence"))
     assert found.verdict is None and list(found.missing) == ["crosscheck"]
-    assert "improper" in found.findings[0] and "Cook" in found.findings[1]
+    assert "improper" in warnings_of(found)[0] and "Cook" in text_of(found, "influence")
+    assert "br.priors" in found.missing["crosscheck"] and "br.priors" not in text_of(found)
 
 
 def test_a_fault_in_one_section_warns_and_loses_no_other(small, tmp_path, monkeypatch):
@@ -48,7 +45,7 @@ def test_a_fault_in_one_section_warns_and_loses_no_other(small, tmp_path, monkey
     with pytest.warns(br.BayesregWarning, match="lacks its section 'outlier'.*ZeroDivisionError"):
         found = br.report(small, tmp_path / "page.html", skip=only("crosscheck", "outlier"))
     assert found.verdict == "pass"
-    assert "Not computed. It failed with ZeroDivisionError" in (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert "It failed with ZeroDivisionError" in text_of(found, "missing") and said(found, "fault in the software")
 
 
 def test_a_fits_warning_is_a_finding(tmp_path):
@@ -76,17 +73,19 @@ def test_the_seed_decides_the_page_and_is_recorded(small, tmp_path):
         return re.sub(r"[\d :-]+ UTC", "", (tmp_path / "page.html").read_text(encoding="utf-8"))
 
     fresh = written(None)
-    seed = int(re.search(r"<th>seed</th>\s*<td>(\d+)", fresh)[1])
+    seed = int(re.search(r">seed</th><td[^>]*>(\d+)", fresh)[1])
     assert written(seed) == fresh
-    assert written(seed + 1).partition("<th>seed")[0] != fresh.partition("<th>seed")[0]
+    assert written(seed + 1).partition(">seed<")[0] != fresh.partition(">seed<")[0]
 
 
 def test_the_slider_keeps_a_control_variable_flat_and_starts_at_the_models_alpha(tmp_path):
     model = br.Model(*simulate("gaussian"), prior=br.priors.Gaussian(alpha=7.0, penalty_factor={"x2": 0}))
-    br.report(model, tmp_path / "page.html", draws=20, skip=only("penalty"))
-    data = data_of(tmp_path / "page.html", "penalty")
-    np.testing.assert_allclose(data["ridge"][data["start"]]["mode"], model.map().coef_std, rtol=1e-5)
-    assert np.flatnonzero(data["lasso"][-1]["mode"]).tolist() == [2]
+    found = br.report(model, tmp_path / "page.html", draws=20, skip=only("penalty"))
+    start = [fit["alpha"] for fit in data_of(tmp_path / "page.html", "penalty")["ridge"]].index(pytest.approx(7))
+    assert f'value="{start}"' in (tmp_path / "page.html").read_text(encoding="utf-8")
+    modes = [values(*(row[0] for row in cells_of(found, "penalty", place).values())) for place in (start, -1)]
+    np.testing.assert_allclose(modes[0], model.map().coef, rtol=5e-3)
+    assert np.flatnonzero(modes[1]).tolist() == [2]
 
 
 def test_the_outlier_slider_follows_the_units_of_x_and_y(tmp_path):
@@ -115,12 +114,21 @@ def test_bad_arguments_write_nothing(small, tmp_path, name, options, message):
     assert not list(tmp_path.iterdir())
 
 
-def test_the_findings_say_when_the_ranking_of_priors_is_unreliable(small):
+def test_the_findings_say_what_other_priors_do_to_a_clear_effect(small):
     study = br.sensitivity(small, alphas=[0.1, 1.0])
-    assert "unreliable" not in survival(study.ranges, study.settings).text
-    finding = survival(study.ranges, study.settings.assign(reliable=False))
-    assert "unreliable" in finding.text
-    assert finding.tone == "warn"
+
+    def told(reading, reliable=True):
+        tables = {"ranges": study.ranges.assign(reading=reading), "settings": study.settings.assign(reliable=reliable)}
+        return [(one.tone, one.text) for one in survival(dataclasses.replace(study, **tables), ["x0"])]
+
+    assert study.ranges["reading"]["x0"].startswith("clearly")
+    ((tone, text),) = told(study.ranges["reading"])
+    assert tone == "good" and text.endswith("stays clear for 'x0'.")
+    ((tone, text),) = told(study.ranges["reading"], reliable=False)
+    assert tone == "plain" and "roughly" in text
+    ((tone, text),) = told("positive, not always clearly")
+    assert tone == "plain" and "no longer clear for 'x0'" in text
+    assert told("direction changes")[-1] == ("warn", "Some plausible priors reverse the direction of 'x0'.")
 
 
 @pytest.mark.parametrize(
@@ -137,6 +145,6 @@ def test_each_stated_prior_is_studied(prior, likelihood, studied, tmp_path):
     X = rng.normal(size=(50, 3))
     y = rng.negative_binomial(2, 2 / (2 + np.exp(1 + X[:, 0] / 2)))
     model = br.Model(X, y, prior, br.likelihoods.Likelihood.named(likelihood, {}))
-    report = br.report(model, tmp_path / "page.html", skip=["penalty", "outlier", "stability", "probes"])
+    report = br.report(model, tmp_path / "page.html", skip=only("sensitivity", "crosscheck"))
     assert (report.verdict, report.missing) == ("pass", {})
     assert sum("priors tried" in finding for finding in report.findings) == studied

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import bayesreg as br
+from tests.report.pages import said
 
 
 def grouped(levels, each):
@@ -25,10 +26,10 @@ def test_levels_and_bases_are_folded_and_drawn(levels, each, left_out, tmp_path)
     found = br.report(model, tmp_path / "page.html", draws=30, skip="sensitivity")
     page = (tmp_path / "page.html").read_text(encoding="utf-8")
     assert set(found.missing) == left_out
-    # Only a check on the draws, which says where it is worst, may name a level or a basis column.
-    rest = re.sub(r"The draws may not represent[^<]*|<td>(pass|inconclusive)</td>\s*<td>[^<]*", "", page)
-    assert not [name for name in model.features[1:] if name in rest]
+    assert not [name for name in model.features[1:] if name in page]
     assert re.search('<section id="terms">(.*?)</section>', page, re.DOTALL)[1].count("<img") == 2
+    assert f"Each of the {levels:,} levels of 'g' has its own baseline." in found.findings[0]
+    assert said(found, "Between levels of 'g'") and said(found, "The curve 's(t)' is lowest")
 
 
 def test_the_studies_give_a_term_one_row_or_none():
