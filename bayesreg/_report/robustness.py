@@ -23,6 +23,7 @@ from bayesreg._report.pictures import picture
 from bayesreg._report.subject import Subject
 from bayesreg._report.wording import counted, digits_for, for_reader, named, number, percent
 from bayesreg._studies.diagnostics.changes import Variables
+from bayesreg._studies.summaries.own_terms import mean_squares
 from bayesreg.diagnostics import conditioning, probes, stability
 from bayesreg.priors import Informative
 from bayesreg.priors._base import DEFAULT_BLOCK
@@ -30,6 +31,7 @@ from bayesreg.priors._base import DEFAULT_BLOCK
 _MOST_BELIEFS = 3  # Each costs a study of its own.
 _LARGE_VIF = 10
 _STEADY = 0.9
+_SLIGHT = 0.25  # A move, as a share of the effect itself.
 
 
 def other_priors(subject: Subject) -> Part:
@@ -194,6 +196,16 @@ def _sorting_predictor(subject: Subject) -> str | None:
     return None
 
 
+def _strengths(subject: Subject) -> pd.Series:
+    """Each effect's size in posterior sds; that of a group effect or a smooth by root mean squares."""
+    sample = subject.posterior._sample
+    design, coef = sample.design, sample.design.to_user(sample.draws.thinned(200).theta)[1]
+    mean = coef.mean(axis=0)
+    of_columns = pd.Series(mean**2, design.features) / coef.var(axis=0)
+    of_blocks = pd.Series(mean_squares(design, mean[None])) / pd.Series(mean_squares(design, coef - mean))
+    return pd.concat([of_columns, of_blocks.astype(float)]).fillna(0) ** 0.5
+
+
 def changed_data(subject: Subject) -> Part:
     subject.require_few_levels()
     found = probes(subject.model, resamples=subject.resamples, seed=subject.seed, n_jobs=subject.n_jobs)
@@ -201,7 +213,7 @@ def changed_data(subject: Subject) -> Part:
     shifts = found.table.loc[found.table.index.isin([*subject.ordinary, *subject.own_blocks])].abs()
     if shifts.empty:
         return Part("", Html())
-    sorter = _sorting_predictor(subject)
+    sorter, strengths = _sorting_predictor(subject), _strengths(subject)[shifts.index]
     lines, worst = [], dict[str, tuple[float, str]]()
     for key, said in zip(found.summary.index, found.findings, strict=True):
         if shifts[key].isna().all():
@@ -210,11 +222,15 @@ def changed_data(subject: Subject) -> Part:
         if key in ("early", "late") and sorter is not None:
             lines.append([PROBES[key], "", "", f"The rows are sorted by '{sorter}', so the halves are not alike."])
             continue
-        name, size, limit = shifts[key].idxmax(), shifts[key].max(), found.summary["limit"][key]
-        lines.append(
-            [PROBES[key], number(size, 2), number(limit, 2), f"{name}" + ": beyond the limit" * bool(size > limit)]
-        )
-        if size > limit:
+        limit = found.summary["limit"][key]
+        # With many rows, the least bias is many sds. Only halves and resamples have limits that allow for that.
+        least = limit if key in ("early", "late", "bootstrap") else np.maximum(limit, _SLIGHT * strengths)
+        counted_moves = shifts[key][shifts[key] > least]
+        name = (counted_moves if len(counted_moves) else shifts[key]).idxmax()
+        size = shifts[key][name]
+        remark = ": beyond the limit" if len(counted_moves) else ": little beside the effect" if size > limit else ""
+        lines.append([PROBES[key], number(size, 2), number(limit, 2), f"{name}{remark}"])
+        if len(counted_moves):
             topic = "early" if key == "late" else key
             worst[topic] = max(worst.get(topic, (0.0, "")), (size, name))
     findings = [caution(_MOVES[key].format(f"'{name}'", f"{size:.1f}")) for key, (size, name) in worst.items()]

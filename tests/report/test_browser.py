@@ -168,7 +168,10 @@ def test_on_a_small_screen_plots_are_legible(opened, request, lettering, name, w
         images = page.eval_on_selector_all("img", "all => all.map(one => [one.currentSrc, one.clientWidth])")
         drawn = page.eval_on_selector_all(
             "svg text",
-            "all => all.map(one => parseFloat(getComputedStyle(one).fontSize) * Math.hypot(one.getScreenCTM().a, one.getScreenCTM().b))",
+            """all => all.map(one => {
+                const { a, b } = one.getScreenCTM();
+                return parseFloat(getComputedStyle(one).fontSize) * Math.hypot(a, b);
+            })""",
         )
     assert len(images) > 4 and min(drawn, default=10) >= 10
     for source, shown in images:
