@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from bayesreg import likelihoods, priors
 from bayesreg._api.model import Model
-from bayesreg._engine.optimise.modes import constant_fit, is_global
+from bayesreg._core.specification import setting_names
+from bayesreg._engine.optimise.modes import constant_fit, is_global, keeps_curves
 from bayesreg._engine.sample.native import method_name
 from bayesreg._engine.target import Target
 
@@ -27,6 +28,7 @@ _PAIRS_HEAD = """
 ## Methods
 
 A numeric `scale` with a free σ makes a certificate local, as does `nu` in `Informative`. A fixed θ makes it global.
+`FromPenalty` and `Bridge` are global exactly where the penalty is convex.
 
 | Likelihood | Prior | Solver | Certificate | Native sampler |
 |---|---|---|---|---|"""
@@ -45,14 +47,49 @@ def refusals() -> Iterator[str]:
             _likelihoods_that(lambda noise: not (noise.is_additive or noise.is_canonical)),
             "A projection needs additive noise or a canonical link",
         ),
+        (
+            '`loo`, `compare`, `tune` by `"loo"`, and marginal effects',
+            _likelihoods_that(lambda noise: noise.is_partial),
+            "No row has a density or a mean of its own. Use cross-validation, and hazard ratios",
+        ),
+        ("`select`", "Group effects", "Unpenalised levels would stand in for any term that differs between groups"),
         ("`convert`", "Several blocks", "Other conventions have one penalty"),
         ("`path` and `tune`", "A block with no α, such as `Informative` or `Horseshoe`", "There is no α to vary"),
         (
             "`tune` by the evidence",
-            "All but a Gaussian likelihood with one Gaussian prior, beside flat ones",
-            "Only there has it a closed form",
+            "Any prior that is not Gaussian or flat; " + _likelihoods_that(lambda noise: noise.is_working),
+            "The coefficients are integrated out by Laplace's method, which needs a smooth density",
         ),
-        ("`mode.inference`", "Any prior but `Flat`", "Classical standard errors ignore a penalty's bias"),
+        (
+            "`mode.inference`",
+            "Any prior but `Flat`; groups and smooths",
+            "Classical standard errors ignore a penalty's bias",
+        ),
+        (
+            "Groups and smooths on [Dask](dask.md)",
+            "Every model",
+            "They are written in a formula, and a formula needs its table in memory",
+        ),
+        (
+            "`sample` and `crosscheck`",
+            "`MCP`, `SCAD` or a bounded `FromPenalty`, wherever `Flat` has no posterior; their prior predictive always",
+            "The prior is improper",
+        ),
+        (
+            "`sample` with the native engine",
+            "`FromPenalty`, `Bridge`, `MCP` or `SCAD` beside correlated group effects",
+            "Those are drawn only under mixtures of Gaussians. PyMC takes them",
+        ),
+        (
+            "`map` on Dask",
+            "The same four priors, with any likelihood but `Gaussian`",
+            "Their solver reads the rows many times",
+        ),
+        (
+            "Any model on [Dask](dask.md)",
+            _likelihoods_that(lambda noise: not noise.runs_on_dask),
+            "It is not built to take its rows a chunk at a time",
+        ),
         (
             "`map` on [Dask](dask.md)",
             _likelihoods_that(lambda noise: noise.kink is not None),
@@ -72,11 +109,21 @@ def _solver_name(target: Target) -> str:
     steps = ["QR or SVD"]
     if penalty.l1.any():
         steps = ["active-set descent" if penalty.group is None else "block descent and Newton"]
+    if keeps_curves(target):
+        steps = ["coordinate descent and Newton"]
     if not likelihood.is_convex:
         steps.append("reweighting from several starts")
     elif not likelihood.is_quadratic:
         steps.append("Newton" if likelihood.kink is None else "the method of multipliers")
-    return " within ".join(steps + ["EM"] * (not target.has_convex_penalty))
+    if not (target.has_convex_penalty or keeps_curves(target)):
+        steps.append("reweighted lassos" if target.curves else "EM")
+    return " within ".join(steps)
+
+
+def _some_response(likelihood: likelihoods.Likelihood) -> list[Any]:
+    if likelihood.is_partial:
+        return [[1, 1], [2, 1], [3, 0]]
+    return [1, 2, 2] if likelihood.has_sigma else [0, 1, 1]
 
 
 def rows() -> Iterator[str]:
@@ -84,8 +131,9 @@ def rows() -> Iterator[str]:
         for _, belief in sorted(priors.Prior.registry.items()):
             if belief in (priors.ByTerm, priors.Differences):
                 continue
-            prior = belief(**{field.name: 1.0 for field in dataclasses.fields(belief) if field.name in ("alpha", "sd")})
-            target = Model([[0, 1], [1, 3], [2, 2]], [0, 1, 1], prior, noise())._regression.target
+            settings = {"alpha": 1.0, "sd": 1.0, "rho": "t**1.5"}
+            prior = belief(**{key: value for key, value in settings.items() if key in setting_names(belief)})
+            target = Model([[0, 1], [1, 3], [2, 2]], _some_response(noise()), prior, noise())._regression.target
             kind = "global" if is_global(target) else "local"
             methods = f"{_solver_name(target)} | {kind} | {method_name(target)}"
             yield f"| `{noise.__name__}` | `{belief.__name__}` | {methods} |"

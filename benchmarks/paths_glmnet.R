@@ -10,6 +10,9 @@ X <- matrix(read("X"), nrow = length(y))
 alphas <- read("alphas")
 glmnet.control(fdev = 0, devmax = 1, thresh = as.numeric(arguments[3]), maxit = 1e7)
 fit <- function(lambda) {
+  if (arguments[2] == "cox") {
+    return(glmnet(X, cbind(time = abs(y), status = y > 0), "cox", lambda = lambda, standardize = FALSE))
+  }
   family <- if (arguments[2] == "logistic") "binomial" else "gaussian"
   method <- if (nrow(X) > ncol(X)) "covariance" else "naive"
   glmnet(X, y, family, lambda = lambda, standardize = FALSE, intercept = FALSE, type.gaussian = method)

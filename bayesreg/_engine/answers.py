@@ -29,7 +29,6 @@ from bayesreg._engine.sample.native import Run
 from bayesreg._engine.tails import Tails, indices_of
 from bayesreg._engine.target import Target
 from bayesreg.likelihoods import Likelihood
-from bayesreg.likelihoods._base import CountLikelihood
 from bayesreg.priors._base import DEFAULT_BLOCK, Prior
 
 
@@ -43,6 +42,7 @@ class Answer:
     doubts: tuple[Doubt, ...] = ()
     source: Regression | None = None  # None in a fit that was saved without its rows.
     held_scales: Mapping[str, float] = field(default_factory=dict)  # By block, a mode's s where there is no α.
+    held_phi: Mapping[str, float] = field(default_factory=dict)  # By block, a posterior's φ for an improper prior.
 
     @property
     def regression(self) -> Regression:
@@ -56,7 +56,10 @@ class Answer:
     @cached_property
     def _structure(self) -> tuple[tuple[Block, ...], tuple[Correlation, ...]]:
         found = blocks_of(self.prior, self.design, self.likelihood)
-        blocks = tuple(replace(block, s=self.held_scales.get(block.name, 1.0)) for block in found)
+        blocks = tuple(
+            replace(block, s=self.held_scales.get(block.name, 1.0), held_phi=self.held_phi.get(block.name))
+            for block in found
+        )
         return decorrelated(blocks, correlations_of(self.prior, self.design.groups, blocks))[:2]
 
     @property
@@ -108,7 +111,7 @@ class Estimate(Answer):
         certificate, target = certify(target, point.theta, point.dual), target.maximised(point.theta)
         problem = target.working
         rows, y, weights = target.likelihood.outcomes(problem.y, problem.weights)
-        residual = y - target.likelihood.inverse_link(problem.eta(point.theta))[rows]
+        residual = target.likelihood.response_residual(y, problem.eta(point.theta)[rows])
         objective = target.objective(point.theta, point.sigma or problem.sigma_floor)
         return cls.measured(regression, target, point, certificate, objective, weights @ residual**2)
 
@@ -169,7 +172,16 @@ def _remarks(regression: Regression, fixed: Target) -> Iterator[str]:
                 f"The {block.prior.unwrapped.name}'s density is infinite at 0, so it has no MAP. This is a sparse "
                 f"local mode, found by EM at the posterior median of τ{of(block.name)}, {block.s:.3g}."
             )
-    learned = [block.name for block in regression.target.learned_blocks if not block.prior.has_pole]
+        elif block.follows_sigma:
+            over = "/σ" * fixed.likelihood.has_sigma
+            yield f"The mode is taken at the posterior median of s{over}{of(block.name)}, {block.s:.3g}."
+        if not (block.prior.is_convex or block.prior.has_pole):
+            is_searched = block in fixed.curves and fixed.likelihood.kink is None
+            yield (
+                f"The penalty{of(block.name)} is not convex, so this mode is local: the lowest that several starts "
+                f"reached{', with each coefficient free to jump to or from 0' * is_searched}. A lower one may exist."
+            )
+    learned = [block.name for block in regression.target.learned_blocks if block.alpha(1.0) is not None]
     if learned and has_medians:
         subject = "The prior's scale is" if len(fixed.active) == 1 else "Each scale that was not given is"
         yield f"{subject} learned, and the mode is taken at the posterior median of α."
@@ -206,6 +218,7 @@ class Sample(Answer):
             design=target.design,
             doubts=(*regression.doubts, *posterior_doubts(regression, run, tails)),
             source=regression,
+            held_phi={block.name: block.held_phi for block in target.active if block.held_phi is not None},
             draws=run.draws,
             convergence=run.convergence,
             method=run.method,
@@ -238,7 +251,7 @@ class Sample(Answer):
     def lacks_moment(self, matrix: Matrix, order: int) -> Array:
         """For each row, whether its fitted mean is known to have no posterior moment of this order."""
         lacks = np.zeros(matrix.shape[0], bool)
-        if isinstance(self.likelihood, CountLikelihood) and self.exponential_moments is not None:
+        if self.likelihood.has_log_link and self.exponential_moments is not None:
             return self.exponential_moments.are_infinite(matrix, order)
         if self.likelihood.is_additive and self.heavy_directions is not None:  # A probability has all its moments.
             for rows in batches(*matrix.shape):

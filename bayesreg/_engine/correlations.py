@@ -82,7 +82,7 @@ class Correlation:
         matrix = np.tile(np.eye(len(self.term.blocks)), (len(by_pair), 1, 1))
         matrix[:, rows, columns] = matrix[:, columns, rows] = by_pair
         root = np.linalg.cholesky(matrix)
-        partial = root[:, rows, columns] / np.sqrt(1 - np.cumsum(root**2, axis=2) + root**2)[:, rows, columns]
+        partial = root[:, rows, columns] / np.sqrt((1 - np.cumsum(root**2, axis=2) + root**2)[:, rows, columns])
         return (1 + partial) / (1 - partial)
 
     def at_medians(self, draws: Draws) -> Correlation:
@@ -148,7 +148,8 @@ def decorrelated(
 
     With R = LLᵀ and D = diag(sd), u = Tθ for T = D L diag(sd · diag L)⁻¹, and θₖ has the sd sdₖLₖₖ.
     """
-    size, changed, result = blocks[0].columns.size, {}, []
+    changed: dict[str, Block] = {}
+    size, result = blocks[0].columns.size, []
     basis = sparse.eye_array(size, format="csc")
     for correlation in correlations:
         own = correlation.own(blocks)

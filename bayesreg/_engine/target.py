@@ -4,22 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from bayesreg._core.numerics.curve import Curve
+from bayesreg._core.numerics.curved_penalty import CurvedPenalty
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.linalg import Rank
 from bayesreg._core.numerics.matrix import Matrix, batches
 from bayesreg._core.numerics.penalty import Penalty
 from bayesreg._core.numerics.problem import Problem
+from bayesreg._core.numerics.risk_sets import RiskSets
 from bayesreg._core.parameters import Parameter
 from bayesreg._data.design import SIGMA, Design
 from bayesreg._engine.blocks import Block, blocks_of, frame_of
 from bayesreg._engine.correlations import Correlation, correlations_of, decorrelated
 from bayesreg._engine.draws import Draws
-from bayesreg.likelihoods import Likelihood
+from bayesreg.likelihoods import Binomial, Likelihood
 from bayesreg.priors import Flat
 from bayesreg.priors._base import DEFAULT_BLOCK, Prior, ScaleLaw
 
@@ -41,6 +44,14 @@ class Target:
     likelihood: Likelihood
     focus: str = DEFAULT_BLOCK  # The block whose α a path or a tuning varies.
     correlations: tuple[Correlation, ...] = ()
+
+    def __post_init__(self) -> None:
+        if isinstance(self.problem, Problem):  # A saved model may lack its rows.
+            object.__setattr__(self, "likelihood", self.likelihood.on_rows(self.problem))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()
 
     @classmethod
     def of(
@@ -108,6 +119,11 @@ class Target:
     def unpenalised(self) -> Target:
         return replace(self.with_blocks(block.under(Flat()) for block in self.blocks), correlations=())
 
+    def flat_where_improper(self) -> Target:
+        """With `Flat` for each prior whose φ is held. The two posteriors exist together, and have the same tails."""
+        held = [block.under(Flat()) for block in self.active if block.held_phi is not None]
+        return self.with_blocks(held) if held else self
+
     @property
     def size(self) -> int:
         """That of θ."""
@@ -147,6 +163,11 @@ class Target:
     @property
     def has_convex_penalty(self) -> bool:
         return all(block.prior.is_convex for block in self.active)
+
+    @cached_property
+    def curves(self) -> dict[Block, Curve]:
+        """The shape of each penalty that is read from a table."""
+        return {block: curve for block in self.active if (curve := block.prior.curve) is not None}
 
     @property
     def has_pole(self) -> bool:
@@ -222,12 +243,32 @@ class Target:
             return self.likelihood, problem.y, problem.weights
         return self.likelihood.total_of(trials), np.round(problem.y * trials), problem.weights / trials
 
+    @cached_property
+    def separable(self) -> Target:
+        """A target with the same directions of escape, in which each row has one of its own.
+
+        Risk sets become a logistic regression on the differences between rows, with even odds for tied events.
+        """
+        problem = self.problem
+        if not isinstance(problem.coupling, RiskSets):
+            return self
+        first, second, is_tie = problem.coupling.comparisons()
+        matrix = problem.matrix.differences(first, second)
+        pairs = replace(problem.on_rows(matrix, 1 - is_tie / 2, np.ones(first.size), 0.0), coupling=None)
+        return replace(self, problem=pairs, likelihood=Binomial())
+
     # Least squares
 
     @property
     def working(self) -> Problem:
         """The smallest problem with this likelihood's sums over rows."""
         return self.problem.least_squares if self.likelihood.is_quadratic else self.problem
+
+    @cached_property
+    def linked(self) -> Problem:
+        """`working` with y on η's scale, so that an exact fit is that of least squares."""
+        problem = self.working
+        return problem if self.likelihood.is_additive else replace(problem, y=self.likelihood.link(problem.y))
 
     @cached_property
     def ridge(self) -> Ridge | None:
@@ -255,6 +296,14 @@ class Target:
     def penalty(self, sigma: float, theta: Array) -> Penalty:
         return Penalty.sum([block.penalty(sigma, theta) for block in self.active] or [Penalty.none(self.size)])
 
+    def curved_penalty(self, sigma: float, theta: Array) -> CurvedPenalty:
+        """`penalty`, with the `curves` as they are."""
+        plain = [block.penalty(sigma, theta) for block in self.active if block not in self.curves]
+        which, strength = np.full(self.size, -1), np.zeros(self.size)
+        for k, block in enumerate(self.curves):
+            which[block.entries], strength[block.entries] = k, block.strength
+        return CurvedPenalty(Penalty.sum(plain or [Penalty.none(self.size)]), (*self.curves.values(),), which, strength)
+
     def objective(self, theta: Array, sigma: float) -> float:
         """J."""
         problem = self.working
@@ -263,15 +312,26 @@ class Target:
 
     def penalty_over_phi(self, theta: Array) -> float:
         """The part of P that F divides by φ, and that therefore bears on the mode's σ."""
-        return sum(block.penalty_value(1.0, theta) for block in self.active if not block.has_own_units)
+        blocks = (block for block in self.active if not (block.has_own_units or block.follows_sigma))
+        return sum(block.penalty_value(1.0, theta) for block in blocks)
 
     def mode_sigma(self, theta: Array) -> float:
         """σ as the mode defines it, given θ."""
         if self.likelihood.fixed_sigma is not None:
             return self.likelihood.fixed_sigma
         problem = self.working
-        residual = problem.y - problem.eta(theta)
-        return self.likelihood.mode_sigma(residual, problem.weights, problem.total_weight, self.penalty_over_phi(theta))
+        residual = self.likelihood.link(problem.y) - problem.eta(theta)
+        given = partial(self.likelihood.mode_sigma, residual, problem.weights, problem.total_weight)
+        penalty, following = self.penalty_over_phi(theta), [block for block in self.active if block.follows_sigma]
+        sigma, power = given(penalty), self.likelihood.phi_power
+        # A P/φ that is a function of β/σ pulls on σ as does a P of Σ βⱼ ∂P/∂βⱼ over the power of σ in φ.
+        for _ in range(300 if following else 0):
+            at = max(sigma, problem.sigma_floor)
+            pull = sum(block.penalty(at, theta).arriving_slope(theta, theta) for block in following)
+            sigma, previous = given(penalty + pull / power), sigma
+            if abs(sigma - previous) <= 1e-13 * sigma:
+                break
+        return sigma
 
     def criterion(self, theta: Array, sigma: Array | float) -> Array:
         """F = −log likelihood + P/φ for each row of θ. It leaves out any prior that has a pole."""
@@ -285,6 +345,7 @@ class Target:
     def row_log_likelihood(self, draws: Draws, rows: slice | Array = slice(None)) -> Array:
         """log p(yᵢ | draw) for one copy of each of these rows: draws × rows."""
         problem, columns = self.problem, draws.as_columns()
+        self.likelihood.require_row_density("The log likelihood of each row")
         problem.require_rows("The log likelihood of each row")
         eta = problem.matrix.rows(rows).dot(draws.theta.T).T + problem.offsets[rows]
         return self.likelihood.given(columns.values).log_density(problem.y[rows], eta, columns.sigma)

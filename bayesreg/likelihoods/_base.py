@@ -15,6 +15,7 @@ from scipy import special
 from bayesreg._core.errors import InputError, require_number
 from bayesreg._core.numerics.jit import NUMBER, VECTOR, Array, Interface, as_vector, kernel
 from bayesreg._core.numerics.performance import error_sizes, explained
+from bayesreg._core.numerics.problem import Problem
 from bayesreg._core.numerics.weighted import weighted_quantile
 from bayesreg._core.parameters import HalfT, Parameter
 from bayesreg._core.specification import Specification
@@ -72,6 +73,9 @@ class Likelihood(Specification, abc.ABC):
     is_working: ClassVar[bool] = False  # A loss dressed as a density, not a belief about the errors.
     is_robust: ClassVar[bool] = False  # A row's pull stays bounded as its residual grows.
     pools_outcomes: ClassVar[bool] = False  # A row's y is the mean of several outcomes, which its weight counts.
+    is_partial: ClassVar[bool] = False  # Rows are compared in risk sets: no intercept, and no density for a row.
+    has_log_link: ClassVar[bool] = False  # The fit is exp η, whose posterior may lack a mean.
+    runs_on_dask: ClassVar[bool] = True
     sigma_minimises_criterion: ClassVar[bool] = True  # False if `mode_sigma` follows a rule of its own.
 
     # Parameters
@@ -113,7 +117,7 @@ class Likelihood(Specification, abc.ABC):
         return self.starting()
 
     def mode_sigma(self, residual: Array, weights: Array, total_weight: float, penalty: float) -> float:
-        """σ at the mode, given the residuals and the part of P that is divided by φ."""
+        """σ at the mode, given the residuals on η's scale and the part of P that is divided by φ."""
         return 1.0
 
     @property
@@ -130,11 +134,11 @@ class Likelihood(Specification, abc.ABC):
 
     # The response
 
-    def from_two_columns(self, y: Array, name: str) -> tuple[Array, Array]:
-        """For a response of two columns: one number for each row, and how many outcomes the row pools."""
+    def from_two_columns(self, y: Array, name: str) -> tuple[Array, Any]:
+        """For a response of two columns: one number for each row, and the outcomes that it pools, or None for times."""
         raise InputError(
             f"The response {name!r} has two columns, but {self!r} takes one column. For successes and failures use "
-            "Binomial(); otherwise fit one response at a time."
+            "Binomial(), and for times and events Cox(); otherwise fit one response at a time."
         )
 
     def labels(self, y: Array, name: str) -> tuple[Any, ...] | None:
@@ -155,6 +159,26 @@ class Likelihood(Specification, abc.ABC):
     def total_of(self, trials: Array) -> Likelihood:
         """The law of the sum of a row's outcomes, if it `pools_outcomes`."""
         raise InputError(f"trials are for the Binomial likelihood, not for {self!r}. Leave them out.")
+
+    def coupling(self, y: Array, weights: Array, strata: Array) -> Any:
+        """The risk sets of these rows, if it `is_partial`."""
+        return None
+
+    def require_row_density(self, what: str) -> None:
+        if self.is_partial:
+            raise InputError(
+                f"{what} has no meaning under {self!r}: a partial likelihood compares rows within their risk sets, and "
+                "gives none a density of its own. Score a model by cross-validation, as in br.tune(model, cv=10) "
+                "with or without outer_cv, or by concordance() on new rows. survival() gives a row's curve."
+            )
+
+    def on_rows(self, problem: Problem) -> Self:
+        """The likelihood that takes this problem's y and η."""
+        return self
+
+    def response_residual(self, y: Array, eta: Array) -> Array:
+        """y less its fitted mean."""
+        return y - self.inverse_link(eta)
 
     def doubt(self, y: Array, eta: Array, weights: Array, n_fitted: float) -> str | None:
         """A sentence on how the fitted rows contradict the likelihood, if they do."""
@@ -223,6 +247,10 @@ class Likelihood(Specification, abc.ABC):
 
     # New responses
 
+    def link(self, y: Values) -> Array:
+        """y on η's scale, where σ is estimated. Only a likelihood that has σ need get it right."""
+        return np.asarray(y)
+
     def inverse_link(self, eta: Array) -> Array:
         return eta
 
@@ -262,19 +290,22 @@ class Likelihood(Specification, abc.ABC):
     def pymc(self, eta: Any, sigma: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
         """The PyMC distribution of y, with its positional and keyword arguments."""
 
+    def pymc_total(self, eta: Any) -> Any:
+        """The log likelihood of all the rows, if it `is_partial` and so has no distribution of y."""
+        raise NotImplementedError
+
     @abc.abstractmethod
     def describe(self) -> tuple[str, str]:
         """The summed loss and the distribution of y, as printed."""
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class LocationLikelihood(Likelihood):
-    """y = η + noise of scale σ."""
+class ScaleLikelihood(Likelihood):
+    """The noise has a scale σ."""
 
     sigma: float | HalfT | None = None
 
     phi_power: ClassVar[int] = 2
-    is_additive: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         if not isinstance(self.sigma, HalfT | None):
@@ -287,6 +318,24 @@ class LocationLikelihood(Likelihood):
     @property
     def sigma_prior(self) -> HalfT | None:
         return self.sigma if isinstance(self.sigma, HalfT) else None
+
+    @staticmethod
+    def _strata(n_draws: int, tails: Array) -> Array:
+        """Levels of the noise (repeats × draws), one from each stratum, which removes most of a simulation's error.
+
+        Few draws, or a far tail, take several each.
+        """
+        repeats = int(np.clip(np.ceil(100 / (tails.min() * n_draws)), 1, max(1, 40_000 // n_draws)))
+        return ((np.random.default_rng(0).permutation(repeats * n_draws) + 0.5) / (repeats * n_draws)).reshape(
+            repeats, -1
+        )
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class LocationLikelihood(ScaleLikelihood):
+    """y = η + noise of scale σ."""
+
+    is_additive: ClassVar[bool] = True
 
     @abc.abstractmethod
     def noise_quantile(self, level: Array, sigma: Values) -> Array: ...
@@ -313,11 +362,7 @@ class LocationLikelihood(Likelihood):
         return eta + self.noise_quantile(rng.uniform(2**-53, 1, eta.shape), sigma)
 
     def predictive_limits(self, eta: Array, sigma: Array, tails: Array) -> Array:
-        # One noise value from each stratum, the same for every row, removes most of the simulation's error.
-        # Few draws, or a far tail, take several values each.
-        repeats = int(np.clip(np.ceil(100 / (tails.min() * sigma.size)), 1, max(1, 40_000 // sigma.size)))
-        strata = (np.random.default_rng(0).permutation(repeats * sigma.size) + 0.5) / (repeats * sigma.size)
-        noise = self.noise_quantile(strata.reshape(repeats, -1), sigma)
+        noise = self.noise_quantile(self._strata(sigma.size, tails), sigma)
         return np.quantile((eta[:, None] + noise).reshape(len(eta), noise.size), tails, axis=1, method="hazen").T
 
     def performance(self, y: Array, mean: Array, weights: Array) -> dict[str, float]:
@@ -332,6 +377,7 @@ class LocationLikelihood(Likelihood):
 class CountLikelihood(Likelihood):
     """y is a count of mean exp η."""
 
+    has_log_link: ClassVar[bool] = True
     ratio_name: ClassVar[str | None] = "rate ratio"
 
     def check_support(self, y: Array, name: str) -> None:

@@ -18,7 +18,7 @@ from bayesreg._core.numerics.penalty import Penalty
 from bayesreg._core.numerics.problem import Problem
 from bayesreg._engine import remedies
 from bayesreg._engine.blocks import Block
-from bayesreg._engine.optimise.modes import ROUGH, find_modes, interpolates
+from bayesreg._engine.optimise.modes import ROUGH, Solution, find_modes, interpolates
 from bayesreg._engine.optimise.newton import newton
 from bayesreg._engine.target import Target
 from bayesreg.likelihoods import Likelihood
@@ -67,9 +67,12 @@ def collinearity(target: Target) -> str | None:
 
 def separating_columns(target: Target, columns: Array) -> Array:
     """The columns of a direction in which the likelihood rises for ever; empty if there is none."""
-    problem, none = target.problem, np.arange(0)
-    escape = target.likelihood.escape_directions(problem.y)
-    if escape is None or not escape.any() or not columns.size:
+    none = np.arange(0)
+    if not columns.size:
+        return none
+    target = target.separable
+    escape = target.likelihood.escape_directions(target.problem.y)
+    if escape is None or not escape.any():
         return none
     has_intercept = target.design.intercept and 0 in columns
     if has_intercept and np.all(escape == escape[0]):
@@ -113,6 +116,7 @@ def _unweighted(target: Target, columns: Array) -> Problem:
 
 def held_rank(target: Target, columns: Array) -> Rank:
     """The directions, among these columns, in which the likelihood falls away on both sides."""
+    target = target.separable
     part = _unweighted(target, columns)
     if _is_held_by_a_sample(part, target.likelihood):
         return Rank(np.arange(part.size), np.arange(0), np.zeros((part.size, 0)))
@@ -124,6 +128,7 @@ def _holds_more_than(target: Target, columns: Array, count: int) -> bool:
 
     Among many levels a faint ridge stands in for the exact search, and some of the rows that still pull prove the rank.
     """
+    target = target.separable
     part = _unweighted(target, columns)
     if not part.has_many_levels:
         return held_rank(target, columns).independent.size > count
@@ -134,7 +139,7 @@ def _holds_more_than(target: Target, columns: Array, count: int) -> bool:
         some = part.matrix.dense_rows(rows)
         return bool(rows.size and np.linalg.matrix_rank(some @ some.T, hermitian=True) > count)
 
-    if spans(likelihood.escape_directions(part.y) == 0):
+    if spans(np.equal(likelihood.escape_directions(part.y), 0)):
         return True
     loss, faint = partial(likelihood.derivatives, part.y, sigma=1.0), np.full(part.size, 1e-4)
     theta = newton(part, loss, Penalty(0 * faint, faint), 0 * faint, 1e-4, steps=30)
@@ -222,9 +227,15 @@ def require_mode(target: Target) -> None:
         )
     if separating.size:
         names = listed(target.design.names[separating[separating >= target.design.intercept]])
+        cause = f"Separation: the columns {names} predict some outcomes of {response!r} perfectly"
+        if target.likelihood.is_partial:
+            cause = (
+                f"The partial likelihood is monotone (separation): by the columns {names}, each event of {response!r} "
+                "ranks first among the rows at risk, as when a category has no events"
+            )
         raise InputError(
-            f"Separation: the columns {names} predict some outcomes of {response!r} perfectly, so with a flat prior "
-            f"their coefficients are infinite and the posterior is improper. Use {PROPER_PRIOR}."
+            f"{cause}, so with a flat prior their coefficients are infinite and the posterior is improper. "
+            f"Use {PROPER_PRIOR}."
         )
 
 
@@ -247,14 +258,16 @@ def runaway_blocks(target: Target, joint_index: float = 0) -> list[Block]:
 
     As a scale t grows, each flat coefficient's range grows with it, and each direction that the rows hold costs a
     factor of t. So the posterior's tail has the scale's index, less the one count and plus the other. It must be
-    above 0 for every set of scales that grow together. A set of several is held to `joint_index` instead.
+    above 0 for every set of scales that grow together. A set of several is held to `joint_index` instead,
+    as is any set under a partial likelihood, which has no intercept to tip a tail with no mean into an improper one.
     """
     if target.likelihood.escape_directions(target.problem.y) is None:
         return []
     found: list[Block] = []
     for together in scale_sets(target):
         blocks = dict.fromkeys(block for block, _ in together)
-        index = sum(tail.order for _, tail in together) - target.flat.size - joint_index * (len(blocks) > 1)
+        margin = joint_index * (len(blocks) > 1 or target.likelihood.is_partial)
+        index = sum(tail.order for _, tail in together) - target.flat.size - margin
         if index <= 0 and not any(block in found for block in blocks):
             columns = np.unique(np.concatenate([target.flat, *(tail.entries for _, tail in together)]))
             if not _holds_more_than(target, columns, math.floor(-index)):
@@ -293,13 +306,53 @@ def with_proper_posterior(target: Target) -> Target:
     return target
 
 
+def with_improper_priors_held(target: Target, sigma: float) -> Target:
+    """With φ held at this σ in each prior that has no normaliser there.
+
+    Such a prior lies between two constants, or nearly so. The posterior is then proper only if it is under `Flat`.
+    """
+    phi = max(sigma, target.problem.sigma_floor * target.learns_sigma) ** target.likelihood.phi_power
+    improper = [block for block in target.active if block.is_improper_at(sigma or target.problem.sigma_floor)]
+    if not improper:
+        return target
+    target = target.with_blocks(replace(block, held_phi=phi) for block in improper)
+    try:
+        checked = with_proper_posterior(target.flat_where_improper())
+    except InputError as error:
+        raise InputError(
+            f"{' and '.join(repr(block.prior) for block in improper)} levels off, so it has a posterior only where "
+            "Flat() has one. Here use SpikeSlab, which selects too and is proper; the mode, paths and tuning need no "
+            f"posterior. Under Flat(): {error}"
+        ) from None
+    return target.with_blocks(checked.active)
+
+
+def runaway_entries(target: Target, theta: Array) -> Array:
+    """Those of θ that separate the outcomes where their penalty has levelled off, and so have no finite mode."""
+    level = [block.entries[np.abs(theta[block.entries]) > curve.ceiling] for block, curve in target.curves.items()]
+    loose = np.concatenate([np.arange(0), *level])
+    if not loose.size or target.likelihood.escape_directions(target.problem.y) is None:
+        return loose[:0]
+    if np.abs(target.problem.matrix.dot(theta)).max() < 5:  # A solver would have gone much further.
+        return loose[:0]
+    found = separating_columns(target, np.union1d(target.flat, loose))
+    return found[np.isin(found, loose)]
+
+
+def finite_first(target: Target, modes: list[Solution]) -> list[Solution]:
+    """Without the points that are only on their way to infinity, unless all of them are."""
+    if len(modes) == 1 or not target.curves:
+        return modes
+    return [mode for mode in modes if not runaway_entries(target, mode.theta).size] or modes
+
+
 def _require_noise(target: Target) -> None:
     """Refuse a posterior that piles up at σ = 0, or has no rows left to determine σ.
 
     As σ → 0 an exact fit has the likelihood σ^(rank − N). A prior in its own units costs nothing for it, a heavy
     tail costs σ to the power of its index, and a proper prior on σ costs one more σ than a flat one on log σ does.
     """
-    problem, flat, n_flat = target.working, target.flat, target.flat.size
+    problem, flat, n_flat = target.linked, target.flat, target.flat.size
     has_prior = target.likelihood.sigma_prior is not None
     if problem.total_weight <= n_flat * (1 + 1e-9):
         if has_prior and problem.total_weight >= n_flat:

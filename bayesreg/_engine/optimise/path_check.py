@@ -58,7 +58,7 @@ class Checker:
         """Whether θ minimises a smooth convex objective in which only α changes, with no flat column to spare."""
         likelihood = unit.likelihood
         uses_sigma = likelihood.loss_uses_sigma or any(block.prior.fixed_alpha is None for block in unit.active)
-        is_fixed = not (likelihood.learned or (uses_sigma and unit.learns_sigma))
+        is_fixed = not (likelihood.learned or unit.curves or (uses_sigma and unit.learns_sigma))
         return likelihood.is_convex and likelihood.kink is None and is_fixed and not unit.flat_rank.collinear.size
 
     def strengths(self, alpha: Array | float, columns: Array | slice = slice(None)) -> Array:
@@ -104,8 +104,8 @@ class Checker:
     def _mode_sigma(self, eta: Array, penalty: float) -> float:
         if self._floor is None:
             return self.sigma
-        problem = self.problem
-        sigma = self.likelihood.mode_sigma(problem.y - eta, problem.weights, problem.total_weight, penalty)
+        problem, residual = self.problem, self.likelihood.link(self.problem.y) - eta
+        sigma = self.likelihood.mode_sigma(residual, problem.weights, problem.total_weight, penalty)
         return sigma if sigma > self._floor else 0.0
 
 

@@ -17,6 +17,7 @@ from bayesreg._engine.sample.level_chains import sparse_factors
 from bayesreg._engine.sample.native import Plan, Run
 from bayesreg._engine.sample.pilot import pilot_modes
 from bayesreg._engine.target import Target
+from bayesreg.likelihoods import Likelihood
 from bayesreg.priors._base import DEFAULT_BLOCK
 
 _TILT = np.float64(1e-9)  # A change in the log density: above rounding, and far below any Monte Carlo error.
@@ -57,7 +58,7 @@ def _beta(target: Target, block: Block, start: Basin, sigma: Any, error: Array) 
     unit: Any = np.float64(start.scales[block.name])
     if law.hyperprior is None:  # Whichever of the prior and the data is the narrower.
         from_data = max(np.mean(np.abs(pilot.theta[block.entries])), np.mean(error[block.entries]))
-        unit = np.minimum(unit * unit_sd(block), from_data)
+        unit = np.minimum(unit * unit_sd(block, pilot.sigma), from_data)
     elif (
         block in target.group_blocks or np.sum((pilot.theta / error)[block.entries] ** 2) < 30 + 3 * block.entries.size
     ):
@@ -88,6 +89,19 @@ def _times(matrix: Any, theta: Any) -> Any:
 
     entries = matrix.tocoo()
     return pt.zeros(matrix.shape[0])[entries.row].inc(entries.data * theta[entries.col])
+
+
+def _observe(law: Likelihood, eta: Any, sigma: Any, y: Array, weights: Array) -> None:
+    import pymc as pm
+
+    if law.is_partial:
+        pm.Potential("y", law.pymc_total(eta))
+        return
+    distribution, arguments, keywords = law.pymc(eta, sigma)
+    if np.all(weights == 1):
+        distribution("y", *arguments, **keywords, observed=y)
+    else:
+        pm.Potential("y", pm.math.dot(weights, pm.logp(distribution.dist(*arguments, **keywords), y)))
 
 
 def _build_about(target: Target, start: Basin) -> Any:
@@ -135,11 +149,7 @@ def _build_about(target: Target, start: Basin) -> Any:
             eta = pt.dot(np.ascontiguousarray(matrix.dense_rows()), theta)
         eta += np.float64(problem.offset + known)
         law, y, weights = target.totals
-        distribution, arguments, keywords = law.given(shapes).pymc(eta, sigma)
-        if np.all(weights == 1):
-            distribution("y", *arguments, **keywords, observed=y + known)
-        else:
-            pm.Potential("y", pt.dot(weights, pm.logp(distribution.dist(*arguments, **keywords), y + known)))
+        _observe(law.given(shapes), eta, sigma, y + known, weights)
         if likelihood.is_working:
             # Where the loss is linear the rows' pulls can cancel, and nutpie aborts on a gradient of exactly zero.
             pm.Potential("tilt", _TILT * sum(pt.arctan(variable).sum() for variable in model.free_RVs))

@@ -20,6 +20,13 @@ MEANINGS = {
     "residual kurtosis": ("lighter tails than the likelihood's", "heavier tails than the likelihood's, or outliers"),
     "spread trend": ("noise that shrinks as the fit grows", "noise that grows with the fit"),
     "curvature": ("a relation that bends downwards", "a relation that bends upwards"),
+    "events": ("fewer events than the model expects", "more events than the model expects"),
+    "concordance": ("a ranking of the rows that is worse than the model claims", "effects that are shrunk too far"),
+    "hazard trend": ("hazard ratios that fade with time", "hazard ratios that grow with time"),
+    "largest column trend": (
+        "hazards more nearly proportional than chance allows",
+        "hazards that are not proportional",
+    ),
     "autocorrelation": ("neighbouring rows that alternate", "neighbouring rows that err together, or rows sorted by y"),
 }
 
@@ -47,8 +54,12 @@ class Statistics:
     def of_responses(self, y: Array) -> dict[str, Array]:
         """A value for each row of y."""
         found = {"mean": y.mean(axis=1), "sd": y.std(axis=1), "min": y.min(axis=1), "max": y.max(axis=1)}
-        if not self.likelihood.is_additive:
+        if not self.likelihood.has_sigma:
             found["zeros"] = np.mean(y == 0, axis=1)
+        return found | self.of_own(y)
+
+    def of_own(self, y: Array) -> dict[str, Array]:
+        found = {}
         for name, function in self.own.items():
             values = [function(row.copy()) for row in y]
             if np.ndim(values[0]) or np.asarray(values[0]).dtype.kind not in "biuf":
@@ -62,11 +73,11 @@ class Statistics:
             return {}
         residual = y - likelihood.inverse_link(eta)
         if not self.likelihood.is_additive:
-            residual /= np.maximum(likelihood.spread(eta, 1.0), 1e-6)
+            residual /= np.maximum(likelihood.spread(eta, 1.0), 0 if likelihood.has_sigma else 1e-6)
         z, fit = _standardised(residual), _standardised(eta)
         squares = z * z
         found = {"residual sd": residual.std(axis=1)}
-        if self.likelihood.is_additive:
+        if self.likelihood.has_sigma:
             found["residual skewness"] = np.mean(squares * z, axis=1)
             found["residual kurtosis"] = np.mean(squares * squares, axis=1)
         bend = fit * (fit - np.mean(fit * fit * fit, axis=1, keepdims=True))  # The part of η² that η cannot fit.
