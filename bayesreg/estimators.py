@@ -18,11 +18,14 @@ from bayesreg._api.model import Mode, Model, Posterior, PriorLike
 from bayesreg._core.errors import InputError, require_choice
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.specification import Specification, overridden, setting_names
-from bayesreg._data.inputs import is_distributed
+from bayesreg._data.classes import codes_of
+from bayesreg._data.inputs import has_ordered_levels, is_distributed, own_levels
 from bayesreg._engine.answers import Estimate
 from bayesreg._engine.target import eta_batches
+from bayesreg._studies.prediction.classes import mean_log_probabilities
 from bayesreg._studies.prediction.new_rows import posterior_means, predictive_sd
 from bayesreg.likelihoods import Likelihood
+from bayesreg.likelihoods._classes import ClassLikelihood
 from bayesreg.priors import ByTerm
 from bayesreg.priors._base import DEFAULT_BLOCK
 
@@ -88,7 +91,7 @@ class _Estimator(BaseEstimator):
                 setattr(self, kind, changed)
         return self
 
-    def _fit(self, X: Any, y: Array, sample_weight: Any) -> None:
+    def _fit(self, X: Any, y: Any, sample_weight: Any, likelihood: Likelihood) -> None:
         require_choice("method", self.method, ["map", "posterior"])
         if hasattr(self, "feature_names_in_") and not sparse.issparse(X):
             X = pd.DataFrame(X, columns=self.feature_names_in_, copy=False)
@@ -96,7 +99,7 @@ class _Estimator(BaseEstimator):
             X,
             y,
             self._part("prior"),
-            self._part("likelihood"),
+            likelihood,
             weights=sample_weight,
             standardize=self.standardize,
             intercept=self.fit_intercept,
@@ -152,7 +155,9 @@ class BayesRegressor(RegressorMixin, _Estimator):
         """Fit. `sample_weight` counts rows: weight 2 is the row twice."""
         _refuse_dask(X, y, sample_weight)
         X, y = validate_data(self, X, y, y_numeric=True, ensure_min_samples=2, **_ARRAYS)
-        self._fit(X, y, _weights(sample_weight, len(y)))
+        if isinstance(likelihood := self._part("likelihood"), ClassLikelihood):
+            raise InputError(f"{likelihood!r} gives each row a probability for each class. Use BayesClassifier.")
+        self._fit(X, y, _weights(sample_weight, len(y)), likelihood)
         self._posteriors = [self.result_] if isinstance(self.result_, Posterior) else []
         return self
 
@@ -171,16 +176,19 @@ class BayesRegressor(RegressorMixin, _Estimator):
 
 
 class BayesClassifier(ClassifierMixin, _Estimator):
-    """A `Model` of two classes as a scikit-learn classifier. For more, wrap it in `OneVsRestClassifier`.
+    """A `Model` of two or more classes as a scikit-learn classifier.
 
-    The arguments and attributes are `BayesRegressor`'s. The default likelihood is `Bernoulli()`, and the default
-    prior `Gaussian(alpha=1)`: that of `LogisticRegression()`, which stays sound where the classes separate.
+    The arguments and attributes are `BayesRegressor`'s. The likelihood may be `Bernoulli`, `Multinomial` or `Ordinal`.
+    By default it is the first for two classes and the second for more, and the prior is `Gaussian(alpha=1)`. That is
+    the model of `LogisticRegression()`, which stays sound where the classes separate.
 
     Attributes:
-        classes_: The two labels, sorted. `coef_`, `intercept_` and `decision_function` are of the second, as
+        classes_: The labels, sorted. With two, `coef_`, `intercept_` and `decision_function` are of the second, as
             scikit-learn requires. The prior, `model_` and `result_` are of the likelihood's `event`, if it has one.
-        coef_: Of shape (1, columns), as in `LogisticRegression`.
-        intercept_: Of shape (1,).
+        coef_: Of shape (classes, columns), or (1, columns) for two classes, as in `LogisticRegression`. Under
+            `Ordinal` it is always the latter.
+        intercept_: One for each row of `coef_`. Under `Ordinal` with more than two classes it is 0.
+        cutpoints_: Only under `Ordinal`.
     """
 
     _defaults: ClassVar[dict[str, Specification]] = {
@@ -190,29 +198,59 @@ class BayesClassifier(ClassifierMixin, _Estimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
+        tags.classifier_tags.multi_class = not isinstance(self.likelihood, likelihoods.Bernoulli)
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit. `sample_weight` counts rows: weight 2 is the row twice."""
         _refuse_dask(X, y, sample_weight)
+        levels = own_levels(y) if has_ordered_levels(y) else None
         X, y = validate_data(self, X, y, **_ARRAYS)
         check_classification_targets(y)
-        likelihood, weights = self._part("likelihood"), _weights(sample_weight, len(y))
-        if not isinstance(likelihood, likelihoods.Bernoulli):
-            raise InputError(f"A classifier needs a likelihood of classes, such as Bernoulli(), not {likelihood!r}.")
-        classes, codes = np.unique(y, return_inverse=True)
-        if len(classes) > 2:
+        weights, (classes, codes) = _weights(sample_weight, len(y)), np.unique(y, return_inverse=True)
+        likelihood = self.likelihood or (likelihoods.Multinomial() if len(classes) > 2 else likelihoods.Bernoulli())
+        if not isinstance(likelihood, likelihoods.Bernoulli | ClassLikelihood):
+            raise InputError(f"A classifier needs a likelihood of classes, such as Multinomial(), not {likelihood!r}.")
+        if isinstance(likelihood, likelihoods.Bernoulli) and len(classes) > 2:
             raise InputError(
-                f"Only binary classification is supported. y has {len(classes)} classes, so wrap the estimator in "
-                "OneVsRestClassifier."
+                f"Only binary classification is supported by Bernoulli(), and y has {len(classes)} classes. Leave the "
+                "likelihood out, or use Multinomial() or Ordinal()."
             )
         if np.ptp(codes if weights is None else codes[weights != 0]) == 0:
-            raise InputError("The rows that have weight are all of one class. Give rows of both classes.")
-        self._fit(X, codes if likelihood.event is None else y, weights)
+            raise InputError("The rows that have weight are all of one class. Give rows of at least two classes.")
+        if isinstance(likelihood, ClassLikelihood):
+            self._fit_classes(X, y, weights, likelihood, levels)
+            return self
+        self._fit(X, codes if likelihood.event is None else y, weights, likelihood)
         self.classes_ = classes
         self.coef_, self.intercept_ = self._sign * self.coef_[None], self._sign * np.array([self.intercept_])
         return self
+
+    def _fit_classes(self, X: Any, y: Array, weights: Array | None, likelihood: Likelihood, levels: Any) -> None:
+        """A class that has no weight is left out of the model, as it would be if a fold lacked its rows."""
+        present, levels = set(y if weights is None else y[weights != 0]), getattr(likelihood, "levels", None) or levels
+        if levels is not None and isinstance(likelihood, likelihoods.Ordinal):
+            likelihood = likelihoods.Ordinal(levels=[level for level in levels if level in present])
+        self._fit(X, y, weights, likelihood)
+        self.classes_, coef, intercept = np.unique(y), self.coef_, self.intercept_
+        if isinstance(likelihood, likelihoods.Ordinal):
+            self.cutpoints_ = intercept
+            sign = 1 if self.classes_.size > 2 or self._places[1] else -1
+            self.coef_, self.intercept_ = (
+                sign * coef[None],
+                -sign * intercept if self.classes_.size == 2 else np.zeros(1),
+            )
+            return
+        self.coef_, self.intercept_ = np.zeros((self.classes_.size, X.shape[1])), np.full(self.classes_.size, -np.inf)
+        self.coef_[self._places] = coef.reshape(X.shape[1], -1).T
+        self.intercept_[self._places] = intercept if intercept.size else 0.0
+        if self.classes_.size == 2:
+            self.coef_, self.intercept_ = np.diff(self.coef_, axis=0), np.diff(self.intercept_)
+
+    @property
+    def _places(self) -> Array:
+        """Where each of the model's classes stands in `classes_`."""
+        return codes_of(np.array(self.result_.classes, dtype=object), tuple(self.classes_), "y").astype(int)
 
     @property
     def _sign(self) -> int:
@@ -226,17 +264,25 @@ class BayesClassifier(ClassifierMixin, _Estimator):
 
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithm of `predict_proba`."""
-        score = self.decision_function(X)
+        X = self._checked(X)
+        result = self.result_._answer
+        if self.result_.classes is not None:
+            found = np.full((X.shape[0], self.classes_.size), -np.inf)
+            found[:, self._places] = mean_log_probabilities(result, X)
+            return found
+        matrix, constant, _ = result.design.new_rows(X, None)
+        if isinstance(result, Estimate):
+            score = self._log_odds((matrix.dot(result.theta) + constant)[:, None])
+        else:
+            score = np.concatenate([self._log_odds(eta) for _, eta in eta_batches(matrix, constant, result.draws)])
         return special.log_expit(np.column_stack([-score, score]))
 
     def decision_function(self, X: Any) -> Array:
-        """The log odds of the second class."""
-        X = self._checked(X)
-        result = self.result_._answer
-        matrix, constant, _ = result.design.new_rows(X, None)
-        if isinstance(result, Estimate):
-            return self._log_odds((matrix.dot(result.theta) + constant)[:, None])
-        return np.concatenate([self._log_odds(eta) for _, eta in eta_batches(matrix, constant, result.draws)])
+        """With two classes, the log odds of the second. With more, each one's log probability less their mean."""
+        found = self.predict_log_proba(X)
+        if self.classes_.size == 2:
+            return found[:, 1] - found[:, 0]
+        return found - found.mean(axis=1, keepdims=True, where=np.isfinite(found))
 
     def _log_odds(self, eta: Array) -> Array:
         """From η (rows × draws), of the probabilities averaged over the draws."""
@@ -244,9 +290,9 @@ class BayesClassifier(ClassifierMixin, _Estimator):
         return self._sign * (second - first)
 
     def predict(self, X: Any) -> Array:
-        """The more probable class."""
-        is_second = self.decision_function(X) > 0
-        return self.classes_[is_second.astype(int)]
+        """The most probable class."""
+        likeliest = self.predict_log_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]
 
 
 def _blocks(part: Any) -> dict[str, str]:
@@ -279,12 +325,13 @@ def _changed(part: Any, changes: Mapping[str, Any]) -> Any:
 
 def _estimates(result: Mode | Posterior) -> tuple[Any, Any, float | None, float | None]:
     if isinstance(result, Mode):
-        return result.coef.to_numpy(copy=True), result.intercept, result.sigma, result.alpha
+        intercept, coef = result._estimate.design.to_user(result._estimate.theta)
+        return coef + 0.0, intercept if result.classes else float(intercept), result.sigma, result.alpha
     sample = result._sample
     intercept, coef = sample.design.to_user(sample.draws.theta.mean(axis=0))
     return (
         coef,
-        float(intercept),
+        intercept if result.classes else float(intercept),
         float(sample.draws.sigma.mean()) if result.likelihood.has_sigma else None,
         sample.alpha,
     )

@@ -87,7 +87,8 @@ def stability(
     require_n_jobs(n_jobs)
     changes = [partial(resampled, _SCHEMES[method], model.likelihood, one) for one in spawn(seed, resamples)]
     dataset.rows  # noqa: B018 - a model on Dask has none, and says so before anything is fitted.
-    features = [model.features[j] for j in ordinary_columns(dataset.design)]
+    design = regression_of(model).target.design
+    features = [design.features[j] for j in ordinary_columns(design)]
     if dataset.design.own_terms and not features:
         raise InputError("Group effects and smooths have no one sign to keep, and the model has no other term.")
     mode = model.map()
@@ -102,7 +103,7 @@ def stability(
         remarks.append("Rows are resampled and groups are not, so a sample of other groups would vary more than this.")
     refits = pd.DataFrame(estimates, columns=names)[features]
     positive, negative = (refits > 0).mean(), (refits < 0).mean()
-    table = pd.DataFrame({"map": mode.coef[features], "selected": (refits.abs() > 0).mean()})
+    table = pd.DataFrame({"map": mode._estimate.coef[features], "selected": (refits.abs() > 0).mean()})
     table = table.assign(positive=positive, negative=negative, p_positive=np.nan)
     try:
         summary = model.sample(seed=seed).summary()

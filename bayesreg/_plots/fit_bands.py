@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -48,8 +48,8 @@ def bands(
         raise InputError("trials, y_new and offset belong to new rows. Pass X_new with them.")
     dataset = posterior.regression.dataset
     y, known = dataset.coded_response(posterior.likelihood)[0], dataset.rows.offset
-    if feature is None and known is None and len(_variables(posterior)) == 1:
-        feature = _variables(posterior)[0]
+    if feature is None and known is None and len(variables_of(posterior)) == 1:
+        feature = variables_of(posterior)[0]
     if feature is not None:
         return _along(ax, posterior, feature, y, prob)
     rows = _spaced(y.size, _MOST_INTERVALS)
@@ -69,7 +69,7 @@ def _spaced(count: int, most: int) -> Array:
     return np.linspace(0, count - 1, min(count, most)).round().astype(int)
 
 
-def _variables(posterior: Sample) -> list[str]:
+def variables_of(posterior: Sample) -> list[str]:
     """The columns that a prediction needs: for a formula, those of its table."""
     design = posterior.design
     return list(getattr(design.encoder, "variables", design.features))
@@ -91,11 +91,21 @@ def _is_numeric(column: pd.Series) -> bool:
     return pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column)
 
 
-def _along(ax: Axes | None, posterior: Sample, feature: str, y: Array, prob: float) -> Axes:
-    """One variable runs over its range; the others stay at their median, or their commonest value."""
-    dataset, variables = posterior.regression.dataset, _variables(posterior)
+class Sweep(NamedTuple):
+    """New rows in which one variable runs over its range; the others stay at their median, or commonest value."""
+
+    rows: pd.DataFrame
+    offset: float | None
+    grid: Array  # Where each lies on an axis.
+    labels: Any  # The variable's values, unless they are numbers.
+    sampled: Array  # Some of the training rows,
+    x: Array  # and where they lie on that axis.
+
+
+def sweep(posterior: Sample, feature: str) -> Sweep:
+    dataset, variables = posterior.regression.dataset, variables_of(posterior)
     positions_of(feature, variables)
-    rows = _spaced(y.size, _MOST_TYPICAL_ROWS)
+    rows = _spaced(dataset.design.n_rows, _MOST_TYPICAL_ROWS)
     given, weights, known = dataset.features(rows), dataset.rows.weights[rows], dataset.rows.offset
     given = pd.DataFrame(given.toarray() if sparse.issparse(given) else given, columns=variables)
     if _is_numeric(given[feature]) and np.allclose(given[feature], given[feature] > 0.5, rtol=0, atol=1e-12):
@@ -107,9 +117,14 @@ def _along(ax: Axes | None, posterior: Sample, feature: str, y: Array, prob: flo
         grid = np.linspace(grid[0], grid[-1], 100)  # A few values in a formula may be the only ones that it takes.
     held = {name: _typical(given[name], weights) for name in variables}
     offset = None if known is None else weighted_quantile(known[rows], weights)
-    table = intervals(
-        posterior, tails_of(prob), pd.DataFrame(held | {feature: grid if values is None else list(values)}), offset
+    return Sweep(
+        pd.DataFrame(held | {feature: grid if values is None else list(values)}), offset, grid, values, rows, x
     )
+
+
+def _along(ax: Axes | None, posterior: Sample, feature: str, y: Array, prob: float) -> Axes:
+    new, offset, grid, values, rows, x = sweep(posterior, feature)
+    table = intervals(posterior, tails_of(prob), new, offset)
     ax = styled_axes(ax)
     if values is None:
         _intervals(partial(ax.fill_between, grid, linewidth=0), posterior, table, prob)
@@ -119,10 +134,10 @@ def _along(ax: Axes | None, posterior: Sample, feature: str, y: Array, prob: flo
         ax.plot(grid, table["mean"], "o", color=POSTERIOR)
         ax.set_xticks(grid, distinct(values, 12))
         ax.set_xlim(-0.5, grid.size - 0.5)
-    is_alone = len(variables) == 1 and known is None
+    is_alone = len(variables_of(posterior)) == 1 and offset is None
     if is_alone:
         ax.scatter(x, y[rows], color=INK, label="observed", zorder=3, **dots(x.size))
-    elif is_numeric:  # The rows differ in other columns too, so only their x belongs in this picture.
+    elif values is None:  # The rows differ in other columns too, so only their x belongs in this picture.
         ax.plot(x, np.full(x.size, 0.015), "|", color=INK, alpha=0.3, transform=ax.get_xaxis_transform())
     note = "" if is_alone else " (the rest held at typical values)"
     ax.set(xlabel=plain(feature) + note, ylabel=response_name(posterior))

@@ -8,7 +8,9 @@ from bayesreg.likelihoods._cox import Cox
 from bayesreg.likelihoods._gamma import Gamma
 from bayesreg.likelihoods._gaussian import Gaussian
 from bayesreg.likelihoods._huber import Huber
+from bayesreg.likelihoods._multinomial import Multinomial
 from bayesreg.likelihoods._negative_binomial import NegativeBinomial
+from bayesreg.likelihoods._ordinal import Ordinal
 from bayesreg.likelihoods._poisson import Poisson
 from bayesreg.likelihoods._quantile import Quantile
 from bayesreg.likelihoods._student_t import StudentT
@@ -21,7 +23,9 @@ __all__ = [
     "Gaussian",
     "Huber",
     "Likelihood",
+    "Multinomial",
     "NegativeBinomial",
+    "Ordinal",
     "Poisson",
     "Quantile",
     "StudentT",

@@ -13,6 +13,7 @@ from scipy import special
 from bayesreg import priors
 from bayesreg._core.errors import DataWarning, InputError, listed, warn
 from bayesreg._core.numerics.jit import Array
+from bayesreg._data.classes import ClassDesign
 from bayesreg._engine.answers import Estimate
 from bayesreg._engine.regression import Regression
 from bayesreg._studies.diagnostics.expansion import Expansion
@@ -36,11 +37,11 @@ def row_influence(mode: Estimate) -> RowInfluence:
     """Raises a `DataWarning` if rows of high leverage have captured a robust fit."""
     labels, local = mode.regression.dataset.rows.labels, Expansion(mode)
     problem = local.target.problem
-    residual = local.target.likelihood.response_residual(problem.y, local.eta)
+    residual = local.target.response_residuals(mode.theta)
     columns = {
         "residual": residual,
         "leverage": local.leverage,
-        "cooks_distance": local.cooks_distance(problem.weights),
+        "cooks_distance": local.cooks_distance(problem.copies),
         "weight": mode.row_weights.to_numpy(),
     }
     standardized = _standardized(local, residual)
@@ -59,6 +60,10 @@ def _standardized(local: Expansion, residual: Array) -> Array:
     problem = local.target.problem
     if local.target.likelihood.is_partial:  # A martingale residual is so skewed that the deviance's stands in.
         return np.sign(residual) * np.sqrt(2 * special.kl_div(1.0 * (problem.y >= 0), local.curvature))
+    if isinstance(design := local.mode.design, ClassDesign):
+        # With the chance p for its own class, a row's Pearson χ² is (1 − p)/p, on K − 1 degrees of freedom.
+        freedom = len(design.classes) - 1 - local.leverage / np.maximum(problem.copies, 1)
+        return np.sqrt(residual / np.maximum(1 - residual, 1e-200) / np.where(freedom > 1e-10, freedom, np.nan))
     centre, variance = local.noise
     trials = 1.0 if problem.trials is None else problem.trials
     slack = 1 - local.leverage / np.maximum(problem.weights / trials, 1)
@@ -68,7 +73,7 @@ def _standardized(local: Expansion, residual: Array) -> Array:
 
 def _is_high(local: Expansion) -> Array:
     problem = local.target.problem
-    return local.leverage / problem.weights > _HIGH_LEVERAGE * local.leverage.sum() / problem.total_weight
+    return local.leverage / problem.copies > _HIGH_LEVERAGE * local.leverage.sum() / problem.total_weight
 
 
 def named_rows(table: pd.DataFrame | pd.Series, chosen: Any, by: Any) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,7 +23,7 @@ from bayesreg._engine.optimise.path import solve_path
 from bayesreg._engine.regression import Regression
 from bayesreg._engine.sample.hat import ROUNDING, Hat
 from bayesreg._engine.target import Target
-from bayesreg._studies.prediction.performance import performance_of
+from bayesreg._studies.prediction.performance import class_columns, performance_of
 from bayesreg._studies.tuning.folds import Fold, are_counts
 from bayesreg.likelihoods import Likelihood
 
@@ -59,7 +59,12 @@ class HeldOut:
             number = np.repeat(np.arange(len(folds)), [fold.test.size for fold in folds])
             weights = np.concatenate([fold.test_weights(model) for fold in folds])
             n_folds = sum(fold.repeats for fold in folds)
-        return cls(y[test], weights, number, rows.labels[test], rows.positions[test], floor, n_folds)
+        classes = model.dataset.classes(model.likelihood)
+        return cls(y[test], weights, number, rows.labels[test], rows.positions[test], floor, n_folds).among(classes)
+
+    def among(self, classes: tuple[Any, ...] | None) -> HeldOut:
+        """The same rows, if y holds the codes of these classes."""
+        return self if classes is None else HeldOutClasses(**vars(self), classes=classes)
 
     def yardstick(self, likelihood: Likelihood, etas: Array) -> Yardstick:
         """One loss for every fold and α: σ and the shapes are those that suit the best row of `etas`.
@@ -82,16 +87,21 @@ class HeldOut:
     def loss(self, yardstick: Yardstick, eta: Array) -> tuple[float, float, Array]:
         """The mean ℓ, its standard error from the spread of the folds (of the rows, in one fold), and each fold's."""
         with np.errstate(over="ignore", invalid="ignore"):
-            by_row, fold_weight = (
-                yardstick.likelihood.loss(self.y, eta, yardstick.sigma),
-                np.bincount(self.fold, self.weights),
-            )
+            by_row, fold_weight = self._row_losses(yardstick, eta), np.bincount(self.fold, self.weights)
             by_fold = np.bincount(self.fold, self.weights * by_row) / fold_weight
             values, weights = (by_fold, fold_weight) if by_fold.size > 1 else (by_row, self.weights)
             mean = float(np.average(values, weights=weights))
             spread = math.sqrt(np.average((values / mean - 1) ** 2, weights=weights)) * mean if mean else 0.0
         count = self.n_folds if by_fold.size > 1 else weights.sum() if are_counts(weights) else weights.size
         return mean, spread / math.sqrt(count - 1) if count > 1 else math.nan, by_fold
+
+    def _row_losses(self, yardstick: Yardstick, eta: Array) -> Array:
+        return yardstick.likelihood.loss(self.y, eta, yardstick.sigma)
+
+    @property
+    def constant(self) -> Array:
+        """The predictions of these rows' own best constant."""
+        return np.full(self.y.size, np.average(self.y, weights=self.weights))
 
     def predicted(self, likelihood: Likelihood, eta: Array) -> Array:
         return likelihood.inverse_link(eta)
@@ -113,6 +123,36 @@ class HeldOut:
 
     def root_mean_square(self, residual: Array) -> float:
         return math.sqrt(np.average(residual**2, weights=self.weights))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class HeldOutClasses(HeldOut):
+    """η holds each row's predictors in turn, and a prediction is the probability of each class."""
+
+    classes: tuple[Any, ...]
+
+    def _of_own_class(self, by_class: Array) -> Array:
+        return by_class[np.arange(self.y.size), self.y.astype(int)]
+
+    def _log_probabilities(self, likelihood: Any, eta: Array) -> Array:
+        return likelihood.log_probabilities(eta.reshape(self.y.size, -1))
+
+    def _row_losses(self, yardstick: Yardstick, eta: Array) -> Array:
+        return -self._of_own_class(self._log_probabilities(yardstick.likelihood, eta))
+
+    @property
+    def constant(self) -> Array:
+        shares = np.bincount(self.y.astype(int), self.weights, len(self.classes)) / self.weights.sum()
+        return np.tile(shares, (self.y.size, 1))
+
+    def predicted(self, likelihood: Likelihood, eta: Array) -> Array:
+        return np.exp(self._log_probabilities(likelihood, eta))
+
+    def residual(self, predicted: Array) -> Array:
+        return 1 - self._of_own_class(predicted)
+
+    def columns(self, predicted: Array) -> dict[str, Array]:
+        return class_columns(self.classes, self.y, predicted) | {"residual": self.residual(predicted)}
 
 
 class Predictions(NamedTuple):
