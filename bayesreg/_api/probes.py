@@ -130,7 +130,7 @@ def probes(
     coef = drawn._sample.design.to_user(drawn._sample.draws.thinned(200).theta)[1]
     variances = pd.Series(mean_squares(design, coef - coef.mean(axis=0)), dtype=float)
     plan = {
-        **_on_rows(estimate, drop, in_time, is_sorted=order is None and is_sorted_by(estimate.regression.y)),
+        **_on_rows(estimate, drop, in_time, is_sorted=order is None and _is_sorted(estimate)),
         **_on_variables(Variables(dataset), rare, noise, seeds[:_NOISY_REFITS]),
         "bootstrap": _bootstrap(estimate, seeds[_NOISY_REFITS:]),
     }
@@ -156,6 +156,13 @@ def probes(
             warn(f"In the probe {key!r}, {failures}", BayesregWarning)
     by_probe = pd.DataFrame.from_dict(summary, orient="index")
     return Probes(table=pd.DataFrame(shifts), summary=by_probe, findings=tuple(findings), mode=mode)
+
+
+def _is_sorted(mode: Estimate) -> bool:
+    """By the outcome: for times to an event, by either of its two parts."""
+    y = mode.regression.y
+    parts = [np.abs(y), 1.0 * (y >= 0)] if mode.likelihood.is_partial else [y]
+    return any(np.ptp(part) > 0 and is_sorted_by(part) for part in parts)
 
 
 def _on_rows(mode: Estimate, drop: float, in_time: Array, *, is_sorted: bool) -> dict[str, _Probe]:

@@ -56,9 +56,10 @@ def crosscheck(subject: Subject) -> Part:
     rows = subject.estimates
     rows = rows.iloc[largest(sizes(rows, null) + sizes(rows, null, "mode"), 2 * MOST_ROWS)]
     bars, shifts = Bars.spanning([rows], null), check.table["shift"].round(2) + 0.0
+    shifts = shifts.drop(list(subject.by_class))  # A ratio of two classes is not the coefficient of that name.
     # The intercept and σ are no effects, so they are never ratios and have no bar.
     summary = subject.posterior.summary()
-    others = summary.drop(list(subject.model.features)).assign(mode=check.table["map"])
+    others = summary.drop(list(check.mode._estimate.design.features)).assign(mode=check.table["map"])
 
     def shift(name: str) -> str:
         return f"{shifts[name]:.2f}".replace("-", "−") if np.isfinite(shifts.get(name, np.nan)) else ""
@@ -86,7 +87,7 @@ def crosscheck(subject: Subject) -> Part:
         table("The mode and the posterior", ["", "mode", "estimate", "95% interval", "", "shift"], lines),
         bars.key(with_mode=True) if len(rows) else None,
         paragraphs(
-            f"The effects are shown as {subject.ratio}s." * null,
+            f"Each effect is shown as its {subject.ratio}." * null,
             f"The mode drops {named(dropped.index)}, which does not show that there is no effect."
             if len(dropped)
             else None,

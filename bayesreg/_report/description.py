@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 import pandas as pd
 
+from bayesreg._core.numerics.jit import Array
+from bayesreg._engine.regression import Regression
 from bayesreg._report.findings import MODELLED, Finding, Part
 from bayesreg._report.markup import joined, paragraphs, table
 from bayesreg._report.subject import Subject
 from bayesreg._report.wording import counted, named, series
 from bayesreg.likelihoods import Likelihood
+from bayesreg.likelihoods._bernoulli import LogitLikelihood
 from bayesreg.priors import Prior
 
 _USUAL_NAMES = {"gaussian": "Linear", "bernoulli": "Logistic", "binomial": "Logistic"}
@@ -19,7 +23,7 @@ _USUAL_NAMES = {"gaussian": "Linear", "bernoulli": "Logistic", "binomial": "Logi
 def method(likelihood: Likelihood) -> str:
     """As in "Quantile regression (q = 0.9)"."""
     family, _, settings = likelihood.in_words().partition(", ")
-    settings = "" if getattr(likelihood, "event", None) is not None else settings  # The event has its own sentence.
+    settings = "" if {"event", "levels"} & set(likelihood.arguments()) else settings  # They have their own sentence.
     return f"{_USUAL_NAMES.get(likelihood.name, family)} regression" + f" ({settings})" * bool(settings)
 
 
@@ -53,24 +57,39 @@ def _data(subject: Subject) -> Iterator[str]:
 
 def _outcome(subject: Subject) -> Iterator[str]:
     """Which way round the outcome is counted."""
-    regression, response = subject.model._regression, subject.design.response
-    if subject.ratio == "odds ratio":
+    regression, response, classes = subject.model._regression, subject.design.response, subject.classes
+    if subject.by_class:
+        yield f"The classes are {named(classes, 12, 'in all')}. Each odds ratio is of a class against '{classes[0]}'."
+    elif classes:
+        yield f"The classes are, from the lowest: {named(classes, 20, 'in all')}."
+        yield "An odds ratio above 1 makes the higher ones more likely."
+    elif regression.likelihood.is_partial:
+        marker = re.fullmatch(r"\w+\((?:[^(),]|\([^()]*\))*, *(.*)\)", response)
+        yield f"The event is marked by '{marker[1] if marker else response}'."
+        yield f"{_tally(regression, regression.y >= 0)} The other rows are censored."
+        yield "A hazard ratio above 1 brings the event sooner."
+        if strata := len(getattr(subject.design.encoder, "strata", ())):
+            yield f"Each of {strata:,} strata has a baseline risk of its own."
+    elif isinstance(regression.likelihood, LogitLikelihood):
         if regression.likelihood.pools_outcomes:
-            yield f"The event is a success, as counted first in '{response}'." if "," in response else (
-                f"The event is a success, of which '{response}' is the share."
-            )  # fmt: skip
+            role = "which is counted first in" if "," in response else "whose share is"
+            yield f"The event is a success, {role} '{response}'."
         else:
             other, event = regression.labels or (0, 1)
             yield f"The event is '{response}' = {event}, as against {other}."
         if not regression.dataset.is_distributed:
-            weights = regression.dataset.rows.weights
-            events, total = weights @ regression.y, weights.sum()
-            yield f"It occurs {counted(round(events, 1), 'time')} in {round(total, 1):,.10g} ({events / total:.1%})."
+            yield _tally(regression, regression.y)
+
+
+def _tally(regression: Regression, shares: Array) -> str:
+    weights = regression.dataset.rows.weights
+    events, total = weights @ shares, weights.sum()
+    return f"It occurs {counted(round(events, 1), 'time')} in {round(total, 1):,.10g} ({events / total:.1%})."
 
 
 def _references(subject: Subject) -> str:
-    references = dict.fromkeys((one.factor, one.reference) for one in subject.comparisons.values())
-    levels = [f"'{level}' for '{factor}'" for factor, level in references]
+    references = getattr(subject.design.encoder, "references", {})
+    levels = [f"'{level}' for '{variable}'" for variable, level in references.items()]
     return f"Each category is compared with a reference level: {series(levels)}." if levels else ""
 
 

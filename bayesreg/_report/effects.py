@@ -61,7 +61,12 @@ def _label(subject: Subject, name: str) -> str:
 
 
 def _along(subject: Subject) -> Html | None:
-    if len(subject.ordinary) <= MOST_ROWS or subject.own_blocks or numbering(subject.ordinary) is None:
+    if (
+        len(subject.ordinary) <= MOST_ROWS
+        or subject.own_blocks
+        or subject.by_class
+        or numbering(subject.ordinary) is None
+    ):
         return None
     caption = "All the coefficients, in order" + ", as logarithms of the ratios" * subject.null
     return picture(partial(subject.posterior.plot, standardized=False), f"{caption}.")
@@ -85,6 +90,10 @@ def _sentences(subject: Subject) -> Iterator[str]:
         step = _step(subject, row.Index)
         if step is None:
             start = f"The {subject.ratio or 'coefficient'} of '{row.Index}', which is to be read with related terms, is"
+        elif row.Index in subject.by_class:
+            start = (
+                f"For {step}, the odds ratio of '{subject.by_class[row.Index][1]}' against '{subject.classes[0]}' is"
+            )
         elif subject.ratio:
             start = f"For {step}, the {subject.ratio} is"
         else:
@@ -96,12 +105,13 @@ def _sentences(subject: Subject) -> Iterator[str]:
 
 def _step(subject: Subject, name: str) -> str | None:
     """The change that a coefficient is the effect of; None if its predictor cannot change in that column alone."""
+    sd, (name, _) = subject.estimates["unit"][name], subject.by_class.get(name, (name, None))
     if name not in subject.separate:
         return None
     if found := subject.comparisons.get(name):
         return f"'{found.factor}' = {found.level} against {found.reference}"
     # Of whole numbers, only 0 and 1 equal their own squares.
-    mean, sd = subject.design.centre[subject.design.features.index(name)], subject.estimates["unit"][name]
+    mean = subject.design.centre[subject.design.features.index(name)]
     is_binary = 0 < mean < 1 and np.isclose(sd**2 + mean**2, mean, rtol=1e-10, atol=0)
     return f"'{name}' = 1 against 0" if is_binary else f"each unit of '{name}'"
 
@@ -116,8 +126,11 @@ def _marginal(subject: Subject) -> Html | None:
     with suppress(InputError), warnings.catch_warnings(action="ignore", category=BayesregWarning):
         rows = subject.posterior.effects("marginal", variables=variables).dropna(subset="median")
         is_chance = subject.ratio == "odds ratio"
-        outcome = "the chance of the event, in percentage points" if is_chance else f"'{design.response}'"
-        lines = ([row.Index, *in_text(row, 0)] for row in (rows * (100 if is_chance else 1)).itertuples())
+        chance = f"the chance of {'each class' if subject.classes else 'the event'}, in percentage points"
+        outcome = chance if is_chance else f"'{design.response}'"
+        lines = (
+            [design.in_words(row.Index), *in_text(row, 0)] for row in (rows * (100 if is_chance else 1)).itertuples()
+        )
         body = [
             tag("h3", "The same, on the outcome's own scale"),
             paragraphs(f"The change in {outcome}, for one more unit or against the reference, averaged over the rows."),
@@ -136,7 +149,7 @@ def terms(subject: Subject) -> Part:
     for block, variable in ((block, term.variable) for term in design.smooths for block in term.blocks):
         caption = f"What '{block}' adds to the fit, against its average over the rows, with the 95% band."
         body.append(picture(partial(_draw, subject, "smooth", block, None), caption))
-        findings.append(_curve_sentence(subject, block, variable))
+        findings += [] if subject.mode._estimate.design.copies > 1 else [_curve_sentence(subject, block, variable)]
     if design.groups:
         spreads = spreads_of(subject.posterior._sample, tails_of(0.95))
         lines = ([_spread_name(row.Index), *in_text(row, 0)] for row in spreads.itertuples())

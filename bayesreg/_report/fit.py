@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
 from bayesreg._core.errors import InputError
 from bayesreg._plots.fit_rows import averaged_residuals
@@ -25,20 +27,22 @@ _MEASURES = {
     "pinball_explained": ("Loss explained", "the share of a constant quantile's error that is removed: 1 is perfect"),
     "auc": ("AUC", "how often a row with the event is ranked above one without: 0.5 is chance, 1 perfect"),
     "deviance_explained": ("Deviance explained", "the share of a constant's misfit that is removed: 1 is perfect"),
+    "concordance": ("Concordance", "how often the earlier of two events has the higher risk: 0.5 is chance, 1 perfect"),
+    "accuracy": ("Accuracy", "how often the likeliest class is the right one"),
     "brier": ("Brier score", "the mean squared error of the predicted chances: lower is better"),
     "calibration_slope": ("Calibration slope", "1 if the predicted chances are right, and less if they are too bold"),
     "rmse": ("Root mean squared error", "a typical miss in the outcome's units, which counts large ones heavily"),
     "mae": ("Mean absolute error", "the average miss, in the outcome's units"),
 }
-_POOR = {"auc": 0.6}  # For a share that is explained, it is the next.
+_POOR = {"auc": 0.6, "concordance": 0.55}  # For a share that is explained, it is the next.
 _POOR_SHARE = 0.05
 _LARGE_COOK = 0.5
-_SURPRISING = 0.001
+_SURPRISING = 0.005  # In either tail.
 
 
 def headline(subject: Subject) -> tuple[str, str, bool]:
     """The name and the value of the chief measure, and whether it is poor."""
-    values = subject.loo.performance.dropna()
+    values = subject.performance[0].dropna()
     key = next((key for key in _MEASURES if key in values), None)
     if key is None:
         raise InputError("No measure of prediction could be computed for this outcome.")
@@ -51,15 +55,15 @@ def _share(value: float) -> str:
 
 def performance(subject: Subject) -> Part:
     name, value, is_poor = headline(subject)
-    loo, values = subject.loo, subject.loo.performance.dropna()
+    values, is_reliable = subject.performance[0].dropna(), subject.performance[1]
     lines = [
         [label, number(values[key]) if key in ("rmse", "mae", "brier") else _share(values[key]), meaning]
         for key, (label, meaning) in _MEASURES.items()
         if key in values
     ]
     within = " It holds for new rows of the same groups; new groups are harder." * bool(subject.design.groups)
-    rough = "" if loo.reliable else " The figure is rough, because leaving out some rows could only be approximated."
-    measure = f"the {name.lower()}" if " " in name else f"the {name}"
+    rough = "" if is_reliable else " The figure is rough, because leaving out some rows could only be approximated."
+    measure = f"the {name.lower()}" if name[1].islower() else f"the {name}"
     findings = [
         Finding(FIT, f"On rows left out of the fit, {measure} is {value}. That is {lines[0][2]}.{within}{rough}")
     ]
@@ -67,41 +71,68 @@ def performance(subject: Subject) -> Part:
         poor = f"The model predicts single rows little or no better than their average does ({name} {value})."
         findings.append(caution(poor + " An average effect can be real all the same." * bool(subject.clear)))
     body = [table("Measures of prediction", ["", "value", "meaning"], lines, words=(2,)), paragraphs(within + rough)]
-    lead = (
-        "Each row is predicted from all the others, so these figures are what to expect on new data of the same kind."
-    )
+    lead = "Each row is predicted by a fit that leaves it out, so these figures are what to expect on new data of the same kind."
     return Part(lead, joined(body), tuple(findings))
 
 
+@contextmanager
+def _noting(reasons: list[str]) -> Iterator[None]:
+    """A check that does not apply gives its reason, and the next one runs."""
+    try:
+        yield
+    except InputError as error:
+        reasons.append(for_reader(str(error)))
+
+
 def residuals(subject: Subject) -> Part:
-    mode = subject.mode
-    misfit, is_additive = Misfit(mode._estimate), mode.likelihood.is_additive
-    curve = funnel = None
-    findings: list[Finding] = []
-    with suppress(InputError):
+    misfit, curve, funnel = Misfit(subject.mode._estimate), None, None
+    findings, unchecked = list[Finding](), list[str]()
+    with _noting(unchecked):
         curve = misfit.curve()
         findings.append(absent("a missed curve") if curve is None else _curve(curve))
-        if curve is None:  # A missed curve spreads the residuals unevenly by itself.
+        if curve is None and subject.model.likelihood.is_additive:  # A missed curve spreads the residuals by itself.
             funnel = misfit.funnel()
             findings.append(absent("uneven noise") if funnel is None else _funnel(funnel))
-    with suppress(InputError):
+    with _noting(unchecked):
         findings.append(_outliers(subject, misfit.outliers(), is_explained=bool(curve or funnel)))
-    with suppress(InputError):
+    with _noting(unchecked):
         findings += _shape(subject)
-    axes = dict.fromkeys([None, *(one.variable for one in (curve, funnel) if one)])
-    pictures = [picture(partial(mode.plot, kind="fitted"), "What was observed, against the fit.", 3.3, is_small=True)]
-    for name in axes:
-        along = None if name is None else pd.Series(misfit.variables[name], name=name)
-        caption = "Each diamond is the average residual of similar rows. If the model is right, most bars cross 0."
-        pictures.append(picture(partial(averaged_residuals, mode._estimate, along), caption, 3.3, is_small=True))
-    if (
-        len(np.unique(subject.model._regression.y)) > 2 or is_additive
-    ):  # Those of a yes or a no can have no other shape.
-        caption = "Points well outside the band are residuals of a shape that the model does not expect."
-        pictures.append(picture(partial(mode.plot, kind="qq"), caption, 3.3, is_small=True))
-    notes = (note(finding.text) for finding in findings if finding.topic == CAUTION)
-    body = joined([*notes, tag("div", *pictures, class_="pair")])
-    return Part("If the model is right, what it leaves unexplained has no pattern.", body, tuple(findings))
+    along = [
+        pd.Series(misfit.variables[one.variable], name=one.variable) for one in (curve, funnel) if one and one.variable
+    ]
+    pictures = (picture(draw, caption, 3.3, is_small=True) for draw, caption in _plots(subject, along))
+    body = [
+        *(note(finding.text) for finding in findings if finding.topic == CAUTION),
+        tag("div", *pictures, class_="pair"),
+        *(note(reason, "quiet") for reason in dict.fromkeys(unchecked)),
+    ]
+    return Part("If the model is right, what it leaves unexplained has no pattern.", joined(body), tuple(findings))
+
+
+def _plots(subject: Subject, along: list[pd.Series]) -> Iterator[tuple[Callable[[Axes], Any], str]]:
+    """Those that can show a fault in this kind of outcome, with their captions."""
+    mode = subject.mode
+    if mode.likelihood.is_partial:
+        captions = {
+            "fitted": "Survival as it was seen (solid) and as fitted (dashed), for three groups of rows by their risk.",
+            "residuals": "If the model is right, the averages stay near 0.",
+            "schoenfeld": "If the hazard ratios stay the same over time, the averages stay near 0.",
+        }
+    elif subject.classes:
+        captions = {
+            "fitted": "How often each class occurs, against its fitted chance. The lines should follow the diagonal.",
+            "residuals": "The same gaps, against what chance allows. If the model is right, most lie in the band.",
+        }
+    else:
+        yield partial(mode.plot, kind="fitted"), "What was observed, against the fit."
+        for values in (None, *along):
+            caption = "Each diamond is the average residual of similar rows. If the model is right, most bars cross 0."
+            yield partial(averaged_residuals, mode._estimate, values), caption
+        captions = {"qq": "Points well outside the band are residuals of a shape that the model does not expect."}
+        if not mode.likelihood.is_additive and np.unique(subject.model._regression.y).size <= 2:
+            return  # Those of a yes or a no can have no other shape.
+    for kind, caption in captions.items():
+        yield partial(mode.plot, kind=kind), caption
 
 
 def _axis(pattern: Pattern) -> str:
@@ -144,7 +175,18 @@ def _shape(subject: Subject) -> Iterator[Finding]:
     if likelihood.is_working or subject.design.n_rows > 50_000:
         return
     found = subject.posterior.predictive(seed=subject.seed).table
-    found = found[np.minimum(found["p_value"], 1 - found["p_value"]) < _SURPRISING]
+    tails = np.minimum(found["p_value"], 1 - found["p_value"])
+    if "hazard trend" in found.index:
+        if min(tails["hazard trend"], found["p_value"]["largest column trend"]) < _SURPRISING:
+            yield caution("The hazard ratios change over time, which the model forbids. Each is only a rough average.")
+        else:
+            yield absent("hazard ratios that change over time")
+    if (slopes := tails[tails.index.str.startswith("slope at")]).size > 1:
+        if slopes.min() < 2 * _SURPRISING / slopes.size:
+            yield caution("The odds ratios differ from one class boundary to the next, which the model forbids.")
+        else:
+            yield absent("odds ratios that differ between class boundaries")
+    found = found[tails < _SURPRISING]
     if "zeros" in found.index and abs((zeros := found.loc["zeros"])["observed"] - zeros["median"]) > 0.02:
         seen, expected = percent(zeros["observed"]), percent(zeros["median"])
         yield caution(f"The outcome is 0 in {seen} of the rows, where the model expects {expected}.")

@@ -21,7 +21,7 @@ from bayesreg._report.bars import Bars, in_text, mode_text, sizes
 from bayesreg._report.computation import doubt_in_words
 from bayesreg._report.findings import Part
 from bayesreg._report.markup import Html, joined, note, numbers, slider, table, tag
-from bayesreg._report.subject import Subject, estimates_of
+from bayesreg._report.subject import Subject, estimates_of, held_at
 from bayesreg._report.wording import number
 from bayesreg.priors._base import DEFAULT_BLOCK
 
@@ -66,7 +66,7 @@ def section(subject: Subject) -> Part:
             "label": f"log {subject.ratio}" if null else "coefficient",
         }
     lead = (
-        f"What a penalty does, on these data: the {subject.ratio or 'effect'}s under ridge and under the lasso, at "
+        f"What a penalty does, on these data: each {subject.ratio or 'effect'} under ridge and under the lasso, at "
         "matching strengths. As α grows the lasso's mode drops effects one by one, while their intervals stay open. "
         "Move the slider with the pointer or the arrow keys."
     ) + f" The tables have the {shown.size} largest." * (shown.size < len(names))
@@ -115,9 +115,7 @@ def _models(mode: Estimate) -> tuple[list[Model], int]:
     if not block.columns.members.size:
         raise InputError("Every column has a prior of its own, so none is left for the slider to shrink.")
     factor = tuple(design.by_feature(block.shrinkage)) if block.entries.size else None
-    held = mode.regression.replace(
-        prior=mode.prior, likelihood=mode.likelihood, tuned_by={}, doubts=(), held_scales=mode.held_scales
-    )
+    held = held_at(mode)
     lasso = held.with_focused(block.prior.wrapping(priors.Laplace(alpha=1.0, penalty_factor=factor)))
     ridge = held.with_focused(block.prior.wrapping(priors.Gaussian(alpha=1.0, penalty_factor=factor)))
     phi, count = (mode.sigma or 1.0) ** mode.likelihood.phi_power, design.total_weight

@@ -11,9 +11,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from bayesreg import likelihoods
+from bayesreg._api.model import Model
 from bayesreg._api.sensitivity import Sensitivity, sensitivity
 from bayesreg._engine.blocks import Block
-from bayesreg._plots.columns import MOST_ROWS
+from bayesreg._engine.regression import Regression
+from bayesreg._plots.columns import MOST_ROWS, largest
 from bayesreg._plots.diagnostics import PROBES
 from bayesreg._plots.style import plain
 from bayesreg._report.bars import share_bar
@@ -25,7 +28,7 @@ from bayesreg._report.wording import counted, digits_for, for_reader, named, num
 from bayesreg._studies.diagnostics.changes import Variables
 from bayesreg._studies.summaries.own_terms import mean_squares
 from bayesreg.diagnostics import conditioning, probes, stability
-from bayesreg.priors import Informative
+from bayesreg.priors import Gaussian, Informative
 from bayesreg.priors._base import DEFAULT_BLOCK
 
 _MOST_BELIEFS = 3  # Each costs a study of its own.
@@ -139,17 +142,14 @@ def _draw(subject: Subject, study: Sensitivity, name: str, ax: Axes) -> None:
 def other_samples(subject: Subject) -> Part:
     subject.require_few_levels()
     found = stability(subject.model, resamples=subject.resamples, seed=subject.seed, n_jobs=subject.n_jobs)
-    rows = found._leading(MOST_ROWS)
-    agreement = found.table[["positive", "negative"]].max(axis=1)
-    has_zeros = bool((found.table["selected"] < 1).any())
-    lines = (
-        [
-            row.Index,
-            *(f"{share:.0%}" for share in (row.positive, row.negative, 1 - row.selected)[: 2 + has_zeros]),
-            share_bar(agreement[row.Index]),
-        ]
-        for row in rows.itertuples()
-    )
+    refits = found.refits
+    if subject.by_class:  # The page's effects are against the first class.
+        pairs = {name: f"{column}[{subject.classes[0]}]" for name, (column, _) in subject.by_class.items()}
+        refits = pd.DataFrame({name: refits[name] - refits[first] for name, first in pairs.items() if name != first})
+    shares = pd.DataFrame({"up": (refits > 0).mean(), "down": (refits < 0).mean(), "zero": (refits == 0).mean()})
+    agreement, has_zeros = shares[["up", "down"]].max(axis=1), bool(shares["zero"].any())
+    rows = shares.iloc[largest(agreement.to_numpy()), : 2 + has_zeros]
+    lines = ([name, *(f"{share:.0%}" for share in row), share_bar(agreement[name])] for name, *row in rows.itertuples())
     heads = ["", "upwards", "downwards", *["dropped"] * has_zeros, "agreement"]
     checked = agreement.reindex(subject.clear).dropna()
     findings = []
@@ -164,7 +164,7 @@ def other_samples(subject: Subject) -> Part:
         *(note(one.text) for one in findings if one.topic == CAUTION),
         table("Resamples", heads, lines),
         paragraphs(
-            f"These are the {len(rows)} steadiest of {len(found.table):,}." * (len(rows) < len(found.table)),
+            f"These are the {len(rows)} steadiest of {len(shares):,}." * (len(rows) < len(shares)),
             f"{counted(found.failed, 'resample')} could not be fitted." * bool(found.failed),
             "Rows are resampled and groups are not, so other groups would vary more." * bool(subject.design.groups),
         ),
@@ -210,7 +210,9 @@ def changed_data(subject: Subject) -> Part:
     subject.require_few_levels()
     found = probes(subject.model, resamples=subject.resamples, seed=subject.seed, n_jobs=subject.n_jobs)
     # An intercept is the fit where every predictor is 0, which is seldom of interest and often far from the data.
-    shifts = found.table.loc[found.table.index.isin([*subject.ordinary, *subject.own_blocks])].abs()
+    shifts = found.table.loc[
+        found.table.index.isin([*(subject.by_class or subject.ordinary), *subject.own_blocks])
+    ].abs()
     if shifts.empty:
         return Part("", Html())
     sorter, strengths = _sorting_predictor(subject), _strengths(subject)[shifts.index]
@@ -249,7 +251,10 @@ def overlap(subject: Subject) -> Part:
     lead = "Can the data tell the predictors' effects apart?"
     if len(subject.ordinary) < 2:
         return Part(lead, Html())
-    found = conditioning(subject.model, resamples=0)
+    model = subject.model
+    if subject.classes:  # Overlap is a matter of the columns, of which several classes would make several copies.
+        model = Model._of(Regression(model._regression.coded, Gaussian(alpha=1.0), likelihoods.Gaussian()))
+    found = conditioning(model, resamples=0)
     vif = found.vif.sort_values(ascending=False, kind="stable")
     inflated, finding = vif.index[vif > _LARGE_VIF], absent("predictors that overlap heavily")
     if np.isinf(vif).any():

@@ -3,24 +3,29 @@
 from __future__ import annotations
 
 import html
+import re
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from bayesreg._api.crosscheck import CrossCheck, crosscheck
-from bayesreg._api.loo import Loo, quiet_loo
+from bayesreg._api.loo import quiet_loo
 from bayesreg._api.model import Mode, Model, Posterior, quiet_mode
 from bayesreg._core.errors import BayesregWarning, InputError
 from bayesreg._core.terms import Comparison
 from bayesreg._data.design import Design
+from bayesreg._engine.answers import Estimate
+from bayesreg._engine.regression import Regression
 from bayesreg._plots.columns import column_units
 from bayesreg._report.bars import sizes
 from bayesreg._report.markup import Html
 from bayesreg._studies.summaries.own_terms import ordinary_columns
+from bayesreg._studies.tuning.folds import Splitting
+from bayesreg._studies.tuning.held_out_times import held_out_of
 
 _Text = TypeVar("_Text", str, Html)
 _MOST_LEVELS = 1000
@@ -44,7 +49,21 @@ class Subject:
     @property
     def ratio(self) -> str | None:
         """What the effects are called, if the page shows them as ratios."""
-        return self.model.likelihood.ratio_name
+        name = self.model.likelihood.ratio_name
+        return name and name.partition(" against")[0]  # The page names the reference class itself.
+
+    @cached_property
+    def classes(self) -> tuple[Any, ...]:
+        """Those of an outcome that has several, in their order; otherwise none."""
+        regression = self.model._regression
+        return () if regression.dataset.is_distributed else regression.dataset.classes(regression.likelihood) or ()
+
+    @cached_property
+    def by_class(self) -> dict[str, tuple[str, Any]]:
+        """Where each class has coefficients of its own, the column and the class of each."""
+        if not self.classes or self.model._regression.target.design.copies == 1:
+            return {}
+        return {f"{column}[{label}]": (column, label) for column in self.ordinary for label in self.classes}
 
     @property
     def null(self) -> int:
@@ -69,7 +88,7 @@ class Subject:
     @property
     def is_large(self) -> bool:
         """Whether hundreds of refits would take minutes. Size decides, not time, so that a seed fixes the page."""
-        rows, columns = self.design.n_rows, len(self.model.features)
+        rows, columns = self.design.n_rows, len(self.model.features) * max(len(self.classes) - 1, 1)
         return columns > min(50, rows) or rows * columns > (1e6 if self.model.likelihood.is_quadratic else 2e4)
 
     @property
@@ -111,14 +130,20 @@ class Subject:
     def comparisons(self) -> dict[str, Comparison]:
         return dict(getattr(self.design.encoder, "comparisons", {}))
 
+    @cached_property
+    def _labels(self) -> dict[str, str]:
+        labels = {name: self.design.in_words(name) for name in self.ordinary}
+        labels |= {name: f"{labels[column]} (for {label})" for name, (column, label) in self.by_class.items()}
+        # Only the brackets of a level or a class mark a name off from the page's own words.
+        return {name: labels[name] for name in sorted(labels, key=len, reverse=True) if "[" in name}
+
     def relabelled(self, text: _Text) -> _Text:
-        """With a level such as `C(arm)[T.high]` written `arm[high]`, in an interaction too."""
+        """With each coefficient's name in words: `arm: high` for `C(arm)[T.high]`."""
         spelt = html.escape if isinstance(text, Html) else str
-        found = str(text)
-        for name in sorted(self.comparisons, key=len, reverse=True):
-            if (level := self.comparisons[name]).factor != name:
-                found = found.replace(spelt(name), spelt(f"{level.factor}[{level.level}]"))
-        return type(text)(found)
+        labels = {spelt(name): spelt(label) for name, label in self._labels.items() if name != label}
+        if not labels:
+            return text
+        return type(text)(re.sub("|".join(map(re.escape, labels)), lambda found: labels[found[0]], text))
 
     @cached_property
     def separate(self) -> set[str]:
@@ -126,9 +151,34 @@ class Subject:
         return set(getattr(self.design.encoder, "separate_columns", self.ordinary))
 
     @cached_property
-    def loo(self) -> Loo:
-        options = {"seed": self.seed, "n_jobs": self.n_jobs, "progress": self.progress}
-        return quiet_loo(self.posterior._sample, max_refits=0 if self.is_large else 10, **options)  # type: ignore[arg-type]
+    def performance(self) -> tuple[pd.Series, bool]:
+        """The measures of prediction on rows left out, and whether they are reliable."""
+        if self.model.likelihood.is_partial:
+            return _cross_validated(self.mode._estimate, self.seed), True
+        refits = 0 if self.is_large else 10
+        loo = quiet_loo(
+            self.posterior._sample, max_refits=refits, seed=self.seed, n_jobs=self.n_jobs, progress=self.progress
+        )
+        return loo.performance, loo.reliable
+
+
+def held_at(mode: Estimate) -> Regression:
+    """The model with all that is learned or tuned held where the mode has it."""
+    return mode.regression.replace(
+        prior=mode.prior, likelihood=mode.likelihood, tuned_by={}, doubts=(), held_scales=mode.held_scales
+    )
+
+
+def _cross_validated(mode: Estimate, seed: int) -> pd.Series:
+    """By the modes of five folds, for a likelihood under which one row has no score."""
+    model, etas = held_at(mode), []
+    folds = Splitting.of(model, "cv", 5, None, seed).folds(model)
+    for fold in folds:
+        fitted = Estimate.of(fold.training_model(model))
+        matrix, constant = fold.test_rows(model, fitted.design)
+        etas.append(matrix.dot(fitted.theta) + constant)
+    held_out = held_out_of(model, folds)
+    return held_out.performance(model.likelihood, held_out.predicted(model.likelihood, np.concatenate(etas)))
 
 
 def estimates_of(mode: Mode, posterior: Posterior) -> pd.DataFrame:

@@ -70,12 +70,12 @@ def test_a_trial_shows_odds_ratios_its_event_and_its_reference_level(trial, tmp_
     columns = pd.get_dummies(trial["arm"], dtype=float)[["high", "low"]].join(trial[["age", "smoker"]])
     glm = sm.Logit(1.0 * events, sm.add_constant(columns)).fit(disp=0)
     rows = cells_of(found, "effects")
-    assert list(rows) == ["arm[high], against placebo", "arm[low], against placebo", "age", "smoker"]
+    assert list(rows) == ["arm: high, against placebo", "arm: low, against placebo", "age", "smoker"]
     for name, (estimate, interval, _) in zip(columns, rows.values(), strict=True):
         # An end of the interval has a Monte Carlo error of 0.06 sd, and 1.04 is rounded by half of one.
         expected = [glm.params[name], *glm.conf_int().loc[name]]
         assert np.log(values(estimate, interval)) == pytest.approx(expected, abs=0.3 * glm.bse[name] + 0.005)
-    estimate, interval, _ = rows["arm[high], against placebo"]
+    estimate, interval, _ = rows["arm: high, against placebo"]
     assert said(found, "high against placebo").endswith(f"the odds ratio is {estimate} (95% interval {interval}).")
     assert said(found, "'smoker' = 1 against 0") and said(found, "each unit of 'age'") and said(found, "AUC")
     assert not warnings_of(found) and "sorted by the outcome" in text_of(found, "probes")

@@ -186,16 +186,13 @@ class FormulaEncoder:
     @property
     def comparisons(self) -> dict[str, Comparison]:
         """By column, the level that it sets against a reference. Other contrasts than treatment's have none."""
-        found = {}
+        found, references = {}, self.references
         for text, levels in self._levels.items():
-            own = {self.names[j] for j in self.terms.get(text, ())}
-            names = [text if level is True and text in own else f"{text}[T.{level}]" for level in levels]
-            absent = [level for level, name in zip(levels, names, strict=True) if name not in own]
-            if len(absent) == 1:
-                variable, *others = columns_of([self._parsed.factors[text]])
-                factor = variable if text.startswith(f"C({variable}") and not others else text
-                pairs = zip(levels, names, strict=True)
-                found |= {name: Comparison(factor, level, absent[0]) for level, name in pairs if name in own}
+            own, variable = {self.names[j] for j in self.terms.get(text, ())}, self._variable_of(text)
+            if own == {text}:  # A boolean.
+                found[text] = Comparison(variable, True, False)
+            for level in (level for level in levels if variable in references and f"{text}[T.{level}]" in own):
+                found[f"{text}[T.{level}]"] = Comparison(variable, level, references[variable])
         return found
 
     @property

@@ -76,7 +76,7 @@ class Misfit:
         return np.arange(size) if size <= min(_MOST_COLUMNS, self._rows.size / 2) else None
 
     def _axes(self) -> Iterator[tuple[str | None, Array]]:
-        """What the residuals are set against, standardised. Fitted group effects hold some of the noise itself."""
+        """What the residuals are set against, standardised."""
         axes: dict[str | None, Array] = {**self.variables, None: self._fitted}
         for name, values in axes.items():
             values = values[self._rows]
@@ -84,6 +84,8 @@ class Misfit:
                 yield name, (values - values.mean()) / values.std()
 
     def _require_noise(self) -> None:
+        if self.mode.target.problem.plain is not None:
+            raise InputError("Curves and outliers are not sought where the outcome has several classes.")
         if self.mode.sigma == 0 or self._counts.sum() < 2 * _LEAST_FREEDOM or self._rows.size < _LEAST_FREEDOM:
             raise InputError("There are too few rows, or too little noise, to look for a pattern in the residuals.")
 
@@ -103,7 +105,7 @@ class Misfit:
         basis = _orthonormal(root[:, None] * np.column_stack([np.ones(rows.size), known]))
         residual = _beyond(basis, root * (local.score / local.curvature)[rows])
         freedom, leverage = counts.sum() - basis.shape[1] - 1, np.sum(basis**2, axis=1)
-        # Where a fit is shrunk row by row, as with groups or more columns than rows, it follows the noise.
+        # Fitted group effects hold some of the noise itself, so the residuals bend with them by chance.
         axes = [(name, x) for name, x in self._axes() if name is not None or not self.mode.design.groups]
         found = []
         for name, term in ((name, root * x**power) for name, x in axes for power in (2, 3)):
@@ -144,6 +146,8 @@ class Misfit:
     def outliers(self) -> Array:
         """The positions of the rows whose y the others contradict, from the furthest."""
         self._require_noise()
+        if self.mode.likelihood.is_partial:
+            raise InputError("Outliers are not sought among times to an event, which are assumed to have no one shape.")
         if not self.mode.likelihood.is_additive:
             size = np.sqrt(self._deviances())
             # Overdispersion is a fault of its own, and makes no row an outlier.

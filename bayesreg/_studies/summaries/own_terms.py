@@ -88,6 +88,7 @@ def mean_squares(design: Design, coef: Array) -> dict[str, float]:
     for block in (block for term in design.own_terms for block in term.blocks):
         values = coef[:, list(design.encoder.terms[block])]
         for coder in (coder for coder in getattr(design.encoder, "smooth_coders", ()) if block in coder.names):
-            values = values @ coder.basis(np.linspace(coder.low, coder.high, _GRID_POINTS)).T
+            basis = coder.basis(np.linspace(coder.low, coder.high, _GRID_POINTS))
+            values = basis @ values.reshape(len(coef), basis.shape[1], design.copies)
         found[block] = float(pd.Series(values.ravel() ** 2).mean())
     return found
