@@ -18,6 +18,7 @@ from bayesreg._report.markup import joined, note, paragraphs, table, tag
 from bayesreg._report.pictures import picture
 from bayesreg._report.subject import Subject
 from bayesreg._report.wording import counted, for_reader, named_rows, number, percent
+from bayesreg._studies.diagnostics.expansion import Expansion
 from bayesreg._studies.diagnostics.misfit import Misfit, Pattern
 from bayesreg.diagnostics import influence
 
@@ -34,7 +35,7 @@ _MEASURES = {
     "rmse": ("Root mean squared error", "a typical miss in the outcome's units, which counts large ones heavily"),
     "mae": ("Mean absolute error", "the average miss, in the outcome's units"),
 }
-_POOR = {"auc": 0.6, "concordance": 0.55}  # For a share that is explained, it is the next.
+_POOR = {"auc": 0.6, "concordance": 0.55, "deviance_explained": 0.02}  # For a share that is explained, it is the next.
 _POOR_SHARE = 0.05
 _LARGE_COOK = 0.5
 _SURPRISING = 0.005  # In either tail.
@@ -68,10 +69,10 @@ def performance(subject: Subject) -> Part:
         Finding(FIT, f"On rows left out of the fit, {measure} is {value}. That is {lines[0][2]}.{within}{rough}")
     ]
     if is_poor:
-        poor = f"The model predicts single rows little or no better than their average does ({name} {value})."
+        poor = f"The model predicts single rows little or no better than their average does: {measure} is {value}."
         findings.append(caution(poor + " An average effect can be real all the same." * bool(subject.clear)))
     body = [table("Measures of prediction", ["", "value", "meaning"], lines, words=(2,)), paragraphs(within + rough)]
-    lead = "Each row is predicted by a fit that leaves it out, so these figures are what to expect on new data of the same kind."
+    lead = "Each row is predicted by a fit that leaves it out, so this is what to expect of similar new data."
     return Part(lead, joined(body), tuple(findings))
 
 
@@ -201,6 +202,11 @@ def influential(subject: Subject) -> Part:
     subject.require_few_levels()
     found = influence(subject.mode)
     rows = found.table.assign(residual=found.standardized_residual.to_numpy())
+    design, is_pooled = subject.design, subject.model.likelihood.pools_outcomes
+    if is_tabulated := design.total_weight > design.n_rows and not is_pooled:
+        # A full cell of a frequency table always steers the fit. What can be mistaken is one of its observations.
+        copies = np.minimum(subject.model._regression.dataset.rows.weights, 1)
+        rows = rows.assign(cooks_distance=Expansion(subject.mode._estimate).cooks_distance(copies))
     cook = rows["cooks_distance"].to_numpy()
     order = np.argsort(-cook, kind="stable")
     findings = [caution(for_reader(text)) for text in found.warnings]
@@ -222,7 +228,7 @@ def influential(subject: Subject) -> Part:
         picture(
             found.plot, "A larger dot has a larger Cook's distance. Rows far to the right have unusual predictors."
         ),
-        paragraphs(f"The {counted(len(top), 'row')} with the most influence:"),
+        paragraphs(f"The {counted(len(top), 'row')} with the most influence{' for each observation' * is_tabulated}:"),
         table(
             "Influential rows",
             ["row", *columns.values()],

@@ -206,6 +206,11 @@ def _strengths(subject: Subject) -> pd.Series:
     return pd.concat([of_columns, of_blocks.astype(float)]).fillna(0) ** 0.5
 
 
+def _mattering(strengths: pd.Series) -> pd.Series:
+    """The least move that matters, in sds: a good part of a clear effect, or enough to make another one clear."""
+    return (_SLIGHT * strengths).where(strengths > 2, 2.0)
+
+
 def changed_data(subject: Subject) -> Part:
     subject.require_few_levels()
     found = probes(subject.model, resamples=subject.resamples, seed=subject.seed, n_jobs=subject.n_jobs)
@@ -226,11 +231,11 @@ def changed_data(subject: Subject) -> Part:
             continue
         limit = found.summary["limit"][key]
         # With many rows, the least bias is many sds. Only halves and resamples have limits that allow for that.
-        least = limit if key in ("early", "late", "bootstrap") else np.maximum(limit, _SLIGHT * strengths)
+        least = limit if key in ("early", "late", "bootstrap") else np.maximum(limit, _mattering(strengths))
         counted_moves = shifts[key][shifts[key] > least]
         name = (counted_moves if len(counted_moves) else shifts[key]).idxmax()
         size = shifts[key][name]
-        remark = ": beyond the limit" if len(counted_moves) else ": little beside the effect" if size > limit else ""
+        remark = ": beyond the limit" if len(counted_moves) else ": too little to matter" if size > limit else ""
         lines.append([PROBES[key], number(size, 2), number(limit, 2), f"{name}{remark}"])
         if len(counted_moves):
             topic = "early" if key == "late" else key

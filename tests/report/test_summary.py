@@ -30,7 +30,7 @@ def test_a_line_through_a_parabola_is_warned_of_though_its_computation_passes(tm
     poor, curve = warnings_of(found)
     press = sm.OLS.from_formula("y ~ x", table).fit().get_influence().resid_press
     r2 = 1 - np.mean(press**2) / table["y"].var(ddof=0)
-    assert "no better than their average" in poor and f"R² {r2:.2f}".replace("-", "−") in poor
+    assert "no better than their average" in poor and f"R² is {r2:.2f}".replace("-", "−") in poor
     assert "misses a curve" in curve and "'x'" in curve
     assert found.verdict == "pass" and "says nothing of whether the model suits" in said(found, "computation passed")
     assert re.search('<dt>R², on new rows</dt><dd class="warn">', markup_of(found))

@@ -134,4 +134,4 @@ class Variables:
         scaling = {"standardize": design.standardize, "intercept": design.intercept}
         return Dataset.build(
             self._encoder, values, everything, dataset.rows, design.response, dataset.n_given, **scaling
-        ).with_response(dataset.rows.y)
+        ).with_response(dataset.rows.y, design.response_levels)
