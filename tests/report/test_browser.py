@@ -20,7 +20,7 @@ from sklearn.linear_model import Lasso, Ridge
 import bayesreg as br
 from bayesreg._report.sections import SECTIONS
 from tests.oracles.catalogue import simulate
-from tests.report.pages import only, values
+from tests.report.pages import only, text_of, values
 
 FLAGS = ["gpu", "quic", "background-networking", "component-update", "sync"]
 SHOWN = 6e-3  # The α slider prints three digits.
@@ -124,10 +124,8 @@ def test_one_coefficient_has_one_number(opened, written):
             assert set(quoted) <= set(cells.all_text_contents())
 
 
-def test_the_page_has_no_code_and_no_internal_names(opened, written):
-    with opened(written) as page:
-        text = "\n".join(page.locator("section:not(#model, #record)").all_text_contents())
-    text = re.sub(r'\{".*\}', "", text)  # The sliders' data.
+def test_the_page_has_no_code_and_no_internal_names(written):
+    text = " ".join(text_of(written, name) for name in ["findings", *only("terms", "inclusion", "model", "record")])
     assert not re.findall(r"\w+=|\w\(|\bbr\.|[a-z]_[a-z]|\b(?:early|late|map|NaN|nan|elpd)\b|and \d+ more", text)
 
 
