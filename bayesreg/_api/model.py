@@ -38,6 +38,7 @@ from bayesreg._studies.prediction.survival import concordance, survival_at_mode,
 from bayesreg._studies.summaries.blocks import blocks_at_mode, blocks_of_draws
 from bayesreg._studies.summaries.coefficients import mean_row_weights, summary_of
 from bayesreg._studies.summaries.groups import group_corr, group_sd
+from bayesreg._studies.summaries.inclusion import inclusion_of, models_of
 from bayesreg._studies.tuning.choice import tuned
 from bayesreg.likelihoods import Likelihood
 from bayesreg.priors import Prior
@@ -527,6 +528,19 @@ class Posterior(_Fitted):
         """Each training row's weight, as in `Mode.row_weights`, averaged over the draws."""
         return mean_row_weights(self._sample)
 
+    @property
+    def inclusion(self) -> pd.Series:
+        """Under `SpikeSlab`, the probability that each of its terms is in the model."""
+        return inclusion_of(self._sample)["inclusion"]
+
+    @property
+    def models(self) -> pd.DataFrame:
+        """Under `SpikeSlab`, the subsets that were drawn, most probable first: `terms`, `size` and `probability`.
+
+        A probability is a share of the draws, so one below about 100/draws says little.
+        """
+        return models_of(self._sample)
+
     def survival(self, X_new: Any, times: Any = None, offset: Any = None, prob: float = 0.95) -> pd.DataFrame:
         """As `Mode.survival`, by `row` and `time`: `mean lower upper`. The baseline's uncertainty is included."""
         return survival_of_draws(self._sample, X_new, times, offset, tails_of(prob))
@@ -552,6 +566,7 @@ class Posterior(_Fitted):
     def plot(self, ax: Axes | None = None, kind: str = "coefficients", **options: Any) -> Axes:
         """Draw the `"coefficients"`, observed against `"fitted"`, `"residuals"`, `"qq"` or predictive `"bands"`.
 
+        `"inclusion"` draws the most probable terms of a `SpikeSlab`.
         `"smooth"` and `"groups"` draw one such term: the first, or that named by `term=`.
         """
         from bayesreg._plots.fits import plot_fit

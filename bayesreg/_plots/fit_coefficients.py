@@ -110,7 +110,13 @@ def _rows(ax: Axes, names: list[str], point: Array | None, draws: Array | None, 
 
 
 def _density(values: Array) -> tuple[Array, Array]:
-    """A kernel estimate with a peak of 1. It stops short of the far tails, which would stretch the axis."""
+    """A kernel estimate of the values that are not exactly 0, whose peak is their share.
+
+    It stops short of the far tails, which would stretch the axis.
+    """
+    share, values = np.mean(values != 0), values[values != 0]
+    if values.size < 10:
+        return np.empty(0), np.empty(0)
     low, first, third, high = np.quantile(values, [0.002, 0.25, 0.75, 0.998])
     if not third > first:
         return np.empty(0), np.empty(0)
@@ -119,7 +125,7 @@ def _density(values: Array) -> tuple[Array, Array]:
     smooth = ndimage.gaussian_filter1d(counts.astype(float), max(bandwidth / (edges[1] - edges[0]), 1.0))
     grid = (edges[1:] + edges[:-1]) / 2
     is_shown = (low - bandwidth <= grid) & (grid <= high + bandwidth)
-    return grid[is_shown], smooth[is_shown] / smooth.max()
+    return grid[is_shown], share * smooth[is_shown] / smooth.max()
 
 
 def _write_signs(ax: Axes, heights: Array, draws: Array) -> None:

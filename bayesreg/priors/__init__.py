@@ -29,6 +29,7 @@ from bayesreg.priors._informative import Informative
 from bayesreg.priors._laplace import Laplace
 from bayesreg.priors._mcp import MCP
 from bayesreg.priors._scad import SCAD
+from bayesreg.priors._spike_slab import SpikeSlab
 from bayesreg.priors._student_t import StudentT
 
 __all__ = [
@@ -47,6 +48,7 @@ __all__ = [
     "Informative",
     "Laplace",
     "Prior",
+    "SpikeSlab",
     "StudentT",
 ]
 
