@@ -35,10 +35,7 @@ def overview(subject: Subject) -> tuple[Finding, ...]:
 def _data(subject: Subject) -> Iterator[str]:
     design = subject.design
     terms = [term for term in design.encoder.terms if term not in subject.own_blocks] or subject.ordinary
-    factors = {name.rpartition("[T.")[0]: level.factor for name, level in subject.comparisons.items()}
-    for text, factor in factors.items():
-        terms = [term.replace(text, factor) if text else term for term in terms]
-    parts = [named(terms, 12, "predictors")] if terms else []
+    parts = [named(map(subject.term_in_words, terms), 12, "predictors")] if terms else []
     parts += [f"a curve in '{term.variable}'" + f" for each '{term.by}'" * bool(term.by) for term in design.smooths]
     weighted = f", which stand for {counted(round(design.total_weight, 1), 'observation')}"
     yield (

@@ -78,9 +78,9 @@ def report(
         title: The page's heading. By default it names the response.
         seed: For all draws and resamples. None picks one, which the page records.
         draws: The draws kept from each of four chains. For a large model, refits keep a quarter as many.
-        skip: Sections to leave out, from `"effects"`, `"terms"`, `"performance"`, `"residuals"`, `"influence"`,
-            `"conditioning"`, `"sensitivity"`, `"stability"`, `"probes"`, `"penalty"`, `"outlier"`, `"crosscheck"`,
-            `"model"` and `"record"`.
+        skip: Sections to leave out, from `"effects"`, `"inclusion"`, `"terms"`, `"performance"`, `"residuals"`,
+            `"influence"`, `"conditioning"`, `"sensitivity"`, `"stability"`, `"probes"`, `"penalty"`, `"outlier"`,
+            `"crosscheck"`, `"model"` and `"record"`.
         n_jobs: How many refits run at once. It changes no result.
         progress: Whether to show bars. By default they appear on a terminal once a run proves long.
     """

@@ -4,12 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from bayesreg._report import computation, description, effects, fit, outlier_slider, penalty_slider, robustness
+from bayesreg._report import (
+    computation,
+    description,
+    effects,
+    fit,
+    inclusion,
+    outlier_slider,
+    penalty_slider,
+    robustness,
+)
 from bayesreg._report.findings import Part
 from bayesreg._report.subject import Subject
 
 SECTIONS: dict[str, tuple[str, Callable[[Subject], Part]]] = {
     "effects": ("Effects", effects.effects),
+    "inclusion": ("Which terms", inclusion.section),
     "terms": ("Groups and curves", effects.terms),
     "performance": ("Prediction", fit.performance),
     "residuals": ("Residuals", fit.residuals),

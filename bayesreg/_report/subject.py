@@ -145,6 +145,12 @@ class Subject:
             return text
         return type(text)(re.sub("|".join(map(re.escape, labels)), lambda found: labels[found[0]], text))
 
+    def term_in_words(self, term: str) -> str:
+        """`arm:age`, for `C(arm, ...):age`."""
+        for name, level in self.comparisons.items():
+            term = term.replace(name.rpartition("[T.")[0] or name, level.factor)
+        return term
+
     @cached_property
     def separate(self) -> set[str]:
         """The columns that can change while all the others stay as they are."""

@@ -1,4 +1,4 @@
-"""Times to an event, positive amounts, and ordered and unordered classes."""
+"""Times to an event, positive amounts, ordered and unordered classes, and a prior that selects."""
 
 import numpy as np
 import pandas as pd
@@ -119,3 +119,14 @@ def test_with_groups_and_a_curve_no_section_fails(table, rng, tmp_path, likeliho
     model = br.Model.from_formula(formula, table, P.Gaussian(alpha=1.0), likelihood)
     found = br.report(model, tmp_path / "page.html", draws=30)
     assert list(found.missing) == ["outlier"]
+
+
+def test_a_spike_and_slab_shows_which_terms_are_in(table, rng, tmp_path):
+    table = table.assign(idle=rng.normal(size=N), y=columns(table) @ [1, 1] + rng.normal(size=N))
+    model = br.Model.from_formula("y ~ idle + x + C(arm)", table, P.SpikeSlab(inclusion=0.5, alpha=1.0))
+    found = write(model, tmp_path, "effects", "inclusion", "crosscheck")
+    chance = model.sample().inclusion["idle"]
+    assert cells_of(found, "inclusion") == {"x": ["over 99%"], "arm": ["over 99%"], "idle": [f"{chance:.0%}"]}
+    assert said(found, "More likely").endswith("'x' (over 99%) and 'arm' (over 99%).")
+    assert f'x2="{100 * chance:.1f}%"' in markup_of(found, "inclusion")
+    assert next(iter(cells_of(found, "inclusion", 1))) == "'x' and 'arm'"
