@@ -18,7 +18,7 @@ def section(subject: Subject) -> Part:
         "The prior lets each term be in the model or exactly 0. The estimates average over both cases, so that of a "
         "doubtful term can be exactly no effect. Terms that overlap share their chance between them."
     )
-    if not any(block.prior.has_spike for block in subject.model._regression.blocks):
+    if not any(block.prior.selects for block in subject.model._regression.blocks):
         return Part(lead, Html())
     posterior = subject.posterior
     chances = posterior.inclusion.sort_values(ascending=False, kind="stable").rename(subject.term_in_words)
