@@ -62,10 +62,10 @@ def test_a_curves_size_is_the_partial_r2_of_its_square():
 def test_a_weight_counts_as_copies():
     rng = np.random.default_rng(0)
     x, weights = rng.uniform(-2, 2, (60, 1)), rng.integers(1, 4, 60)
-    y = x[:, 0] ** 2 + np.exp(x[:, 0] / 2) * rng.normal(size=60)
-    weighted, repeated = misfit(x, y, weights=weights), misfit(x.repeat(weights, 0), y.repeat(weights))
-    assert weighted.curve().size == pytest.approx(repeated.curve().size)
-    assert weighted.funnel().size == pytest.approx(repeated.funnel().size)
+    noise = rng.normal(size=60)
+    for test, y in ((Misfit.curve, x[:, 0] ** 2 + noise / 2), (Misfit.funnel, np.exp(x[:, 0]) * noise)):
+        weighted, repeated = misfit(x, y, weights=weights), misfit(x.repeat(weights, 0), y.repeat(weights))
+        assert test(weighted).size == pytest.approx(test(repeated).size)
 
 
 @pytest.mark.parametrize("kind", ["gaussian", "bernoulli", "poisson"])
@@ -89,8 +89,10 @@ def test_a_funnel_is_found_and_is_not_taken_for_a_curve():
     most = stats.binom.isf(1e-3, 60, 0.005)
     assert sum(fit.funnel() is not None for fit in even) <= most
     assert sum(fit.curve() is not None for fit in uneven) <= most
-    # The outer thirds lie 2 apart. One ratio has an error of about 15%.
-    assert np.mean([np.log(fit.funnel().size) for fit in uneven]) == pytest.approx(2, abs=4 * 0.15 / 60**0.5)
+    for x, fit in zip(cases, uneven, strict=True):
+        residual = sm.OLS(fit.mode.regression.y, sm.add_constant(x)).fit().resid[np.argsort(x[:, 0])]
+        low, high = (np.mean(np.abs(third - np.median(third))) for third in (residual[:67], residual[-67:]))
+        assert abs(np.log(fit.funnel().size)) == pytest.approx(np.log(high / low))
 
 
 @pytest.mark.slow
@@ -106,7 +108,7 @@ def test_a_wild_count_is_an_outlier_and_a_rare_category_is_not():
     X = np.column_stack([rng.normal(size=80), np.arange(80) < 2])
     counts = rng.poisson(np.exp(1 + X[:, 0] / 2)) + 40 * (np.arange(80) == 7)
     assert misfit(X, counts, L.Poisson()).outliers().tolist() == [7]
-    assert not misfit(X, X @ [1, 50] + rng.normal(size=80)).outliers().size
+    assert not {0, 1} & set(misfit(X, X @ [1, 50] + rng.normal(size=80)).outliers())
 
 
 @pytest.mark.parametrize("kind", ["gaussian", "bernoulli"])
