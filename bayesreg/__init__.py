@@ -7,7 +7,7 @@ from bayesreg._core.errors import BayesregWarning, ConvergenceWarning, DataWarni
 from bayesreg._version import __version__
 
 if _typing.TYPE_CHECKING:
-    from bayesreg import convert, diagnostics, estimators, likelihoods, priors
+    from bayesreg import convert, diagnostics, estimators, extend, likelihoods, priors
     from bayesreg._api.comparison import compare
     from bayesreg._api.crosscheck import crosscheck
     from bayesreg._api.fit_table import tabulate
@@ -35,6 +35,7 @@ __all__ = [
     "crosscheck",
     "diagnostics",
     "estimators",
+    "extend",
     "from_estimator",
     "likelihoods",
     "load",
@@ -49,7 +50,7 @@ __all__ = [
 ]
 
 # These load on first use, so that a program pays only for the imports that it needs.
-_LAZY_MODULES = ("convert", "diagnostics", "estimators", "likelihoods", "priors")
+_LAZY_MODULES = ("convert", "diagnostics", "estimators", "extend", "likelihoods", "priors")
 _LAZY_NAMES = {
     "Mode": "_api.model",
     "Model": "_api.model",

@@ -169,8 +169,31 @@ def _blocks() -> dict[str, Case]:
     }
 
 
+def _shapes() -> dict[str, Case]:
+    """The proper priors that a table describes, and the t. A bounded penalty has no prior to draw from."""
+    huber = priors.FromPenalty("where(t < 0.3, t**2 / 0.6, t - 0.15)", alpha=0.15)
+    beside = priors.ByTerm({("x0", "x2"): priors.Gaussian()}, default=priors.Bridge(alpha=0.15, q=1.5))
+    gaussian = likelihoods.Gaussian()
+    return {
+        "shaped: bridge, gaussian": (priors.Bridge(alpha=0.2), gaussian, 20, 3),
+        "shaped: bridge, gaussian, wide": (priors.Bridge(alpha=0.5), gaussian, 8, 10),
+        "shaped: bridge, poisson": (priors.Bridge(alpha=0.25), likelihoods.Poisson(), 20, 3),
+        "shaped: bridge beside a learned scale, student-t": (beside, likelihoods.StudentT(), 20, 4),
+        "shaped: Huber's function, quantile": (huber, likelihoods.Quantile(q=0.3), 20, 3),
+        "shaped: a logarithm, bernoulli": (priors.FromPenalty("log1p", alpha=0.25), likelihoods.Bernoulli(), 20, 3),
+        "shaped: t, gaussian": (priors.StudentT(), gaussian, 20, 3),
+        "shaped: cauchy of a given scale, bernoulli": (
+            priors.StudentT(nu=1, scale=0.3),
+            likelihoods.Bernoulli(),
+            20,
+            3,
+        ),
+    }
+
+
 def main(words: list[str]) -> int:
     cases = {f"{prior!r}, {noise.name}, {n} × {p}": (prior, noise, n, p) for prior, noise, n, p in _pairs()} | _blocks()
+    cases |= _shapes()
     limit, p_values = FALSE_ALARM / len(cases), []
     chosen = {name: case for name, case in cases.items() if not words or any(word in name for word in words)}
     if not chosen:

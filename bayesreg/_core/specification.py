@@ -77,7 +77,9 @@ class Specification:
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
-            cls.registry.setdefault(cls.name, cls)
+            held = cls.registry.get(cls.name, cls)
+            if (held.__module__, held.__qualname__) == (cls.__module__, cls.__qualname__):  # As when a cell is rerun.
+                cls.registry[cls.name] = cls
 
     def arguments(self) -> dict[str, Any]:
         """The arguments that differ from their defaults."""

@@ -56,8 +56,9 @@ class Derivatives(NamedTuple):
 class Likelihood(Specification, abc.ABC):
     """The base of all likelihoods: log p(y | η, σ) = −ℓ(y, η)/φ − log normaliser, with φ = σ ** phi_power.
 
-    Only a likelihood's constructor is public. Methods broadcast over their arguments, and over the values of the
-    shape parameters, which must have been `given` if they are learned.
+    A subclass is a frozen dataclass whose fields are its settings. It sets `kernels`, and writes `loss`,
+    `derivatives`, `constant_fit`, `moments`, `draw`, `pymc` and `describe`. Methods broadcast over their arguments, and
+    over the values of the shape parameters, which must have been `given` if they are learned.
     """
 
     registry: ClassVar[dict[str, type[Any]]] = {}
@@ -206,7 +207,8 @@ class Likelihood(Specification, abc.ABC):
         """ℓ."""
 
     @abc.abstractmethod
-    def derivatives(self, y: Values, eta: Array, sigma: Values) -> Derivatives: ...
+    def derivatives(self, y: Values, eta: Array, sigma: Values) -> Derivatives:
+        """Those of ℓ in η."""
 
     @property
     def kink(self) -> tuple[float, float] | None:
@@ -227,6 +229,7 @@ class Likelihood(Specification, abc.ABC):
         """The intercept of the model with no columns, or a value close to it."""
 
     def log_normaliser(self, sigma: Values) -> Values:
+        """log ∫ exp(−ℓ/φ) dy."""
         return 0.0
 
     def log_density(self, y: Values, eta: Array, sigma: Values) -> Array:
@@ -333,12 +336,31 @@ class ScaleLikelihood(Likelihood):
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class LocationLikelihood(ScaleLikelihood):
-    """y = η + noise of scale σ."""
+    """y = η + noise of scale σ.
+
+    A subclass sets `kernels`, and writes `loss`, `log_normaliser`, `derivatives`, `noise_quantile`, `pymc` and
+    `describe`. If ℓ depends on σ, it also sets `loss_uses_sigma`.
+    """
 
     is_additive: ClassVar[bool] = True
 
     @abc.abstractmethod
-    def noise_quantile(self, level: Array, sigma: Values) -> Array: ...
+    def noise_quantile(self, level: Array, sigma: Values) -> Array:
+        """The inverse of the noise's distribution function."""
+
+    def mode_sigma(self, residual: Array, weights: Array, total_weight: float, penalty: float) -> float:
+        """The root of ∂F/∂ log σ = N − Σ w r ∂ log p/∂η − kP/σᵏ, which holds for any family of one scale."""
+        from scipy.optimize import brentq
+
+        def slope(log_sigma: float) -> float:
+            sigma, power = math.exp(log_sigma), self.phi_power
+            pull = weights @ (residual * self.log_density_slope(residual, np.zeros(()), sigma))
+            return total_weight - pull - power * penalty / sigma**power
+
+        size = max(np.abs(residual).max(), penalty ** (1 / self.phi_power))
+        if not size or slope(math.log(size) - 40) >= 0:
+            return 0.0
+        return math.exp(brentq(slope, math.log(size) - 40, math.log(size) + 40, xtol=1e-14))
 
     def constant_fit(self, y: Array, weights: Array, offset: Values) -> float:
         return weighted_quantile(y - offset, weights)
@@ -375,7 +397,7 @@ class LocationLikelihood(ScaleLikelihood):
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class CountLikelihood(Likelihood):
-    """y is a count of mean exp η."""
+    """y is a count of mean exp η. A subclass writes all that `Likelihood` asks for but `constant_fit`."""
 
     has_log_link: ClassVar[bool] = True
     ratio_name: ClassVar[str | None] = "rate ratio"

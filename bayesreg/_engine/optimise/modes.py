@@ -40,7 +40,11 @@ class Solution:
 
 def is_global(target: Target) -> bool:
     """Whether the problem is convex, so that a stationary point is the mode."""
-    return _is_convex_given_sigma(target) and not (target.scale_fights_sigma or target.likelihood.learned)
+    likelihood = target.likelihood
+    # A loss that holds σ, beside a penalty, may leave F with several minima in σ, as a prior in its own units may.
+    is_tangled = likelihood.loss_uses_sigma and likelihood.sigma_minimises_criterion and target.learns_sigma
+    has_one_sigma = not (target.scale_fights_sigma or (is_tangled and target.active))
+    return _is_convex_given_sigma(target) and has_one_sigma and not likelihood.learned
 
 
 def _is_convex_given_sigma(target: Target) -> bool:
