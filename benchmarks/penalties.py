@@ -100,4 +100,4 @@ def _cases() -> Iterator[samplers.Case]:
 
 def rows(repeats: int) -> Iterator[dict[str, Any]]:
     yield _path_row(repeats)
-    yield from (samplers._row(case, repeats, _compile_peer) for case in _cases())
+    yield from (samplers.row(case, repeats, _compile_peer) for case in _cases())

@@ -3,7 +3,7 @@
 import math
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -116,7 +116,7 @@ def bulk_ess(draws: np.ndarray) -> np.ndarray:
     return array_stats.ess(draws, chain_axis=0, draw_axis=1, method="bulk")
 
 
-def row(case: Case, repeats: int) -> dict[str, Any]:
+def row(case: Case, repeats: int, compile_peer: Callable[[Case], Any] = compile_peer) -> dict[str, Any]:
     compiled, results, largest_z, converged = compile_peer(case), [], 0.0, True
     br.Model(case.X, case.y, case.prior, case.likelihood).sample(seed=repeats, progress=False)  # Loads the kernels.
     for seed in range(repeats):

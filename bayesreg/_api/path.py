@@ -122,15 +122,15 @@ def path(model: Model, alphas: Any = None, *, term: Any = None) -> Path:
     what = f"A path of {grid.size:,} α and {unit.size:,} coefficients"
     require_memory(3 * grid.size * unit.size, what, "Pass fewer alphas.")
     spectrum = ridge_spectrum(unit)
-    modes, proofs = zip(*trace_path(unit, grid, spectrum), strict=True)
-    certificates = [
-        proof or certify(target.at_alpha(alpha), mode.theta, mode.dual)
-        for alpha, mode, proof in zip(grid, modes, proofs, strict=True)
-    ]
+    modes, certificates = [], []
+    for alpha, (mode, proof) in zip(grid, trace_path(unit, grid, spectrum), strict=True):
+        modes.append(mode)
+        certificates.append(proof or certify(unit.at_alpha(alpha), mode.theta, mode.dual))
     theta, sigma = np.array([mode.theta for mode in modes]), np.array([mode.sigma for mode in modes])
     converged = np.array([certificate.converged for certificate in certificates])
     doubts = _doubts(grid, converged, sigma, collinearity(unit))
-    for k, alpha in enumerate(grid if unit.curves else ()):
+    can_separate = unit.likelihood.escape_directions(unit.problem.y) is not None
+    for k, alpha in enumerate(grid if unit.curves and can_separate else ()):
         if (runaway := runaway_entries(target.at_alpha(alpha), theta[k])).size:
             doubts.append((f"From alpha = {alpha:.4g} down. {runaway_message(target, runaway)}", DataWarning))
             break

@@ -43,9 +43,16 @@ class Block:
         return self.under(Gaussian(alpha=alpha, penalty_factor=by_member.tolist()))
 
     def under_lasso(self, alpha: float) -> Block:
-        """Under Nα Σ fⱼ|βⱼ|, with the factors that it has."""
-        by_member = self.layout.spread(self.layout.factor)[self.columns.entries]
-        return self.under(Laplace(alpha=alpha, penalty_factor=by_member.tolist()))
+        """Under Nα Σ fⱼ|βⱼ|, with the prior's own `penalty_factor`."""
+        factor = getattr(self.prior.unwrapped, "penalty_factor", None)
+        return self.under(self.prior.wrapping(Laplace(alpha=alpha, penalty_factor=factor)))
+
+    def at_alpha(self, alpha: float) -> Block:
+        """The layout is shared if it can be, as a path would otherwise work it out for each α."""
+        other = self.under(self.prior.at_alpha(alpha))
+        if alpha and self.prior.fixed_alpha and self.held_phi is None:
+            vars(other)["layout"] = self.layout
+        return other
 
     @cached_property
     def layout(self) -> Layout:
@@ -139,7 +146,8 @@ class Block:
     def penalty_value(self, sigma: float, theta: Array) -> float:
         """P itself. A prior with a pole has none."""
         if self.prior.curve is not None:
-            return float(self.strength @ self.prior.curve(theta[self.entries]))
+            used = np.flatnonzero(theta[self.entries])
+            return float(self.layout.factor[used] @ self.prior.curve(theta[self.entries[used]])) / self.law.constant
         if self.prior.is_convex:
             return self.penalty(sigma, theta).value(theta)
         return (

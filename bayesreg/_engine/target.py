@@ -114,7 +114,10 @@ class Target:
 
     def at_alpha(self, alpha: float) -> Target:
         """With this α for the block in focus."""
-        return self.with_blocks([self.focused.under(self.focused.prior.at_alpha(float(alpha)))])
+        other = self.with_blocks([self.focused.at_alpha(float(alpha))])
+        if other.focused.layout is self.focused.layout:  # A path would otherwise work these out for each α.
+            vars(other).update(penalised=self.penalised, flat=self.flat)
+        return other
 
     def unpenalised(self) -> Target:
         return replace(self.with_blocks(block.under(Flat()) for block in self.blocks), correlations=())

@@ -23,7 +23,7 @@ _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 
 class NewerFileError(Exception):
-    """The file holds something that this release does not know."""
+    """The file holds something that this release does not know. Any second argument is another remedy."""
 
 
 class Group(NamedTuple):
@@ -90,8 +90,8 @@ def read(path: Path) -> Iterator[tuple[int, dict[str, Any], Any]]:
         raise
     except NewerFileError as error:
         raise InputError(
-            f"{name} has {error}, which bayesreg {__version__} does not know. A newer release saved it: upgrade "
-            "bayesreg to open it."
+            f"{name} has {error.args[0]}, which bayesreg {__version__} does not know. A newer release saved it: "
+            + " ".join(["upgrade bayesreg to open it.", *error.args[1:]])
         ) from None
     except Exception as error:
         raise InputError(f"{name} is truncated or damaged. Copy it again, or save the result again.") from error

@@ -152,7 +152,7 @@ def _formula(trusted: bool, /, state: dict[str, Any]) -> Any:
 
 def _specification(base: type[Specification], /, name: str, arguments: dict[str, Any]) -> Specification:
     if name not in base.registry:
-        raise NewerFileError(f"the {base.kind} {name!r} (if that is your own, first import the module that defines it)")
+        raise NewerFileError(f"the {base.kind} {name!r}", "If it is your own, first import the module that defines it.")
     for unknown in arguments.keys() - set(setting_names(base.registry[name])):
         raise NewerFileError(f"a {base.kind} with the setting {unknown!r}")
     return base.registry[name](**arguments)

@@ -68,6 +68,7 @@ def too_sharp(y, eta, weights, parameters, constants, slope):
     return total
 
 
+@pytest.mark.filterwarnings("ignore::bayesreg.PriorWarning")
 def test_the_crosscheck_catches_a_kernel_that_disagrees_with_the_loss(own, model):
     @dataclass(frozen=True, kw_only=True, repr=False)
     class Mistaken(own.LogisticErrors):
@@ -81,7 +82,7 @@ def test_a_saved_fit_loads_once_the_module_is_imported(model, tmp_path):
     br.save(mode, tmp_path / "fit.nc")
     assert_allclose(br.load(tmp_path / "fit.nc").predict(X), mode.predict(X))
     del br.priors.Prior.registry["berhu"]
-    with pytest.raises(br.InputError, match="'berhu'.*import the module"):
+    with pytest.raises(br.InputError, match=r"'berhu'.*import the module"):
         br.load(tmp_path / "fit.nc")
 
 

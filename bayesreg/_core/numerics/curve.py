@@ -8,7 +8,7 @@ break: a power, or at q = 0 a logarithm, or at κ = 0 a constant.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -118,9 +118,14 @@ class Curve:
         """Whether ρ leaves 0 with a slope, which holds a coefficient there."""
         return bool(self.table[LOW_VALUE] > 0 and self.table[LOW_POWER] <= 1)
 
+    @cached_property
+    def first_slope(self) -> float:
+        """ρ′ just above 0."""
+        return float(self.derivatives(0.0)[1])
+
     @property
     def has_cusp(self) -> bool:
-        """Whether that slope is infinite."""
+        """Whether ρ leaves 0 with an infinite slope."""
         return bool(self.gives_zeros and self.table[LOW_POWER] < 1)
 
     @property
@@ -145,8 +150,9 @@ class Curve:
     def stretched(self, width: float) -> Curve:
         """width · ρ(t/width), which has the same slopes."""
         table = self.table * width
-        table[[COUNT, LOW_POWER, TOP_POWER]] = self.table[[COUNT, LOW_POWER, TOP_POWER]]
-        return replace(self, table=table, corners=self.corners * width)
+        for unchanged in (COUNT, LOW_POWER, TOP_POWER):
+            table[unchanged] = self.table[unchanged]
+        return Curve(table, self.corners * width, self.is_convex, self.is_concave, self.label)
 
     def pymc(self, t: Any) -> Any:
         """ρ of a PyTensor vector."""

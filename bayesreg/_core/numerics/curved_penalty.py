@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -34,13 +34,15 @@ class CurvedPenalty:
         return np.concatenate([curve.table for curve in self.curves]), starts[self.which].astype(np.int64)
 
     def take(self, columns: Array) -> CurvedPenalty:
-        return replace(self, plain=self.plain.take(columns), which=self.which[columns], strength=self.strength[columns])
+        return CurvedPenalty(self.plain.take(columns), self.curves, self.which[columns], self.strength[columns])
 
     def _by_curve(self) -> Iterator[tuple[Curve, Array]]:
         return ((curve, self.which == k) for k, curve in enumerate(self.curves))
 
     def terms(self, theta: Array) -> Array:
         """For each coefficient, its curved term and that term's first two derivatives in |θⱼ|."""
+        if len(self.curves) == 1:  # The others have a strength of 0.
+            return self.curves[0].derivatives(np.where(self.which < 0, 0.0, theta)) * self.strength
         terms = np.zeros((3, theta.size))
         for curve, own in self._by_curve():
             terms[:, own] = curve.derivatives(theta[own])
@@ -55,14 +57,11 @@ class CurvedPenalty:
         θ is stationary under the one exactly if it is under the other. A convex curve lies above its tangent, so the
         tangent's duality gap bounds its own.
         """
-        used, l1 = np.flatnonzero(theta), np.zeros(theta.size)
-        for curve, own in self._by_curve():
-            l1[own] = curve.derivatives(0.0)[1]
-        l1 *= self.strength
-        part = self.take(used)
+        used = np.flatnonzero(theta != 0)
+        l1, part = np.array([curve.first_slope for curve in self.curves])[self.which] * self.strength, self.take(used)
         before, after = (part.terms(theta[used] * share)[1] for share in (1 - NEAR, 1 + NEAR))
         l1[used] = np.clip(-gradient[used] * np.sign(theta[used]), np.minimum(before, after), np.maximum(before, after))
-        return replace(self.plain, l1=self.plain.l1 + l1)
+        return Penalty(self.plain.l1 + l1, self.plain.l2, self.plain.group)
 
     def arriving_slope(self, theta: Array, step: Array) -> float:
         """The slope of P along `step` just before it reaches θ."""

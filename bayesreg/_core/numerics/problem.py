@@ -100,8 +100,16 @@ class Problem:
         return self.matrix.dot(theta.T).T + self.offset
 
     def gradient(self, score: Array) -> Array:
-        """That of Σ wℓ in θ, from each row's ∂ℓ/∂η. It has a row for each row of scores if there are several."""
-        return self.matrix.transpose_dot((score * self.weights).T).T
+        """That of Σ wℓ in θ, from each row's ∂ℓ/∂η. It has a row for each row of scores if there are several.
+
+        The last one is remembered, since a solver's final pass is also its certificate's, and the next α's first.
+        """
+        if score.ndim > 1:
+            return self.matrix.transpose_dot((score * self.weights).T).T
+        last = vars(self).get("_last_gradient")
+        if last is None or not np.array_equal(last[0], score):
+            last = vars(self)["_last_gradient"] = score.copy(), self.matrix.transpose_dot(score * self.weights)
+        return last[1].copy()
 
     @property
     def offsets(self) -> Array:

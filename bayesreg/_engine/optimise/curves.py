@@ -66,10 +66,16 @@ def _best_size(table: Array, weight: float, goal: float, start: float, jumps: bo
 
 @kernel
 def _sizes_from_zero(pull: Array, squares: Array, strength: Array, tables: Array, starts: Array, jumps: bool) -> Array:
-    sizes = np.zeros(pull.size)
+    """One coefficient that stays at zero answers for all that have no more pull and no less penalty."""
+    sizes, held_start, held_weight, held_goal = np.zeros(pull.size), -1, 0.0, 0.0
     for j in range(pull.size):
-        if starts[j] >= 0 and squares[j] > 0:
-            sizes[j] = _best_size(tables[starts[j] :], strength[j] / squares[j], pull[j] / squares[j], 0.0, jumps)
+        start, weight, goal = starts[j], strength[j] / squares[j], pull[j] / squares[j]
+        if start < 0 or (start == held_start and weight >= held_weight and goal <= held_goal):
+            continue
+        if _best_size(tables[start:], weight * (1 - 1e-9), goal, 0.0, jumps) == 0:
+            held_start, held_weight, held_goal = start, weight * (1 - 1e-9), goal
+        else:
+            sizes[j] = _best_size(tables[start:], weight, goal, 0.0, jumps)
     return sizes
 
 
@@ -78,9 +84,9 @@ def _sweeps(
     columns: Array, squares: Array, residual: Array, theta: Array, l1: Array, l2: Array, strength: Array, tables: Array,
     starts: Array, jumps: bool,
 ) -> None:  # fmt: skip
-    """Passes over the coefficients with a positive square, until two in a row leave the signs as they were."""
+    """Passes over the coefficients with a positive square, until five in a row leave the signs as they were."""
     quiet = 0
-    for _ in range(20):
+    for _ in range(30):
         quiet += 1
         for j in range(theta.size):
             if squares[j] <= 0:
@@ -97,7 +103,7 @@ def _sweeps(
                 quiet *= new * old > 0
                 theta[j] = new
                 add_multiple(residual, old - new, columns[j])
-        if quiet >= 2:
+        if quiet >= 5:
             break
 
 

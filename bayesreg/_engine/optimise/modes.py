@@ -259,7 +259,7 @@ def _starts_for_curves(target: Target) -> list[Solution]:
         return [replace(mode, sigma=starting_sigma(other, mode.theta)) for mode in found]
 
     def times(multiple: float) -> Target:
-        return target.with_blocks(b.under(b.prior.at_alpha(multiple * b.alpha(1.0))) for b in bent)
+        return target.with_blocks(b.at_alpha(multiple * b.alpha(1.0)) for b in bent)
 
     starts = modes_under(block.under_lasso(OVERWHELMING) for block in bent)
     if any(target.curves[block].gives_zeros for block in bent):
@@ -288,7 +288,7 @@ def entry_multiple(times: Callable[[float], Target], null: Solution, entries: Ar
     eta = problem.eta(null.theta)
     score, true, safe = target.likelihood.derivatives(problem.y, eta, sigma)
     model = problem.curved(eta, true if target.likelihood.is_convex and target.likelihood.kink is None else safe)
-    gradient, squares = problem.gradient(score if null.dual is None else null.dual), model.column_norms**2
+    gradient, squares = problem.gradient(score if null.dual is None else null.dual), model.column_units**2
     low, high, multiple = 0.0, math.inf, 1.0
     while high > low * (1 + 1e-9) and 1e-60 < multiple < 1e60:
         penalty = times(multiple).curved_penalty(sigma, null.theta).take(entries)
