@@ -11,6 +11,7 @@ from bayesreg._core.specification import setting_names
 from bayesreg._engine.optimise.modes import constant_fit, is_global, keeps_curves
 from bayesreg._engine.sample.native import method_name
 from bayesreg._engine.target import Target
+from bayesreg.likelihoods._classes import ClassLikelihood
 
 _HEAD = """# Support table
 
@@ -59,6 +60,11 @@ def refusals() -> Iterator[str]:
             "`tune` by the evidence",
             "Any prior that is not Gaussian or flat; " + _likelihoods_that(lambda noise: noise.is_working),
             "The coefficients are integrated out by Laplace's method, which needs a smooth density",
+        ),
+        (
+            "`conditioning`, `X_new` in `sensitivity`, and a prior on the intercept",
+            _likelihoods_that(lambda noise: isinstance(noise, ClassLikelihood)),
+            "A row has [several linear predictors](classes.md)",
         ),
         (
             "`mode.inference`",

@@ -20,6 +20,7 @@ from bayesreg._engine.optimise.existence import collinearity, runaway_entries
 from bayesreg._engine.optimise.freedom import degrees_of_freedom, ridge_degrees_of_freedom
 from bayesreg._engine.optimise.modes import Solution, is_global
 from bayesreg._engine.optimise.path import default_alphas, require_penalised, ridge_spectrum, trace_path
+from bayesreg._engine.target import fitted_at
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -35,7 +36,7 @@ class Path(Printable):
         model: The model, whose prior gave the family.
         alphas: The grid, falling.
         coef: The coefficients, in the units of the columns.
-        intercept: The intercepts; 0 if the model has none.
+        intercept: The intercepts; 0 if the model has none. With several classes, a row of them or of the cutpoints.
         sigma: The noise scale at each mode, 0 where it collapsed. None for a likelihood without one.
         gaps: The relative duality gaps, as in `Mode.certificate`.
         converged: Whether each certificate is met.
@@ -72,9 +73,13 @@ class Path(Printable):
         )
 
     def predict(self, X_new: Any, offset: Any = None) -> Array:
-        """The fitted mean of each new row (columns) at each α (rows). A model with an offset needs one here."""
-        matrix, constant, _ = self._varied._regression.target.design.new_rows(X_new, offset)
-        return self.model.likelihood.inverse_link(matrix.dot(self._theta.T).T + constant)
+        """The fitted mean of each new row (columns) at each α (rows). A model with an offset needs one here.
+
+        With several classes, their probabilities lie along a third axis.
+        """
+        design = self._varied._regression.target.design
+        matrix, constant, _ = design.new_rows(X_new, offset)
+        return fitted_at(design, self.model.likelihood, matrix, constant, self._theta)
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw `coef_std` against α, and name the coefficients that grow largest."""
@@ -141,7 +146,7 @@ def path(model: Model, alphas: Any = None, *, term: Any = None) -> Path:
     return Path(
         model=model,
         alphas=grid,
-        coef=pd.DataFrame(coef, pd.Index(grid, name="alpha"), list(model.features), copy=False),
+        coef=pd.DataFrame(coef, pd.Index(grid, name="alpha"), list(target.design.features), copy=False),
         intercept=intercept,
         sigma=sigma if model.likelihood.has_sigma else None,
         gaps=np.array([certificate.gap for certificate in certificates]),

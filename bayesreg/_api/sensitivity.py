@@ -234,7 +234,7 @@ def sensitivity(
         study = run_study(regression, itinerary.settings, options)
     announce(study.doubts)
     design = regression.target.design
-    units = pd.Series(design.scale, list(model.features)).drop([model.features[j] for j in design.own_columns])
+    units = pd.Series(design.scale, list(design.features)).drop([design.features[j] for j in design.own_columns])
     if effects == MARGINAL:
         units = units.reindex(np.array(quantities.names)[quantities.kinds == MARGINAL], fill_value=1.0)
     return Sensitivity(

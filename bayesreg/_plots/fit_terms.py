@@ -44,21 +44,22 @@ def _chosen(key: Any, terms: Sequence[Term], example: str) -> tuple[Term, tuple[
 def smooth(
     mode: Estimate | None, posterior: Sample | None, ax: Axes | None, *, term: Any = None, prob: float = 0.95
 ) -> Axes:
-    """A smooth's share of η, with a pointwise band. With `by`, one curve for each level."""
+    """A smooth's share of η, with a pointwise band. There is one curve for each level of `by`, and each class."""
     fit, tails = mode or posterior, tails_of(prob)
     assert fit is not None
     found, blocks = _chosen(term, fit.design.smooths, "s(x)")
-    ax, is_alone = styled_axes(ax), len(blocks) == 1
+    curves = {name: (block, copy) for block in blocks for copy, name in enumerate(fit.design.by_class(block))}
+    ax, is_alone = styled_axes(ax), len(curves) == 1
     ax.axhline(0, color=GREY, linewidth=0.9)
-    for block, name, colour in zip(blocks, distinct(blocks), cycle(PALETTE)):
+    for curve, name, colour in zip(curves.values(), distinct(curves), cycle(PALETTE)):
         if posterior is not None:
-            x, values = curve_of(posterior, block)
+            x, values = curve_of(posterior, *curve)
             lower, median, upper = np.quantile(values, [tails[0], 0.5, tails[1]], axis=0)
             label = interval_label(tails) if is_alone else None
             ax.fill_between(x, lower, upper, color=colour, alpha=0.2, linewidth=0, label=label)
             ax.plot(x, median, color=colour, linewidth=1.8, label="median" if is_alone else name)
         if mode is not None:
-            x, values = curve_of(mode, block)
+            x, values = curve_of(mode, *curve)
             label = "mode" if is_alone else name if posterior is None else None
             style = "-" if posterior is None else "--"
             ax.plot(x, values[0], style, color=MODE if is_alone else colour, linewidth=1.5, label=label)

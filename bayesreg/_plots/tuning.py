@@ -72,10 +72,27 @@ def plot_profiles(profiles: pd.Series, chosen: pd.Series, ax: Axes | None) -> Ax
     return ax
 
 
+def _confusion(predictions: pd.DataFrame, title: str, ax: Axes) -> Axes:
+    """How many rows of each class had each class as their likeliest."""
+    observed, predicted = (predictions[name].cat for name in ("observed", "predicted"))
+    counts, labels = np.zeros((len(observed.categories),) * 2), distinct(observed.categories, 12)
+    np.add.at(counts, (observed.codes, predicted.codes), predictions.get("weight", 1.0))
+    ax.imshow(counts, cmap="Blues", vmin=0, vmax=1.6 * counts.max(), origin="lower")
+    for (row, column), count in np.ndenumerate(counts) if len(labels) <= 12 else ():
+        ax.text(column, row, f"{count:.4g}", ha="center", va="center", fontsize=9)
+    ax.set_xticks(range(len(labels)), labels, rotation=90 * (len(labels) > 5))
+    ax.set_yticks(range(len(labels)), labels)
+    ax.grid(False)
+    ax.set(xlabel="likeliest while held out", ylabel="observed", title=title)
+    return ax
+
+
 def plot_predictions(predictions: pd.DataFrame, title: str, ax: Axes | None) -> Axes:
     if "event" in predictions:
         return held_out_curves(predictions, title, ax)
     ax = styled_axes(ax, 5.2, 4.6)
+    if isinstance(predictions["observed"].dtype, pd.CategoricalDtype):
+        return _confusion(predictions, title, ax)
     style = dots(len(predictions))
     if "weight" in predictions:  # A point's area is in proportion to the copies that it stands for.
         style["s"] = style["s"] * predictions["weight"] / predictions["weight"].mean()
