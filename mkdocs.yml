@@ -24,9 +24,9 @@ plugins:
             docstring_options: {warn_missing_types: false, warn_unknown_params: false}
 nav:
   - index.md
-  - Models: [model.md, priors-by-term.md, groups.md, sampling.md, crosscheck.md, inference.md, support.md]
+  - Models: [model.md, priors-by-term.md, penalties.md, groups.md, sampling.md, crosscheck.md, inference.md, support.md]
   - Choosing a prior: [sensitivity.md, tuning.md, path.md, loo.md, selection.md, predictive.md, convert.md]
   - Looking at a fit: [answers.md, diagnostics.md, plots.md, report.md]
   - In your analysis: [data.md, formulas.md, binomial.md, classes.md, gamma.md, survival.md, estimators.md, saving.md, command-line.md, tables.md, dask.md]
   - Studies: [examples/typo.md, examples/collinear.md, examples/housing.md, examples/spectra.md, examples/trial.md, examples/sleep.md, examples/curve.md]
-  - Reference: [api.md, benchmarks.md, developing.md]
+  - Reference: [api.md, extending.md, benchmarks.md, developing.md]
