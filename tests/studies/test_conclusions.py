@@ -1,5 +1,7 @@
 """A study's evidence, against marginal likelihoods found another way; its conclusions; and its effects."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -74,6 +76,17 @@ def test_bounds_still_reject_where_posteriors_do_not_overlap():
     )
     assert np.all(np.abs(sampled["log_evidence"] - exact["log_evidence"]) <= 2 * sampled["evidence_error"])
     assert (sampled["log_evidence"] + 2 * sampled["evidence_error"])[1] < -np.log(20)
+
+
+def test_the_evidence_of_a_slab_sums_over_the_subsets():
+    def exact(tau):
+        kept = (X[:, list(subset)] for subset in itertools.product([False, True], repeat=3))
+        return special.logsumexp([stats.multivariate_normal.logpdf(Y, cov=tau**2 * A @ A.T + np.eye(40)) for A in kept])
+
+    study = br.sensitivity(plain(P.SpikeSlab(inclusion=0.5), L.Gaussian(sigma=1.0)), scales=[0.1, 0.5, 3, 30])
+    best = exact(study.settings.query("log_evidence == 0")["scale"].item())
+    for row in study.settings.itertuples():
+        assert row.log_evidence == pytest.approx(exact(row.scale) - best, abs=4 * row.evidence_error + 1e-9)
 
 
 def test_an_improper_prior_has_no_evidence():

@@ -41,7 +41,7 @@ def conclusions_of(table: pd.DataFrame, points: pd.DataFrame) -> pd.DataFrame:
 
 def _direction(rows: Array) -> str:
     """An estimate that is 0 within its Monte Carlo error has none."""
-    if (rows["lower"] == 0).all() and (rows["upper"] == 0).all():
+    if (rows["lower"] == 0).all() and (rows["upper"] == 0).all() and (rows["error"] == 0).all():
         return "zero"
     signs = set(np.sign(rows["centre"][~(np.abs(rows["centre"]) <= 3 * rows["error"])]))
     return "positive" if signs == {1} else "negative" if signs == {-1} else "changes" if len(signs) > 1 else "none"
