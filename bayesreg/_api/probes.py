@@ -136,7 +136,7 @@ def probes(
     }
     changes = [change for probe in plan.values() for change in probe.changes]
     outcomes = iter(run_jobs(Refitter.of(estimate).fit, changes, n_jobs, "Probing"))
-    is_sure = (posterior["p_positive"] - 0.5).abs() >= _SURE - 0.5
+    is_sure = np.maximum(posterior["p_positive"], drawn._sample.p_negative[posterior.index]) >= _SURE
     spread = spread_of(posterior)
     shifts, summary, findings = {}, {}, []
     for key, probe in plan.items():

@@ -20,6 +20,7 @@ from bayesreg._engine.blocks import ZERO_SCALE_ALPHA, Block
 from bayesreg._engine.correlations import Correlation
 from bayesreg._engine.draws import Draws
 from bayesreg._engine.target import Target
+from bayesreg._engine.terms import Terms
 from bayesreg.likelihoods import Likelihood
 from bayesreg.likelihoods._classes import ClassLikelihood
 
@@ -129,6 +130,15 @@ def to_tree(
     return xarray.DataTree.from_dict(groups)
 
 
+def _scalable(block: Block, draws: Draws) -> Array:
+    """A slab's normaliser has y's units and would tilt the subsets by them, so the slab is normalised at each power."""
+    if not block.prior.selects:
+        return block.log_density(draws)
+    terms = Terms.of([block])
+    subsets = terms.included(draws.theta)
+    return terms.log_prior(subsets) + subsets @ terms.sizes / 2 - block.energy(draws)
+
+
 def _with_classes(posterior: xarray.Dataset, design: ClassDesign, intercepts: Array) -> xarray.Dataset:
     """With the cutpoints, or else with the intercepts, and with the classes as a dimension beside the features."""
     if design.is_ordered:
@@ -170,7 +180,7 @@ def top_level_log_priors(target: Target, draws: Draws) -> dict[str, Array]:
     lies between a learned scale and its coefficients, local scales included, is part of the model (Kallioinen et al.
     2023). A prior of fixed α keeps its normaliser in σ, without which σ would move even on data that agree with it.
     """
-    fixed = [block.log_density(draws) for block in target.active if not block.parameter]
+    fixed = [_scalable(block, draws) for block in target.active if not block.parameter]
     names = {block.scale_key: "named_blocks_scale" for block in target.learned_blocks}
     names[target.blocks[-1].scale_key] = _scale_name(target.blocks[-1])
     names |= {key: "group_corr" for each in target.couplings for key in each.keys}

@@ -15,6 +15,7 @@ from bayesreg._engine.optimise.existence import require_mode
 from bayesreg._engine.optimise.modes import OVERWHELMING, Solution, entry_multiple, find_modes, height, interpolates
 from bayesreg._engine.optimise.path_check import Checker, PathPoint
 from bayesreg._engine.optimise.path_follow import follow
+from bayesreg._engine.optimise.subsets import unit_slab
 from bayesreg._engine.target import Target
 
 _RESTART = 3  # Where there may be several modes, all starts are tried each time that α falls by this factor.
@@ -100,6 +101,8 @@ def largest_alpha(target: Target) -> float:
     unit = target.at_alpha(1.0)
     require_penalised(unit)
     require_mode(unit)
+    if unit.focused.prior.selects:  # No α leaves every term out, so the top is a slab that weighs as the data do.
+        return unit.design.total_weight * (unit_slab(unit, unit.focused).prior.fixed_alpha or 1.0)
     problem, penalised, curve = unit.working, unit.focused.entries, unit.focused.prior.curve
     emptied = unit.focused.under_lasso(OVERWHELMING) if curve else target.at_alpha(OVERWHELMING).focused
     null = find_modes(unit.with_blocks([emptied]))[0]
@@ -141,6 +144,8 @@ def default_alphas(target: Target, count: int = 100) -> Array:
     """A falling logarithmic grid that starts at `largest_alpha`."""
     unit = target.at_alpha(1.0)
     top, is_wide = largest_alpha(target), unit.size >= unit.design.n_rows
+    if unit.focused.prior.selects:
+        return top * np.geomspace(1, 1e-3 / unit.design.total_weight, count // 2)
     if gives_zeros(unit):
         # A penalty that hardly shrinks what it keeps fits wide data exactly much sooner than the lasso does.
         return top * np.geomspace(1, (1e-2 if unit.has_convex_penalty else 5e-2) if is_wide else 1e-4, count)

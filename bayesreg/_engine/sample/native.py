@@ -21,8 +21,9 @@ from bayesreg._engine.sample.basins import LEAST_ENTRIES, Visits
 from bayesreg._engine.sample.chains import Chains
 from bayesreg._engine.sample.conjugate import Conjugate
 from bayesreg._engine.sample.convergence import ESS_LIMIT, R_HAT_LIMIT, Convergence
-from bayesreg._engine.sample.level_chains import LevelChains, sparse_factors
+from bayesreg._engine.sample.level_chains import LevelChains
 from bayesreg._engine.sample.pilot import pilot_modes
+from bayesreg._engine.sample.subset_chains import LevelSubsetChains, SubsetChains, uses_levels
 from bayesreg._engine.target import Target
 
 # Chains stop working harder at these. The budget counts operations, not seconds, so that a seed fixes the draws.
@@ -77,7 +78,8 @@ def method_name(target: Target) -> str:
         return "exact draws"
     name = "blocked Gibbs" if _is_gaussian(target) else "split HMC within Gibbs"
     name += ", with slice moves of each coefficient" * bool(target.curves)
-    if sparse_factors(target):
+    name += ", with flips and swaps of terms" * target.selects
+    if uses_levels(target):
         return name + ", one factor at a time"
     has_proposals = any(block.prior.kernels.propose_local for block in target.active)
     return name + ", with joint moves of the local scales" * has_proposals
@@ -90,7 +92,7 @@ def require_room(target: Target, plan: Plan) -> None:
     for name, count in (("draws", plan.draws), ("warm-up sweeps", 0 if target.is_conjugate else plan.warmup or 0)):
         total, remedy = count * plan.chains, f"Sample with fewer {name} or chains.{without_draws}"
         require_memory(4 * total * (d + 4), f"{total:,} {name} of {d:,} coefficients", remedy)
-    if target.problem.matrix.is_sparse and target.working is target.problem and not sparse_factors(target):
+    if target.problem.matrix.is_sparse and target.working is target.problem and not uses_levels(target):
         remedy = f"Use fewer columns.{without_draws or ' The mode needs no draws, and keeps X sparse.'}"
         require_memory(4 * n * d, f"Sampling needs this sparse X dense; its {n:,} × {d:,} values", remedy)
 
@@ -110,7 +112,8 @@ def sample(target: Target, plan: Plan, threads: int | None = None, progress: boo
             return Run.of(target, replace(draws, chains=plan.chains), method_name(target), 1, conjugate.visits(draws))
         threads = min(plan.chains, threads or available_cores())
         rngs = [np.random.default_rng(seed) for seed in seeds]
-        kind = LevelChains if sparse_factors(target) else Chains
+        kinds = (SubsetChains, LevelSubsetChains) if target.selects else (Chains, LevelChains)
+        kind = kinds[uses_levels(target)]
         return _run_chains(kind(target, pilot_modes(target), rngs, threads, bar), plan)
 
 

@@ -51,6 +51,10 @@ def stein(target: Target, draws: Draws) -> tuple[pd.Series, pd.Series]:
         if block.has_spike:  # Nor has the slope itself, so the first identity is E[|β| ∂U/∂β] = E[sign β].
             beta = draws.theta[:, block.entries]
             slope[:, block.entries] = np.abs(beta) * slope[:, block.entries] - np.sign(beta)
+    if target.selects:  # The identities hold within each subset, for the coefficients that are in.
+        is_out = np.zeros(slope.shape, bool)
+        is_out[:, target.terms.entries] = ~target.terms.by_column(target.terms.included(draws.theta))
+        slope[is_out] = spread[is_out] = 0
     hypers = {parameter.label: _slope_in(target, draws, parameter) for parameter in target.parameters}
     names = [*target.design.names, *hypers]
     first = _z_of_mean(np.column_stack([slope, *(g for _, g in hypers.values())]), draws.chains)
