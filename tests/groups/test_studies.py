@@ -70,7 +70,9 @@ def test_models_are_compared_and_tuned_on_new_groups():
         br.compare({"x": first.loo(groups="g"), "z": second})
     with pytest.raises(br.InputError, match=r"groups=data\['h'\]"):
         first.loo(groups="h")
-    folds = br.tune(br.Model.from_formula("y ~ x + (1|g)", simulated(levels=20, each=6, sd=0.2)), groups="g").predictions["fold"]
+    folds = br.tune(
+        br.Model.from_formula("y ~ x + (1|g)", simulated(levels=20, each=6, sd=0.2)), groups="g"
+    ).predictions["fold"]
     assert (folds.groupby(table["g"]).nunique() == 1).all()
 
 

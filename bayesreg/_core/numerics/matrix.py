@@ -12,6 +12,7 @@ import numpy as np
 from bayesreg._core.numerics.jit import Array
 
 _BATCH_FLOATS = 2**20
+_SMALL_CELLS = 8000
 
 
 def batches(count: int, floats_each: int, least: int = 1) -> Iterator[slice]:
@@ -105,6 +106,8 @@ class SparseMatrix:
         return self.values @ theta - self.centre @ theta
 
     def transpose_dot(self, by_row: Array) -> Array:
+        if self._small is not None:
+            return self._small.T @ by_row
         return self.values.T @ by_row - np.multiply.outer(self.centre, by_row.sum(axis=0))
 
     def take(self, columns: Array) -> SparseMatrix:
@@ -118,6 +121,11 @@ class SparseMatrix:
         return SparseMatrix((self.values @ basis).tocsc(), self.centre @ basis)
 
     @cached_property
+    def _small(self) -> Array | None:
+        """A dense copy, if that is so small that SciPy's checks would cost more than the products."""
+        return self.values.toarray() - self.centre if self.shape[0] * self.shape[1] <= _SMALL_CELLS else None
+
+    @cached_property
     def _by_row(self) -> Any:
         return self.values.tocsr()
 
@@ -128,10 +136,14 @@ class SparseMatrix:
         return self.values[rows].toarray() - self.centre
 
     def squared_norms(self, weights: Array) -> Array:
+        if self._small is not None:
+            return weights @ self._small**2
         cross = 2 * (self.values.T @ weights) - self.centre * weights.sum()
         return np.maximum(self.values.power(2).T @ weights - self.centre * cross, 0)
 
     def gram(self, left: Array, right: Array, weights: Array) -> Array:
+        if self._small is not None:
+            return (self._small[:, left].T * weights) @ self._small[:, right]
         first, second = self.take(left), self.take(right)
         product = (first.values.T @ second.values.multiply(weights[:, None]).tocsc()).toarray()
         product -= np.outer(first.values.T @ weights, second.centre)

@@ -78,6 +78,11 @@ class Chains:
         """Draws of σ below this have collapsed."""
         return self.target.problem.sigma_floor
 
+    @property
+    def slowness(self) -> int:
+        """How many times the usual warm-up the chains need."""
+        return 4 if self.thorough else 1
+
     def _basins(self, pilot: Solution) -> list[Basin]:
         return find_basins(self.target, pilot)
 

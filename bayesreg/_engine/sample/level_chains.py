@@ -77,6 +77,10 @@ class LevelChains(Chains):
         size = math.sqrt(self.levels.total / self.shared.total_weight) * self.target.likelihood.is_quadratic
         return max(super().sigma_floor, _LEAST_NOISE * size)
 
+    @property
+    def slowness(self) -> int:
+        return 4 if self.target.has_pole else 2
+
     def _basins(self, pilot: Solution) -> list[Basin]:
         return []
 

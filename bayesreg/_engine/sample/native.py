@@ -107,7 +107,7 @@ def _run_chains(chains: Chains, plan: Plan) -> Run:
     target, thin, warmup, budget = chains.target, plan.thin or 1, plan.warmup, _MOST_OPERATIONS
     is_exact = target.likelihood.is_quadratic
     if warmup is None:
-        warmup = (50 if is_exact else 120) * (4 if chains.thorough else 1)
+        warmup = (50 if is_exact else 120) * chains.slowness
     warming_thin = thin
     if plan.thin is None and target.has_pole and interpolates(target):
         # A run with fewer sweeps nearly always misses, and is wasted.
