@@ -61,19 +61,19 @@ class Interface:
 
     def __init__(self, result: Any, *arguments: Any) -> None:
         self.signature = result(*arguments)
-        self._compiled: dict[Any, Any] = {}
+        self._addresses: dict[Any, int] = {}
         self.call: Any = intrinsic(lambda typing_context, address, values: (result(address, values), self._emit_call))
 
     def address(self, function: Any) -> int:
         """Where this kernel's code lies, once it is compiled or loaded. None has the address 0."""
         if function is None:
             return 0
-        if function not in self._compiled:
-            self._compiled[function] = function.get_compile_result(self.signature)
-        compiled = self._compiled[function]
-        if compiled.signature.return_type != self.signature.return_type:
-            raise TypeError(f"{function.__name__} must return {self.signature.return_type}.")
-        return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+        if function not in self._addresses:
+            compiled = function.get_compile_result(self.signature)  # The function keeps it alive.
+            if compiled.signature.return_type != self.signature.return_type:
+                raise TypeError(f"{function.__name__} must return {self.signature.return_type}.")
+            self._addresses[function] = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+        return self._addresses[function]
 
     def _emit_call(self, context: Any, builder: Any, called_as: Any, operands: Any) -> Any:
         """Write the machine code for `call(address, (argument, ...))`, in numba's own calling convention."""
@@ -95,7 +95,8 @@ def record_type(record: Any, **fields: Any) -> Any:
 def _borrow(typing_context: Any, value: Any) -> Any:
     """The same arrays and generators, or tuples of them, with no owner, so that passing them on counts no references.
 
-    The counts are atomic, and took 40% of a small model's sweep. The caller must outlive every use.
+    The counts are atomic, and took 40% of a small model's sweep. A kernel that is not inlined must borrow
+    them again, so that the compiler sees that they have no owner. The caller must outlive every use.
     """
 
     def disown(context: Any, builder: Any, kind: Any, held: Any) -> Any:

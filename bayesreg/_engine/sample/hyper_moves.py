@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesreg._core.numerics.jit import Array, add_multiple, copy_into, inline_kernel, inner_kernel
+from bayesreg._core.numerics.jit import Array, add_multiple, borrowed, copy_into, inline_kernel, inner_kernel
 from bayesreg._engine.sample.state import (
     SIGMA,
     Shared,
@@ -77,6 +77,7 @@ def judge(rng: Any, hypers: Array, hyper: Array, index: int, log_density: float,
 @inner_kernel
 def move_hypers_given_theta(rng: Any, shared: Shared, state: State) -> None:
     """Move each free hyperparameter in turn, evaluating only the terms that hold it."""
+    rng, shared, state = borrowed((rng, shared, state))
     first_scale = state.parameters.size
     for index in range(state.hyper.size):
         search = BEGUN if shared.hypers[index].is_free else DONE
@@ -94,6 +95,7 @@ def rescale_blocks(rng: Any, shared: Shared, state: State) -> None:
 
     This is the non-centred half of an interweaving (Yu and Meng 2011).
     """
+    rng, shared, state = borrowed((rng, shared, state))
     for block in shared.blocks:
         beta, index = beta_of(state)[block.start : block.stop], block.hyper
         anchor, start = beta.copy(), state.hyper[index]
@@ -120,6 +122,7 @@ def move_hypers_without_theta(rng: Any, shared: Shared, state: State) -> None:
 
     θ must be drawn afresh next.
     """
+    rng, shared, state = borrowed((rng, shared, state))
     for index in range(state.hyper.size):
         search = BEGUN if _widens_the_gaussian(shared, state, index) else DONE
         while search.tried >= 0:
@@ -135,6 +138,7 @@ def move_hypers_with_theta(rng: Any, shared: Shared, state: State) -> None:
 
     What the surrogate misses enters the density, as in the surrogate-data move of Murray and Adams (2010).
     """
+    rng, shared, state = borrowed((rng, shared, state))
     surrogate, factor, theta = shared.surrogate, state.factor, state.theta
     prior, data, deviation = np.empty(state.sd.size), np.empty(surrogate.y.size), np.empty(theta.size)
     for index in range(state.hyper.size):

@@ -58,6 +58,7 @@ _call_move = MOVE.call
 
 @inner_kernel
 def _theta_moved(shared: Shared, state: State, levels: Levels) -> None:
+    shared, state, levels = borrowed((shared, state, levels))
     if not shared.rows.y.size:
         state.memo[0].value = sparse_misfit(levels, state.theta)
         return
@@ -71,12 +72,14 @@ def _theta_moved(shared: Shared, state: State, levels: Levels) -> None:
 @inner_kernel
 def _log_likelihood(shared: Shared, state: State) -> float:
     """Compiled once, where the inline form would be for each caller."""
+    shared, state = borrowed((shared, state))
     return log_likelihood(shared, state)
 
 
 @inner_kernel
 def _move_hypers_given_theta(rng: Any, shared: Shared, state: State, levels: Levels, arrow: Arrow) -> None:
     """As `hyper_moves.move_hypers_given_theta`, with the copulas of correlated effects."""
+    shared, state, levels, arrow = borrowed((shared, state, levels, arrow))
     first_scale = state.hyper.size - shared.blocks.size
     for index in range(state.hyper.size):
         search = BEGUN if shared.hypers[index].is_free else DONE
@@ -97,6 +100,7 @@ def _move_hypers_given_theta(rng: Any, shared: Shared, state: State, levels: Lev
 @inner_kernel
 def _force(shared: Shared, state: State, levels: Levels, arrow: Arrow, f: int, noise: Array, force: Array) -> float:
     """Write the gradient, in the noise, of what the Gaussian misses. Returns the potential energy."""
+    shared, state, levels, arrow = borrowed((shared, state, levels, arrow))
     potential, gradient, matrix = -_log_likelihood(shared, state), state.gradient, levels.matrix
     multiple, total = state.memo[0].slope_factor, 0.0
     for j in range(gradient.size):
@@ -116,6 +120,7 @@ def _force(shared: Shared, state: State, levels: Levels, arrow: Arrow, f: int, n
 @inner_kernel
 def _hamiltonian(rng: Any, shared: Shared, state: State, levels: Levels, arrow: Arrow, f: int, noise: Array) -> None:
     """`theta_moves.hamiltonian`, in the coordinates where the Gaussian is standard."""
+    shared, state, levels, arrow = borrowed((shared, state, levels, arrow))
     start, velocity, force, memo = state.theta.copy(), np.empty(noise.size), np.empty(noise.size), state.memo[0]
     steps, cosine, sine, kick = trajectory(rng, memo.log_step)
     fill_normal(rng, velocity)
@@ -143,6 +148,7 @@ def _hamiltonian(rng: Any, shared: Shared, state: State, levels: Levels, arrow: 
 @inner_kernel
 def _move_factor(rng: Any, shared: Shared, state: State, levels: Levels, arrow: Arrow, f: int) -> None:
     """Slice moves of each scale and correlation that this factor's Gaussian holds, and then a move of θ."""
+    shared, state, levels, arrow = borrowed((shared, state, levels, arrow))
     factor, sigma, has_rows = levels.factors[f], math.exp(state.hyper[SIGMA]), shared.rows.y.size > 0
     noise = np.empty(factor.stop - factor.start + levels.dense.size)
     hold_others(levels, arrow, f, state.theta, sigma)

@@ -22,6 +22,7 @@ from bayesreg._core.numerics.jit import (
     VECTOR,
     Array,
     add_multiple,
+    borrowed,
     dot,
     inline_kernel,
     inner_kernel,
@@ -106,6 +107,7 @@ def row_dot(matrix: SparseRows, row: int, theta: Array) -> float:
 @inner_kernel
 def sparse_misfit(levels: Levels, theta: Array) -> float:
     """‖y − Aθ‖², kept above its own rounding."""
+    levels = borrowed(levels)
     gamma = np.empty(levels.dense.size)
     for j in range(gamma.size):
         gamma[j] = theta[levels.dense[j]]
@@ -125,6 +127,7 @@ def sparse_misfit(levels: Levels, theta: Array) -> float:
 @inner_kernel
 def update_correlations(levels: Levels, arrow: Arrow, hyper: Array) -> None:
     """Set each factor's R⁻¹ from its partial correlations, through R's Cholesky factor."""
+    levels, arrow = borrowed((levels, arrow))
     size = arrow.inverses.shape[1]
     root = np.empty((size, size))
     for f in range(levels.factors.size):
@@ -156,6 +159,7 @@ def update_correlations(levels: Levels, arrow: Arrow, hyper: Array) -> None:
 @inner_kernel
 def gaussian_prior(levels: Levels, arrow: Arrow, theta: Array, sd: Array, gradient: Array) -> float:
     """½ θᵀΛθ, where Λ is the prior's precision given the local scales. Subtracts Λθ from `gradient`."""
+    levels, arrow = borrowed((levels, arrow))
     total, flat = 0.0, theta.size - sd.size
     for j in levels.dense:
         if j >= flat:
@@ -176,6 +180,7 @@ def gaussian_prior(levels: Levels, arrow: Arrow, theta: Array, sd: Array, gradie
 @inner_kernel
 def log_copulas(levels: Levels, arrow: Arrow, theta: Array, sd: Array) -> float:
     """What the correlations add to the effects' log density: −½ zᵀ(R⁻¹ − I)z − ½ log det R for each z = u/sd."""
+    levels, arrow = borrowed((levels, arrow))
     total, flat = 0.0, theta.size - sd.size
     for f in range(levels.factors.size):
         factor = levels.factors[f]
@@ -192,6 +197,7 @@ def log_copulas(levels: Levels, arrow: Arrow, theta: Array, sd: Array) -> float:
 @inner_kernel
 def hold_others(levels: Levels, arrow: Arrow, f: int, theta: Array, sigma: float) -> None:
     """Set `arrow.pull` for factor f, at the current effects of the others."""
+    levels, arrow = borrowed((levels, arrow))
     factor, precision = levels.factors[f], sigma**-2
     at_dense = arrow.pull[levels.entries.size :]
     for j in range(at_dense.size):
@@ -208,6 +214,7 @@ def hold_others(levels: Levels, arrow: Arrow, f: int, theta: Array, sigma: float
 @inner_kernel
 def factorise_levels(levels: Levels, arrow: Arrow, f: int, sd: Array, sigma: float) -> float:
     """Fill `upper`, `edge` and `product`. Returns −½ log det(I + prior covariance · data's precision), over levels."""
+    levels, arrow = borrowed((levels, arrow))
     factor, upper, edge, precision = levels.factors[f], arrow.upper, arrow.edge, sigma**-2
     size, count, r, flat = factor.size, factor.stop - factor.start, levels.dense.size, levels.pull.size - sd.size
     entries, within, border = (
@@ -250,6 +257,7 @@ def _solve_transposed(corner: Array, vector: Array) -> None:
 @inner_kernel
 def factorise_border(levels: Levels, arrow: Arrow, sd: Array, sigma: float) -> float:
     """Fill `corner` and `mean`. Returns the dense columns' share of that log determinant; −∞ if rounding has won."""
+    levels, arrow = borrowed((levels, arrow))
     corner, r, flat, precision, total = arrow.corner, levels.dense.size, levels.pull.size - sd.size, sigma**-2, 0.0
     for i in range(r):
         for j in range(i, r):
@@ -274,6 +282,7 @@ def best_fit(arrow: Arrow) -> float:
 @inner_kernel
 def from_noise(levels: Levels, arrow: Arrow, f: int, noise: Array, theta: Array) -> None:
     """Write the factor's effects and the dense coefficients. `noise` lists the effects' first."""
+    levels, arrow = borrowed((levels, arrow))
     factor, r = levels.factors[f], levels.dense.size
     count, entries, gamma = factor.stop - factor.start, levels.entries[factor.start :], np.empty(r)
     for i in range(r - 1, -1, -1):
@@ -294,6 +303,7 @@ def from_noise(levels: Levels, arrow: Arrow, f: int, noise: Array, theta: Array)
 @inner_kernel
 def to_noise(levels: Levels, arrow: Arrow, f: int, theta: Array, noise: Array) -> None:
     """The inverse of `from_noise`."""
+    levels, arrow = borrowed((levels, arrow))
     factor, r = levels.factors[f], levels.dense.size
     count, entries, gamma = factor.stop - factor.start, levels.entries[factor.start :], np.empty(r)
     for i in range(r - 1, -1, -1):
@@ -310,6 +320,7 @@ def to_noise(levels: Levels, arrow: Arrow, f: int, theta: Array, noise: Array) -
 @inner_kernel
 def gradient_in_noise(levels: Levels, arrow: Arrow, f: int, gradient: Array, out: Array) -> None:
     """A gradient in θ as one in the noise: the transpose of `from_noise`'s matrix."""
+    levels, arrow = borrowed((levels, arrow))
     factor = levels.factors[f]
     count, entries = factor.stop - factor.start, levels.entries[factor.start :]
     at_dense = out[count:]

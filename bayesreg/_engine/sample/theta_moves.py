@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg._core.numerics.jit import Array, add_multiple, copy_into, inline_kernel, inner_kernel
+from bayesreg._core.numerics.jit import Array, add_multiple, borrowed, copy_into, inline_kernel, inner_kernel
 from bayesreg._engine.sample.state import SIGMA, Shared, State, condition, log_likelihood, theta_moved
 from bayesreg._engine.sample.surrogate import (
     fill_normal,
@@ -42,6 +42,7 @@ def _draw_gaussian(rng: Any, shared: Shared, state: State, pull: float, out: Arr
 @inner_kernel
 def draw_theta(rng: Any, shared: Shared, state: State) -> None:
     """For a quadratic loss, an exact draw given the hyperparameters and the local scales."""
+    rng, shared, state = borrowed((rng, shared, state))
     condition(shared, state)
     _draw_gaussian(rng, shared, state, 1.0, state.theta)
     theta_moved(shared, state)
@@ -53,6 +54,7 @@ def overrelax(rng: Any, shared: Shared, state: State) -> None:
 
     A negative ρ cancels the memory that the local scales carry from one draw to the next.
     """
+    rng, shared, state = borrowed((rng, shared, state))
     condition(shared, state)
     spread, fresh = math.sqrt(1 - _RELAXATION**2), np.empty(state.theta.size)
     _draw_gaussian(rng, shared, state, (1 - _RELAXATION) / spread, fresh)
@@ -64,6 +66,7 @@ def overrelax(rng: Any, shared: Shared, state: State) -> None:
 @inner_kernel
 def _force(shared: Shared, state: State, force: Array) -> float:
     """Write Q⁻¹ times the gradient of what the surrogate misses. Returns the potential energy."""
+    shared, state = borrowed((shared, state))
     potential = prior_energy(state.theta, state.sd) - log_likelihood(shared, state)
     if not state.memo[0].has_gradient:
         np.dot(shared.rows.columns, state.slope, state.gradient)
@@ -97,6 +100,7 @@ def hamiltonian(rng: Any, shared: Shared, state: State) -> None:
     Where the surrogate is good one step makes a whole trajectory. Kicks of tan(ε/2), not ε/2, make a constant
     force exact too.
     """
+    rng, shared, state = borrowed((rng, shared, state))
     surrogate, theta, mean, sigma = shared.surrogate, state.theta, state.mean, math.exp(state.hyper[SIGMA])
     condition(shared, state)
     solve_mean(surrogate, state.factor, sigma, mean)
@@ -128,6 +132,7 @@ def learn_from_sweep(rng: Any, shared: Shared, state: State) -> None:
 
     For each row that is the sums of e, e², g and eg, where e is η less its first value and g is σ² · slope.
     """
+    rng, shared, state = borrowed((rng, shared, state))
     memo, moments = state.memo[0], state.moments
     log_step = memo.log_step + (memo.acceptance - shared.acceptance_goal) * 2 / math.sqrt(memo.sweep + 10)
     memo.log_step = min(max(log_step, -12.0), math.log(2 * _LONGEST_TURN))
