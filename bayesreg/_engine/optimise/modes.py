@@ -40,8 +40,11 @@ class Solution:
 
 def is_global(target: Target) -> bool:
     """Whether the problem is convex, so that a stationary point is the mode."""
-    has_bends = target.scale_fights_sigma or target.likelihood.learned or target.follows_information
-    return _is_convex_given_sigma(target) and not has_bends
+    likelihood = target.likelihood
+    # A loss that holds σ, beside a penalty, may leave F with several minima in σ, as a prior in its own units may.
+    is_tangled = likelihood.loss_uses_sigma and likelihood.sigma_minimises_criterion and target.learns_sigma
+    has_one_sigma = not (target.scale_fights_sigma or (is_tangled and target.active))
+    return _is_convex_given_sigma(target) and has_one_sigma and not (likelihood.learned or target.follows_information)
 
 
 def _is_convex_given_sigma(target: Target) -> bool:
@@ -263,7 +266,7 @@ def _starts_for_curves(target: Target) -> list[Solution]:
         return [replace(mode, sigma=starting_sigma(other, mode.theta)) for mode in found]
 
     def times(multiple: float) -> Target:
-        return target.with_blocks(b.under(b.prior.at_alpha(multiple * b.alpha(1.0))) for b in bent)
+        return target.with_blocks(b.at_alpha(multiple * b.alpha(1.0)) for b in bent)
 
     starts = modes_under(block.under_lasso(OVERWHELMING) for block in bent)
     if any(target.curves[block].gives_zeros for block in bent):
@@ -292,7 +295,7 @@ def entry_multiple(times: Callable[[float], Target], null: Solution, entries: Ar
     eta = problem.eta(null.theta)
     score, true, safe = target.likelihood.derivatives(problem.y, eta, sigma)
     model = problem.curved(eta, true if target.likelihood.is_convex and target.likelihood.kink is None else safe)
-    gradient, squares = problem.gradient(score if null.dual is None else null.dual), model.column_norms**2
+    gradient, squares = problem.gradient(score if null.dual is None else null.dual), model.column_units**2
     low, high, multiple = 0.0, math.inf, 1.0
     while high > low * (1 + 1e-9) and 1e-60 < multiple < 1e60:
         penalty = times(multiple).curved_penalty(sigma, null.theta).take(entries)
