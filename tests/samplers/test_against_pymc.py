@@ -32,12 +32,16 @@ BLOCKS = [
 ]
 
 
+# Indicators have no Jacobian. tests/subsets compares their PyMC form with enumeration.
+CONTINUOUS = [pair for pair in PAIRS if not make_prior(pair[0]).selects]
+
+
 def paired(prior, likelihood):
     return make_prior(prior, penalty_factor=[1, 2, 2, 0], groups=[0, 1, 1, 2]), LIKELIHOODS[likelihood]
 
 
 @pytest.mark.parametrize(
-    ("prior", "likelihood"), [paired(*pair) for pair in PAIRS] + VARIANTS + BLOCKS, ids=lambda part: part.name
+    ("prior", "likelihood"), [paired(*pair) for pair in CONTINUOUS] + VARIANTS + BLOCKS, ids=lambda part: part.name
 )
 def test_log_density_equals_pymcs_up_to_a_constant(prior, likelihood):
     X, y = simulate(likelihood, n=30)
