@@ -24,6 +24,7 @@ plugins:
             docstring_options: {warn_missing_types: false, warn_unknown_params: false}
 nav:
   - index.md
+  - The dictionary: dictionary.md
   - Models: [model.md, priors-by-term.md, penalties.md, spike-and-slab.md, groups.md, sampling.md, crosscheck.md, inference.md, support.md]
   - Choosing a prior: [sensitivity.md, tuning.md, path.md, loo.md, selection.md, predictive.md, convert.md]
   - Looking at a fit: [answers.md, diagnostics.md, plots.md, report.md]

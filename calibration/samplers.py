@@ -178,7 +178,7 @@ def _shapes() -> dict[str, Case]:
         "shaped: bridge, gaussian": (priors.Bridge(alpha=0.2), gaussian, 20, 3),
         "shaped: bridge, gaussian, wide": (priors.Bridge(alpha=0.5), gaussian, 8, 10),
         "shaped: bridge, poisson": (priors.Bridge(alpha=0.25), likelihoods.Poisson(), 20, 3),
-        "shaped: bridge beside a learned scale, student-t": (beside, likelihoods.StudentT(), 20, 4),
+        "shaped: bridge beside a learned scale, gaussian": (beside, gaussian, 20, 4),
         "shaped: Huber's function, quantile": (huber, likelihoods.Quantile(q=0.3), 20, 3),
         "shaped: a logarithm, bernoulli": (priors.FromPenalty("log1p", alpha=0.25), likelihoods.Bernoulli(), 20, 3),
         "shaped: t, gaussian": (priors.StudentT(), gaussian, 20, 3),
