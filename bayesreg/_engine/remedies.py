@@ -31,9 +31,9 @@ def give_scale(blocks: Iterable[Block]) -> str:
 
 def lighten_tails(target: Target) -> str:
     advice = {
+        "nu": "raise the nu of {}",
         "scale": f"give {{}} a number for scale or alpha, or scale=HalfT(nu={target.flat.size + 3})",
         "slab_scale": "give {} a finite slab_scale",
-        "nu": "raise the nu of {}",
     }
     return _for_each((block for block in target.active if block.tails), advice, "give {} a lighter tail")
 

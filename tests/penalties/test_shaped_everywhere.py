@@ -92,10 +92,13 @@ def test_on_dask_least_squares_takes_a_curve_and_other_likelihoods_refuse_it():
         br.Model(columns, da.from_array(1.0 * (Y > 0), chunks=20), SHAPED["from-penalty"], L.Bernoulli()).map()
 
 
-def test_cox_takes_a_curve():
+@pytest.mark.parametrize("likelihood", [L.Cox(), L.Ordinal(), L.Multinomial()], ids=repr)
+def test_times_and_classes_take_a_curve(likelihood):
     rng = np.random.default_rng(0)
-    y = np.column_stack([rng.exponential(np.exp(-0.6 * X[:, 0] / X[:, 0].std())), rng.random(50) < 0.8])
-    ours, lasso = (br.Model(X, y, p, L.Cox()) for p in (P.FromPenalty(np.abs, alpha=0.05), P.Laplace(alpha=0.05)))
+    time = rng.exponential(np.exp(-0.6 * (X[:, 0] - X[:, 0].mean()) / X[:, 0].std()))
+    y = np.column_stack([time, rng.random(50) < 0.8]) if likelihood.is_partial else np.digitize(time, [0.5, 1.3])
+    ours, lasso = (br.Model(X, y, p, likelihood) for p in (P.FromPenalty(np.abs, alpha=0.05), P.Laplace(alpha=0.05)))
     assert_allclose(ours.map().coef, lasso.map().coef, atol=1e-7)
     assert br.crosscheck(lasso, posterior=ours.sample()).verdict == "pass"
-    assert br.crosscheck(ours.replace(prior=SHAPED["mcp"])).verdict == "pass"
+    for name in ("mcp", "student-t"):
+        assert br.crosscheck(ours.replace(prior=SHAPED[name])).verdict == "pass"

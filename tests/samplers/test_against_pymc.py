@@ -1,9 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import bayesreg as br
 from bayesreg._engine.draws import Draws
-from tests.oracles.catalogue import LIKELIHOODS, PAIRS, make_prior, simulate
+from tests.oracles.catalogue import LIKELIHOODS, PAIRS, SHAPED, make_prior, simulate
 
 P, L = br.priors, br.likelihoods
 pytestmark = pytest.mark.filterwarnings("ignore::bayesreg.PriorWarning")
@@ -32,12 +34,15 @@ BLOCKS = [
 ]
 
 
+SHAPES = [(replace(prior, penalty_factor=[1, 2, 2, 0]), LIKELIHOODS["gaussian"]) for prior in SHAPED.values()]
+
+
 def paired(prior, likelihood):
     return make_prior(prior, penalty_factor=[1, 2, 2, 0], groups=[0, 1, 1, 2]), LIKELIHOODS[likelihood]
 
 
 @pytest.mark.parametrize(
-    ("prior", "likelihood"), [paired(*pair) for pair in PAIRS] + VARIANTS + BLOCKS, ids=lambda part: part.name
+    ("prior", "likelihood"), [paired(*pair) for pair in PAIRS] + VARIANTS + BLOCKS + SHAPES, ids=lambda part: part.name
 )
 def test_log_density_equals_pymcs_up_to_a_constant(prior, likelihood):
     X, y = simulate(likelihood, n=30)
