@@ -97,6 +97,10 @@ class LevelChains(Chains):
             return self.target
         return replace(self.target, problem=replace(self.target.problem, coupling=None))
 
+    @property
+    def slowness(self) -> int:
+        return 4 if self.target.has_pole else 2
+
     def _basins(self, pilot: Solution) -> list[Basin]:
         return []
 
