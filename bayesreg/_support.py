@@ -87,7 +87,8 @@ def refusals() -> Iterator[str]:
         ('`adjust="sandwich"`', "`SpikeSlab`", "It rescales a posterior that is nearly Gaussian"),
         (
             "`sample` and `crosscheck`",
-            "`MCP`, `SCAD` or a bounded `FromPenalty`, wherever `Flat` has no posterior; their prior predictive always",
+            "`MCP`, `SCAD` or a bounded `FromPenalty`, under `Multinomial` or where `Flat` has no posterior; "
+            "their prior predictive always",
             "The prior is improper",
         ),
         (

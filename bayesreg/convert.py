@@ -136,8 +136,8 @@ def _checked(model: Model, convention: Any, l1_ratio: float | None, sigma: float
     if convention == "radius" and not model.likelihood.is_convex:
         raise InputError(f"The loss of {model.likelihood!r} is not convex, so no constraint is equivalent to an alpha.")
     target = regression.replace(prior=prior).target
-    if convention == "radius" and target.curves:
-        raise InputError(f"A radius is for the lasso, ridge and their kin, not {model.prior!r}. Use its alpha.")
+    if target.curves and (convention == "radius" or getattr(prior.unwrapped, "bends_at_alpha", False)):
+        raise InputError(f"{model.prior!r} has no one number in the convention {convention!r}. Use its own alpha.")
     require_penalised(target)
     return target, convention
 

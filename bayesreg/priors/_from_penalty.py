@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import zlib
+from dataclasses import dataclass, replace
 from typing import Any
 
 from bayesreg._core.errors import InputError
@@ -37,9 +38,14 @@ class FromPenalty(CurvePrior):
         elif not callable(given):
             raise InputError(f"rho must be a function of t = |β|, such as np.abs or lambda t: t**1.5, not {given!r}.")
         elif not isinstance(given, Curve):
-            label = str(getattr(given, "__name__", ""))
-            object.__setattr__(self, "rho", tabulate(given, label if label.isidentifier() else "ρ"))
+            curve, label = tabulate(given), str(getattr(given, "__name__", ""))
+            if not label.isidentifier():  # Two lambdas in one study must not share a label.
+                label = f"<function {zlib.crc32(curve.table.data) % 65536:04x}>"
+            object.__setattr__(self, "rho", replace(curve, label=label))
         super().__post_init__()
+
+    def arguments(self) -> dict[str, Any]:
+        return {"rho": self.rho} | super().arguments()
 
     def in_words(self) -> str:
         return super().in_words().replace("from penalty", f"penalty {self.rho.label}").replace(", rho as given", "")

@@ -100,5 +100,11 @@ def test_times_and_classes_take_a_curve(likelihood):
     ours, lasso = (br.Model(X, y, p, likelihood) for p in (P.FromPenalty(np.abs, alpha=0.05), P.Laplace(alpha=0.05)))
     assert_allclose(ours.map().coef, lasso.map().coef, atol=1e-7)
     assert br.crosscheck(lasso, posterior=ours.sample()).verdict == "pass"
-    for name in ("mcp", "student-t"):
-        assert br.crosscheck(ours.replace(prior=SHAPED[name])).verdict == "pass"
+    assert br.crosscheck(ours.replace(prior=SHAPED["student-t"])).verdict == "pass"
+    bounded = ours.replace(prior=SHAPED["mcp"])
+    if isinstance(likelihood, L.Multinomial):
+        assert bounded.map().certificate.converged
+        with pytest.raises(br.InputError, match="nothing holds that number"):
+            bounded.sample()
+    else:
+        assert br.crosscheck(bounded).verdict == "pass"

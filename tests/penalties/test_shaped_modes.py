@@ -219,6 +219,13 @@ def test_a_path_starts_where_the_first_coefficient_is_about_to_enter(name, likel
     )
 
 
+@pytest.mark.parametrize("text", ["maximum(t - 0.2, 0)", "t**2 + maximum(t - 0.31, 0)"])
+def test_coefficients_leave_a_corner_as_soon_as_they_should(text):
+    path = br.path(br.Model(*simulate("gaussian", 60, 4), P.FromPenalty(text, alpha=1.0)), np.geomspace(2, 0.01, 100))
+    assert path.converged.all()
+    assert np.isclose(path.coef_std.abs(), 0.2 if "0.2" in text else 0.31, rtol=1e-9).any()
+
+
 def test_tuned_mcp_recovers_the_oracles_fit_from_wide_data():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(80, 300))

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.polynomial import chebyshev
 
 from bayesreg._core.errors import InputError
-from bayesreg._core.numerics.curve import NEAR, TERMS, Curve
+from bayesreg._core.numerics.curve import HEAD, TERMS, Curve
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.linalg import EPS
 
@@ -24,6 +24,7 @@ _OCTAVES = 2.0 ** np.arange(-100, 101)
 _ACCURACY = 1e-13
 _MOST_NOISE = 1e-9  # An octave whose values have a larger relative error is left out.
 _NARROWEST = 2.0**-40  # Of a piece, over its t.
+_SLIVER = 2.0**-26
 _MOST_PIECES = 20_000
 _LARGEST = 1e200
 
@@ -147,7 +148,7 @@ def _snapped(power: float, within: float) -> float:
 
 
 def _ends(t: Array, values: Array, curve: Curve, noise: Array) -> list[float]:
-    """The head of the table, from the power laws that the first and the last octave follow."""
+    """The rest of the table's head, from the power laws that the first and the last octave follow."""
     (first, second), top = curve([t[0, 0], 2 * t[0, 0]]), t[-1, -1] * (1 - 1e-12)
     if first < 0:
         raise _refusal(f"it must not be negative, but rho({t[0, 0]:.3g}) is {first:.3g}.")
@@ -156,9 +157,9 @@ def _ends(t: Array, values: Array, curve: Curve, noise: Array) -> list[float]:
         raise _refusal("it jumps at t = 0, and it must be continuous. For a price on each term, use SpikeSlab.")
     before, growth = curve.derivatives([top / 2, top])[1] * [top / 2, top]
     if before <= 1e-9 * curve(top / 2) or growth <= 1e-9 * values[-1, -1] + 1e3 * noise[-1]:
-        return [len(t), first, low_power, values[-1, -1], 0.0, 0.0]
+        return [first, low_power, values[-1, -1], 0.0, 0.0]
     top_power = math.log2(growth / before)
-    return [len(t), first, low_power, values[-1, -1], _snapped(top_power, 5e-4 if top_power < 0.5 else 1e-6), growth]
+    return [first, low_power, values[-1, -1], _snapped(top_power, 5e-4 if top_power < 0.5 else 1e-6), growth]
 
 
 def _shape(t: Array, values: Array, allowed: Array) -> tuple[bool, bool]:
@@ -169,13 +170,36 @@ def _shape(t: Array, values: Array, allowed: Array) -> tuple[bool, bool]:
     return bool(rises), bool(falls)
 
 
+def _without_ends(breaks: Array, polynomials: Array) -> Curve:
+    head = [len(polynomials), 0, 1, 0, 0, 0]
+    return Curve(np.concatenate([head, breaks, polynomials.ravel()]), np.zeros(0), False, False)
+
+
+def _sharpened(curve: Curve) -> Curve:
+    """Halving leaves a run of slivers about each corner, whose slopes are mostly rounding and would trap a solver.
+
+    The tangents on the run's two sides take its place, as far as the point where they meet.
+    """
+    breaks = curve.breaks
+    is_sliver = np.pad(np.diff(breaks)[1:-1] < _SLIVER * breaks[2:-1], 1)
+    pieces = [*zip(breaks[:-1][~is_sliver], curve.polynomials[~is_sliver], strict=True)]
+    for low, high in breaks[1 + np.flatnonzero(np.diff(is_sliver)).reshape(-1, 2)]:
+        (start, end), (before, after), _ = curve.derivatives([np.nextafter(low, 0), high])
+        share = (after - (end - start) / (high - low)) / (after - before) if after != before else 0.5
+        corner = low + (high - low) * np.clip(share, 1e-6, 1 - 1e-6)
+        for left, half, value, slope in (
+            (low, (corner - low) / 2, start + before * (corner - low) / 2, before),
+            (corner, (high - corner) / 2, end - after * (high - corner) / 2, after),
+        ):
+            pieces.append((left, np.append(np.zeros(TERMS - 2), [slope * half, value])))
+    lows, polynomials = zip(*sorted(pieces, key=lambda piece: piece[0]), strict=True)
+    return _without_ends(np.append(lows, breaks[-1]), np.array(polynomials))
+
+
 def _corners(curve: Curve) -> Array:
-    """Halving leaves a cluster of breaks about each corner, and the middle one stands for it."""
     breaks = curve.breaks[1:-1]
-    before, after = curve.derivatives(np.outer([1 - NEAR / 3, 1 + NEAR / 3], breaks))[1]
-    found = breaks[after - before > 1e-4 * curve(np.minimum(2 * breaks, breaks[-1])) / breaks]
-    clusters = np.split(found, 1 + np.flatnonzero(np.diff(found) > NEAR * found[1:]))
-    return np.array([np.median(cluster) for cluster in clusters if cluster.size])
+    before, after = curve.derivatives([np.nextafter(breaks, 0), breaks])[1]
+    return breaks[after - before > 1e-4 * curve(np.minimum(2 * breaks, breaks[-1])) / breaks]
 
 
 def tabulate(function: Function, label: str = "ρ", knots: Sequence[float] = ()) -> Curve:
@@ -186,9 +210,9 @@ def tabulate(function: Function, label: str = "ρ", knots: Sequence[float] = ())
         raise _refusal(f"rho(0) must be 0, but it is {at_zero:.4g}.{remedy}")
     edges, noise = _trusted_octaves(function)
     t, values, series, allowed = _pieces(function, edges, noise, knots)
-    body = np.concatenate([t[:, 0], edges[-1:], (series @ _TO_POWERS)[:, ::-1].ravel()])
-    inner = Curve(np.append([len(t), 0, 1, 0, 0, 0], body), np.zeros(0), False, False)
-    curve = Curve(np.append(_ends(t, values, inner, noise), body), _corners(inner), *_shape(t, values, allowed), label)
+    inner = _sharpened(_without_ends(np.append(t[:, 0], edges[-1]), (series @ _TO_POWERS)[:, ::-1]))
+    table = np.concatenate([inner.table[:1], _ends(t, values, inner, noise), inner.table[HEAD:]])
+    curve = Curve(table, _corners(inner), *_shape(t, values, allowed), label)
     below = np.maximum(edges[0] * np.geomspace(1e-3, 1, 50), _OCTAVES[0])
     if not np.abs(curve(below) - _values(function, below)).max() <= 1e-8 * max(1.0, at_one):
         raise _refusal(f"below t = {edges[0]:.3g} it rises in steps or is too rough to follow. It must be continuous.")

@@ -17,6 +17,7 @@ from bayesreg._core.numerics.matrix import DenseMatrix
 from bayesreg._core.numerics.penalty import Penalty
 from bayesreg._core.numerics.problem import Problem
 from bayesreg._core.numerics.stacked import combined_rows
+from bayesreg._data.classes import ClassDesign
 from bayesreg._engine import remedies
 from bayesreg._engine.blocks import Block
 from bayesreg._engine.optimise.modes import ROUGH, Solution, find_modes, interpolates
@@ -324,12 +325,19 @@ def with_improper_priors_held(target: Target, sigma: float) -> Target:
     improper = [block for block in target.active if block.is_improper_at(sigma or target.problem.sigma_floor)]
     if not improper:
         return target
+    names = " and ".join(repr(block.prior) for block in improper)
+    if isinstance(target.design, ClassDesign) and target.design.copies > 1:
+        raise InputError(
+            f"The posterior is improper: adding one number to a column's coefficient in every class changes no "
+            f"probability, and {names} levels off, so nothing holds that number. Use Bridge or SpikeSlab; the mode, "
+            "paths and tuning need no posterior."
+        )
     target = target.with_blocks(replace(block, held_phi=phi) for block in improper)
     try:
         checked = with_proper_posterior(target.flat_where_improper())
     except InputError as error:
         raise InputError(
-            f"{' and '.join(repr(block.prior) for block in improper)} levels off, so it has a posterior only where "
+            f"{names} levels off, so it has a posterior only where "
             "Flat() has one. Here use SpikeSlab, which selects too and is proper; the mode, paths and tuning need no "
             f"posterior. Under Flat(): {error}"
         ) from None
