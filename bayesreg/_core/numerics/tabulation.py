@@ -114,7 +114,8 @@ def _trusted_octaves(function: Function) -> tuple[Array, Array]:
 def _pieces(function: Function, edges: Array, noise: Array, knots: Sequence[float]) -> list[Array]:
     """In order of t: each piece's points, its values, its series and the error that it was allowed."""
     cuts, tops = np.union1d(edges, [k for k in knots if edges[0] < k < edges[-1]]), np.abs(_values(function, edges))
-    low, high, done = cuts[:-1], cuts[1:], []
+    low, high = cuts[:-1], cuts[1:]
+    done: list[list[Array]] = []
     while low.size:
         if low.size + sum(len(part[0]) for part in done) > _MOST_PIECES:
             raise _refusal(
