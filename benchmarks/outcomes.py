@@ -45,7 +45,8 @@ class CoxData(paths.Data):
         order = np.argsort(-y[:, 0])
         data = cls(kind, np.asfortranarray(X[order]), (y[:, 0] * (2 * y[:, 1] - 1))[order], np.ones(0))
         top = np.abs(data._slope(np.zeros((1, n))) @ data.X).max() / n
-        return cls(kind, data.X, data.y, top * np.geomspace(1, 1e-2, 100))
+        # Further down the fit is nearly saturated, and glmnet takes minutes.
+        return cls(kind, data.X, data.y, top * np.geomspace(1, 0.1, 100))
 
     def _slope(self, eta: np.ndarray) -> np.ndarray:
         steps = (self.y > 0) / np.cumsum(np.exp(eta), axis=1)
