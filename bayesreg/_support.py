@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from bayesreg import likelihoods, priors
 from bayesreg._api.model import Model
-from bayesreg._engine.optimise.modes import constant_fit, is_global
+from bayesreg._core.specification import setting_names
+from bayesreg._engine.optimise.modes import constant_fit, is_global, keeps_curves
 from bayesreg._engine.sample.native import method_name
 from bayesreg._engine.target import Target
+from bayesreg.likelihoods._classes import ClassLikelihood
 
 _HEAD = """# Support table
 
@@ -28,6 +29,7 @@ _PAIRS_HEAD = """
 ## Methods
 
 A numeric `scale` with a free σ makes a certificate local, as does `nu` in `Informative`. A fixed θ makes it global.
+`FromPenalty` and `Bridge` are global exactly where the penalty is convex.
 
 | Likelihood | Prior | Solver | Certificate | Native sampler |
 |---|---|---|---|---|"""
@@ -60,6 +62,11 @@ def refusals() -> Iterator[str]:
             "The coefficients are integrated out by Laplace's method, which needs a smooth density",
         ),
         (
+            "`conditioning`, `X_new` in `sensitivity`, and a prior on the intercept",
+            _likelihoods_that(lambda noise: isinstance(noise, ClassLikelihood)),
+            "A row has [several linear predictors](classes.md)",
+        ),
+        (
             "`mode.inference`",
             "Any prior but `Flat`; groups and smooths",
             "Classical standard errors ignore a penalty's bias",
@@ -68,6 +75,21 @@ def refusals() -> Iterator[str]:
             "Groups and smooths on [Dask](dask.md)",
             "Every model",
             "They are written in a formula, and a formula needs its table in memory",
+        ),
+        (
+            "`sample` and `crosscheck`",
+            "`MCP`, `SCAD` or a bounded `FromPenalty`, wherever `Flat` has no posterior; their prior predictive always",
+            "The prior is improper",
+        ),
+        (
+            "`sample` with the native engine",
+            "`FromPenalty`, `Bridge`, `MCP` or `SCAD` beside correlated group effects",
+            "Those are drawn only under mixtures of Gaussians. PyMC takes them",
+        ),
+        (
+            "`map` on Dask",
+            "The same four priors, with any likelihood but `Gaussian`",
+            "Their solver reads the rows many times",
         ),
         (
             "Any model on [Dask](dask.md)",
@@ -93,11 +115,15 @@ def _solver_name(target: Target) -> str:
     steps = ["QR or SVD"]
     if penalty.l1.any():
         steps = ["active-set descent" if penalty.group is None else "block descent and Newton"]
+    if keeps_curves(target):
+        steps = ["coordinate descent and Newton"]
     if not likelihood.is_convex:
         steps.append("reweighting from several starts")
     elif not likelihood.is_quadratic:
         steps.append("Newton" if likelihood.kink is None else "the method of multipliers")
-    return " within ".join(steps + ["EM"] * (not target.has_convex_penalty))
+    if not (target.has_convex_penalty or keeps_curves(target)):
+        steps.append("reweighted lassos" if target.curves else "EM")
+    return " within ".join(steps)
 
 
 def _some_response(likelihood: likelihoods.Likelihood) -> list[Any]:
@@ -111,7 +137,8 @@ def rows() -> Iterator[str]:
         for _, belief in sorted(priors.Prior.registry.items()):
             if belief in (priors.ByTerm, priors.Differences):
                 continue
-            prior = belief(**{field.name: 1.0 for field in dataclasses.fields(belief) if field.name in ("alpha", "sd")})
+            settings = {"alpha": 1.0, "sd": 1.0, "rho": "t**1.5"}
+            prior = belief(**{key: value for key, value in settings.items() if key in setting_names(belief)})
             target = Model([[0, 1], [1, 3], [2, 2]], _some_response(noise()), prior, noise())._regression.target
             kind = "global" if is_global(target) else "local"
             methods = f"{_solver_name(target)} | {kind} | {method_name(target)}"

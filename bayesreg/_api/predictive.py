@@ -15,13 +15,15 @@ from bayesreg._core.errors import InputError, require_count
 from bayesreg._core.limits import require_memory
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.matrix import Matrix, batches
+from bayesreg._data.classes import ClassDesign
 from bayesreg._data.design import Design
 from bayesreg._engine.answers import Answer, Estimate, Sample
 from bayesreg._engine.draws import Draws
 from bayesreg._engine.regression import Regression
-from bayesreg._engine.target import Target
+from bayesreg._engine.target import Target, log_probabilities
 from bayesreg._studies.arguments import require_seed, tails_of
-from bayesreg._studies.prediction.discrepancies import MEANINGS, Statistics
+from bayesreg._studies.prediction import class_checks
+from bayesreg._studies.prediction.discrepancies import Statistics, meaning_of
 from bayesreg._studies.prediction.new_levels import NewRows
 from bayesreg._studies.prediction.responses import counted_response
 from bayesreg._studies.prediction.survival import Hazard, Times
@@ -44,7 +46,7 @@ class PredictiveCheck(Printable):
     Attributes:
         source: `"posterior"` or `"prior"`.
         draws: The simulated responses, with a row for each draw and a column for each row of the data.
-        observed: The responses that they are compared with, if there are any. Classes are coded 0 and 1.
+        observed: The responses that they are compared with, if there are any. Classes are coded from 0, in their order.
             Under `Binomial`, these and the `draws` are counts of successes.
         table: By statistic: the `observed` value; the simulated `median`, `lower` and `upper`; and `p_value`, the
             probability of a simulated value above the observed one, with ties counted as half.
@@ -66,6 +68,7 @@ class PredictiveCheck(Printable):
     findings: tuple[str, ...]
     _weights: Array
     _event: str | None = None
+    _classes: tuple[Any, ...] | None = None
     events: pd.DataFrame | None = None
     observed_events: pd.Series | None = None
 
@@ -73,7 +76,7 @@ class PredictiveCheck(Printable):
         """Draw the `"distribution"` of y (a posterior's default), `"r2"` (a prior's), or a statistic by its name."""
         from bayesreg._plots.predictive import plot_predictive
 
-        return plot_predictive(self, self._weights, ax, kind)
+        return plot_predictive(self, self._weights, ax, kind, self._classes)
 
     def _sections(self) -> list[Section]:
         title = "{} predictive: {:,} draws of {:,} rows".format(self.source.capitalize(), *self.draws.shape)
@@ -131,7 +134,9 @@ def posterior_predictive(
             raise InputError("X_new has no rows. Give at least one.")
         y, trials = counted_response(posterior.design, posterior.likelihood, y, X_new, labels, trials)
         rows = _Simulated(new.matrix, new.constant, labels, np.ones(len(labels)), y, trials, posterior.design)
-        if y is None and posterior.source is not None and posterior.target.problem.has_rows:
+        if isinstance(posterior.design, ClassDesign):
+            pass  # The classes' probabilities leave no noise to measure.
+        elif y is None and posterior.source is not None and posterior.target.problem.has_rows:
             rows = rows._replace(excess=_excess_noise(posterior.target, posterior.draws.thinned(draws)))
         elif y is None:
             remarks.append("With no residuals to measure, R² takes the noise to be what the likelihood assumes.")
@@ -154,6 +159,10 @@ def generator(seed: int | None) -> np.random.Generator:
 
 def training_rows(model: Regression) -> _Simulated:
     rows, target = model.dataset.rows, model.target
+    if isinstance(design := target.design, ClassDesign) and (plain := target.problem.plain):
+        return _Simulated(
+            *design.predictors(plain.matrix, plain.offsets), rows.labels, rows.weights, plain.y, None, design
+        )
     constant = (
         np.full(rows.y.size, target.design.shift) + (0 if rows.offset is None else rows.offset) + target.prior_fit
     )
@@ -173,23 +182,39 @@ def simulate(
     y = None if rows.y is None else np.repeat(rows.y, copies)[None]
     trials = None if rows.trials is None else np.repeat(rows.trials, copies)
     responses, r2, simulated, observed = np.empty((count, n)), np.empty(count), [], []
-    for part in batches(count, 4 * copies.sum()):
+    classes = rows.design if isinstance(rows.design, ClassDesign) else None
+
+    def of_classes(part: slice, design: ClassDesign) -> tuple[Array, Array, pd.DataFrame, pd.DataFrame]:
+        log_shares = log_probabilities(likelihood, design.width, rows.matrix, rows.constant, draws.theta[part])
+        return class_checks.simulated(design, statistics, log_shares.repeat(copies, axis=1), y, rng)
+
+    def of_numbers(part: slice) -> tuple[Array, Array, pd.DataFrame, pd.DataFrame]:
         eta = np.repeat(rows.matrix.dot(draws.theta[part].T).T + rows.constant, copies, axis=1)
         eta = eta if likelihood.is_additive else np.minimum(eta, _LARGEST_ETA)
         some = draws.take(part).as_columns()
         given = likelihood.given(some.values)
         excess = np.broadcast_to(rows.excess, count)[part]
-        r2[part] = _r2(given, eta, some.sigma, y if on_residuals else None, excess, trials)
+        share = _r2(given, eta, some.sigma, y if on_residuals else None, excess, trials)
         given = given if trials is None else given.total_of(trials)
         new = given.draw(rng, eta, some.sigma)
+        of_new = pd.DataFrame(statistics.of_residuals(given, new, eta) | statistics.of_responses(new))
+        return (
+            new,
+            share,
+            of_new,
+            pd.DataFrame({} if y is None else statistics.of_residuals(given, y, eta), of_new.index),
+        )
+
+    for part in batches(count, 4 * rows.design.width * copies.sum()):
+        new, r2[part], of_new, of_observed = of_classes(part, classes) if classes else of_numbers(part)
         responses[part] = new[:, np.cumsum(copies) - 1]
-        simulated.append(pd.DataFrame(statistics.of_residuals(given, new, eta) | statistics.of_responses(new)))
-        if y is not None:
-            observed.append(pd.DataFrame(statistics.of_residuals(given, y, eta), range(len(eta))))
+        simulated.append(of_new)
+        observed.append(of_observed)
     by_draw = pd.concat(simulated, ignore_index=True)
     actual = pd.DataFrame(np.nan, by_draw.index, by_draw.columns)
     if y is not None:
-        of_y = {name: value[0] for name, value in statistics.of_responses(y).items()}
+        own_values = class_checks.of_responses(classes, statistics, y) if classes else statistics.of_responses(y)
+        of_y = {name: value[0] for name, value in own_values.items()}
         actual = pd.concat(observed, ignore_index=True).assign(**of_y)[by_draw.columns]
     table = _table(by_draw, actual, tails)
     findings = [*(_on_r2(source, r2, prob) if n > 1 else ()), *_on_statistics(source, table)]
@@ -206,6 +231,7 @@ def simulate(
         findings=tuple(findings),
         _weights=rows.weights.copy(),
         _event=event_sentence(rows.design.response, rows.design.labels),
+        _classes=classes and classes.classes,
     )
 
 
@@ -350,10 +376,9 @@ def _on_statistics(source: str, table: pd.DataFrame) -> Iterator[str]:
     surprising = p[np.minimum(p, 1 - p) < _SURPRISING]
     for name, value in surprising.items():
         is_high, row = bool(value < 0.5), table.loc[name]
-        meaning = f", which suggests {MEANINGS[name][is_high]}" if name in MEANINGS else ""
         yield (
             f"The observed {name!r}, {row['observed']:.3g}, is {'above' if is_high else 'below'} nearly every "
-            f"simulated value ({row['lower']:.3g} to {row['upper']:.3g}){meaning}."
+            f"simulated value ({row['lower']:.3g} to {row['upper']:.3g}){meaning_of(name, is_high)}."
         )
     if p.size and surprising.empty:
         yield f"None of the {p.size} statistics is surprising under the {source}: no tail is below {_SURPRISING}."

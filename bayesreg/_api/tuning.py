@@ -43,7 +43,8 @@ class Tuning(Printable):
             The loss is the mean held-out ℓ, or how far the log evidence lies below its peak, with an `se` of ½.
         fold_scores: For `"cv"`, the same rows with each fold's mean loss; else None.
         predictions: By held-out row, at `alpha`: `observed predicted residual fold`, and `weight` if any is not 1.
-            A row appears once for each fold and outcome that its copies have. None for the evidence.
+            A row appears once for each fold and outcome that its copies have. None for the evidence. Among
+            several classes `predicted` is the likeliest, and `residual` the chance of any but the observed one.
         residual_scale: √(Σwr²/Σw) of those residuals. None for the evidence, and under `Cox`, whose `predictions`
             have `time event predicted fold`, with the relative hazard as `predicted`.
         nested: The `Assessment` by nested cross-validation, if `outer_cv` was given.

@@ -10,6 +10,8 @@ from scipy import ndimage
 
 from bayesreg._core.errors import InputError
 from bayesreg._core.numerics.jit import Array
+from bayesreg._core.numerics.stacked import slots_of
+from bayesreg._data.design import Design
 from bayesreg._engine.answers import Estimate, Sample
 from bayesreg._plots.columns import MOST_ROWS, column_units, largest, numbering, positions_of
 from bayesreg._plots.style import GREY, INK, MODE, POSTERIOR, distinct, interval_label, legend_below, plain, styled_axes
@@ -31,7 +33,7 @@ def coefficients(
     assert fit is not None
     tails, design = tails_of(prob), fit.design
     ordinary = np.delete(np.arange(len(design.features)), design.own_columns)
-    shown = ordinary if features is None else positions_of(features, design.features)
+    shown = ordinary if features is None else _positions(features, design)
     is_folded = features is None and along is None and bool(design.own_terms)
     if not shown.size and not is_folded:
         raise InputError("There is no coefficient to draw: only an intercept, or an empty list of features.")
@@ -63,6 +65,14 @@ def coefficients(
         ax.set_xlabel(label)
     legend_below(ax)
     return ax
+
+
+def _positions(features: Any, design: Design) -> Array:
+    """The name of a column stands for its coefficient in every class."""
+    names = [features] if np.ndim(features) == 0 else list(features)
+    if all(name in design.plain.features for name in names):
+        return slots_of(positions_of(names, design.plain.features), design.copies)
+    return positions_of(names, design.features)
 
 
 def _given_axis(along: Any, count: int) -> tuple[Array, str]:

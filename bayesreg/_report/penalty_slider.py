@@ -59,7 +59,7 @@ def penalty_positions(mode: Estimate, seed: int, draws: int, n_jobs: int, progre
     columns = ordinary_columns(design)
     features, (units, label) = tuple(design.features[j] for j in columns), column_units(mode)
     units = units[columns]
-    sizes = np.abs(mode.coef.to_numpy()[columns]) + np.abs(fits[start].get("median", 0.0))
+    sizes = np.abs(np.ravel(mode.coef)[columns]) + np.abs(fits[start].get("median", 0.0))
     shown, axis = _shown(features, sizes * units)
     for fit in fits:
         fit |= {key: _rounded((fit[key] * units)[shown]) for key in ("mode", "lower", "median", "upper") if key in fit}
@@ -87,7 +87,7 @@ def _fit(model: Model, seed: int, draws: int) -> dict[str, Any]:
     lower, median, upper = np.quantile(coef, [0.025, 0.5, 0.975], axis=0)
     return {
         "alpha": mode.alpha,
-        "mode": mode.coef.to_numpy()[columns],
+        "mode": np.ravel(mode.coef)[columns],
         "lower": lower,
         "median": median,
         "upper": upper,

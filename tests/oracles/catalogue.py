@@ -2,8 +2,8 @@
 
 `PRIORS` and `LIKELIHOODS` map names to instances and come from the registries, so a new file joins every test that
 uses them. `PAIRS` holds the (prior name, likelihood name) of every combination. `ByTerm` and `Informative` need to
-be told about the columns, so tests/blocks has its own cases of them. `Cox` takes two columns, and tests/survival
-crosses it with every prior.
+be told about the columns, so tests/blocks has its own cases of them. `Cox` takes two columns, and `Ordinal` and
+`Multinomial` have several η for a row: tests/survival and tests/classes cross them with every prior.
 """
 
 import dataclasses
@@ -12,6 +12,7 @@ import itertools
 import numpy as np
 
 import bayesreg as br
+from bayesreg.likelihoods._classes import ClassLikelihood
 
 
 def make_prior(name, **settings):
@@ -22,11 +23,23 @@ def make_prior(name, **settings):
     return kind(**{key: value for key, value in settings.items() if key in known})
 
 
+# These share one solver and one sampler, or are a step from ridge. tests/penalties takes them through everything.
+SHAPED = {
+    "bridge": br.priors.Bridge(alpha=0.03),
+    "from-penalty": br.priors.FromPenalty("sqrt(t**2 + 0.01) - 0.1", alpha=0.05),
+    "mcp": br.priors.MCP(alpha=0.05),
+    "scad": br.priors.SCAD(alpha=0.05),
+    "student-t": br.priors.StudentT(),
+}
 PRIORS = {
     name: make_prior(name)
-    for name in sorted(br.priors.Prior.registry.keys() - {"by-term", "differences", "informative"})
+    for name in sorted(br.priors.Prior.registry.keys() - {"by-term", "differences", "informative"} - SHAPED.keys())
 }
-LIKELIHOODS = {name: kind() for name, kind in sorted(br.likelihoods.Likelihood.registry.items()) if not kind.is_partial}
+LIKELIHOODS = {
+    name: kind()
+    for name, kind in sorted(br.likelihoods.Likelihood.registry.items())
+    if not (kind.is_partial or issubclass(kind, ClassLikelihood))
+}
 PAIRS = list(itertools.product(PRIORS, LIKELIHOODS))
 
 

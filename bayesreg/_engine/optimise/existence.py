@@ -16,12 +16,13 @@ from bayesreg._core.numerics.linalg import Rank
 from bayesreg._core.numerics.matrix import DenseMatrix
 from bayesreg._core.numerics.penalty import Penalty
 from bayesreg._core.numerics.problem import Problem
+from bayesreg._core.numerics.stacked import combined_rows
 from bayesreg._engine import remedies
 from bayesreg._engine.blocks import Block
-from bayesreg._engine.optimise.modes import ROUGH, find_modes, interpolates
+from bayesreg._engine.optimise.modes import ROUGH, Solution, find_modes, interpolates
 from bayesreg._engine.optimise.newton import newton
 from bayesreg._engine.target import Target
-from bayesreg.likelihoods import Likelihood
+from bayesreg.likelihoods import Bernoulli, Likelihood
 from bayesreg.priors import Differences
 from bayesreg.priors._base import HeavyTail
 
@@ -54,7 +55,7 @@ def collinearity(target: Target) -> str | None:
     """Why the flat coefficients are not determined, if they are not."""
     flat, n = target.flat, target.design.n_rows
     names = listed(target.design.names[flat[target.flat_rank.collinear]])
-    if flat.size > n:
+    if names and flat.size > n:
         return f"{n} rows cannot determine {flat.size} coefficients ({names})"
     for block in (block for block in target.blocks if isinstance(block.prior, Differences)):
         if np.isin(flat[target.flat_rank.collinear], block.columns.entries).any():
@@ -79,14 +80,15 @@ def separating_columns(target: Target, columns: Array) -> Array:
         return np.arange(1)
     if columns.size == has_intercept:
         return none
-    part = _unweighted(target, columns)
-    if _is_held_by_a_sample(part, target.likelihood):
+    part, likelihood = _unweighted(target, columns)
+    if _is_held_by_a_sample(part, likelihood):
         return none
+    escape = likelihood.escape_directions(part.y)
     independent = part.rank(np.arange(part.size)).independent
     columns, part = columns[independent], part.take(independent)
     if not columns.size:
         return none
-    theta, held = _held_by_rows(part, target.likelihood)
+    theta, held = _held_by_rows(part, likelihood)
     if not held.collinear.size:
         return none
     size = part.column_norms / math.sqrt(escape.size)
@@ -109,18 +111,26 @@ def _is_held_by_a_sample(part: Problem, likelihood: Likelihood) -> bool:
     return not _held_by_rows(some, likelihood)[1].collinear.size
 
 
-def _unweighted(target: Target, columns: Array) -> Problem:
-    """These columns alone. Weights and offsets cannot change whether they separate the outcomes."""
-    return replace(target.problem.take(columns), weights=np.ones(target.problem.y.size), offset=0.0)
+def _unweighted(target: Target, columns: Array) -> tuple[Problem, Likelihood]:
+    """These columns alone. Weights and offsets cannot change whether they separate the outcomes.
+
+    A likelihood that has `margins` separates just where a logistic regression on them does.
+    """
+    target = target.separable
+    part, margins = target.problem.take(columns), target.likelihood.margins(target.problem.y)
+    if margins is None:
+        return replace(part, weights=np.ones(part.y.size), offset=0.0), target.likelihood
+    ones = np.ones(margins.shape[0])
+    matrix = combined_rows(margins, part.matrix)
+    return replace(part, matrix=matrix, y=ones, weights=ones, offset=0.0, coupling=None, plain=None), Bernoulli()
 
 
 def held_rank(target: Target, columns: Array) -> Rank:
     """The directions, among these columns, in which the likelihood falls away on both sides."""
-    target = target.separable
-    part = _unweighted(target, columns)
-    if _is_held_by_a_sample(part, target.likelihood):
+    part, likelihood = _unweighted(target, columns)
+    if _is_held_by_a_sample(part, likelihood):
         return Rank(np.arange(part.size), np.arange(0), np.zeros((part.size, 0)))
-    return _held_by_rows(part, target.likelihood)[1]
+    return _held_by_rows(part, likelihood)[1]
 
 
 def _holds_more_than(target: Target, columns: Array, count: int) -> bool:
@@ -128,11 +138,10 @@ def _holds_more_than(target: Target, columns: Array, count: int) -> bool:
 
     Among many levels a faint ridge stands in for the exact search, and some of the rows that still pull prove the rank.
     """
-    target = target.separable
-    part = _unweighted(target, columns)
+    part, likelihood = _unweighted(target, columns)
     if not part.has_many_levels:
         return held_rank(target, columns).independent.size > count
-    likelihood = target.likelihood.given({shape.name: shape.start for shape in target.likelihood.learned})
+    likelihood = likelihood.given({shape.name: shape.start for shape in likelihood.learned})
 
     def spans(is_held: Array) -> bool:
         rows = np.random.default_rng(0).permutation(np.flatnonzero(is_held))[: 10 * count + 100]
@@ -226,7 +235,7 @@ def require_mode(target: Target) -> None:
             "The data need rows with another outcome."
         )
     if separating.size:
-        names = listed(target.design.names[separating[separating >= target.design.intercept]])
+        names = listed(target.design.user_columns(separating))
         cause = f"Separation: the columns {names} predict some outcomes of {response!r} perfectly"
         if target.likelihood.is_partial:
             cause = (
@@ -304,6 +313,46 @@ def with_proper_posterior(target: Target) -> Target:
     if target.learns_sigma:
         _require_noise(target)
     return target
+
+
+def with_improper_priors_held(target: Target, sigma: float) -> Target:
+    """With φ held at this σ in each prior that has no normaliser there.
+
+    Such a prior lies between two constants, or nearly so. The posterior is then proper only if it is under `Flat`.
+    """
+    phi = max(sigma, target.problem.sigma_floor * target.learns_sigma) ** target.likelihood.phi_power
+    improper = [block for block in target.active if block.is_improper_at(sigma or target.problem.sigma_floor)]
+    if not improper:
+        return target
+    target = target.with_blocks(replace(block, held_phi=phi) for block in improper)
+    try:
+        checked = with_proper_posterior(target.flat_where_improper())
+    except InputError as error:
+        raise InputError(
+            f"{' and '.join(repr(block.prior) for block in improper)} levels off, so it has a posterior only where "
+            "Flat() has one. Here use SpikeSlab, which selects too and is proper; the mode, paths and tuning need no "
+            f"posterior. Under Flat(): {error}"
+        ) from None
+    return target.with_blocks(checked.active)
+
+
+def runaway_entries(target: Target, theta: Array) -> Array:
+    """Those of θ that separate the outcomes where their penalty has levelled off, and so have no finite mode."""
+    level = [block.entries[np.abs(theta[block.entries]) > curve.ceiling] for block, curve in target.curves.items()]
+    loose = np.concatenate([np.arange(0), *level])
+    if not loose.size or target.likelihood.escape_directions(target.problem.y) is None:
+        return loose[:0]
+    if np.abs(target.problem.matrix.dot(theta)).max() < 5:  # A solver would have gone much further.
+        return loose[:0]
+    found = separating_columns(target, np.union1d(target.flat, loose))
+    return found[np.isin(found, loose)]
+
+
+def finite_first(target: Target, modes: list[Solution]) -> list[Solution]:
+    """Without the points that are only on their way to infinity, unless all of them are."""
+    if len(modes) == 1 or not target.curves:
+        return modes
+    return [mode for mode in modes if not runaway_entries(target, mode.theta).size] or modes
 
 
 def _require_noise(target: Target) -> None:

@@ -44,9 +44,13 @@ def stein(target: Target, draws: Draws) -> tuple[pd.Series, pd.Series]:
     slope = -target.log_density_slope(draws)
     centre = draws.theta.mean(axis=0) if Tails.of(target, draws).theta.min() > 2 else np.median(draws.theta, axis=0)
     for block in target.active:
-        if block.prior.has_pole:  # About any other centre the terms have no variance, and the check no power.
+        if block.has_spike:  # About any other centre the terms have no variance, and the check no power.
             centre[block.entries] = 0
     spread = (draws.theta - centre) * slope - 1
+    for block in target.curves:
+        if block.has_spike:  # Nor has the slope itself, so the first identity is E[|β| ∂U/∂β] = E[sign β].
+            beta = draws.theta[:, block.entries]
+            slope[:, block.entries] = np.abs(beta) * slope[:, block.entries] - np.sign(beta)
     hypers = {parameter.label: _slope_in(target, draws, parameter) for parameter in target.parameters}
     names = [*target.design.names, *hypers]
     first = _z_of_mean(np.column_stack([slope, *(g for _, g in hypers.values())]), draws.chains)
@@ -110,7 +114,8 @@ def same_moments(target: Target, draws: Draws, reference: Draws) -> tuple[pd.Ser
     names = list(target.monitored(draws))
     first, second = (np.column_stack(list(target.monitored(each).values())) for each in (draws, reference))
     for values in (first, second):  # A scale's own tail may be too heavy even for that.
-        values[:, target.size :] = np.log(values[:, target.size :])
+        positive = slice(len(names) - len(target.parameters), None)
+        values[:, positive] = np.log(values[:, positive])
     low, middle, high = np.quantile(np.vstack([first, second]), [0.005, 0.5, 0.995], axis=0)
     scores = []
     for power in (1, 2):

@@ -80,11 +80,15 @@ def _likelihood_terms(target: Target, draws: Draws, white: Array, root: Array) -
         scores = problem.coupling.deviations(problem.eta(draws.theta.mean(axis=0)), problem.matrix.dot(root))[1]
         return (curvature + curvature.T) / 2, scores.T * problem.weights @ scores
     curvature, meat = np.zeros((2, *root.shape))
-    for rows, eta in eta_batches(problem.matrix, problem.offsets, draws):
+    for rows, eta in eta_batches(problem.matrix, problem.offsets, draws, problem.width):
         slope = likelihood.log_density_slope(problem.y[rows, None], eta, draws.sigma)
         columns = problem.matrix.dense_rows(rows) @ root
         weighted = columns.T * problem.weights[rows]
         curvature -= weighted @ (slope @ white) / len(white)
+        if problem.plain is not None:  # A row's score is the sum of its slots', which are not independent.
+            slope, columns = (each.reshape(-1, problem.width, each.shape[1]) for each in (slope, columns))
+            meat += weighted @ (slope @ slope.transpose(0, 2, 1) @ columns).reshape(-1, len(root)) / len(white)
+            continue
         if likelihood.kink is None:
             variance = np.mean(slope**2, axis=1)
         else:  # The score takes two values, and having mean 0 fixes its variance: q(1 − q)/σ².
@@ -97,7 +101,7 @@ def _prior_curvature(target: Target, draws: Draws, white: Array, root: Array, cu
     """P in u, found as H is."""
     if not target.active:
         return np.zeros(root.shape)
-    if not target.has_pole:
+    if not any(block.has_spike for block in target.active):
         by_block = [root[block.entries].T @ (block.log_density_slope(draws).T @ white) for block in target.active]
         found = -np.sum(by_block, axis=0) / len(white)
     else:  # Near a pole the prior's gradient has no variance, so P is what H leaves over.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -28,14 +29,28 @@ MEANINGS = {
         "hazards that are not proportional",
     ),
     "autocorrelation": ("neighbouring rows that alternate", "neighbouring rows that err together, or rows sorted by y"),
+    "slope": ("columns that matter less at this cutpoint than at others", "columns that matter more at this cutpoint"),
+    "log loss": ("probabilities that are too timid", "probabilities that are too bold"),
 }
 
 
-def _standardised(values: Array) -> Array:
+def meaning_of(name: str, is_high: bool) -> str:
+    """The end of a sentence. A statistic of one class or cutpoint means what its first word does."""
+    kind = re.sub(r"^(slope|curvature) (at|of) .*", r"\1", name)
+    return f", which suggests {MEANINGS[kind][is_high]}" if kind in MEANINGS else ""
+
+
+def standardised(values: Array) -> Array:
     """Each row, centred and of unit spread; zeros if it is constant."""
     centred = values - values.mean(axis=1, keepdims=True)
     spread = np.sqrt(np.mean(centred**2, axis=1, keepdims=True))
     return centred / np.where(spread > 1e-13 * np.abs(values[:, :1]), spread, np.inf)
+
+
+def bend_of(eta: Array) -> Array:
+    """For each row, the part of η² that η cannot fit, standardised."""
+    fit = standardised(eta)
+    return standardised(np.round(fit * (fit - np.mean(fit * fit * fit, axis=1, keepdims=True)), 10))
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,15 +89,14 @@ class Statistics:
         residual = y - likelihood.inverse_link(eta)
         if not self.likelihood.is_additive:
             residual /= np.maximum(likelihood.spread(eta, 1.0), 0 if likelihood.has_sigma else 1e-6)
-        z, fit = _standardised(residual), _standardised(eta)
+        z, fit = standardised(residual), standardised(eta)
         squares = z * z
         found = {"residual sd": residual.std(axis=1)}
         if self.likelihood.has_sigma:
             found["residual skewness"] = np.mean(squares * z, axis=1)
             found["residual kurtosis"] = np.mean(squares * squares, axis=1)
-        bend = fit * (fit - np.mean(fit * fit * fit, axis=1, keepdims=True))  # The part of η² that η cannot fit.
-        found["spread trend"] = np.mean(_standardised(np.abs(z)) * fit, axis=1)
-        found["curvature"] = np.mean(z * _standardised(np.round(bend, 10)), axis=1)
+        found["spread trend"] = np.mean(standardised(np.abs(z)) * fit, axis=1)
+        found["curvature"] = np.mean(z * bend_of(eta), axis=1)
         if self.in_sequence:
             found["autocorrelation"] = np.sum(z[:, 1:] * z[:, :-1], axis=1) / z.shape[1]
         return found
