@@ -9,6 +9,7 @@ from bayesreg import likelihoods, priors
 from bayesreg._api.model import Model
 from bayesreg._core.specification import setting_names
 from bayesreg._engine.optimise.modes import constant_fit, is_global, keeps_curves
+from bayesreg._engine.optimise.subsets import is_enumerated
 from bayesreg._engine.sample.native import method_name
 from bayesreg._engine.target import Target
 from bayesreg.likelihoods._classes import ClassLikelihood
@@ -29,6 +30,7 @@ _PAIRS_HEAD = """
 ## Methods
 
 A numeric `scale` with a free σ makes a certificate local, as does `nu` in `Informative`. A fixed θ makes it global.
+`SpikeSlab` is global up to 20 terms.
 `FromPenalty` and `Bridge` are global exactly where the penalty is convex.
 
 | Likelihood | Prior | Solver | Certificate | Native sampler |
@@ -54,6 +56,11 @@ def refusals() -> Iterator[str]:
             "No row has a density or a mean of its own. Use cross-validation, and hazard ratios",
         ),
         ("`select`", "Group effects", "Unpenalised levels would stand in for any term that differs between groups"),
+        (
+            '`effects("ratio")`',
+            _likelihoods_that(lambda noise: noise.ratio_name is None),
+            "A coefficient is a difference in y, so its exponential is no ratio",
+        ),
         ("`convert`", "Several blocks", "Other conventions have one penalty"),
         ("`path` and `tune`", "A block with no α, such as `Informative` or `Horseshoe`", "There is no α to vary"),
         (
@@ -76,6 +83,8 @@ def refusals() -> Iterator[str]:
             "Every model",
             "They are written in a formula, and a formula needs its table in memory",
         ),
+        ("`SpikeSlab`", "The intercept, group effects, `Differences`", "It selects ordinary terms and smooths"),
+        ('`adjust="sandwich"`', "`SpikeSlab`", "It rescales a posterior that is nearly Gaussian"),
         (
             "`sample` and `crosscheck`",
             "`MCP`, `SCAD` or a bounded `FromPenalty`, wherever `Flat` has no posterior; their prior predictive always",
@@ -121,7 +130,9 @@ def _solver_name(target: Target) -> str:
         steps.append("reweighting from several starts")
     elif not likelihood.is_quadratic:
         steps.append("Newton" if likelihood.kink is None else "the method of multipliers")
-    if not (target.has_convex_penalty or keeps_curves(target)):
+    if target.selects:
+        steps.append("a search of the subsets")
+    elif not (target.has_convex_penalty or keeps_curves(target)):
         steps.append("reweighted lassos" if target.curves else "EM")
     return " within ".join(steps)
 
@@ -140,7 +151,7 @@ def rows() -> Iterator[str]:
             settings = {"alpha": 1.0, "sd": 1.0, "rho": "t**1.5"}
             prior = belief(**{key: value for key, value in settings.items() if key in setting_names(belief)})
             target = Model([[0, 1], [1, 3], [2, 2]], _some_response(noise()), prior, noise())._regression.target
-            kind = "global" if is_global(target) else "local"
+            kind = "global" if (is_enumerated if target.selects else is_global)(target) else "local"
             methods = f"{_solver_name(target)} | {kind} | {method_name(target)}"
             yield f"| `{noise.__name__}` | `{belief.__name__}` | {methods} |"
 

@@ -23,6 +23,7 @@ from bayesreg._engine.draws import Draws
 from bayesreg._engine.exponential_moments import ExponentialMoments
 from bayesreg._engine.optimise.certificate import Certificate, certify
 from bayesreg._engine.optimise.modes import Solution
+from bayesreg._engine.optimise.subsets import how_found
 from bayesreg._engine.regression import Regression
 from bayesreg._engine.sample.convergence import Convergence
 from bayesreg._engine.sample.native import Run
@@ -178,12 +179,14 @@ def _remarks(regression: Regression, fixed: Target) -> Iterator[str]:
         elif block.follows_sigma:
             over = "/σ" * fixed.likelihood.has_sigma
             yield f"The mode is taken at the posterior median of s{over}{of(block.name)}, {block.s:.3g}."
-        if not (block.prior.is_convex or block.prior.has_pole):
+        if not (block.prior.is_convex or block.prior.has_pole or block.prior.selects):
             is_searched = block in fixed.curves and fixed.likelihood.kink is None
             yield (
                 f"The penalty{of(block.name)} is not convex, so this mode is local: the lowest that several starts "
                 f"reached{', with each coefficient free to jump to or from 0' * is_searched}. A lower one may exist."
             )
+    if fixed.selects:
+        yield how_found(fixed)
     learned = [block.name for block in regression.target.learned_blocks if block.alpha(1.0) is not None]
     if learned and has_medians:
         subject = "The prior's scale is" if len(fixed.active) == 1 else "Each scale that was not given is"
@@ -235,6 +238,11 @@ class Sample(Answer):
     def learned(self) -> dict[str, Array]:
         """The draws of each hyperparameter that is learned, by its name in `Posterior.idata`."""
         return trees.learned_variables(self.design, self.blocks, self.correlations, self.likelihood, self.draws)
+
+    @property
+    def p_negative(self) -> pd.Series:
+        """For the intercept and each coefficient. Where a draw can be exactly 0, it is not 1 less `p_positive`."""
+        return pd.Series(np.mean(self.design.by_name(self.draws.theta) < 0, axis=0), self.design.row_names)
 
     @property
     def by_draw(self) -> Likelihood:

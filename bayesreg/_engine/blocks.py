@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from bayesreg._core.errors import InputError
 from bayesreg._core.numerics.frame import Frame
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.penalty import Penalty
@@ -43,9 +44,16 @@ class Block:
         return self.under(Gaussian(alpha=alpha, penalty_factor=by_member.tolist()))
 
     def under_lasso(self, alpha: float) -> Block:
-        """Under Nα Σ fⱼ|βⱼ|, with the factors that it has."""
-        by_member = self.layout.spread(self.layout.factor)[self.columns.entries]
-        return self.under(Laplace(alpha=alpha, penalty_factor=by_member.tolist()))
+        """Under Nα Σ fⱼ|βⱼ|, with the prior's own `penalty_factor`."""
+        factor = getattr(self.prior.unwrapped, "penalty_factor", None)
+        return self.under(self.prior.wrapping(Laplace(alpha=alpha, penalty_factor=factor)))
+
+    def at_alpha(self, alpha: float) -> Block:
+        """The layout is shared if it can be, as a path would otherwise work it out for each α."""
+        other = self.under(self.prior.at_alpha(alpha))
+        if alpha and self.prior.fixed_alpha and self.held_phi is None:
+            vars(other)["layout"] = self.layout
+        return other
 
     @cached_property
     def layout(self) -> Layout:
@@ -113,6 +121,11 @@ class Block:
         """That of the local scales."""
         return LOCAL_PREFIX + self.name
 
+    @property
+    def chance_key(self) -> str:
+        """That of each term's probability of being in, given the rest of the draw."""
+        return f"chances of {self.name}"
+
     @cached_property
     def parameter(self) -> Parameter | None:
         """s, if it is learned."""
@@ -137,10 +150,11 @@ class Block:
         return self.prior.penalty(self.layout, self.law.scale(sigma, self.s), sigma, theta)
 
     def penalty_value(self, sigma: float, theta: Array) -> float:
-        """P itself. A prior with a pole has none."""
+        """P itself. A prior with a pole has none, and one that selects has its slab's."""
         if self.prior.curve is not None:
-            return float(self.strength @ self.prior.curve(theta[self.entries]))
-        if self.prior.is_convex:
+            used = np.flatnonzero(theta[self.entries])
+            return float(self.layout.factor[used] @ self.prior.curve(theta[self.entries[used]])) / self.law.constant
+        if self.prior.is_convex or self.prior.selects:
             return self.penalty(sigma, theta).value(theta)
         return (
             0.0 if self.prior.has_pole else float(self.energy(Draws.at(theta, sigma))[0]) * sigma**self.layout.phi_power
@@ -148,6 +162,8 @@ class Block:
 
     def energy(self, draws: Draws) -> Array:
         """P/φ for each draw."""
+        if self.prior.selects:
+            return -np.sum(draws.theta[:, self.entries] * self.log_density_slope(draws), axis=1) / 2
         if self.prior.curve is not None:
             return self.prior.curve(draws.theta[:, self.entries]) @ self.layout.factor / self.scale_of(draws)
         return self.log_density(replace(draws, theta=np.zeros_like(draws.theta))) - self.log_density(draws)
@@ -198,6 +214,13 @@ def blocks_of(prior: Prior, design: Design, likelihood: Likelihood) -> tuple[Blo
     )
     for block in blocks:
         block.layout  # noqa: B018 - it checks the prior's arguments against the columns.
+    effects = [name for term in design.groups for name in term.blocks]
+    for block in (block for block in blocks if block.prior.selects):
+        for name in (name for name in effects if np.isin(design.encoder.terms[name], block.columns.members).any()):
+            raise InputError(
+                f"SpikeSlab selects ordinary terms and smooths, and {name!r} is a group effect, whose sd can already "
+                "come near 0. To leave most of its levels near 0, give it Horseshoe()."
+            )
     return blocks
 
 

@@ -24,6 +24,7 @@ from bayesreg._data.design import SIGMA, Design
 from bayesreg._engine.blocks import Block, blocks_of, flat_and_mixed, frame_of
 from bayesreg._engine.correlations import Correlation, correlations_of, decorrelated
 from bayesreg._engine.draws import Draws
+from bayesreg._engine.terms import Terms
 from bayesreg.likelihoods import Binomial, Likelihood
 from bayesreg.priors import Flat
 from bayesreg.priors._base import DEFAULT_BLOCK, Prior, ScaleLaw
@@ -119,7 +120,10 @@ class Target:
 
     def at_alpha(self, alpha: float) -> Target:
         """With this α for the block in focus."""
-        return self.with_blocks([self.focused.under(self.focused.prior.at_alpha(float(alpha)))])
+        other = self.with_blocks([self.focused.at_alpha(float(alpha))])
+        if other.focused.layout is self.focused.layout:  # A path would otherwise work these out for each α.
+            vars(other).update(penalised=self.penalised, flat=self.flat)
+        return other
 
     def unpenalised(self) -> Target:
         return replace(self.with_blocks(block.under(Flat()) for block in self.blocks), correlations=())
@@ -177,6 +181,15 @@ class Target:
     @property
     def has_pole(self) -> bool:
         return any(block.prior.has_pole for block in self.active)
+
+    @cached_property
+    def terms(self) -> Terms:
+        """Those that may be in the model or out of it."""
+        return Terms.of(self.active)
+
+    @property
+    def selects(self) -> bool:
+        return any(block.prior.selects for block in self.active)
 
     @property
     def scale_fights_sigma(self) -> bool:

@@ -49,6 +49,8 @@ def probe_tail(rng: Any, shared: Shared, state: State) -> None:
     memo, surrogate = state.memo[0], shared.surrogate
     if memo.sweep % 32 and memo.log_step >= math.log(ROUGH_STEP) and state.eta.size >= 500:
         return
+    if not state.theta.size:  # With no intercept, a subset may hold nothing.
+        return
     j, k = int(rng.random() * state.theta.size), surrogate.head.shape[1]
     information = dot(surrogate.head[j], surrogate.head[j])
     if j >= k:
