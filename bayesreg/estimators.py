@@ -155,6 +155,8 @@ class BayesRegressor(RegressorMixin, _Estimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit. `sample_weight` counts rows: weight 2 is the row twice."""
         _refuse_dask(X, y, sample_weight)
+        if getattr(self.likelihood, "is_partial", False):
+            raise InputError(f"{self.likelihood!r} takes times and events, and a regressor one column. Use br.Model.")
         X, y = validate_data(self, X, y, y_numeric=True, ensure_min_samples=2, **_ARRAYS)
         if isinstance(likelihood := self._part("likelihood"), ClassLikelihood):
             raise InputError(f"{likelihood!r} gives each row a probability for each class. Use BayesClassifier.")

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 _LENIENT = "These rows also fitted the model, so the check is lenient: passing it proves little."
 _SURPRISING = 0.005  # In either tail.
 _MOST_COPIES = 100_000
+_FEW_EVENTS = 10
 _LARGEST_ETA = 100.0  # A Cauchy tail reaches rates whose squares would overflow.
 
 
@@ -272,16 +273,18 @@ def simulate_times(
     columns = matrix.take(np.setdiff1d(np.arange(fit.target.size), own_entries))
 
     def of_responses(y: Array) -> pd.DataFrame:
+        # A baseline that was fitted to these rows gives them their number of events, whatever the model.
+        found = {} if X is None and on_fit else {"events": np.mean(y >= 0, axis=1)}
         pairs = np.stack([np.abs(y), y >= 0], axis=-1)
-        return pd.DataFrame({"events": np.mean(y >= 0, axis=1)} | statistics.of_own(pairs))
+        return pd.DataFrame(found | statistics.of_own(pairs), range(len(y)))
 
     responses, r2, simulated, observed, sets = np.empty((count, n)), np.empty(count), [], [], each.sets(efron=efron)
     for part in batches(count, 8 * max(row.size, training.y.size)):
         eta = (matrix.dot(theta[part].T).T + constant)[:, row]
         r2[part] = eta.var(axis=1) / (eta.var(axis=1) + np.pi**2 / 6)
         baseline = Hazard.baseline(fit, *((fit.theta,) if isinstance(fit, Estimate) else (draws.theta[part], rng)))
-        drawn = simulated_times(baseline, eta, each.strata, ends, seen and each, rng)
-        responses[part], pairs = drawn[:, np.cumsum(copies) - 1], zip(drawn, eta, strict=True) if on_fit else ()
+        drawn, ordered = simulated_times(baseline, eta, each.strata, ends, seen and each, rng)
+        responses[part], pairs = drawn[:, np.cumsum(copies) - 1], zip(ordered, eta, strict=True) if on_fit else ()
         of_fits = [of_fit(each._replace(y=one).sets(efron=efron), at, columns, copies) for one, at in pairs]
         simulated.append(of_responses(drawn).join(pd.DataFrame(of_fits)))
         observed += [of_fit(sets, at, columns, copies) for at in eta] if on_fit else []
@@ -291,6 +294,8 @@ def simulate_times(
         by_draw, pd.DataFrame(observed).reindex(by_draw.index).assign(**of_y).reindex(columns=by_draw.columns), tails
     )
     findings = [*(_on_r2(source, r2, prob) if n > 1 else ()), *_on_statistics(source, table)]
+    if training.weights @ (training.y >= 0) < _FEW_EVENTS * np.unique(training.strata).size:
+        findings.append(f"With under {_FEW_EVENTS} events to a stratum the baselines are rough: trust only the ranks.")
     if np.any(copies != weights):
         findings.append(f"The statistics are of {copies.sum():,} whole copies, which only approximate the weights.")
     return PredictiveCheck(

@@ -139,6 +139,7 @@ def select(
     require_n_jobs(n_jobs)
     tails, target = tails_of(prob), posterior.target
     target.problem.require_rows("Selection")
+    target.likelihood.require_row_density("Selecting by projection")
     if not (target.likelihood.is_additive or target.likelihood.is_canonical):
         raise InputError(
             f"A projection needs additive noise or a canonical link, and {target.likelihood!r} has neither. "

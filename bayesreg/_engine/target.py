@@ -16,7 +16,6 @@ from bayesreg._core.numerics.linalg import Rank
 from bayesreg._core.numerics.matrix import Matrix, batches
 from bayesreg._core.numerics.penalty import Penalty
 from bayesreg._core.numerics.problem import Problem
-from bayesreg._core.numerics.risk_sets import RiskSets
 from bayesreg._core.numerics.stacked import slots_of
 from bayesreg._core.parameters import Parameter
 from bayesreg._data.classes import ClassDesign
@@ -25,7 +24,7 @@ from bayesreg._engine.blocks import Block, blocks_of, flat_and_mixed, frame_of
 from bayesreg._engine.correlations import Correlation, correlations_of, decorrelated
 from bayesreg._engine.draws import Draws
 from bayesreg._engine.terms import Terms
-from bayesreg.likelihoods import Binomial, Likelihood
+from bayesreg.likelihoods import Likelihood
 from bayesreg.priors import Flat
 from bayesreg.priors._base import DEFAULT_BLOCK, Prior, ScaleLaw
 
@@ -258,20 +257,6 @@ class Target:
         if trials is None:
             return self.likelihood, problem.y, problem.weights
         return self.likelihood.total_of(trials), np.round(problem.y * trials), problem.weights / trials
-
-    @cached_property
-    def separable(self) -> Target:
-        """A target with the same directions of escape, in which each row has one of its own.
-
-        Risk sets become a logistic regression on the differences between rows, with even odds for tied events.
-        """
-        problem = self.problem
-        if not isinstance(problem.coupling, RiskSets):
-            return self
-        first, second, is_tie = problem.coupling.comparisons()
-        matrix = problem.matrix.differences(first, second)
-        pairs = replace(problem.on_rows(matrix, 1 - is_tie / 2, np.ones(first.size), 0.0), coupling=None)
-        return replace(self, problem=pairs, likelihood=Binomial())
 
     # Least squares
 

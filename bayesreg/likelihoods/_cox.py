@@ -79,7 +79,11 @@ class Cox(Likelihood):
         raise InputError(f"{what} has no meaning under {self!r}, which models only hazard ratios. Use survival().")
 
     def escape_directions(self, y: Array) -> Array:
-        return -1.0 * (y < 0)
+        """Only `margins` says how far."""
+        return np.where(y < 0, -1.0, 1.0)
+
+    def margins(self, y: Array) -> Any:
+        return self.sets.margins()
 
     def loss(self, y: Values, eta: Array, sigma: Values) -> Array:
         return self.sets.losses(eta)

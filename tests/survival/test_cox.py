@@ -13,7 +13,7 @@ from scipy import sparse, special
 
 import bayesreg as br
 from bayesreg._engine.optimise.certificate import certify
-from tests.oracles.catalogue import PRIORS
+from tests.oracles.catalogue import PRIORS, SHAPED
 from tests.oracles.monte_carlo import assert_moments
 from tests.survival import partial
 
@@ -68,9 +68,9 @@ def test_the_lasso_is_glmnets():
     assert_allclose(model.map().coef, expected[1], rtol=1e-4)
 
 
-@pytest.mark.parametrize("prior", PRIORS)
+@pytest.mark.parametrize("prior", PRIORS | SHAPED)
 def test_every_prior_has_a_certified_mode_and_passes_the_crosscheck(prior):
-    check = br.crosscheck(br.Model(X, Y, PRIORS[prior], Cox()))
+    check = br.crosscheck(br.Model(X, Y, (PRIORS | SHAPED)[prior], Cox()))
     assert check.verdict == "pass", check.checks
     assert check.mode.warnings == check.posterior.warnings == ()
 
@@ -147,14 +147,14 @@ def test_the_draws_agree_with_pymcs(terms):
 
 
 @pytest.mark.parametrize(
-    ("terms", "levels"), [("s(z, k=5) + (1 | g)", 15), ("z + (1 + z | g)", 60), ("z + (1 | g)", 320)]
+    ("terms", "levels"),
+    [("s(z, k=5) + (1 | g)", 15), pytest.param("z + (1 + z | g)", 60, marks=pytest.mark.slow), ("z + (1 | g)", 320)],
 )
 def test_groups_and_smooths(terms, levels):
     rng = np.random.default_rng(0)
     g, (x, z) = np.arange(640) % levels, rng.normal(size=(2, 640))
-    time = rng.exponential(
-        np.exp(-0.7 * x - rng.normal(0.3, 0.4, levels)[g] * z * ("1 + z" in terms) - rng.normal(0, 0.6, levels)[g])
-    )
+    of_z = np.sin(2 * z) if "s(" in terms else rng.normal(0.3, 0.4 * ("1 + z" in terms), levels)[g] * z
+    time = rng.exponential(np.exp(-0.7 * x - of_z - rng.normal(0, 0.6, levels)[g]))
     table = pd.DataFrame({"t": np.minimum(time, 2), "seen": time < 2, "x": x, "z": z, "g": g})
     model = br.Model.from_formula(f"Surv(t, seen) ~ x + {terms}", table, P.Flat(), Cox())
     check = br.crosscheck(model)
@@ -199,6 +199,12 @@ def test_tied_events_that_differ_keep_the_likelihood_from_being_monotone():
     assert br.Model(x, y, P.Flat(), Cox()).map().certificate.converged
     with pytest.raises(br.InputError, match="monotone"):
         br.Model([2.0, 2, 1, 0], y, P.Flat(), Cox()).map()
+
+
+def test_a_monotone_likelihood_is_found_without_censoring_and_in_sparse_columns():
+    y = np.column_stack([np.arange(1.0, 81), np.ones(80)])
+    with pytest.raises(br.InputError, match=r"monotone.* columns 'x4',"):
+        br.Model(sparse.csc_array(np.column_stack([X, y[:, 0] < 4])), y, P.Flat(), Cox()).map()
 
 
 def test_other_likelihoods_refuse_times():

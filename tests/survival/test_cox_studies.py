@@ -101,6 +101,22 @@ def test_the_predictive_check_finds_hazards_that_are_not_proportional(is_proport
     assert (check.draws.loc[:, ~table["seen"]] <= table["t"][~table["seen"]]).all(axis=None)
 
 
+@pytest.mark.parametrize("is_censored", [False, True])
+def test_matched_pairs_raise_no_false_alarm(is_censored):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(500, 2))
+    time = rng.exponential(np.exp(-x))
+    seen = (time == time.min(axis=1, keepdims=True)).ravel() | (not is_censored)
+    table = pd.DataFrame(
+        {"t": 1 if is_censored else time.ravel(), "seen": seen, "x": x.ravel(), "g": np.arange(1000) // 2}
+    )
+    check = (
+        br.Model.from_formula("Surv(t, seen) ~ x + strata(g)", table, P.Flat(), Cox()).sample().predictive(draws=200)
+    )
+    assert check.table["p_value"].dropna().between(0.005, 0.995).all(), check
+    assert "baselines are rough" in repr(check)
+
+
 def test_every_plot_draws(post):
     for kind in ("coefficients", "fitted", "residuals", "qq", "schoenfeld", "survival", "bands", "leverage"):
         assert post.plot(kind=kind).has_data()

@@ -53,10 +53,6 @@ class DenseMatrix:
     def take_rows(self, rows: Array) -> DenseMatrix:
         return DenseMatrix(np.asfortranarray(self.values[rows]))
 
-    def differences(self, first: Array, second: Array) -> DenseMatrix:
-        """Each of the first rows less the second."""
-        return DenseMatrix(np.asfortranarray(self.values[first] - self.values[second]))
-
     def times(self, basis: Any) -> DenseMatrix:
         """A · basis, for a sparse basis."""
         return DenseMatrix(np.asfortranarray(self.values @ basis))
@@ -116,9 +112,6 @@ class SparseMatrix:
 
     def take_rows(self, rows: Array) -> SparseMatrix:
         return SparseMatrix(self.values[rows], self.centre)
-
-    def differences(self, first: Array, second: Array) -> SparseMatrix:
-        return SparseMatrix((self._by_row[first] - self._by_row[second]).tocsc(), 0 * self.centre)
 
     def times(self, basis: Any) -> SparseMatrix:
         """A · basis, for a sparse basis."""

@@ -15,6 +15,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from bayesreg._core.numerics import elementary
 from bayesreg._core.numerics.contrasts import Contrasts
@@ -336,15 +337,16 @@ class RiskSets:
         right, pairs = _ordered_pairs(self.slot, self.weights, self.opens, rank)
         return right / pairs if pairs > 1e-12 * self.weights.sum() * self.events.sum() else math.nan
 
-    def comparisons(self) -> tuple[Array, Array, Array]:
-        """Pairs of rows, and whether each is a tie.
+    def margins(self) -> Any:
+        """A sparse M of O(n) differences between rows: the loss never rises along a change in η just if Mη ≥ 0.
 
-        The loss never rises along a change in η just if that raises the first of every pair at least as much as the
-        second, and in a tie exactly as much.
+        One event stands for each time. It must not fall below the rows that leave the risk set before the next, nor
+        below that next event, and must stay level with the events that tie with it.
         """
         time = self.slot // 2
         is_last = np.diff(time, append=self.time.size) > 0
-        last, follows = self.order[is_last], np.flatnonzero(~self.opens)
-        first = np.append(last[time[~is_last]], last[follows])
-        second = np.append(self.order[~is_last], last[follows - 1])
-        return first, second, np.append(self.slot[~is_last] % 2 == 1, np.zeros(follows.size, bool))
+        last, follows, is_tied = self.order[is_last], np.flatnonzero(~self.opens), ~is_last & (self.slot % 2 == 1)
+        first = np.concatenate([last[time[~is_last]], last[follows], self.order[is_tied]])
+        second = np.concatenate([self.order[~is_last], last[follows - 1], last[time[is_tied]]])
+        identity = sparse.eye_array(self.size, format="csr")
+        return identity[first] - identity[second]

@@ -52,11 +52,11 @@ def written_out(base: Matrix, source: Array, patterns: Array, kinds: Array | Non
 
 
 def combined_rows(weights: Any, matrix: Any) -> Matrix:
-    """A sparse matrix of weights times a design matrix of slots."""
+    """A sparse matrix of weights times a design matrix: one of slots, or any if each row of weights sums to 0."""
     matrix = matrix.written_out() if isinstance(matrix, StackedMatrix) else matrix
     if isinstance(matrix, DenseMatrix):
         return DenseMatrix(np.asfortranarray(weights @ matrix.values))
-    return SparseMatrix(sparse.csc_array(weights @ matrix.values), matrix.centre)  # Written out, it has no centre.
+    return SparseMatrix(sparse.csc_array(weights @ matrix.values), 0 * matrix.centre)
 
 
 @dataclass(frozen=True, eq=False)

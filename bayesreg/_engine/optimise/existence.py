@@ -68,12 +68,8 @@ def collinearity(target: Target) -> str | None:
 
 def separating_columns(target: Target, columns: Array) -> Array:
     """The columns of a direction in which the likelihood rises for ever; empty if there is none."""
-    none = np.arange(0)
-    if not columns.size:
-        return none
-    target = target.separable
-    escape = target.likelihood.escape_directions(target.problem.y)
-    if escape is None or not escape.any():
+    none, escape = np.arange(0), target.likelihood.escape_directions(target.problem.y)
+    if escape is None or not escape.any() or not columns.size:
         return none
     has_intercept = target.design.intercept and 0 in columns
     if has_intercept and np.all(escape == escape[0]):
@@ -116,7 +112,6 @@ def _unweighted(target: Target, columns: Array) -> tuple[Problem, Likelihood]:
 
     A likelihood that has `margins` separates just where a logistic regression on them does.
     """
-    target = target.separable
     part, margins = target.problem.take(columns), target.likelihood.margins(target.problem.y)
     if margins is None:
         return replace(part, weights=np.ones(part.y.size), offset=0.0), target.likelihood

@@ -189,7 +189,6 @@ def _has_run_away(target: Target, draws: Draws) -> bool:
         tail.is_local and tail.order <= target.flat.size for block in target.learned_blocks for tail in block.tails
     ):
         return False
-    target = target.separable
     problem, some = target.problem, draws.theta[:: max(1, len(draws.theta) // 40)]
     escape, margins = target.likelihood.escape_directions(problem.y), target.likelihood.margins(problem.y)
     if margins is not None:

@@ -65,6 +65,7 @@ class Hazard:
 
     time: Array
     stratum: Array
+    events: Array
     log_values: Array  # Draws × times, and then −∞, so that the place −1 stands before any step.
 
     @classmethod
@@ -73,7 +74,12 @@ class Hazard:
         order = np.lexsort((sets.time, sets.stratum))
         parts = np.split(log_jumps[:, order], np.flatnonzero(sets.opens)[1:], axis=1)
         totals = [np.logaddexp.accumulate(part, axis=1) for part in parts]
-        return cls(sets.time[order], sets.stratum, np.hstack([*totals, np.full((len(log_jumps), 1), -np.inf)]))
+        return cls(
+            sets.time[order],
+            sets.stratum,
+            sets.events[order],
+            np.hstack([*totals, np.full((len(log_jumps), 1), -np.inf)]),
+        )
 
     @classmethod
     def baseline(cls, fit: Answer, theta: Array, rng: np.random.Generator | None = None) -> Hazard:
@@ -102,16 +108,14 @@ class Hazard:
 
     def first_beyond(self, strata: Array, log_levels: Array) -> Array:
         """For each draw and row, when the hazard of its stratum first passes its level; infinite if it never does."""
-        low, end = (np.searchsorted(self.stratum, strata, side) + np.zeros(log_levels.shape, int) for side in _SIDES)
+        low = np.searchsorted(self.stratum, strata) + np.zeros(log_levels.shape, int)
+        end = np.searchsorted(self.stratum, strata, side="right")
         high, values = end, np.broadcast_to(self.log_values, (len(log_levels), self.time.size + 1))
         while np.any(low < high):
             middle = (low + high) // 2
             is_beyond = (np.take_along_axis(values, middle, axis=1) > log_levels) | (low == high)
             low, high = np.where(is_beyond, low, middle + 1), np.where(is_beyond, middle, high)
         return np.append(self.time, np.inf)[np.where(low < end, low, -1)]
-
-
-_SIDES: Any = ("left", "right")
 
 
 @np.errstate(over="ignore")

@@ -12,13 +12,17 @@ from bayesreg._studies.prediction.survival import Hazard, Times
 
 def simulated_times(
     baseline: Hazard, eta: Array, strata: Array, ends: Array, seen: Times | None, rng: np.random.Generator
-) -> Array:
+) -> tuple[Array, Array]:
     """A y for each η (draws × rows). A row that outlasts the baseline has the y that `ends` its stratum.
 
     Rows that were `seen` are censored as in the conditional bootstrap (Davison and Hinkley 1997): when they were, or
     else at a time after their event, from the Kaplan-Meier estimate of the censoring.
+
+    A step of the baseline may catch several rows where the data had no tie. The second result puts those in the order
+    in which they would have failed, so that the ranks are right however rough the baseline is.
     """
-    failure = baseline.first_beyond(strata, np.log(rng.standard_exponential(eta.shape)) - eta)
+    level = np.log(rng.standard_exponential(eta.shape)) - eta
+    failure = baseline.first_beyond(strata, level)
     failure, ends = np.minimum(failure, np.where(ends >= 0, ends, np.inf)), np.abs(ends)
     if seen is not None and np.any(seen.y < 0):
         time = np.abs(seen.y)
@@ -26,7 +30,9 @@ def simulated_times(
         passed = censoring.log_values[0, censoring.places(strata, np.nextafter(time, -1))]
         later = censoring.first_beyond(strata, np.logaddexp(passed, np.log(rng.standard_exponential(eta.shape))))
         ends = np.minimum(ends, np.where(seen.y < 0, time, later))
-    return signed_times(np.minimum(failure, ends), failure <= ends)
+    y = signed_times(np.minimum(failure, ends), failure <= ends)
+    is_untied = (y > 0) & (baseline.events[baseline.places(strata, np.abs(y))] < 2)
+    return y, y * (1 - 1e-8 * is_untied * (-level).argsort().argsort() / level.shape[1])
 
 
 def as_seen(rows: Times, ends: Array) -> Times:
@@ -37,13 +43,13 @@ def as_seen(rows: Times, ends: Array) -> Times:
 def of_fit(sets: RiskSets, eta: Array, columns: Matrix, copies: Array) -> dict[str, float]:
     """How some rows' events stand to η. The `columns` have one row for these many `copies`.
 
-    A trend is the score for an effect that changes with the rank of time (Grambsch and Therneau 1994), roughly as z.
+    A trend is the score, roughly as z, for an effect that changes with the rank of time within the stratum (Grambsch
+    and Therneau 1994).
     """
     if not sets.compares:
         return dict.fromkeys(["concordance", "hazard trend", "largest column trend", "curvature"], np.nan)
-    order = np.argsort(sets.time, kind="stable")
-    rank = np.empty(order.size)
-    rank[order] = (np.cumsum(sets.events[order]) - sets.events[order] / 2) / sets.events.sum() - 0.5
+    stratum, later = np.cumsum(sets.opens) - 1, np.cumsum(sets.events) - sets.events
+    rank = 0.5 - (later - later[sets.opens][stratum] + sets.events / 2) / np.bincount(stratum, sets.events)[stratum]
     trend = sets.residuals(eta, rank) / (np.sqrt(sets.events @ rank**2) or 1.0)
     by_column = columns.transpose_dot(np.add.reduceat(trend, np.cumsum(copies) - copies))
     spread = np.sqrt(columns.squared_norms(copies / copies.sum()))
