@@ -50,7 +50,8 @@ def of_fit(sets: RiskSets, eta: Array, columns: Matrix, copies: Array) -> dict[s
         return dict.fromkeys(["concordance", "hazard trend", "largest column trend", "curvature"], np.nan)
     stratum, later = np.cumsum(sets.opens) - 1, np.cumsum(sets.events) - sets.events
     rank = 0.5 - (later - later[sets.opens][stratum] + sets.events / 2) / np.bincount(stratum, sets.events)[stratum]
-    trend = sets.residuals(eta, rank) / (np.sqrt(sets.events @ rank**2) or 1.0)
+    # If no stratum has two times there is no trend to measure.
+    trend = sets.residuals(eta, rank) / (np.nan if sets.opens.all() else np.sqrt(sets.events @ rank**2))
     by_column = columns.transpose_dot(np.add.reduceat(trend, np.cumsum(copies) - copies))
     spread = np.sqrt(columns.squared_norms(copies / copies.sum()))
     fit = (eta - eta.mean()) / (eta.std() or 1.0)
