@@ -91,6 +91,11 @@ class Chains:
         """The target that the surrogate is fitted to."""
         return self.target
 
+    @property
+    def slowness(self) -> int:
+        """How many times the usual warm-up the chains need."""
+        return 4 if self.thorough else 1
+
     def _basins(self, pilot: Solution) -> list[Basin]:
         return find_basins(self.target, pilot)
 
