@@ -20,7 +20,7 @@ import bayesreg as br
 
 N, P, ALPHA, INCLUSION, ERROR = 500, 2000, 10.0, 0.005, 0.05
 # The peer's two samplers: its cutoff on the columns for the adaptive one, and iterations for about 15 seconds.
-PEERS = {"adaptive, its default": (100, 5000), "every column in turn": (10**6, 600)}
+PEERS = {"adaptive, its default": (100, 450), "every column in turn": (10**6, 300)}
 
 
 def data() -> tuple[np.ndarray, np.ndarray]:

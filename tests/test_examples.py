@@ -69,6 +69,17 @@ def test_the_trial(run, tmp_path):
     assert turn["prior_sd"] == pytest.approx(limit, abs=4 * np.sqrt(2) * turn["mcse"])
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*elpd is optimistic")
+def test_selecting(run, tmp_path):
+    read = run("selecting")
+    assert_page_matches("selecting", tmp_path)
+    scores, inclusion = read("scores"), read("modes")["inclusion"]
+    assert set(scores["verdict"]) == {"pass"}
+    assert scores.loc["lasso", "decoys_in_mode"] > scores.loc["spike and slab", "decoys_in_mode"] == 0
+    assert inclusion.filter(like="decoy").max() < 0.15 and inclusion[["bmi", "bp", "s5"]].min() > 0.99
+
+
 def test_sleep(run, tmp_path):
     read = run("sleep")
     assert_page_matches("sleep", tmp_path)

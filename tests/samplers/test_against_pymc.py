@@ -1,9 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import bayesreg as br
 from bayesreg._engine.draws import Draws
-from tests.oracles.catalogue import LIKELIHOODS, PAIRS, make_prior, simulate
+from tests.oracles.catalogue import LIKELIHOODS, PAIRS, SHAPED, make_prior, simulate
 
 P, L = br.priors, br.likelihoods
 pytestmark = pytest.mark.filterwarnings("ignore::bayesreg.PriorWarning")
@@ -34,6 +36,7 @@ BLOCKS = [
 
 # Indicators have no Jacobian. tests/subsets compares their PyMC form with enumeration.
 CONTINUOUS = [pair for pair in PAIRS if not make_prior(pair[0]).selects]
+SHAPES = [(replace(prior, penalty_factor=[1, 2, 2, 0]), LIKELIHOODS["gaussian"]) for prior in SHAPED.values()]
 
 
 def paired(prior, likelihood):
@@ -41,7 +44,9 @@ def paired(prior, likelihood):
 
 
 @pytest.mark.parametrize(
-    ("prior", "likelihood"), [paired(*pair) for pair in CONTINUOUS] + VARIANTS + BLOCKS, ids=lambda part: part.name
+    ("prior", "likelihood"),
+    [paired(*pair) for pair in CONTINUOUS] + VARIANTS + BLOCKS + SHAPES,
+    ids=lambda part: part.name,
 )
 def test_log_density_equals_pymcs_up_to_a_constant(prior, likelihood):
     X, y = simulate(likelihood, n=30)
