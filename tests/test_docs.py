@@ -45,8 +45,11 @@ def test_the_readme_shows_the_modes_that_its_code_prints(tmp_path, monkeypatch):
     shown = re.search(
         r"^```text\n(.*?)^```", (ROOT / "README.md").read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL
     )[1]
-    starts = [[line.split()[:2] for line in text.splitlines()] for text in (shown, run(ROOT / "README.md"))]
-    assert starts[0] == starts[1]
+    shown, found = ([line.split() for line in text.splitlines()] for text in (shown, run(ROOT / "README.md")))
+    assert [line[0] for line in shown] == [line[0] for line in found]
+    # The modes rest on sampled scales, and are rounded.
+    modes = [[float(line[1]) for line in lines[1:-1]] for lines in (shown, found)]
+    assert modes[0] == pytest.approx(modes[1], abs=0.021)
 
 
 def test_the_support_table_is_the_codes():

@@ -157,6 +157,8 @@ class Inference(Printable):
             f"mean loss is {self.loss:.4g}, against {self.baseline_loss:.4g} for "
             + ("the classes' shares." if self.mode.classes else f"the constant η = {self.baseline:.4g}.")
         )
+        if isinstance(self.mode.coef, pd.DataFrame):
+            facts.append("A column's coefficients sum to 0 over the classes, so each is against the average class.")
         if self.table["se"].drop(self._estimate.design.intercept_names).notna().any() and np.all(
             self._root.any(axis=0)
         ):

@@ -96,6 +96,7 @@ def _add_flags(commands: Mapping[str, argparse.ArgumentParser]) -> None:
     predict.add_argument(
         "--offset", metavar="COLUMN", help="in place of the fit's: a column, an expression or a number"
     )
+    predict.add_argument("--times", nargs="+", type=float, metavar="T", help="under Cox, survival to these times")
     _add_options(predict, {"missing": DESIGN["missing"], **READING})
 
     for command in (sensitivity, report):

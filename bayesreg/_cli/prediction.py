@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
@@ -26,9 +27,13 @@ def predictions(arguments: argparse.Namespace, intervals: dict[str, Any]) -> pd.
     offset = _offset(arguments.offset, fit)
     reading = {"decimal": arguments.decimal, "sheet": arguments.sheet}
     has_trials = isinstance(fit, br.Posterior) and fit.likelihood.pools_outcomes
-    rows = _new_rows(arguments.table, fit._answer.design.plain, offset, has_trials, na=arguments.na or (), **reading)
+    design = fit._answer.design.plain
+    strata = getattr(design.encoder, "strata_variables", ()) if arguments.times else ()
+    rows = _new_rows(arguments.table, design, offset, has_trials, strata, na=arguments.na or (), **reading)
     rows = _complete(rows, drop=arguments.missing == "drop")
-    if isinstance(fit, br.Mode) and fit.classes:
+    if arguments.times:
+        table = _survival(fit, rows, arguments.times, offset, intervals)
+    elif isinstance(fit, br.Mode) and fit.classes:
         table = pd.DataFrame(fit.predict(rows, offset), rows.index, [f"prediction[{label}]" for label in fit.classes])
     elif isinstance(fit, br.Mode):
         table = pd.DataFrame({"prediction": fit.predict(rows, offset)}, index=rows.index)
@@ -46,7 +51,22 @@ def predictions(arguments: argparse.Namespace, intervals: dict[str, Any]) -> pd.
     return table
 
 
-def _new_rows(path: str, design: Design, offset: str | float | None, has_trials: bool, **reading: Any) -> pd.DataFrame:
+def _survival(
+    fit: br.Mode | br.Posterior, rows: pd.DataFrame, times: list[float], offset: Any, intervals: dict[str, Any]
+) -> pd.DataFrame:
+    """With columns such as `survival[90]`, and for a posterior `lower[90]` and `upper[90]`."""
+    if "adjust" in intervals:
+        raise InputError("Survival curves have no adjusted intervals. Leave out --adjust.")
+    table = fit.survival(rows, sorted(set(times)), offset, **intervals)
+    if isinstance(fit, br.Mode):
+        return table.rename(columns=lambda time: f"survival[{time:g}]")
+    table = table.rename(columns={"mean": "survival"}).unstack("time")
+    return table.set_axis([f"{name}[{time:g}]" for name, time in table.columns], axis=1)
+
+
+def _new_rows(
+    path: str, design: Design, offset: str | float | None, has_trials: bool, strata: Sequence[str], **reading: Any
+) -> pd.DataFrame:
     """The columns that the fit and the offset need, with labels read as they were for the fit."""
     encoder: Any = design.encoder
 
@@ -59,9 +79,9 @@ def _new_rows(path: str, design: Design, offset: str | float | None, has_trials:
             in_offset = []
         in_trials = getattr(encoder, "response_variables", ()) if has_trials else ()
         in_trials = in_trials if all(has_column(name, names) for name in in_trials) else ()
-        return [*getattr(encoder, "variables", encoder.names), *in_offset, *in_trials]
+        return [*getattr(encoder, "variables", encoder.names), *in_offset, *in_trials, *strata]
 
-    labels = getattr(encoder, "text_variables", ())
+    labels = [name for name in getattr(encoder, "text_variables", ()) if name in (*encoder.variables, *strata)]
     rows = read_table(path, columns=needed, text_columns=labels, **reading)
     kinds = encoder.to_dict()["kinds"] if labels else {}
     for name in labels:

@@ -17,6 +17,7 @@ _AS_FLAGS = {
     "use Poisson()": "use --likelihood poisson",
     "se Binomial()": "se --likelihood binomial",
     "Poisson() for counts": "--likelihood poisson for counts",
+    "Ordinal(levels=[...])": "--levels low,middle,high",
     "with event=": "with --event",
     "Use NegativeBinomial()": "Use --likelihood negative-binomial",
     "with term=": "with --term",

@@ -71,7 +71,7 @@ def _spaced(count: int, most: int) -> Array:
 
 def variables_of(posterior: Sample) -> list[str]:
     """The columns that a prediction needs: for a formula, those of its table."""
-    design = posterior.design
+    design = posterior.design.plain
     return list(getattr(design.encoder, "variables", design.features))
 
 

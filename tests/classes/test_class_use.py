@@ -209,3 +209,17 @@ def test_the_classifier_sorts_ordered_classes_as_scikit_learn_does():
     assert fitted.classes_.tolist() == sorted(LEVELS)
     np.testing.assert_allclose(fitted.predict_proba(X), mode.predict(X)[:, [2, 0, 1]])
     np.testing.assert_allclose(fitted.cutpoints_, mode.cutpoints)
+
+
+def test_bands_need_no_formula(family):
+    X, y = simulate(family)
+    post = br.Model(X, y, P.Gaussian(alpha=1), family).sample()
+    at_start = [line.get_ydata()[0] for line in post.plot(kind="bands", feature=X.columns[0]).lines[:3]]
+    assert sum(at_start) == pytest.approx(1)
+    pyplot.close("all")
+
+
+def test_contrasts_on_the_response_are_not_ignored_silently():
+    table = labelled(L.Multinomial())
+    with pytest.warns(br.DataWarning, match="Contrasts do nothing"):
+        br.Model.from_formula(f"C(y, contr.treatment('mid')) ~ {table.columns[0]}", table, P.Flat(), L.Multinomial())

@@ -5,7 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 from numpy.testing import assert_allclose
+
+import bayesreg as br
 
 
 def test_counts_from_flags_and_from_a_model_file(run):
@@ -28,3 +31,13 @@ def test_the_event_is_obeyed_and_printed(run):
     for command in ("fit", "fit --posterior", "crosscheck"):
         assert "The event is y = 'control'" in run(f"{command} {flags}").out
     assert "is not a class" in run(f"fit {flags} --event 1").error
+
+
+@pytest.mark.parametrize("answer", ["", "--posterior"])
+def test_predict_gives_survival_to_chosen_times(run, table, answer):
+    table.assign(event=1 * (table["w"] > 1)).to_csv("data.csv", index=False)
+    run(f"fit data.csv --formula 'Surv(`body mass`, event) ~ a + strata(g)' --likelihood cox --out fit.nc {answer}")
+    found = pd.DataFrame(run("predict fit.nc data.csv --times 5 3 --json").json["predictions"])
+    expected = br.load("fit.nc").survival(table, [5])
+    np.testing.assert_allclose(found["survival[5]"], expected.iloc[:, 0])
+    assert (found["survival[3]"] >= found["survival[5]"]).all() and ("lower[3]" in found) == bool(answer)

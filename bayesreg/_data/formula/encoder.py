@@ -123,7 +123,9 @@ class FormulaEncoder:
         self.offset_text: str | None = " + ".join(offset.text for offset in parsed.offsets) or None
         self.offset_variables: tuple[str, ...] = columns_of(parsed.offsets)
         # The predictors that a file must give as text, even if the new rows' labels look like numbers.
-        self.text_variables: tuple[str, ...] = tuple(name for name in self.variables if kinds[name].is_text)
+        self.strata_variables: tuple[str, ...] = columns_of(parsed.strata)
+        read = dict.fromkeys([*self.variables, *self.strata_variables])
+        self.text_variables: tuple[str, ...] = tuple(name for name in read if kinds[name].is_text)
         # Whether a bare array can stand for the variables: the formula and the table had them in the same order.
         self.by_position: bool = len(self.variables) < 2
         self.names: tuple[str, ...] = ()

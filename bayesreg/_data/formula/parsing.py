@@ -392,6 +392,8 @@ def _parse_code(code: str, columns: Collection[str], context: Collection[str], t
         hint = suggestion(name, ALLOWED_FUNCTIONS)
         if name == "weights":
             hint = "Name that column in the option `weights` instead."
+        elif name in ("frailty", "cluster"):
+            hint = "For an effect that the rows of a group share, write (1 | g)."
         elif name == "s":
             hint = "A smooth is a term of its own, as in 'y ~ a + s(log(x))'."
         elif name == "offset":

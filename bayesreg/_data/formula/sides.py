@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import linalg
 
-from bayesreg._core.errors import InputError, suggestion
+from bayesreg._core.errors import DataWarning, InputError, suggestion, warn
 from bayesreg._data.formula.columns import conform_column, kind_of, tidy_column, with_levels
 from bayesreg._data.formula.factors import Labels, Numbers, TransformState, evaluate
 from bayesreg._data.formula.parsing import Expression, columns_of, parse_formula, parse_offset
@@ -31,6 +31,8 @@ class Response(NamedTuple):
     def of(cls, expression: Expression, factor: Labels | Numbers) -> Response:
         name = expression.text
         if isinstance(factor, Labels):
+            if factor.options.get("contrasts") is not None:
+                warn(f"Contrasts do nothing to the response {name!r}. Order it by C(y, levels=[...]).", DataWarning)
             levels = pd.Index(factor.options.get("levels", factor.values.categories)).tolist()
             values = np.asarray(with_levels(factor.values, levels, f"The response {name!r}"))
             return cls(name, values, tuple(levels), "levels" in factor.options, bool(factor.values.ordered))

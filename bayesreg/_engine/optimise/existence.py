@@ -64,7 +64,8 @@ def collinearity(target: Target) -> str | None:
                 f"the level or trend that {block.prior!r} leaves flat is collinear with the intercept or with other "
                 "flat columns. Where the block's columns add up to a constant, give the model intercept=False"
             )
-    return f"the columns {names} are collinear" if names else None
+    within = " or constant within each stratum" * target.likelihood.is_partial
+    return f"the columns {names} are collinear{within}" if names else None
 
 
 def separating_columns(target: Target, columns: Array) -> Array:
