@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 REPEATS = int(os.environ.get("BENCH_REPEATS", "3"))
-AGAINST_PEERS = ("samplers", "groups", "paths", "outcomes", "ridge", "sensitivity", "process")
+AGAINST_PEERS = ("samplers", "groups", "paths", "outcomes", "classes", "ridge", "sensitivity", "process")
 
 
 def _line(row: dict[str, Any]) -> str:

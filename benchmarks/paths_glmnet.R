@@ -13,10 +13,10 @@ fit <- function(lambda) {
   if (arguments[2] == "cox") {
     return(glmnet(X, cbind(time = abs(y), status = y > 0), "cox", lambda = lambda, standardize = FALSE))
   }
-  family <- if (arguments[2] == "logistic") "binomial" else "gaussian"
+  family <- switch(arguments[2], logistic = "binomial", multinomial = "multinomial", "gaussian")
   method <- if (nrow(X) > ncol(X)) "covariance" else "naive"
   glmnet(X, y, family, lambda = lambda, standardize = FALSE, intercept = FALSE, type.gaussian = method)
 }
 invisible(fit(alphas[1:2]))
 seconds <- system.time(path <- fit(alphas))
-writeBin(c(sum(seconds[1:2]), as.vector(as.matrix(path$beta))), file.path(arguments[1], "answer"))
+writeBin(c(sum(seconds[1:2]), unlist(lapply(c(path$beta), as.matrix))), file.path(arguments[1], "answer"))

@@ -73,6 +73,8 @@ def compile_peer(case: Case) -> Any:
     import pymc as pm
 
     (n, p), prior, likelihood = case.X.shape, case.prior, case.likelihood
+    classes = np.unique(case.y).size
+    shape = (p, classes) if isinstance(likelihood, likelihoods.Multinomial) else p
     with pm.Model() as model:
         sigma = pm.math.exp(pm.Flat("log_sigma")) if likelihood.has_sigma else 1.0
         if isinstance(prior, priors.Horseshoe):
@@ -81,11 +83,20 @@ def compile_peer(case: Case) -> Any:
         else:
             alpha = prior.fixed_alpha
             scale = sigma**2 / (n * pm.Data("alpha", alpha)) if alpha else sigma * pm.HalfCauchy("s", 1)
-            coef = (pm.Laplace if isinstance(prior, priors.Laplace) else pm.Normal)("coef", 0, scale, shape=p)
+            coef = (pm.Laplace if isinstance(prior, priors.Laplace) else pm.Normal)("coef", 0, scale, shape=shape)
         if likelihood.is_partial:  # The times have no ties, and the rows are sorted once.
             order = np.argsort(-case.y[:, 0])
             eta = pm.math.dot(case.X[order], coef)
             pm.Potential("y", pm.math.dot(case.y[order, 1], eta - pm.math.log(pm.math.cumsum(pm.math.exp(eta)))))
+            return nutpie.compile_pymc_model(model)
+        if isinstance(likelihood, likelihoods.Ordinal):
+            ordered = {"transform": pm.distributions.transforms.ordered, "initval": np.linspace(-1, 1, classes - 1)}
+            cutpoints = pm.Flat("cutpoints", shape=classes - 1, **ordered)
+            pm.OrderedLogistic("y", pm.math.dot(case.X, coef), cutpoints, compute_p=False, observed=case.y)
+            return nutpie.compile_pymc_model(model)
+        if isinstance(likelihood, likelihoods.Multinomial):
+            intercepts = pm.math.concatenate([np.zeros(1), pm.Flat("intercept", shape=classes - 1)])
+            pm.Categorical("y", logit_p=intercepts + pm.math.dot(case.X, coef), observed=case.y)
             return nutpie.compile_pymc_model(model)
         eta = pm.Flat("intercept") + pm.math.dot(case.X, coef)
         if isinstance(likelihood, likelihoods.Huber):

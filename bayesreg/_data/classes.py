@@ -226,7 +226,8 @@ class ClassDesign(Design):
             raise InputError(f"The model needs a value for each of {listed(self.intercept_names)}, in that order.")
         if self.is_ordered and np.any(np.diff(intercept) <= 0):
             raise InputError("The cutpoints must rise, as in logit P(y ≤ k) = cₖ − η. Check their order and sign.")
-        values = np.concatenate([coef * self.scale, intercept - self.origin - coef @ self._loadings.T], axis=-1)
+        levels = (intercept if self.origin.size else 0.0) - self.origin - coef @ self._loadings.T
+        values = np.concatenate([coef * self.scale, levels], axis=-1)
         if not self.is_ordered:
             by_class = values.reshape(*values.shape[:-1], -1, self.copies)
             shifts = by_class[..., :1] * ~self.in_theta[:: self.copies, None]

@@ -32,13 +32,17 @@ def disagreement(found: Translation) -> Iterator[Doubt]:
         )
         return
     intercept, coef = design.to_user(mode.theta)
-    moves = (found.coef - coef) * dataset.spread
-    level = (found.intercept - intercept + (found.coef - coef) @ design.centre) * design.intercept
+    spread = dataset.spread.repeat(design.copies)
+    moves, level = (found.coef - coef) * spread, np.zeros(1)
+    if design.plain.intercept:
+        level = found.intercept - intercept + design.plain.centre @ (found.coef - coef).reshape(-1, design.copies)
+        level -= level.mean() * (design.copies > 1)
     noise = mode.residual_scale if mode.likelihood.is_additive else 1.0
-    limit = _TOLERANCE * max(np.abs(coef * dataset.spread).max(initial=0), noise / 10, 1e-9 * abs(design.shift))
+    limit = _TOLERANCE * max(np.abs(coef * spread).max(initial=0), noise / 10, 1e-9 * abs(design.shift))
     if np.abs(np.append(moves, level)).max() <= limit:
         return
-    name, ours, theirs = "the intercept", intercept, found.intercept
+    k = int(np.argmax(np.abs(level)))
+    name, ours, theirs = "the intercept", np.ravel(intercept)[k], np.ravel(found.intercept)[k]
     if not np.abs(moves).max(initial=0) <= limit:
         j = int(np.argmax(np.abs(moves)))
         name, ours, theirs = f"the coefficient of {design.features[j]!r}", coef[j], found.coef[j]

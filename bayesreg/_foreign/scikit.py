@@ -71,7 +71,7 @@ def _likelihood(estimator: Any) -> Likelihood:
     if name.startswith("Logistic"):
         classes = estimator.classes_.tolist()
         if len(classes) > 2:
-            return Likelihood.named("multinomial", {})
+            return likelihoods.Multinomial()
         return likelihoods.Bernoulli(event=None if classes == [0, 1] else classes[1])
     if name == "TweedieRegressor":
         is_log = estimator.link == "log" or (estimator.link == "auto" and estimator.power > 0)
@@ -201,5 +201,7 @@ def translated(fitted: Any, X: Any, y: Any, weights: Any) -> Translation:
     coef = np.reshape(estimator.coef_, (-1, scale.size)) / scale
     intercept = np.ravel(estimator.intercept_) - coef @ centre
     if len(coef) == 1:
-        intercept, coef = intercept[0], coef[0]
-    return Translation(model.replace(prior=prior), intercept, coef, suspect, tuple(doubts))
+        intercept = intercept[0]
+    else:  # Only the intercepts' differences matter, and without a penalty only the coefficients'.
+        intercept, coef = intercept - intercept.mean(), coef - coef.mean(axis=0) * (l1 == l2 == 0)
+    return Translation(model.replace(prior=prior), intercept, coef.T.ravel(), suspect, tuple(doubts))

@@ -209,3 +209,13 @@ def test_the_classifier_sorts_ordered_classes_as_scikit_learn_does():
     assert fitted.classes_.tolist() == sorted(LEVELS)
     np.testing.assert_allclose(fitted.predict_proba(X), mode.predict(X)[:, [2, 0, 1]])
     np.testing.assert_allclose(fitted.cutpoints_, mode.cutpoints)
+
+
+@pytest.mark.parametrize("settings", [{"C": 0.3}, {"C": np.inf}, {"fit_intercept": False}], ids=str)
+@pytest.mark.filterwarnings("ignore:Setting penalty=None")
+def test_a_fitted_logistic_regression_becomes_its_model(settings):
+    X, y = simulate(L.Multinomial())
+    fitted = LogisticRegression(tol=1e-10, solver="newton-cg", **settings).fit(X, y)
+    np.testing.assert_allclose(br.from_estimator(fitted, X, y).map().predict(X), fitted.predict_proba(X), atol=1e-6)
+    with pytest.warns(br.BayesregWarning, match="does not equal the fit"):
+        br.from_estimator(fitted, X[:50], y[:50])
