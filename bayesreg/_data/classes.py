@@ -256,6 +256,11 @@ class ClassDesign(Design):
         return np.concatenate([np.repeat(entry, self.copies), np.zeros(self.origin.size, int)])[self.in_theta]
 
     @property
+    def places(self) -> Array:
+        """For each entry of θ, its place among the `plain` design's columns × the copies."""
+        return (self.copies * self._source + np.flatnonzero(self.in_theta) % self.copies).astype(np.int64)
+
+    @property
     def _pattern(self) -> Array:
         """The sign with which each entry of θ enters each predictor: predictors × entries."""
         if self.is_ordered:

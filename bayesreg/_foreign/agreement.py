@@ -42,7 +42,7 @@ def disagreement(found: Translation) -> Iterator[Doubt]:
     if np.abs(np.append(moves, level)).max() <= limit:
         return
     k = int(np.argmax(np.abs(level)))
-    name, ours, theirs = "the intercept", np.ravel(intercept)[k], np.ravel(found.intercept)[k]
+    name, ours, theirs = "the intercept", np.append(intercept, 0.0)[k], np.ravel(found.intercept)[k]
     if not np.abs(moves).max(initial=0) <= limit:
         j = int(np.argmax(np.abs(moves)))
         name, ours, theirs = f"the coefficient of {design.features[j]!r}", coef[j], found.coef[j]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -58,7 +59,7 @@ def pack_rows(target: Target, *, with_columns: bool = True) -> RowData:
     problem, likelihood, nothing = target.problem, target.likelihood, np.zeros(0)
     if likelihood.is_quadratic:
         return RowData(np.zeros((0, 0)), chain_order(target), nothing, nothing, nothing, nothing, 0.0, 0, 0)
-    return RowData(
+    rows = RowData(
         columns=np.ascontiguousarray(problem.matrix.dense_rows().T) if with_columns else np.zeros((0, 0)),
         order=chain_order(target),
         y=as_vector(problem.y),
@@ -69,6 +70,15 @@ def pack_rows(target: Target, *, with_columns: bool = True) -> RowData:
         kernel=LIKELIHOOD_KERNELS.rows.address(likelihood.kernels.rows),
         normaliser=LIKELIHOOD_KERNELS.normaliser.address(likelihood.kernels.normaliser),
     )
+    design: Any = target.design
+    if (
+        design.copies == 1
+        or problem.plain is None
+        or not with_columns
+        or getattr(design.frame, "basis", None) is not None
+    ):
+        return rows
+    return rows._replace(plain=as_vector(problem.plain.matrix.dense_rows().T), places=design.places)
 
 
 def shapes_at(target: Target, theta: Array) -> list[float]:

@@ -97,6 +97,10 @@ class RowData(NamedTuple):
     phi_power: float  # 0 unless σ only divides the loss, so that a new σ needs no pass over the rows.
     kernel: int  # The addresses of the likelihood's two kernels.
     normaliser: int
+    # If each class has its own coefficients: the data's own columns (q × rows), and where each entry of the problem's
+    # θ stands among the q × classes that multiply them. Their product is cheaper than that with `columns`.
+    plain: Array = np.zeros((0, 0))
+    places: Array = np.zeros(0, np.int64)
 
 
 class Centres(NamedTuple):
@@ -151,7 +155,7 @@ class State(NamedTuple):
 
 _ROW_DATA = record_type(
     RowData, columns=MATRIX, order=INDICES, y=VECTOR, weights=VECTOR, offset=VECTOR, constants=VECTOR,
-    phi_power=NUMBER, kernel=types.int64, normaliser=types.int64,
+    phi_power=NUMBER, kernel=types.int64, normaliser=types.int64, plain=MATRIX, places=INDICES,
 )  # fmt: skip
 SHARED = record_type(
     Shared, surrogate=SURROGATE, rows=_ROW_DATA, hypers=numba.from_dtype(HYPER)[::1],
@@ -232,8 +236,24 @@ def _update_eta(rows: RowData, theta: Array, eta: Array) -> None:
     ordered = np.empty(theta.size)
     for j in range(ordered.size):
         ordered[rows.order[j]] = theta[j]
-    np.dot(ordered, rows.columns, eta)
+    if rows.places.size:
+        by_class = np.zeros((rows.plain.shape[0], eta.size // rows.plain.shape[1]))
+        for j in range(ordered.size):
+            by_class.flat[rows.places[j]] = ordered[j]
+        np.dot(rows.plain.T, by_class, eta.reshape(rows.plain.shape[1], -1))
+    else:
+        np.dot(ordered, rows.columns, eta)
     add_multiple(eta[: rows.offset.size], 1.0, rows.offset)
+
+
+@inner_kernel
+def update_gradient(rows: RowData, slope: Array, gradient: Array) -> None:
+    if rows.places.size:
+        by_class = np.dot(rows.plain, slope.reshape(rows.plain.shape[1], -1))
+        for j in range(gradient.size):
+            gradient[j] = by_class.flat[rows.places[j]]
+    else:
+        np.dot(rows.columns, slope, gradient)
 
 
 @inline_kernel

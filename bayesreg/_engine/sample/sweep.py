@@ -18,7 +18,7 @@ from bayesreg._core.numerics.jit import (
     kernel,
     record_type,
 )
-from bayesreg._engine.sample import curve_moves, far_moves, hyper_moves, local_moves, swaps, theta_moves
+from bayesreg._engine.sample import class_moves, curve_moves, far_moves, hyper_moves, local_moves, swaps, theta_moves
 from bayesreg._engine.sample.state import MOVE, SHARED, STATE, Shared, State, theta_moved
 
 # The entries of `Record.signal`, through which the calling thread watches and stops the chain.
@@ -66,6 +66,7 @@ def moves_for(shared: Shared, *, thorough: bool, adapts: bool) -> list[Any]:
         far_moves.switch_mode: len(shared.mode_gaps) > 0,
         far_moves.probe_tail: has_rows,
         hyper_moves.rescale_blocks: has_rows and thorough and learns_scale,
+        class_moves.shift_classes: shared.rows.places.size > 0,
         local_moves.draw_local_scales: True,
         local_moves.move_local_scales_with_beta: has_rows and has_proposals,
         local_moves.move_local_scales_without_beta: not has_rows and has_proposals,

@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesreg._core.numerics.jit import Array, add_multiple, copy_into, inline_kernel, inner_kernel
 from bayesreg._engine.sample.curve_moves import add_missed_force
-from bayesreg._engine.sample.state import SIGMA, Shared, State, condition, log_likelihood, theta_moved
+from bayesreg._engine.sample.state import SIGMA, Shared, State, condition, log_likelihood, theta_moved, update_gradient
 from bayesreg._engine.sample.surrogate import (
     fill_normal,
     prior_energy,
@@ -68,7 +68,7 @@ def _force(shared: Shared, state: State, force: Array) -> float:
     potential = prior_energy(state.theta, state.sd) - log_likelihood(shared, state)
     has_rows = shared.rows.y.size > 0  # Without them the surrogate misses only a prior's curve.
     if has_rows and not state.memo[0].has_gradient:
-        np.dot(shared.rows.columns, state.slope, state.gradient)
+        update_gradient(shared.rows, state.slope, state.gradient)
         state.memo[0].has_gradient = 1
     k, gradient = force.size - state.sd.size, np.zeros(force.size)
     for j in range(force.size * has_rows):
