@@ -23,6 +23,7 @@ lint: .venv/installed-test
 calibrate: .venv/installed-test
 	$(BIN)/python -m calibration.samplers
 	$(BIN)/python -m calibration.groups
+	$(BIN)/python -m calibration.classes
 	$(BIN)/python -m calibration.crosscheck
 	$(BIN)/python -m calibration.coverage
 	$(BIN)/python -m calibration.loo
