@@ -47,7 +47,7 @@ class Differences(BlockPrior):
         if isinstance(inner, Differences):
             order += inner.order
             inner = inner.prior
-        if not isinstance(inner, FactoredPrior):
+        if not isinstance(inner, FactoredPrior) or inner.selects:
             raise InputError(f"Differences needs a prior that shrinks, as in Differences(Laplace()); got {inner!r}.")
         if order not in MOST_COLUMNS:
             raise InputError(f"Differences takes an order from 1 to {max(MOST_COLUMNS)}, not {order}.")

@@ -40,7 +40,11 @@ class Solution:
 
 def is_global(target: Target) -> bool:
     """Whether the problem is convex, so that a stationary point is the mode."""
-    return _is_convex_given_sigma(target) and not (target.scale_fights_sigma or target.likelihood.learned)
+    likelihood = target.likelihood
+    # A loss that holds σ, beside a penalty, may leave F with several minima in σ, as a prior in its own units may.
+    is_tangled = likelihood.loss_uses_sigma and likelihood.sigma_minimises_criterion and target.learns_sigma
+    has_one_sigma = not (target.scale_fights_sigma or (is_tangled and target.active))
+    return _is_convex_given_sigma(target) and has_one_sigma and not likelihood.learned
 
 
 def _is_convex_given_sigma(target: Target) -> bool:
@@ -60,6 +64,10 @@ def constant_fit(target: Target) -> Solution:
 
 def find_modes(target: Target, starts: Sequence[Solution] = (), tolerance: float = TOLERANCE) -> list[Solution]:
     """The distinct local modes, best first. Given `starts` replace the default ones."""
+    if target.selects:  # That search calls this function for each subset.
+        from bayesreg._engine.optimise.subsets import best_subset
+
+        return best_subset(target, starts, tolerance)
     starts = starts or _default_starts(target)
     if len(starts) > 1:
         starts = _ranked(target, [_settle(target, start, ROUGH) for start in starts])
@@ -255,7 +263,7 @@ def _starts_for_curves(target: Target) -> list[Solution]:
         return [replace(mode, sigma=starting_sigma(other, mode.theta)) for mode in found]
 
     def times(multiple: float) -> Target:
-        return target.with_blocks(b.under(b.prior.at_alpha(multiple * b.alpha(1.0))) for b in bent)
+        return target.with_blocks(b.at_alpha(multiple * b.alpha(1.0)) for b in bent)
 
     starts = modes_under(block.under_lasso(OVERWHELMING) for block in bent)
     if any(target.curves[block].gives_zeros for block in bent):
@@ -284,7 +292,7 @@ def entry_multiple(times: Callable[[float], Target], null: Solution, entries: Ar
     eta = problem.eta(null.theta)
     score, true, safe = target.likelihood.derivatives(problem.y, eta, sigma)
     model = problem.curved(eta, true if target.likelihood.is_convex and target.likelihood.kink is None else safe)
-    gradient, squares = problem.gradient(score if null.dual is None else null.dual), model.column_norms**2
+    gradient, squares = problem.gradient(score if null.dual is None else null.dual), model.column_units**2
     low, high, multiple = 0.0, math.inf, 1.0
     while high > low * (1 + 1e-9) and 1e-60 < multiple < 1e60:
         penalty = times(multiple).curved_penalty(sigma, null.theta).take(entries)
@@ -343,6 +351,10 @@ def interpolates(target: Target) -> bool:
 
 def height(target: Target, mode: Solution) -> float:
     """F. A prior with a pole makes that −∞ at any zero, so it is read no nearer to 0 than a standard error."""
+    if target.selects:  # Between subsets it is the mass that counts, and not the density.
+        from bayesreg._engine.optimise.subsets import log_probability
+
+        return -log_probability(target, mode)
     if mode.sigma == 0:
         return math.inf if interpolates(target) else -math.inf
     total = float(target.maximised(mode.theta).criterion(mode.theta, mode.sigma)[0])

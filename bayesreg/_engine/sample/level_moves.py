@@ -57,7 +57,8 @@ _call_move = MOVE.call
 
 
 @inner_kernel
-def _theta_moved(shared: Shared, state: State, levels: Levels) -> None:
+def levels_moved(shared: Shared, state: State, levels: Levels) -> None:
+    shared, state, levels = borrowed((shared, state, levels))
     if not shared.rows.y.size:
         state.memo[0].value = sparse_misfit(levels, state.theta)
         return
@@ -71,12 +72,14 @@ def _theta_moved(shared: Shared, state: State, levels: Levels) -> None:
 @inner_kernel
 def _log_likelihood(shared: Shared, state: State) -> float:
     """Compiled once, where the inline form would be for each caller."""
+    shared, state = borrowed((shared, state))
     return log_likelihood(shared, state)
 
 
 @inner_kernel
 def _move_hypers_given_theta(rng: Any, shared: Shared, state: State, levels: Levels, arrow: Arrow) -> None:
     """As `hyper_moves.move_hypers_given_theta`, with the copulas of correlated effects."""
+    shared, state, levels, arrow = borrowed((shared, state, levels, arrow))
     first_scale = state.hyper.size - shared.blocks.size
     for index in range(state.hyper.size):
         search = BEGUN if shared.hypers[index].is_free else DONE
@@ -97,6 +100,7 @@ def _move_hypers_given_theta(rng: Any, shared: Shared, state: State, levels: Lev
 @inner_kernel
 def _force(shared: Shared, state: State, levels: Levels, arrow: Arrow, f: int, noise: Array, force: Array) -> float:
     """Write the gradient, in the noise, of what the Gaussian misses. Returns the potential energy."""
+    shared, state, levels, arrow = borrowed((shared, state, levels, arrow))
     potential, gradient, matrix = -_log_likelihood(shared, state), state.gradient, levels.matrix
     multiple, total = state.memo[0].slope_factor, 0.0
     for j in range(gradient.size):
@@ -116,6 +120,7 @@ def _force(shared: Shared, state: State, levels: Levels, arrow: Arrow, f: int, n
 @inner_kernel
 def _hamiltonian(rng: Any, shared: Shared, state: State, levels: Levels, arrow: Arrow, f: int, noise: Array) -> None:
     """`theta_moves.hamiltonian`, in the coordinates where the Gaussian is standard."""
+    shared, state, levels, arrow = borrowed((shared, state, levels, arrow))
     start, velocity, force, memo = state.theta.copy(), np.empty(noise.size), np.empty(noise.size), state.memo[0]
     steps, cosine, sine, kick = trajectory(rng, memo.log_step)
     fill_normal(rng, velocity)
@@ -126,7 +131,7 @@ def _hamiltonian(rng: Any, shared: Shared, state: State, levels: Levels, arrow: 
             speed = velocity[j] + kick * force[j]
             noise[j], velocity[j] = cosine * noise[j] + sine * speed, cosine * speed - sine * noise[j]
         from_noise(levels, arrow, f, noise, state.theta)
-        _theta_moved(shared, state, levels)
+        levels_moved(shared, state, levels)
         potential = _force(shared, state, levels, arrow, f, noise, force)
         add_multiple(velocity, kick, force)
         if not math.isfinite(potential):
@@ -135,7 +140,7 @@ def _hamiltonian(rng: Any, shared: Shared, state: State, levels: Levels, arrow: 
     acceptance = math.exp(-max(error, 0.0)) if error < math.inf else 0.0
     if not rng.random() < acceptance:
         copy_into(state.theta, start)
-        _theta_moved(shared, state, levels)
+        levels_moved(shared, state, levels)
     memo.acceptance += acceptance / levels.factors.size
     memo.diverged |= not error < DIVERGENCE
 
@@ -143,6 +148,7 @@ def _hamiltonian(rng: Any, shared: Shared, state: State, levels: Levels, arrow: 
 @inner_kernel
 def _move_factor(rng: Any, shared: Shared, state: State, levels: Levels, arrow: Arrow, f: int) -> None:
     """Slice moves of each scale and correlation that this factor's Gaussian holds, and then a move of θ."""
+    shared, state, levels, arrow = borrowed((shared, state, levels, arrow))
     factor, sigma, has_rows = levels.factors[f], math.exp(state.hyper[SIGMA]), shared.rows.y.size > 0
     noise = np.empty(factor.stop - factor.start + levels.dense.size)
     hold_others(levels, arrow, f, state.theta, sigma)
@@ -170,7 +176,7 @@ def _move_factor(rng: Any, shared: Shared, state: State, levels: Levels, arrow: 
             elif math.isfinite(total):
                 if search.tried:
                     from_noise(levels, arrow, f, noise, state.theta)
-                    _theta_moved(shared, state, levels)
+                    levels_moved(shared, state, levels)
                 total += _log_likelihood(shared, state)
                 total -= gaussian_prior(levels, arrow, state.theta, state.sd, state.gradient)
             search = judge(rng, shared.hypers, state.hyper, index, total, search)
@@ -181,6 +187,20 @@ def _move_factor(rng: Any, shared: Shared, state: State, levels: Levels, arrow: 
         from_noise(levels, arrow, f, noise, state.theta)
 
 
+@inner_kernel
+def sweep_levels(rng: Any, shared: Shared, state: State, levels: Levels, arrow: Arrow, sweep: int, learn: int) -> None:
+    memo = state.memo[0]
+    memo.sweep, memo.acceptance, memo.diverged = sweep, 0.0, 0
+    if sweep == 0 or not shared.rows.y.size:
+        levels_moved(shared, state, levels)
+    _move_hypers_given_theta(rng, shared, state, levels, arrow)
+    draw_local_scales(rng, shared, state)
+    for f in range(levels.factors.size):
+        _move_factor(rng, shared, state, levels, arrow, f)
+    if learn:
+        _call_move(learn, (rng, shared, state))
+
+
 @kernel
 def _run(
     rng: Any, shared: Shared, state: State, record: Record, learn: int, thin: int, levels: Levels, arrow: Arrow
@@ -189,16 +209,7 @@ def _run(
     for sweep in range(thin * record.theta.shape[0]):
         if record.signal[STOP]:
             return
-        memo = state.memo[0]
-        memo.sweep, memo.acceptance, memo.diverged = sweep, 0.0, 0
-        if sweep == 0 or not shared.rows.y.size:
-            _theta_moved(shared, state, levels)
-        _move_hypers_given_theta(rng, shared, state, levels, arrow)
-        draw_local_scales(rng, shared, state)
-        for f in range(levels.factors.size):
-            _move_factor(rng, shared, state, levels, arrow, f)
-        if learn:
-            _call_move(learn, (rng, shared, state))
+        sweep_levels(rng, shared, state, levels, arrow, sweep, learn)
         keep(record, sweep // thin, state)
 
 
