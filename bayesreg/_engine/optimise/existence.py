@@ -17,6 +17,7 @@ from bayesreg._core.numerics.matrix import DenseMatrix
 from bayesreg._core.numerics.penalty import Penalty
 from bayesreg._core.numerics.problem import Problem
 from bayesreg._core.numerics.stacked import combined_rows
+from bayesreg._data.classes import ClassDesign
 from bayesreg._engine import remedies
 from bayesreg._engine.blocks import Block
 from bayesreg._engine.optimise.modes import ROUGH, Solution, find_modes, interpolates
@@ -68,12 +69,8 @@ def collinearity(target: Target) -> str | None:
 
 def separating_columns(target: Target, columns: Array) -> Array:
     """The columns of a direction in which the likelihood rises for ever; empty if there is none."""
-    none = np.arange(0)
-    if not columns.size:
-        return none
-    target = target.separable
-    escape = target.likelihood.escape_directions(target.problem.y)
-    if escape is None or not escape.any():
+    none, escape = np.arange(0), target.likelihood.escape_directions(target.problem.y)
+    if escape is None or not escape.any() or not columns.size:
         return none
     has_intercept = target.design.intercept and 0 in columns
     if has_intercept and np.all(escape == escape[0]):
@@ -116,7 +113,6 @@ def _unweighted(target: Target, columns: Array) -> tuple[Problem, Likelihood]:
 
     A likelihood that has `margins` separates just where a logistic regression on them does.
     """
-    target = target.separable
     part, margins = target.problem.take(columns), target.likelihood.margins(target.problem.y)
     if margins is None:
         return replace(part, weights=np.ones(part.y.size), offset=0.0), target.likelihood
@@ -324,12 +320,19 @@ def with_improper_priors_held(target: Target, sigma: float) -> Target:
     improper = [block for block in target.active if block.is_improper_at(sigma or target.problem.sigma_floor)]
     if not improper:
         return target
+    names = " and ".join(repr(block.prior) for block in improper)
+    if isinstance(target.design, ClassDesign) and target.design.copies > 1:
+        raise InputError(
+            f"The posterior is improper: adding one number to a column's coefficient in every class changes no "
+            f"probability, and {names} levels off, so nothing holds that number. Use Bridge or SpikeSlab; the mode, "
+            "paths and tuning need no posterior."
+        )
     target = target.with_blocks(replace(block, held_phi=phi) for block in improper)
     try:
         checked = with_proper_posterior(target.flat_where_improper())
     except InputError as error:
         raise InputError(
-            f"{' and '.join(repr(block.prior) for block in improper)} levels off, so it has a posterior only where "
+            f"{names} levels off, so it has a posterior only where "
             "Flat() has one. Here use SpikeSlab, which selects too and is proper; the mode, paths and tuning need no "
             f"posterior. Under Flat(): {error}"
         ) from None
