@@ -211,7 +211,7 @@ def tune(
     if criterion == "evidence":  # It is known only up to a constant.
         scores["loss"] -= best.loss
     predicted = None if best.eta is None else scorer.held_out.predicted(model.likelihood, best.eta)
-    has_residuals = predicted is not None and not model.likelihood.is_partial
+    residual = None if predicted is None or model.likelihood.is_partial else scorer.held_out.residual(predicted)
     return Tuning(
         alpha=best.alpha,
         alpha_1se=next(
@@ -222,7 +222,7 @@ def tune(
         scores=scores,
         fold_scores=fold_scores,
         predictions=None if predicted is None else scorer.held_out.table(predicted),
-        residual_scale=scorer.held_out.root_mean_square(scorer.held_out.residual(predicted)) if has_residuals else None,
+        residual_scale=None if residual is None else scorer.held_out.root_mean_square(residual),
         nested=None if outer is None else assessment.nested(scorer.model, choice.search, outer, n_jobs, progress),
         criterion=criterion,
         sigma=scorer.sigma_at(best.alpha) if criterion == "evidence" else None,

@@ -22,7 +22,7 @@ _LARGE_SHAPE = 1e3
 @vector_kernel
 def _rows(y: Array, eta: Array, weights: Array, parameters: Array, constants: Array, slope: Array) -> float:
     """log y follows N in `constants`."""
-    shape, log_y, total = parameters[0] ** -2, constants[1:], 0.0
+    shape, log_y, total = 1 / parameters[0] ** 2, constants[1:], 0.0
     for i in range(y.size):
         r = log_y[i] - eta[i]
         loss = r * r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r / 120))) if abs(r) < 1e-3 else elementary.exp(r) - 1 - r
@@ -33,7 +33,7 @@ def _rows(y: Array, eta: Array, weights: Array, parameters: Array, constants: Ar
 
 @kernel
 def _normaliser(parameters: Array, constants: Array) -> float:
-    shape = parameters[0] ** -2
+    shape = 1 / parameters[0] ** 2  # A slice move may try σ = 0, and a negative power of that raises.
     if shape < _LARGE_SHAPE:
         return -constants[0] * (math.lgamma(shape) - shape * math.log(shape) + shape)
     return -constants[0] * (math.log(2 * math.pi / shape) / 2 + (1 - 1 / (30 * shape**2)) / (12 * shape))

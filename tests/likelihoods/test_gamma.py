@@ -59,6 +59,13 @@ def test_the_density_is_scipys(sigma):
     assert_allclose(slope, (y / np.e - 1) / sigma**2, rtol=1e-6)
 
 
+@pytest.mark.parametrize("sigma", [0.0, 1e-200, 1e200, np.inf])
+def test_a_sigma_that_a_slice_move_may_try_has_no_density(sigma):
+    ones, (rows, normaliser) = np.ones(80), Gamma.kernels
+    given = np.array([sigma]), Gamma().kernel_constants(Y, ones)
+    assert not rows(Y, ones, ones, *given, np.empty(80)) + normaliser(*given) > -np.inf
+
+
 def test_the_posterior_and_a_new_y_are_the_quadratures():
     y = Y[:12]
     eta, log_sigma = np.meshgrid(np.linspace(-3, 6, 301), np.linspace(-2, 2, 201))
