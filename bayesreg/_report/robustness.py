@@ -95,7 +95,7 @@ def survival(study: Sensitivity, clear: list[str], where: str = "") -> Iterator[
         sentences.append(f"Under some an effect becomes clear for {named(gained.index)}.")
     elif not clear and len(study._units):
         sentences.append("None of those makes an effect clear.")
-    if doubtful := (~settings["reliable"]).sum():
+    if doubtful := (~settings["reliable"]).sum() * settings["elpd"].notna().any():  # A partial likelihood scores none.
         sentences.append(f"For {doubtful} of the priors, how well they predict could only be judged roughly.")
     is_reversed = ~holds & ~fades & (reading != "no fit")
     yield Finding(CHECKED, " ".join(sentences), "good" if len(reading) and holds.all() and not doubtful else "plain")
