@@ -137,7 +137,7 @@ class Tuning(Printable):
             facts.append(f"Of {self.scores.index.levshape[0]} values of l1_ratio, {self.l1_ratio:g} was the best.")
         if self.alpha == curve.index[-1] and len(curve) > 1 and not self.warnings:
             facts.append("The loss levels off as α falls: no penalty at all does as well.")
-        if self.residual_scale is not None:
+        if self.residual_scale is not None and not self.model._regression.target.design.classes:
             facts.append(f"The held-out residual scale is {self.residual_scale:.4g}.")
         facts.append("A posterior at this α ignores the uncertainty in α.")
         honest = "These rows chose α, so they flatter it. For an honest score give outer_cv=, or call assess()."
@@ -211,7 +211,7 @@ def tune(
     if criterion == "evidence":  # It is known only up to a constant.
         scores["loss"] -= best.loss
     predicted = None if best.eta is None else scorer.held_out.predicted(model.likelihood, best.eta)
-    has_residuals = predicted is not None and not model.likelihood.is_partial
+    residual = None if predicted is None or model.likelihood.is_partial else scorer.held_out.residual(predicted)
     return Tuning(
         alpha=best.alpha,
         alpha_1se=next(
@@ -222,7 +222,7 @@ def tune(
         scores=scores,
         fold_scores=fold_scores,
         predictions=None if predicted is None else scorer.held_out.table(predicted),
-        residual_scale=scorer.held_out.root_mean_square(scorer.held_out.residual(predicted)) if has_residuals else None,
+        residual_scale=None if residual is None else scorer.held_out.root_mean_square(residual),
         nested=None if outer is None else assessment.nested(scorer.model, choice.search, outer, n_jobs, progress),
         criterion=criterion,
         sigma=scorer.sigma_at(best.alpha) if criterion == "evidence" else None,

@@ -19,6 +19,7 @@ from bayesreg._core.numerics.jit import (
     record_type,
 )
 from bayesreg._engine.sample import (
+    class_moves,
     curve_moves,
     far_moves,
     hyper_moves,
@@ -75,6 +76,7 @@ def moves_for(shared: Shared, *, thorough: bool, adapts: bool, has_walls: bool =
         far_moves.switch_mode: len(shared.mode_gaps) > 0,
         far_moves.probe_tail: has_rows,
         hyper_moves.rescale_blocks: has_rows and thorough and learns_scale,
+        class_moves.shift_classes: shared.rows.places.size > 0,
         local_moves.draw_local_scales: True,
         share_moves.unfold: share_moves.has_shares(shared),
         local_moves.move_local_scales_with_beta: has_rows and has_proposals,
