@@ -68,9 +68,13 @@ def _submodel(shared: Shared, gram: Gram, used: Array, kept: Array) -> Shared:
         copy_into(gaps[i, :-1], _take(shared.mode_gaps[i], kept))
         gaps[i, -1] = shared.mode_gaps[i, -1]
     columns = _take_rows(rows.columns, _take(rows.order, kept)) if rows.y.size else rows.columns
+    places = _take(rows.places, _take(rows.order, kept)) if rows.places.size else rows.places
     return Shared(
         Surrogate(_take_rows(whole.head, kept), _take_rows(whole.tail, used), whole.y, square),
-        RowData(columns, order, *rows[2:]),
+        RowData(
+            columns, order, rows.y, rows.weights, rows.offset, rows.constants, rows.phi_power, rows.kernel,
+            rows.normaliser, rows.plain, places,
+        ),
         shared.hypers,
         blocks,
         Constants(_take(factor, used), _take(group, used), extra),
@@ -79,7 +83,7 @@ def _submodel(shared: Shared, gram: Gram, used: Array, kept: Array) -> Shared:
         shared.centres,
         gaps,
         shared.pairs,
-    )
+    )  # fmt: skip
 
 
 @inner_kernel
