@@ -131,7 +131,7 @@ def path(model: Model, alphas: Any = None, *, term: Any = None) -> Path:
     for alpha, (mode, proof) in zip(grid, trace_path(unit, grid, spectrum), strict=True):
         modes.append(mode)
         certificates.append(proof or certify(unit.at_alpha(alpha), mode.theta, mode.dual))
-    theta, sigma = np.array([mode.theta for mode in modes]), np.array([mode.sigma for mode in modes])
+    theta, sigma = unit.mid_plateau(np.array([mode.theta for mode in modes])), np.array([mode.sigma for mode in modes])
     converged = np.array([certificate.converged for certificate in certificates])
     doubts = _doubts(grid, converged, sigma, collinearity(unit))
     can_separate = unit.likelihood.escape_directions(unit.problem.y) is not None

@@ -168,6 +168,31 @@ class Target:
             return Rank(np.arange(self.flat.size), np.arange(0), np.zeros((self.flat.size, 0)))
         return self.working.rank(self.flat)
 
+    @cached_property
+    def plateaus(self) -> Array:
+        """Entries of θ (columns × classes) that a common shift can move a little without changing J.
+
+        These have one lasso penalty and an even number of classes, so that a whole interval is their median.
+        """
+        design: Any = self.design
+        count = design.copies
+        if count % 2 or not self.has_convex_penalty or getattr(design.frame, "basis", None) is not None:
+            return np.zeros((0, count), int)
+        firsts = np.flatnonzero(design.places % count == 0)
+        sets, penalty = firsts[:, None] + np.arange(count), self.penalty(1.0, np.zeros(self.size))
+        sets = sets[np.all(penalty.norms(np.ones(self.size))[sets] == 1, axis=1)]  # Those in no group.
+        is_lasso = np.all((penalty.l1[sets] == penalty.l1[sets[:, :1]]) & (penalty.l2[sets] == 0), axis=1)
+        curved = np.concatenate([[], *(block.entries for block in self.curves)])  # `penalty` only touches these.
+        return sets[is_lasso & (penalty.l1[sets[:, 0]] > 0) & ~np.isin(sets, curved).any(axis=1)]
+
+    def mid_plateau(self, theta: Array) -> Array:
+        """θ, or each row of it, at the middle of the `plateaus`: glmnet's choice, which no order of classes changes."""
+        if not self.plateaus.size:
+            return theta
+        centred, own = theta.copy(), theta[..., self.plateaus]
+        centred[..., self.plateaus] = own - np.median(own, axis=-1, keepdims=True)
+        return centred
+
     @property
     def has_convex_penalty(self) -> bool:
         return all(block.prior.is_convex for block in self.active)

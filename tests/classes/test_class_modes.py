@@ -189,3 +189,12 @@ def test_weights_units_and_the_classes_order_change_only_what_they_should(family
     found = br.Model(moved.to_numpy().repeat(weights, axis=0), -y.repeat(weights), prior, family).map().predict(moved)
     np.testing.assert_allclose(found[:, ::-1], expected, atol=1e-7)
     np.testing.assert_allclose(found.sum(axis=1), 1)
+
+
+def test_the_lasso_on_two_classes_splits_bernoullis_coefficients_evenly():
+    X, y = simulate(L.Multinomial(), classes=2, p=5)
+    model, known = (br.Model(X, y, P.Laplace(alpha=0.03), family) for family in (L.Multinomial(), L.Bernoulli()))
+    mode, path, coef = model.map(), br.path(model, [0.05, 0.04, 0.03]), known.map().coef.to_numpy()
+    for found in (mode.coef.to_numpy().ravel(), path.coef.iloc[-1]):
+        np.testing.assert_allclose(found, np.outer(coef, [-0.5, 0.5]).ravel(), atol=1e-7)
+    assert mode.certificate.converged and path.df[-1] == 1 + np.count_nonzero(coef) < 6

@@ -34,6 +34,8 @@ def shares_fitted(target: Target, mode: Solution) -> Array:
     is_used = ~penalty.is_flat & np.isfinite(penalty.l2) & ((penalty.norms(mode.theta) > 0) | (penalty.l1 == 0))
     columns = np.union1d(target.flat[target.flat_rank.independent], np.flatnonzero(is_used))
     shares[columns], penalty = 1.0, penalty.take(columns)
+    spare = target.plateaus[shares[target.plateaus].all(axis=1)]  # Their common shift is no parameter.
+    shares[spare] = 1 - 1 / target.design.copies
     if not is_used.any() or (penalty.group is None and not penalty.l2.any()):
         return shares
     if penalty.group is None and problem.matrix.is_sparse and target.factors and problem.coupling is None:

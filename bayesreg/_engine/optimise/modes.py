@@ -74,7 +74,7 @@ def find_modes(target: Target, starts: Sequence[Solution] = (), tolerance: float
         if tolerance >= ROUGH:
             return list(starts)
     modes = _ranked(target, [_settle(target, start, tolerance) for start in starts])
-    return [replace(mode, theta=shortest(target, mode.theta)) for mode in modes]
+    return [replace(mode, theta=target.mid_plateau(shortest(target, mode.theta))) for mode in modes]
 
 
 def shortest(target: Target, theta: Array) -> Array:
