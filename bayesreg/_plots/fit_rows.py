@@ -103,9 +103,7 @@ def averaged_residuals(fit: Estimate | Sample, along: pd.Series | None, ax: Axes
         residual = residual - np.average(residual, weights=counts)
     if rows.likelihood.is_additive or np.unique(rows.observed).size > 2:
         ax.scatter(x, residual, color=POSTERIOR, **dots(x.size))
-    # Rows with one value of x stay together, so that the order of the rows plays no part.
-    edges = np.quantile(x, np.linspace(0, 1, int(np.clip(np.sqrt(x.size) / 1.5, 3, 12)) + 1)[1:-1])
-    group = np.unique(np.searchsorted(np.unique(edges), x), return_inverse=True)[1]
+    group = _alike(x, int(np.clip(np.sqrt(x.size) / 1.5, 3, 12)))
     total = np.bincount(group, counts)
     place, mean = (np.bincount(group, counts * values) / total for values in (x, residual))
     spread = np.average((residual - mean[group]) ** 2, weights=counts) if rows.likelihood.is_additive else 1.0
@@ -121,6 +119,19 @@ def _residual_name(likelihood: Likelihood) -> str:
     return "residual" if likelihood.is_additive else "Pearson residual"
 
 
+def _alike(x: Array, count: int) -> Array:
+    """Each row's group, of up to `count` along x. Equal values stay together, so the rows' order plays no part."""
+    x = np.round((x - x.min()) / (np.ptp(x) or 1.0), 10)
+    place, sizes = np.unique(x, return_inverse=True, return_counts=True)[1:]
+    return np.unique((np.cumsum(sizes) - sizes / 2) * count // x.size, return_inverse=True)[1][place]
+
+
+def draw_averages(ax: Axes, x: Array, values: Array, weights: Array) -> None:
+    group = _alike(x, min(10, x.size // 20))
+    means = [np.bincount(group, weights * each) / np.bincount(group, weights) for each in (x, values)]
+    ax.plot(*means, "D-", color=MODE, markersize=4, linewidth=1.2, label=f"averages of {group.max() + 1} groups")
+
+
 def _scatter(ax: Axes, fit: Estimate | Sample, rows: _Residuals, values: Array) -> None:
     """The rows against their fitted values. Discrete outcomes say little one by one, so they get averages too."""
     likelihood, style = rows.likelihood, dots(values.size)
@@ -131,9 +142,7 @@ def _scatter(ax: Axes, fit: Estimate | Sample, rows: _Residuals, values: Array) 
         style |= {"s": 2 * style["s"], "alpha": 0.9, "marker": "^", "label": "given under half weight"}
         ax.scatter(rows.fitted[is_discounted], values[is_discounted], color=MODE, **style)
     if not likelihood.is_additive and values.size >= 40:
-        groups = np.array_split(np.argsort(rows.fitted, kind="stable"), min(10, values.size // 20))
-        means = [[np.average(v[group], weights=rows.weights[group]) for group in groups] for v in (rows.fitted, values)]
-        ax.plot(*means, "D-", color=MODE, markersize=4, linewidth=1.2, label=f"averages of {len(groups)} groups")
+        draw_averages(ax, rows.fitted, values, rows.weights)
     legend_below(ax)
 
 

@@ -15,7 +15,8 @@ from bayesreg._core.numerics.risk_sets import signed_times
 from bayesreg._core.numerics.weighted import weighted_quantile
 from bayesreg._engine.answers import Estimate, Sample
 from bayesreg._plots.columns import positions_of
-from bayesreg._plots.style import GREY, MODE, PALETTE, POSTERIOR, distinct, dots, legend_below, plain, styled_axes
+from bayesreg._plots.fit_rows import draw_averages
+from bayesreg._plots.style import GREY, PALETTE, POSTERIOR, distinct, dots, legend_below, plain, styled_axes
 from bayesreg._studies.arguments import tails_of
 from bayesreg._studies.prediction.survival import (
     Hazard,
@@ -83,9 +84,7 @@ def _with_averages(ax: Axes | None, x: Array, values: Array, weights: Array) -> 
     ax.scatter(x, values, color=POSTERIOR, **dots(x.size))
     ax.axhline(0, color=GREY, linewidth=1, zorder=1)
     if x.size >= 40:
-        groups = np.array_split(np.argsort(x, kind="stable"), min(10, x.size // 20))
-        means = [[np.average(v[group], weights=weights[group]) for group in groups] for v in (x, values)]
-        ax.plot(*means, "D-", color=MODE, markersize=4, linewidth=1.2, label=f"averages of {len(groups)} groups")
+        draw_averages(ax, x, values, weights)
     legend_below(ax)
     return ax
 

@@ -59,7 +59,7 @@ def crosscheck(subject: Subject) -> Part:
     shifts = shifts.drop(list(subject.by_class))  # A ratio of two classes is not the coefficient of that name.
     # The intercept and σ are no effects, so they are never ratios and have no bar.
     summary = subject.posterior.summary()
-    others = summary.drop(list(check.mode._estimate.design.features)).assign(mode=check.table["map"])
+    others = summary.drop(list(check.mode._estimate.design.features)).join(check.table["map"].rename("mode"))
 
     def shift(name: str) -> str:
         return f"{shifts[name]:.2f}".replace("-", "−") if np.isfinite(shifts.get(name, np.nan)) else ""

@@ -50,6 +50,7 @@ def effects(subject: Subject) -> Part:
         paragraphs(f"These are the {len(shown)} largest of {len(rows):,}." * (len(shown) < len(rows))),
         table("Effects", heads, lines),
         bars.key(),
+        paragraphs(f"The rest of each chance is shared between below {null} and exactly {null}." * subject.selects),
         _marginal(subject),
     ]
     return Part(lead, joined(body), tuple(Finding(FOUND, text) for text in _sentences(subject)))
@@ -83,8 +84,10 @@ def _sentences(subject: Subject) -> Iterator[str]:
     else:
         sides = {"upwards": clear.index[clear["lower"] > null], "downwards": clear.index[clear["upper"] < null]}
         ways = "; ".join(f"{side} for {named(names)}" for side, names in sides.items() if len(names))
-        count = "all" if len(clear) == len(rows) else f"{len(clear):,}"
-        yield f"Of {len(rows):,} effects, {count} {'is' if len(clear) == 1 else 'are'} clear: {ways}."
+        start = f"Of {len(rows):,} effects, {len(clear):,} {'is' if len(clear) == 1 else 'are'}"
+        if len(clear) == len(rows):
+            start = "Both effects are" if len(rows) == 2 else f"All {len(rows):,} effects are"
+        yield f"{start} clear: {ways}."
     for row in (rows if len(rows) <= 3 else clear.head(_MOST_TOLD)).itertuples():
         estimate, interval = in_text(row, null)
         step = _step(subject, row.Index)

@@ -62,7 +62,7 @@ def performance(subject: Subject) -> Part:
         for key, (label, meaning) in _MEASURES.items()
         if key in values
     ]
-    within = " It holds for new rows of the same groups; new groups are harder." * bool(subject.design.groups)
+    within = " The figure holds for new rows of the same groups; new groups are harder." * bool(subject.design.groups)
     rough = "" if is_reliable else " The figure is rough, because leaving out some rows could only be approximated."
     measure = f"the {name.lower()}" if name[1].islower() else f"the {name}"
     findings = [

@@ -15,10 +15,10 @@ _MOST_SUBSETS = 5
 
 def section(subject: Subject) -> Part:
     lead = (
-        "The prior lets each term be in the model or exactly 0. The estimates average over both cases, so that of a "
-        "doubtful term can be exactly no effect. Terms that overlap share their chance between them."
+        "The prior lets each term be in the model or exactly 0. The estimates allow for both cases, so a doubtful "
+        "term's can be exactly no effect. Terms that overlap share their chance between them."
     )
-    if not any(block.prior.selects for block in subject.model._regression.blocks):
+    if not subject.selects:
         return Part(lead, Html())
     posterior = subject.posterior
     chances = posterior.inclusion.sort_values(ascending=False, kind="stable").rename(subject.term_in_words)

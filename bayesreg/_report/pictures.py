@@ -71,7 +71,9 @@ def _set_legend(ax: Axes, handles: list[Any], keys: list[str], letters: int) -> 
 def _two_lines(name: str, letters: int) -> str:
     """The ends of a name tell it from its neighbours, so any cut is made in the middle."""
     name = name.replace(r"\$", "$")
-    if len(name) > letters:
+    if len(lines := textwrap.wrap(name, letters)) <= 2 and " ".join(lines) == name:
+        name = "\n".join(lines)
+    elif len(name) > letters:
         cut = min(letters, (len(name) + 1) // 2)
         name = f"{name[:cut]}\n{name[cut:]}" if len(name) <= 2 * letters else f"{name[:cut]}\n…{name[1 - letters :]}"
     return name.replace("$", r"\$")

@@ -52,6 +52,11 @@ class Subject:
         name = self.model.likelihood.ratio_name
         return name and name.partition(" against")[0]  # The page names the reference class itself.
 
+    @property
+    def selects(self) -> bool:
+        """Whether a draw can leave a term out."""
+        return any(block.prior.selects for block in self.model._regression.blocks)
+
     @cached_property
     def classes(self) -> tuple[Any, ...]:
         """Those of an outcome that has several, in their order; otherwise none."""

@@ -40,10 +40,11 @@ def test_times_show_hazard_ratios_their_event_and_their_concordance(table, rng, 
     time = rng.exponential(size=N) / np.exp(columns(table) @ [0.8, -0.6])
     table = table.assign(time=np.minimum(time, 2), died=1 * (time < 2)).sort_values("time")
     model = br.Model.from_formula("Surv(time, died) ~ x + arm", table, P.Flat(), L.Cox())
-    found = write(model, tmp_path, "effects", "performance", "residuals", "probes", "outlier")
+    found = write(model, tmp_path, "effects", "performance", "residuals", "probes", "outlier", "crosscheck")
     fit = sm.PHReg(table["time"], columns(table), table["died"], ties="efron").fit()
     assert_ratios(found, ["x", "arm: b, against a"], fit.params, fit.bse)
     assert f"marked by 'died'. It occurs {table['died'].sum()} times in 500" in said(found, "The event")
+    assert list(cells_of(found, "crosscheck")) == ["x", "arm: b"]
     assert "the hazard ratio is" in said(found, "b against a")
     time, risk = table["time"].to_numpy(), columns(table) @ fit.params
     concordance = np.mean((risk[:, None] > risk)[(time[:, None] < time) & (time[:, None] < 2)])

@@ -93,6 +93,8 @@ def test_the_residuals_of_a_yes_or_no_are_drawn_only_as_averages(trial):
     fitted = mode.predict(trial)
     pearson = pd.Series(((trial["outcome"] == "well") - fitted) / np.sqrt(fitted * (1 - fitted)))
     assert not ax.findobj(PathCollection)
+    shares = mode.plot(Figure().subplots(), "fitted").lines[0].get_ydata()  # The rows are sorted by their outcome.
+    assert shares == pytest.approx((trial["outcome"] == "well").groupby(fitted).mean().to_numpy())
     assert ax.lines[0].get_ydata().astype(float) == pytest.approx(pearson.groupby(fitted).mean().to_numpy())
 
 

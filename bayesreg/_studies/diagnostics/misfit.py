@@ -147,7 +147,7 @@ class Misfit:
         """The positions of the rows whose y the others contradict, from the furthest."""
         self._require_noise()
         if self.mode.likelihood.is_partial:
-            raise InputError("Outliers are not sought among times to an event, which are assumed to have no one shape.")
+            raise InputError("Outliers are not sought among times to an event.")
         if not self.mode.likelihood.is_additive:
             size = np.sqrt(self._deviances())
             # Overdispersion is a fault of its own, and makes no row an outlier.
