@@ -89,8 +89,8 @@ def stability(
     dataset.rows  # noqa: B018 - a model on Dask has none, and says so before anything is fitted.
     design = regression_of(model).target.design
     features = [design.features[j] for j in ordinary_columns(design)]
-    if dataset.design.own_terms and not features:
-        raise InputError("Group effects and smooths have no one sign to keep, and the model has no other term.")
+    if not features:
+        raise InputError("The model has no coefficient with a sign to keep: group effects and smooths have none.")
     mode = model.map()
     names, remarks = mode._estimate.design.row_names, []
     estimates, failures = stacked(run_jobs(Refitter.of(mode._estimate).fit, changes, n_jobs, "Refitting"), len(names))

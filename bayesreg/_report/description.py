@@ -38,8 +38,9 @@ def _data(subject: Subject) -> Iterator[str]:
     parts = [named(map(subject.term_in_words, terms), 12, "predictors")] if terms else []
     parts += [f"a curve in '{term.variable}'" + f" for each '{term.by}'" * bool(term.by) for term in design.smooths]
     weighted = f", which stand for {counted(round(design.total_weight, 1), 'observation')}"
+    predictors = ", and ".join(parts or ["a constant"])
     yield (
-        f"{method(subject.model.likelihood)} of '{design.response}' on {', and '.join(parts or ['a constant'])}, fitted to "
+        f"{method(subject.model.likelihood)} of '{design.response}' on {predictors}, fitted to "
         f"{counted(design.n_rows, 'row')}{weighted * (design.total_weight != design.n_rows)}."
     )
     if unused := getattr(subject.model._regression.dataset, "n_given", design.n_rows) - design.n_rows:

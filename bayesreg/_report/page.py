@@ -141,7 +141,10 @@ def _page(
     top = summary(findings, headings)
     sections = {"findings": ("Summary", joined([top, glossary.explain(top)]))}
     if missing:
-        reasons = (tag("li", tag("strong", f"{SECTIONS[name][0]}. "), for_reader(why)) for name, why in missing.items())
+        by_reason: dict[str, list[str]] = {}
+        for name, why in missing.items():
+            by_reason.setdefault(subject.relabelled(for_reader(why)), []).append(SECTIONS[name][0])
+        reasons = (tag("li", tag("strong", f"{', '.join(names)}. "), why) for why, names in by_reason.items())
         parts = parts | {"missing": Part("These sections could not be made for this model.", tag("ul", *reasons))}
         headings["missing"] = "Left out"
     for name, part in parts.items():

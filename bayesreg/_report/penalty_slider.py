@@ -113,7 +113,7 @@ def _models(mode: Estimate) -> tuple[list[Model], int]:
         raise InputError("The fit is exact, so there is no noise to set the priors' scale by.")
     block = mode.blocks[-1]  # Any named block keeps the prior that it has at the mode.
     if not block.columns.members.size:
-        raise InputError("Every column has a prior of its own, so none is left for the slider to shrink.")
+        raise InputError("There is no ordinary coefficient, without a prior of its own, for the slider to shrink.")
     factor = tuple(design.by_feature(block.shrinkage)) if block.entries.size else None
     held = held_at(mode)
     lasso = held.with_focused(block.prior.wrapping(priors.Laplace(alpha=1.0, penalty_factor=factor)))

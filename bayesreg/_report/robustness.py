@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import warnings
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -14,6 +15,7 @@ from matplotlib.axes import Axes
 from bayesreg import likelihoods
 from bayesreg._api.model import Model
 from bayesreg._api.sensitivity import Sensitivity, sensitivity
+from bayesreg._core.errors import BayesregWarning, gist
 from bayesreg._engine.blocks import Block
 from bayesreg._engine.regression import Regression
 from bayesreg._plots.columns import MOST_ROWS, largest
@@ -69,7 +71,19 @@ def _study(subject: Subject, block: Block, is_one_of_several: bool) -> Sensitivi
     if subject.ratio and subject.ordinary:
         options["effects"] = "ratio"
     term = block.name if is_one_of_several else None
-    return sensitivity(subject.model, term=term, seed=subject.seed, n_jobs=subject.n_jobs, **options)
+    with warnings.catch_warnings(action="ignore", category=BayesregWarning):  # `_doubts` words them.
+        return sensitivity(subject.model, term=term, seed=subject.seed, n_jobs=subject.n_jobs, **options)
+
+
+def _doubts(subject: Subject, study: Sensitivity) -> Iterator[str]:
+    """Its warnings, but for those that the page has elsewhere or that concern figures it does not show."""
+    said = {gist(text) for text in subject.mode.warnings}
+    for message in study.warnings:
+        doubt = re.sub(r"^In .*?”: ", "", message)
+        if "R-hat" in doubt or "ESS" in doubt:
+            yield "In some of these refits the simulation had not settled, so their figures are rough."
+        elif gist(doubt) not in said and not doubt.startswith(("elpd", "Power scaling")):
+            yield f"{'Under some of these priors: ' * (doubt != message)}{for_reader(doubt)}"
 
 
 def _followed(study: Sensitivity) -> pd.DataFrame:
@@ -96,7 +110,7 @@ def survival(study: Sensitivity, clear: list[str], where: str = "") -> Iterator[
     elif not clear and len(study._units):
         sentences.append("None of those makes an effect clear.")
     if doubtful := (~settings["reliable"]).sum():
-        sentences.append(f"For {doubtful} of the priors, how well they predict could only be judged roughly.")
+        sentences.append(f"For {doubtful} of the priors, how well they predict could not be judged reliably.")
     is_reversed = ~holds & ~fades & (reading != "no fit")
     yield Finding(CHECKED, " ".join(sentences), "good" if len(reading) and holds.all() and not doubtful else "plain")
     if is_reversed.any():
@@ -128,7 +142,7 @@ def _study_body(subject: Subject, study: Sensitivity, findings: list[Finding]) -
         height = 3.6 if has_grid else 1.4 + 0.34 * len(study.settings)
         told = re.sub(r" The estimate .*?\.(?= [A-Z]|$)", "", ranges["conclusion"][name])  # The table has its range.
         body.append(picture(partial(_draw, subject, study, name), f"{drawn}'{name}': {told}", height))
-    return joined(body)
+    return joined([*body, *(note(text, "quiet") for text in dict.fromkeys(_doubts(subject, study)))])
 
 
 def _draw(subject: Subject, study: Sensitivity, name: str, ax: Axes) -> None:
@@ -140,6 +154,8 @@ def _draw(subject: Subject, study: Sensitivity, name: str, ax: Axes) -> None:
 
 
 def other_samples(subject: Subject) -> Part:
+    if not subject.ordinary:
+        return Part("", Html())
     subject.require_few_levels()
     found = stability(subject.model, resamples=subject.resamples, seed=subject.seed, n_jobs=subject.n_jobs)
     refits = found.refits
@@ -177,7 +193,7 @@ def other_samples(subject: Subject) -> Part:
 
 
 _MOVES = {
-    "influential": "Without the most influential 1% of the rows, {} moves by {} times its uncertainty (sd).",
+    "influential": "Without its most influential rows (1%, or at least one), {} moves by {} times its uncertainty (sd).",
     "early": "The first and second halves of the rows disagree: in one, {} moves by {} times its uncertainty (sd). If "
     "the rows are in order of time, the relation may be changing.",
     "merged": "If rare categories are merged, {} moves by {} times its uncertainty (sd).",
@@ -186,13 +202,15 @@ _MOVES = {
 }
 
 
-def _sorting_predictor(subject: Subject) -> str | None:
-    """A category by which the rows are sorted. A number may be time itself, so its halves are still compared."""
+def _why_halves_differ(subject: Subject) -> str | None:
+    """Without any drift. A number that the rows are sorted by may be time itself, so it is no such reason."""
+    if subject.design.n_rows < 4 * len(subject.ordinary):
+        return "Half of the rows are too few for this many predictors."
     given = Variables(subject.model._regression.dataset)
     for name in (name for name in given.names if name not in given.measured):
         codes, levels = pd.factorize(given.column(name))
         if len(levels) > 1 and np.all(np.diff(codes) >= 0):
-            return str(name)
+            return f"The rows are sorted by '{name}', so the halves are not alike."
     return None
 
 
@@ -220,14 +238,14 @@ def changed_data(subject: Subject) -> Part:
     ].abs()
     if shifts.empty:
         return Part("", Html())
-    sorter, strengths = _sorting_predictor(subject), _strengths(subject)[shifts.index]
+    unlike, strengths = _why_halves_differ(subject), _strengths(subject)[shifts.index]
     lines, worst = [], dict[str, tuple[float, str]]()
     for key, said in zip(found.summary.index, found.findings, strict=True):
         if shifts[key].isna().all():
             lines.append([PROBES[key], "", "", for_reader(said)])
             continue
-        if key in ("early", "late") and sorter is not None:
-            lines.append([PROBES[key], "", "", f"The rows are sorted by '{sorter}', so the halves are not alike."])
+        if key in ("early", "late") and unlike:
+            lines.append([PROBES[key], "", "", unlike])
             continue
         limit = found.summary["limit"][key]
         # With many rows, the least bias is many sds. Only halves and resamples have limits that allow for that.

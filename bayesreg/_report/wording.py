@@ -81,6 +81,7 @@ def for_reader(message: str) -> str:
     first, *rest = re.split(r"(?<=[.?]) +(?=[A-Z\0])", text)
     first = re.sub(r"\b([A-Z][A-Za-z]+)\((?:[^()]|\([^()]*\))*\)", r"\1", first)  # The cause is always kept.
     text = " ".join([first, *(one for one in rest if not _ADVICE.match(one) and not _CODE.search(one))])
+    text = re.sub(r"; (fix|give|use) [^.]*\.", ".", text)
     text = re.sub(rf"\b({'|'.join(_SYMBOLS)})\b", lambda found: _SYMBOLS[found[0]], text)
     text = re.sub(r"(?<![\d.,])(1 [\w ]+?)\(s\)", r"\1", text).replace("(s)", "s")
     return re.sub(r"\0(\d+)\0", lambda found: names[int(found[1])], text)

@@ -125,7 +125,7 @@ def test_the_findings_say_what_other_priors_do_to_a_clear_effect(small):
     ((tone, text),) = told(study.ranges["reading"])
     assert tone == "good" and text.endswith("stays clear for 'x0'.")
     ((tone, text),) = told(study.ranges["reading"], reliable=False)
-    assert tone == "plain" and "roughly" in text
+    assert tone == "plain" and "not be judged reliably" in text
     ((tone, text),) = told("positive, not always clearly")
     assert tone == "plain" and "no longer clear for 'x0'" in text
     assert told("direction changes")[-1] == ("warn", "Some plausible priors reverse the direction of 'x0'.")
