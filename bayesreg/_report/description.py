@@ -15,7 +15,7 @@ from bayesreg._report.subject import Subject
 from bayesreg._report.wording import counted, named, series
 from bayesreg.likelihoods import Likelihood
 from bayesreg.likelihoods._bernoulli import LogitLikelihood
-from bayesreg.priors import Prior
+from bayesreg.priors._base import BlockPrior
 
 _USUAL_NAMES = {"gaussian": "Linear", "bernoulli": "Logistic", "binomial": "Logistic"}
 
@@ -99,7 +99,7 @@ def _prior(subject: Subject) -> str:
     return " ".join(f"The prior on {where} is {_in_words(prior)}." for where, prior in priors.items())
 
 
-def _in_words(prior: Prior) -> str:
+def _in_words(prior: BlockPrior) -> str:
     if prior.fixed_alpha == 0:
         return "flat, which leaves the estimates to the data"
     return prior.in_words().replace("learned scale", "with a strength learned from the data")

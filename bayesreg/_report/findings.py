@@ -51,7 +51,8 @@ def summary(findings: Mapping[Finding, str | None], headings: Mapping[str, str])
     for topic in dict.fromkeys(finding.topic for finding in findings):
         items, last = [], None
         for finding, name in ((finding, name) for finding, name in findings.items() if finding.topic == topic):
-            link = tag("a", f"{headings[name]} ↓", href=f"#{name}") if name in headings and name != last else None
+            heading = headings.get(name or "") if name != last else None
+            link = heading and tag("a", f"{heading} ↓", href=f"#{name}")
             items.append(tag("li", finding.text, " ", link, class_=finding.tone))
             last = name
         lists += [tag("h3", topic), tag("ul", *items, class_="findings")]

@@ -17,7 +17,7 @@ class Glossary:
         """The words of this markup that have not been explained yet."""
         text = re.sub(r"<script.*?</script>", " ", joined(markup), flags=re.DOTALL)
         text = html.unescape(re.sub(r'<(?:img[^>]*? alt="([^"]*)")?[^>]*>', r" \1 ", text))
-        new = []
+        new: list[tuple[str, ...]] = []
         for term in reversed(self._left):
             if re.search(rf"(?<![\w'])({term[1]})(?!\w)", text, re.IGNORECASE):
                 new.insert(0, term)

@@ -46,11 +46,10 @@ def section(subject: Subject) -> Part:
         raise InputError(fits[start].notes[0])
     null, names = subject.null, list(tables[0].index)
     axis = numbering(names) if MOST_ROWS < len(names) <= _MOST_ALONG else None
-    first = tables[0] if fits[_POSITIONS + start].rows is None else fits[_POSITIONS + start].rows
-    shown = largest(sizes(first, null) + sizes(first, null, "mode"), 10 if axis else MOST_ROWS)
+    opening = [one.rows for one in (fits[_POSITIONS + start], fits[start]) if one.rows is not None] or tables
+    shown = largest(sizes(opening[0], null) + sizes(opening[0], null, "mode"), 10 if axis else MOST_ROWS)
     # Under the weakest priors a few wide intervals would shrink every other bar to a dot, so they run off the edge.
-    opening = (one.rows for one in (fits[start], fits[_POSITIONS + start]) if one.rows is not None)
-    bars = Bars.spanning((rows.iloc[shown] for rows in (first, *opening)), null, margin=0.2)
+    bars = Bars.spanning((rows.iloc[shown] for rows in opening), null, margin=0.2)
     sides = {"ridge": fits[:_POSITIONS], "lasso": fits[_POSITIONS:]}
     panels = (
         tag("div", *(_position(name, one, place == start, shown, bars) for place, one in enumerate(side)), id=name)

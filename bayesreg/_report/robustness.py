@@ -193,7 +193,7 @@ def other_samples(subject: Subject) -> Part:
 
 
 _MOVES = {
-    "influential": "Without its most influential rows (1%, or at least one), {} moves by {} times its uncertainty (sd).",
+    "influential": "Without the few most influential rows, {} moves by {} times its uncertainty (sd).",
     "early": "The first and second halves of the rows disagree: in one, {} moves by {} times its uncertainty (sd). If "
     "the rows are in order of time, the relation may be changing.",
     "merged": "If rare categories are merged, {} moves by {} times its uncertainty (sd).",

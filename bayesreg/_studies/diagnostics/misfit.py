@@ -77,8 +77,7 @@ class Misfit:
 
     def _axes(self) -> Iterator[tuple[str | None, Array]]:
         """What the residuals are set against, standardised."""
-        axes: dict[str | None, Array] = {**self.variables, None: self._fitted}
-        for name, values in axes.items():
+        for name, values in [*self.variables.items(), (None, self._fitted)]:
             values = values[self._rows]
             if values.std() > 1e-9 * np.abs(values).max():
                 yield name, (values - values.mean()) / values.std()
