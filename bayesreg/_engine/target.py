@@ -23,6 +23,7 @@ from bayesreg._data.design import SIGMA, Design
 from bayesreg._engine.blocks import Block, blocks_of, flat_and_mixed, frame_of
 from bayesreg._engine.correlations import Correlation, correlations_of, decorrelated
 from bayesreg._engine.draws import Draws
+from bayesreg._engine.information import Information
 from bayesreg._engine.terms import Terms
 from bayesreg.likelihoods import Likelihood
 from bayesreg.priors import Flat
@@ -168,6 +169,31 @@ class Target:
             return Rank(np.arange(self.flat.size), np.arange(0), np.zeros((self.flat.size, 0)))
         return self.working.rank(self.flat)
 
+    @cached_property
+    def plateaus(self) -> Array:
+        """Entries of θ (columns × classes) that a common shift can move a little without changing J.
+
+        These have one lasso penalty and an even number of classes, so that a whole interval is their median.
+        """
+        design: Any = self.design
+        count = design.copies
+        if count % 2 or not self.has_convex_penalty or getattr(design.frame, "basis", None) is not None:
+            return np.zeros((0, count), int)
+        firsts = np.flatnonzero(design.places % count == 0)
+        sets, penalty = firsts[:, None] + np.arange(count), self.penalty(1.0, np.zeros(self.size))
+        sets = sets[np.all(penalty.norms(np.ones(self.size))[sets] == 1, axis=1)]  # Those in no group.
+        is_lasso = np.all((penalty.l1[sets] == penalty.l1[sets[:, :1]]) & (penalty.l2[sets] == 0), axis=1)
+        curved = np.concatenate([[], *(block.entries for block in self.curves)])  # `penalty` only touches these.
+        return sets[is_lasso & (penalty.l1[sets[:, 0]] > 0) & ~np.isin(sets, curved).any(axis=1)]
+
+    def mid_plateau(self, theta: Array) -> Array:
+        """θ, or each row of it, at the middle of the `plateaus`: glmnet's choice, which no order of classes changes."""
+        if not self.plateaus.size:
+            return theta
+        centred, own = theta.copy(), theta[..., self.plateaus]
+        centred[..., self.plateaus] = own - np.median(own, axis=-1, keepdims=True)
+        return centred
+
     @property
     def has_convex_penalty(self) -> bool:
         return all(block.prior.is_convex for block in self.active)
@@ -189,6 +215,18 @@ class Target:
     @property
     def selects(self) -> bool:
         return any(block.prior.selects for block in self.active)
+
+    @property
+    def follows_information(self) -> bool:
+        """Whether the prior is Jeffreys', and that is not flat."""
+        return any(b.prior.follows_information for b in self.blocks) and not self.likelihood.has_even_information
+
+    @cached_property
+    def information(self) -> Information:
+        return Information.of(self.problem, self.likelihood, self.flat_rank.independent)
+
+    def _log_jeffreys(self, theta: Array) -> Array:
+        return self.information.log_density(theta) if self.follows_information else np.zeros(len(theta))
 
     @property
     def scale_fights_sigma(self) -> bool:
@@ -309,6 +347,7 @@ class Target:
         """J."""
         problem = self.working
         loss = float(problem.weights @ self.likelihood.loss(problem.y, problem.eta(theta), sigma))
+        loss -= float(self._log_jeffreys(theta[None])[0])
         return loss + sum(block.penalty_value(sigma, theta) for block in self.active)
 
     def penalty_over_phi(self, theta: Array) -> float:
@@ -337,9 +376,8 @@ class Target:
     def criterion(self, theta: Array, sigma: Array | float) -> Array:
         """F = −log likelihood + P/φ for each row of θ. It leaves out any prior that has a pole."""
         draws = Draws.at(theta, sigma)
-        return sum(block.energy(draws) for block in self.active if not block.prior.has_pole) - self.log_likelihood(
-            draws
-        )
+        energy = sum(block.energy(draws) for block in self.active if not block.prior.has_pole)
+        return energy - self.log_likelihood(draws) - self._log_jeffreys(draws.theta)
 
     # The density
 
@@ -385,7 +423,7 @@ class Target:
 
     def coefficient_log_prior(self, draws: Draws) -> Array:
         """log p(β | σ, scales), over all blocks."""
-        total = sum((block.log_density(draws) for block in self.active), np.zeros(len(draws)))
+        total = sum((block.log_density(draws) for block in self.active), self._log_jeffreys(draws.theta))
         return sum((each.log_density(self.blocks, draws) for each in self.couplings), total)
 
     def hyperprior_terms(self, draws: Draws) -> dict[str, Array]:
@@ -407,6 +445,8 @@ class Target:
     def log_density_slope(self, draws: Draws) -> Array:
         """That of the log posterior."""
         slope = self.log_likelihood_slope(draws)
+        if self.follows_information:
+            slope += self.information.log_density_slope(draws.theta)
         for block in self.active:
             slope[:, block.entries] += block.log_density_slope(draws)
         for each in self.couplings:

@@ -18,7 +18,17 @@ from bayesreg._core.numerics.jit import (
     kernel,
     record_type,
 )
-from bayesreg._engine.sample import class_moves, curve_moves, far_moves, hyper_moves, local_moves, swaps, theta_moves
+from bayesreg._engine.sample import (
+    class_moves,
+    curve_moves,
+    far_moves,
+    hyper_moves,
+    local_moves,
+    share_moves,
+    slice_moves,
+    swaps,
+    theta_moves,
+)
 from bayesreg._engine.sample.state import MOVE, SHARED, STATE, Shared, State, theta_moved
 
 # The entries of `Record.signal`, through which the calling thread watches and stops the chain.
@@ -49,7 +59,7 @@ def keep(record: Record, draw: int, state: State) -> None:
     record.signal[DONE] += 1
 
 
-def moves_for(shared: Shared, *, thorough: bool, adapts: bool) -> list[Any]:
+def moves_for(shared: Shared, *, thorough: bool, adapts: bool, has_walls: bool = False) -> list[Any]:
     """The moves of one sweep. `thorough` adds the costly ones, in which θ moves with σ and the scales.
 
     The order matters. The first moves may integrate the local scales out, so those are drawn next; the moves
@@ -68,12 +78,15 @@ def moves_for(shared: Shared, *, thorough: bool, adapts: bool) -> list[Any]:
         hyper_moves.rescale_blocks: has_rows and thorough and learns_scale,
         class_moves.shift_classes: shared.rows.places.size > 0,
         local_moves.draw_local_scales: True,
+        share_moves.unfold: share_moves.has_shares(shared),
         local_moves.move_local_scales_with_beta: has_rows and has_proposals,
         local_moves.move_local_scales_without_beta: not has_rows and has_proposals,
+        share_moves.fold: share_moves.has_shares(shared),
         swaps.swap_scales: len(shared.pairs) > 0,
         curve_moves.move_each_coefficient: has_curves,
         hyper_moves.move_hypers_with_theta: not is_gaussian and integrates_theta,
         hyper_moves.move_hypers_without_theta: is_gaussian and integrates_theta,
+        slice_moves.cross_cone: has_walls,
         theta_moves.hamiltonian: not is_gaussian,
         theta_moves.learn_from_sweep: not is_gaussian and adapts,
         theta_moves.draw_theta: is_gaussian and integrates_theta,
