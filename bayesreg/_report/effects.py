@@ -80,7 +80,7 @@ def _sentences(subject: Subject) -> Iterator[str]:
     if len(rows) == 1:
         yield f"The effect of {named(rows.index)} is {'not ' * clear.empty}clear."
     elif clear.empty:
-        yield f"None of the {len(rows):,} effects is clear: every 95% interval covers {null}."
+        yield f"None of the {len(rows):,} effects is clear alone: every 95% interval covers {null}."
     else:
         sides = {"upwards": clear.index[clear["lower"] > null], "downwards": clear.index[clear["upper"] < null]}
         ways = "; ".join(f"{side} for {named(names)}" for side, names in sides.items() if len(names))

@@ -79,7 +79,7 @@ def _doubts(subject: Subject, study: Sensitivity) -> Iterator[str]:
     """Its warnings, but for those that the page has elsewhere or that concern figures it does not show."""
     said = {gist(text) for text in subject.mode.warnings}
     for message in study.warnings:
-        doubt = re.sub(r"^In .*?”: ", "", message)
+        doubt = re.sub(r"^(In|With) .*?”: ", "", message)
         if "R-hat" in doubt or "ESS" in doubt:
             yield "In some of these refits the simulation had not settled, so their figures are rough."
         elif gist(doubt) not in said and not doubt.startswith(("elpd", "Power scaling")):
