@@ -18,7 +18,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::bayesreg.BayesregWarning")
 X, Y = simulate("gaussian", 50, 3)
 
 
-@pytest.mark.parametrize("name", ["bridge", "from-penalty", "mcp", "student-t"])
+@pytest.mark.parametrize("name", ["bridge", pytest.param("from-penalty", marks=pytest.mark.slow), "mcp", "student-t"])
 def test_the_studies_agree_with_the_fit(name):
     model = br.Model(X, Y, SHAPED[name])
     check = br.crosscheck(model)

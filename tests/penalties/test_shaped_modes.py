@@ -130,7 +130,7 @@ def test_mcp_is_skglms_where_the_problem_is_convex(unavailable):
 
 
 @pytest.mark.parametrize("likelihood", LIKELIHOODS)
-@pytest.mark.parametrize("name", ["bridge", "mcp", "scad"])
+@pytest.mark.parametrize("name", ["bridge", "mcp", pytest.param("scad", marks=pytest.mark.slow)])
 def test_a_local_mode_is_a_minimum_of_its_definition_and_says_that_it_is_local(name, likelihood):
     mode = br.Model(*simulate(likelihood, 90, 5, seed=1), SHAPED[name], LIKELIHOODS[likelihood]).map()
     rho = {"bridge": lambda t, alpha: alpha * np.sqrt(t), "mcp": mcp, "scad": scad}[name]

@@ -18,7 +18,7 @@ N = 12
 X = np.linspace(-1, 1, N) / np.linspace(-1, 1, N).std()
 Y = 0.5 * X + np.random.default_rng(0).normal(0, 0.8, N)
 BETA = np.sinh(np.linspace(-9, 9, 1201)) * 5 / np.sinh(9)  # Dense about a cusp.
-LOG_SIGMA = np.linspace(-2, 1.5, 101)
+LOG_SIGMA = np.linspace(-3, 1.5, 101)
 
 
 def assert_follows(posterior, log_prior, likelihood, y=Y):
@@ -29,6 +29,7 @@ def assert_follows(posterior, log_prior, likelihood, y=Y):
     pairs = [(draws["coef"].to_numpy()[..., 0], BETA, joint.sum(axis=0))]
     pairs += [(np.log(draws["sigma"].to_numpy()), LOG_SIGMA, joint.sum(axis=1))] if len(sigmas) > 1 else []
     for values, grid, mass in pairs:
+        assert mass[[0, -1]].max() < 1e-5, "The grid is too short."
         assert_moments(values, mass @ grid, mass @ (grid - mass @ grid) ** 2)
     near = np.abs(BETA) < 0.05
     limit = (BETA[near][-1] + BETA[~near & (BETA > 0)][0]) / 2
@@ -69,7 +70,7 @@ def test_draws_match_quadrature_sigma_included(name, likelihood):
 
 def test_quadrature_would_notice_a_missing_normaliser():
     posterior = br.Model(X, Y, P.Bridge(alpha=0.2), intercept=False).sample(3000)
-    with pytest.raises(AssertionError):
+    with pytest.raises(AssertionError, match=r"^$"):
         assert_follows(posterior, lambda sigma: -N * 0.2 * np.sqrt(np.abs(BETA)) / sigma**2, L.Gaussian())
 
 
