@@ -95,6 +95,25 @@ def test_the_t_prior_matches_quadrature(scale):
     assert ("global_scale" in posterior.idata["posterior"]) == (scale is None)
 
 
+@pytest.mark.parametrize("likelihood", [L.Gaussian(sigma=1), L.Quantile(sigma=1)], ids=repr)
+@pytest.mark.parametrize("prior", [P.Bridge(alpha=0.5), P.StudentT(scale=0.02)], ids=repr)
+def test_two_near_copies_share_a_signal_as_quadrature_says(prior, likelihood):
+    rng = np.random.default_rng(0)
+    x, other = rng.normal(size=(2, 30))
+    columns = np.column_stack([x, 0.03 * other - x])
+    y = 6 * x + rng.normal(size=30)
+    draws = br.Model(columns, y, prior, likelihood, standardize=False, intercept=False).sample(2000).idata["posterior"]
+    # The peaks lie along the two axes, far apart, so each has a grid of its own.
+    small, large, masses = BETA[::3, None] / 2, np.linspace(3, 8, 101), []
+    for first, second in ((large, small), (small, -large)):
+        eta = first[..., None] * columns[:, 0] + second[..., None] * columns[:, 1]
+        log_prior = [-15 * np.sqrt(abs(b)) if prior.curve else stats.t.logpdf(b / 0.02, 3) for b in (first, second)]
+        joint = _log_likelihood(likelihood, y, eta, 1.0).sum(axis=-1) + sum(log_prior)
+        masses.append(special.logsumexp(joint, b=np.gradient(small, axis=0)))
+    assert 0.1 < special.softmax(masses)[0] < 0.9
+    assert z_of_mean(draws["coef"].to_numpy()[..., 0] > 3, special.softmax(masses)[0]) < Z_LIMIT
+
+
 def assert_same_posterior(one, other):
     first, second = one.summary(), other.summary()
     assert np.all(np.abs(first["mean"] - second["mean"]) < Z_LIMIT * np.hypot(first["mcse"], second["mcse"]))

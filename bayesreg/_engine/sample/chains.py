@@ -106,12 +106,11 @@ class Chains:
         return Surrogate.of(Split.of(least_squares.compressed, self.target.penalised))
 
     def _pairs(self, surrogate: Surrogate, blocks: Array, factor: Array) -> Array:
-        """The entries of β that may exchange their local scales, each pair within one block."""
-        pairs, is_gaussian = (
-            [np.empty((0, 2), np.int64)],
-            self.target.likelihood.is_quadratic and not self.target.curves,
-        )
-        for block in blocks[blocks["propose_local"] != 0] if is_gaussian else ():
+        """The entries of β that may exchange their local scales or, failing that, their values. Each is within a block."""
+        target, pairs, chosen = self.target, [np.empty((0, 2), np.int64)], blocks["propose_local"] != 0
+        if not (chosen.any() and target.likelihood.is_quadratic and not target.curves):
+            chosen = np.array([not (block.prior.is_convex or block.prior.has_pole) for block in target.active], bool)
+        for block in blocks[chosen]:
             own = slice(block["start"], block["stop"])
             pairs.append(block["start"] + correlated_pairs(surrogate.tail[own], factor[own]))
         return np.concatenate(pairs)
@@ -150,7 +149,7 @@ class Chains:
         overhead, factorisation = 3e4 + 3000 * q, q * m * m + m**3 / 3 if q > m else q**3 / 3
         widening = 1 + max(len(self.target.learned_blocks), 1) if self.thorough else 0
         cost = (overhead + factorisation * (1 + widening)) * (2 if len(shared.centres.hyper) > 1 else 1)
-        cost += m * m * (q + 500) * (shared.pairs.size > 0)
+        cost += m * m * (q + 500) * (shared.pairs.size > 0 and self.target.has_pole)
         if n or self.target.curves:
             steps = min(48, math.ceil(2 / math.exp(self.states[0].memo["log_step"][0])))
             one_gradient = n * (12 * self.target.size + 100) + 30 * q * m + 6e4

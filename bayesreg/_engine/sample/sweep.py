@@ -18,7 +18,16 @@ from bayesreg._core.numerics.jit import (
     kernel,
     record_type,
 )
-from bayesreg._engine.sample import class_moves, curve_moves, far_moves, hyper_moves, local_moves, swaps, theta_moves
+from bayesreg._engine.sample import (
+    class_moves,
+    curve_moves,
+    exchanges,
+    far_moves,
+    hyper_moves,
+    local_moves,
+    swaps,
+    theta_moves,
+)
 from bayesreg._engine.sample.state import MOVE, SHARED, STATE, Shared, State, theta_moved
 
 # The entries of `Record.signal`, through which the calling thread watches and stops the chain.
@@ -70,8 +79,9 @@ def moves_for(shared: Shared, *, thorough: bool, adapts: bool) -> list[Any]:
         local_moves.draw_local_scales: True,
         local_moves.move_local_scales_with_beta: has_rows and has_proposals,
         local_moves.move_local_scales_without_beta: not has_rows and has_proposals,
-        swaps.swap_scales: len(shared.pairs) > 0,
+        swaps.swap_scales: len(shared.pairs) > 0 and is_gaussian and has_proposals,
         curve_moves.move_each_coefficient: has_curves,
+        exchanges.exchange_coefficients: len(shared.pairs) > 0 and not (is_gaussian and has_proposals),
         hyper_moves.move_hypers_with_theta: not is_gaussian and integrates_theta,
         hyper_moves.move_hypers_without_theta: is_gaussian and integrates_theta,
         theta_moves.hamiltonian: not is_gaussian,
