@@ -106,7 +106,7 @@ class Chains:
         return Surrogate.of(Split.of(least_squares.compressed, self.target.penalised))
 
     def _pairs(self, surrogate: Surrogate, blocks: Array, factor: Array) -> Array:
-        """The entries of β that may exchange their local scales or, failing that, their values. Each is within a block."""
+        """Pairs within a block of β, which may exchange their local scales or, failing that, their values."""
         target, pairs, chosen = self.target, [np.empty((0, 2), np.int64)], blocks["propose_local"] != 0
         if not (chosen.any() and target.likelihood.is_quadratic and not target.curves):
             chosen = np.array([not (block.prior.is_convex or block.prior.has_pole) for block in target.active], bool)
