@@ -34,6 +34,8 @@ BLOCKS = [
 ]
 
 
+# Indicators have no Jacobian. tests/subsets compares their PyMC form with enumeration.
+CONTINUOUS = [pair for pair in PAIRS if not make_prior(pair[0]).selects]
 SHAPES = [(replace(prior, penalty_factor=[1, 2, 2, 0]), LIKELIHOODS["gaussian"]) for prior in SHAPED.values()]
 
 
@@ -42,7 +44,9 @@ def paired(prior, likelihood):
 
 
 @pytest.mark.parametrize(
-    ("prior", "likelihood"), [paired(*pair) for pair in PAIRS] + VARIANTS + BLOCKS + SHAPES, ids=lambda part: part.name
+    ("prior", "likelihood"),
+    [paired(*pair) for pair in CONTINUOUS] + VARIANTS + BLOCKS + SHAPES,
+    ids=lambda part: part.name,
 )
 def test_log_density_equals_pymcs_up_to_a_constant(prior, likelihood):
     X, y = simulate(likelihood, n=30)

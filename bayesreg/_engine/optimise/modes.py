@@ -44,7 +44,7 @@ def is_global(target: Target) -> bool:
     # A loss that holds σ, beside a penalty, may leave F with several minima in σ, as a prior in its own units may.
     is_tangled = likelihood.loss_uses_sigma and likelihood.sigma_minimises_criterion and target.learns_sigma
     has_one_sigma = not (target.scale_fights_sigma or (is_tangled and target.active))
-    return _is_convex_given_sigma(target) and has_one_sigma and not likelihood.learned
+    return _is_convex_given_sigma(target) and has_one_sigma and not (likelihood.learned or target.follows_information)
 
 
 def _is_convex_given_sigma(target: Target) -> bool:
@@ -64,10 +64,7 @@ def constant_fit(target: Target) -> Solution:
 
 def find_modes(target: Target, starts: Sequence[Solution] = (), tolerance: float = TOLERANCE) -> list[Solution]:
     """The distinct local modes, best first. Given `starts` replace the default ones."""
-    if target.selects:  # That search calls this function for each subset.
-        from bayesreg._engine.optimise.subsets import best_subset
-
-        return best_subset(target, starts, tolerance)
+    assert not target.selects, "Between subsets, `subsets.best_modes` decides."
     starts = starts or _default_starts(target)
     if len(starts) > 1:
         starts = _ranked(target, [_settle(target, start, ROUGH) for start in starts])
@@ -124,6 +121,8 @@ def improve(target: Target, at: Solution, tolerance: float = TOLERANCE) -> Solut
     """Minimise J at this σ. What is not convex is replaced by a bound that touches it at the start."""
     problem, likelihood = target.working, target.likelihood
     loss = partial(likelihood.derivatives, problem.y, sigma=at.sigma)
+    if target.follows_information:
+        loss = partial(target.information.derivatives)
     if not likelihood.is_convex:
         problem = problem.reweighted(problem.y, problem.weights * loss(problem.eta(at.theta)).safe_curvature)
     if likelihood.is_quadratic or not likelihood.is_convex:
@@ -222,6 +221,10 @@ def _alternate(target: Target, current: Solution, floor: float, tolerance: float
 
 def _default_starts(target: Target) -> list[Solution]:
     """One start for a convex problem, and otherwise one for each way in which the data might be explained."""
+    if target.follows_information:  # Half an outcome more keeps the intercept finite where all y are alike.
+        problem = target.problem
+        y = (problem.y * problem.total_weight + 0.5) / (problem.total_weight + 1)
+        return [constant_fit(replace(target, problem=replace(problem, y=y)))]
     constant = constant_fit(target)
     if not all(curve.is_convex for curve in target.curves.values()):
         return _starts_for_curves(target)
@@ -351,10 +354,6 @@ def interpolates(target: Target) -> bool:
 
 def height(target: Target, mode: Solution) -> float:
     """F. A prior with a pole makes that −∞ at any zero, so it is read no nearer to 0 than a standard error."""
-    if target.selects:  # Between subsets it is the mass that counts, and not the density.
-        from bayesreg._engine.optimise.subsets import log_probability
-
-        return -log_probability(target, mode)
     if mode.sigma == 0:
         return math.inf if interpolates(target) else -math.inf
     total = float(target.maximised(mode.theta).criterion(mode.theta, mode.sigma)[0])
