@@ -23,6 +23,7 @@ from bayesreg._studies.tuning.criteria import Scorer, Trial
 from bayesreg._studies.tuning.evidence import MARGIN
 from bayesreg._studies.tuning.folds import Splitting
 from bayesreg._studies.tuning.peak import Peak
+from bayesreg.likelihoods._classes import ClassLikelihood
 from bayesreg.priors._base import DEFAULT_BLOCK, TUNING_CRITERIA
 
 if TYPE_CHECKING:
@@ -137,7 +138,7 @@ class Tuning(Printable):
             facts.append(f"Of {self.scores.index.levshape[0]} values of l1_ratio, {self.l1_ratio:g} was the best.")
         if self.alpha == curve.index[-1] and len(curve) > 1 and not self.warnings:
             facts.append("The loss levels off as α falls: no penalty at all does as well.")
-        if self.residual_scale is not None and not self.model._regression.target.design.classes:
+        if self.residual_scale is not None and not isinstance(self.model.likelihood, ClassLikelihood):
             facts.append(f"The held-out residual scale is {self.residual_scale:.4g}.")
         facts.append("A posterior at this α ignores the uncertainty in α.")
         honest = "These rows chose α, so they flatter it. For an honest score give outer_cv=, or call assess()."

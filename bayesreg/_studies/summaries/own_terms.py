@@ -42,7 +42,8 @@ def curve_of(fit: Answer, block: str, copy: int = 0) -> Curve:
     """`copy` is the class, where each has a curve of its own."""
     encoder: Any = fit.design.encoder
     coder = next(coder for coder in encoder.smooth_coders if block in coder.names)
-    x = np.linspace(*coder.spans[list(coder.names).index(block)], num=_GRID_POINTS)
+    low, high = coder.spans[list(coder.names).index(block)]
+    x = np.linspace(low, high, _GRID_POINTS)
     return Curve(x, coefficients_of(fit, block)[:, copy :: fit.design.copies] @ coder.basis(x).T)
 
 
