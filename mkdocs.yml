@@ -24,10 +24,12 @@ plugins:
             docstring_options: {warn_missing_types: false, warn_unknown_params: false}
 nav:
   - index.md
-  - The dictionary: dictionary.md
-  - Models: [model.md, priors-by-term.md, penalties.md, spike-and-slab.md, r2d2-and-jeffreys.md, groups.md, sampling.md, crosscheck.md, inference.md, support.md]
-  - Choosing a prior: [sensitivity.md, tuning.md, path.md, loo.md, selection.md, predictive.md, convert.md]
-  - Looking at a fit: [answers.md, diagnostics.md, plots.md, report.md]
-  - In your analysis: [data.md, formulas.md, binomial.md, classes.md, gamma.md, survival.md, estimators.md, saving.md, command-line.md, tables.md, dask.md]
+  - tutorial.md
+  - dictionary.md
+  - Models: [model.md, priors-by-term.md, groups.md, penalties.md, spike-and-slab.md, sampling.md, crosscheck.md, inference.md]
+  - Outcomes: [outcomes.md, classes.md, survival.md]
+  - Choosing a prior: [sensitivity.md, tuning.md, path.md, loo.md, selection.md, predictive.md]
+  - Reading a fit: [answers.md, diagnostics.md, plots.md, report.md]
+  - In your analysis: [data.md, formulas.md, convert.md, estimators.md, saving.md, command-line.md, tables.md, dask.md]
   - Studies: [examples/typo.md, examples/collinear.md, examples/housing.md, examples/spectra.md, examples/trial.md, examples/selecting.md, examples/sleep.md, examples/curve.md]
-  - Reference: [api.md, extending.md, benchmarks.md, developing.md]
+  - Reference: [api.md, support.md, extending.md, benchmarks.md, developing.md]
