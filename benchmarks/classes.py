@@ -64,5 +64,5 @@ class MultinomialData(paths.Data):
 def rows(repeats: int) -> Iterator[dict[str, Any]]:
     yield from (samplers.row(case, repeats) for case in cases())
     name = f"Multinomial lasso path, 500 × 5,000, {CLASSES} classes"
-    work = paths.Work(name, "multinomial", (500, 5000), 1.0, {"glmnet": 1e-13})
+    work = paths.Work(name, "multinomial", (500, 5000), 1.0, {"glmnet": 1e-14})
     yield paths.row(work, paths.installed_peers(), repeats, MultinomialData)

@@ -232,7 +232,7 @@ def simulate(
         findings=tuple(findings),
         _weights=rows.weights.copy(),
         _event=event_sentence(rows.design.response, rows.design.labels),
-        _classes=classes and classes.classes,
+        _classes=classes.classes if classes else None,
     )
 
 

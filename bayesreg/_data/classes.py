@@ -80,7 +80,8 @@ class ClassDesign(Design):
     @classmethod
     def of(cls, design: Design, classes: tuple[Any, ...], is_ordered: bool, origin: Array) -> ClassDesign:
         copies = 1 if is_ordered else len(classes)
-        parts = {field.name: getattr(design, field.name) for field in fields(Design)} | {"intercept": False}
+        parts: dict[str, Any] = {field.name: getattr(design, field.name) for field in fields(Design)}
+        parts["intercept"] = False
         parts |= {name: np.repeat(parts[name], copies) for name in ("centre", "scale", "kept")}
         parts["encoder"] = design.encoder if is_ordered else ClassEncoder(design.encoder, classes)
         centred = np.zeros(design.kept.size, bool)
@@ -99,7 +100,8 @@ class ClassDesign(Design):
         parts = {field.name: getattr(self, field.name) for field in fields(Design)}
         parts |= {name: parts[name][self.copies - 1 :: self.copies] for name in ("centre", "scale", "kept")}
         encoder = self.encoder.inner if isinstance(self.encoder, ClassEncoder) else self.encoder
-        return Design(**parts | {"encoder": encoder, "intercept": bool(self.origin.size), "frame": None})
+        parts.update(encoder=encoder, intercept=bool(self.origin.size), frame=None)
+        return Design(**parts)
 
     @property
     def _formula(self) -> Any:
@@ -146,7 +148,7 @@ class ClassDesign(Design):
     def with_reference(self, is_flat: Array, is_mixed: Array) -> tuple[Design, Array]:
         by_class = np.zeros((2, self.kept.size), bool)
         by_class[:, self.kept] = np.array([is_flat, is_mixed])[:, : np.count_nonzero(self.kept)]
-        is_free, is_in_frame = by_class.reshape(2, -1, self.copies).all(axis=2)
+        is_free, is_in_frame = np.asarray(by_class.reshape(2, -1, self.copies).all(axis=2))
         if self.is_ordered or not is_free.any():
             return super().with_reference(is_flat, is_mixed)
         kept = self.kept.copy()

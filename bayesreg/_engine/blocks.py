@@ -201,7 +201,7 @@ def columns_of(design: Design, likelihood: Likelihood) -> Columns:
         flat=[position for smooth in design.smooths for position in smooth.flat],
         stems=design.plain.features if design.copies > 1 else (),
         references=design.references,
-        trailing=design.names.size - design.intercept - np.count_nonzero(design.kept),
+        trailing=design.names.size - design.intercept - int(np.count_nonzero(design.kept)),
     )
 
 

@@ -401,9 +401,10 @@ class Target:
     def row_means(self, draws: Draws, rows: Array) -> Array:
         """The fitted means of these rows: draws × rows, and then any classes."""
         data = self.problem.plain or self.problem
-        parts = data.matrix.rows(rows), data.offsets[rows]
-        parts = self.design.predictors(*parts) if isinstance(self.design, ClassDesign) else parts
-        return fitted_at(self.design, self.likelihood, *parts, draws.theta)
+        matrix, constant = data.matrix.rows(rows), data.offsets[rows]
+        if isinstance(self.design, ClassDesign):
+            matrix, constant = self.design.predictors(matrix, constant)
+        return fitted_at(self.design, self.likelihood, matrix, constant, draws.theta)
 
     def _in_batches(self, draws: Draws) -> Iterator[tuple[slice, Likelihood, Array, Array]]:
         """A few draws at a time: the likelihood at their values, their η (draws × rows) and their σ as a column."""

@@ -146,7 +146,7 @@ def _with_classes(posterior: xarray.Dataset, design: ClassDesign, intercepts: Ar
         return labelled.assign(cutpoints=(("chain", "draw", "cutpoint"), intercepts))
     features, classes = np.array(design.plain.features, dtype=object), pd.Index(design.classes).to_numpy()
     classes = classes.astype(str).astype(object) if classes.dtype == object else classes
-    by_class = {
+    by_class: dict[Any, Any] = {
         name: (("chain", "draw", "feature", "class"), values.to_numpy().reshape(*values.shape[:2], -1, classes.size))
         for name, values in posterior.items()
         if "feature" in values.dims

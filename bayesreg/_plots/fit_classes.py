@@ -25,7 +25,7 @@ _MARKERS = "osD^v"  # With the colours, they tell 40 classes apart.
 def _styles(fit: Estimate | Sample) -> Iterator[dict[str, Any]]:
     design: Any = fit.design
     for label, colour, marker in zip(distinct(design.classes, 20), cycle(PALETTE), cycle(_MARKERS)):
-        yield {"label": label, "color": colour, "marker": marker, "markersize": 4}
+        yield {"label": label, "color": colour, "marker": marker, "markersize": 5}
 
 
 def _chances(fit: Estimate | Sample) -> Array:
@@ -33,7 +33,8 @@ def _chances(fit: Estimate | Sample) -> Array:
     design: Any = fit.design
     rows: Any = fit.target.problem.plain
     theta = fit.theta[None] if isinstance(fit, Estimate) else fit.draws.thinned(500).theta
-    parts = in_batches(fit, *design.predictors(rows.matrix, rows.offsets), theta)
+    matrix, constant = design.predictors(rows.matrix, rows.offsets)
+    parts = in_batches(fit, matrix, constant, theta)
     return np.concatenate([np.exp(part).mean(axis=0) for _, part in parts])
 
 
@@ -105,11 +106,11 @@ def bands(posterior: Sample, ax: Axes | None, *, feature: str | None = None, pro
     for k, style in enumerate(_styles(posterior)):
         if along.labels is None:
             ax.fill_between(along.grid, lower[k], upper[k], color=style["color"], alpha=0.2, linewidth=0)
-            ax.plot(along.grid, mean[k], linewidth=1.8, **style | {"marker": None})
+            ax.plot(along.grid, mean[k], linewidth=1.8, color=style["color"], label=style["label"])
         else:
             places = along.grid + 0.5 * ((k + 0.5) / len(mean) - 0.5)
             ax.vlines(places, lower[k], upper[k], color=style["color"], linewidth=2, alpha=0.6)
-            ax.plot(places, mean[k], linestyle="none", **style | {"markersize": 6})
+            ax.plot(places, mean[k], linestyle="none", **style)
     if along.labels is not None:
         ax.set_xticks(along.grid, distinct(along.labels, 12))
     note = " (the rest held at typical values)" * (len(variables) > 1 or along.offset is not None)

@@ -81,7 +81,7 @@ def separating_columns(target: Target, columns: Array) -> Array:
     part, likelihood = _unweighted(target, columns)
     if _is_held_by_a_sample(part, likelihood):
         return none
-    escape = likelihood.escape_directions(part.y)
+    escape = np.asarray(likelihood.escape_directions(part.y))
     independent = part.rank(np.arange(part.size)).independent
     columns, part = columns[independent], part.take(independent)
     if not columns.size:
