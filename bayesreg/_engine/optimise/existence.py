@@ -145,7 +145,7 @@ def _holds_more_than(target: Target, columns: Array, count: int) -> bool:
         some = part.matrix.dense_rows(rows)
         return bool(rows.size and np.linalg.matrix_rank(some @ some.T, hermitian=True) > count)
 
-    if spans(np.equal(likelihood.escape_directions(part.y), 0)):
+    if spans(np.asarray(likelihood.escape_directions(part.y)) == 0):
         return True
     loss, faint = partial(likelihood.derivatives, part.y, sigma=1.0), np.full(part.size, 1e-4)
     theta = newton(part, loss, Penalty(0 * faint, faint), 0 * faint, 1e-4, steps=30)
