@@ -15,7 +15,7 @@ from bayesreg._report.subject import Subject
 from bayesreg._report.wording import counted, named, series
 from bayesreg.likelihoods import Likelihood
 from bayesreg.likelihoods._bernoulli import LogitLikelihood
-from bayesreg.priors import Prior
+from bayesreg.priors._base import BlockPrior
 
 _USUAL_NAMES = {"gaussian": "Linear", "bernoulli": "Logistic", "binomial": "Logistic"}
 
@@ -38,8 +38,9 @@ def _data(subject: Subject) -> Iterator[str]:
     parts = [named(map(subject.term_in_words, terms), 12, "predictors")] if terms else []
     parts += [f"a curve in '{term.variable}'" + f" for each '{term.by}'" * bool(term.by) for term in design.smooths]
     weighted = f", which stand for {counted(round(design.total_weight, 1), 'observation')}"
+    predictors = ", and ".join(parts or ["a constant"])
     yield (
-        f"{method(subject.model.likelihood)} of '{design.response}' on {series(parts or ['a constant'])}, fitted to "
+        f"{method(subject.model.likelihood)} of '{design.response}' on {predictors}, fitted to "
         f"{counted(design.n_rows, 'row')}{weighted * (design.total_weight != design.n_rows)}."
     )
     if unused := getattr(subject.model._regression.dataset, "n_given", design.n_rows) - design.n_rows:
@@ -98,7 +99,7 @@ def _prior(subject: Subject) -> str:
     return " ".join(f"The prior on {where} is {_in_words(prior)}." for where, prior in priors.items())
 
 
-def _in_words(prior: Prior) -> str:
+def _in_words(prior: BlockPrior) -> str:
     if prior.fixed_alpha == 0:
         return "flat, which leaves the estimates to the data"
     return prior.in_words().replace("learned scale", "with a strength learned from the data")

@@ -18,7 +18,7 @@ N = 12
 X = np.linspace(-1, 1, N) / np.linspace(-1, 1, N).std()
 Y = 0.5 * X + np.random.default_rng(0).normal(0, 0.8, N)
 BETA = np.sinh(np.linspace(-9, 9, 1201)) * 5 / np.sinh(9)  # Dense about a cusp.
-LOG_SIGMA = np.linspace(-2, 1.5, 101)
+LOG_SIGMA = np.linspace(-3, 1.5, 101)
 
 
 def assert_follows(posterior, log_prior, likelihood, y=Y):
@@ -29,6 +29,7 @@ def assert_follows(posterior, log_prior, likelihood, y=Y):
     pairs = [(draws["coef"].to_numpy()[..., 0], BETA, joint.sum(axis=0))]
     pairs += [(np.log(draws["sigma"].to_numpy()), LOG_SIGMA, joint.sum(axis=1))] if len(sigmas) > 1 else []
     for values, grid, mass in pairs:
+        assert mass[[0, -1]].max() < 1e-5, "The grid is too short."
         assert_moments(values, mass @ grid, mass @ (grid - mass @ grid) ** 2)
     near = np.abs(BETA) < 0.05
     limit = (BETA[near][-1] + BETA[~near & (BETA > 0)][0]) / 2
@@ -69,7 +70,7 @@ def test_draws_match_quadrature_sigma_included(name, likelihood):
 
 def test_quadrature_would_notice_a_missing_normaliser():
     posterior = br.Model(X, Y, P.Bridge(alpha=0.2), intercept=False).sample(3000)
-    with pytest.raises(AssertionError):
+    with pytest.raises(AssertionError, match=r"^$"):
         assert_follows(posterior, lambda sigma: -N * 0.2 * np.sqrt(np.abs(BETA)) / sigma**2, L.Gaussian())
 
 
@@ -92,6 +93,25 @@ def test_the_t_prior_matches_quadrature(scale):
     posterior = br.Model(X, Y, P.StudentT(nu=2, scale=scale), intercept=False).sample(3000)
     assert_follows(posterior, log_prior, L.Gaussian())
     assert ("global_scale" in posterior.idata["posterior"]) == (scale is None)
+
+
+@pytest.mark.parametrize("likelihood", [L.Gaussian(sigma=1), L.Quantile(sigma=1)], ids=repr)
+@pytest.mark.parametrize("prior", [P.Bridge(alpha=0.5), P.StudentT(scale=0.02)], ids=repr)
+def test_two_near_copies_share_a_signal_as_quadrature_says(prior, likelihood):
+    rng = np.random.default_rng(0)
+    x, other = rng.normal(size=(2, 30))
+    columns = np.column_stack([x, 0.03 * other - x])
+    y = 6 * x + rng.normal(size=30)
+    draws = br.Model(columns, y, prior, likelihood, standardize=False, intercept=False).sample(2000).idata["posterior"]
+    # The peaks lie along the two axes, far apart, so each has a grid of its own.
+    small, large, masses = BETA[::3, None] / 2, np.linspace(3, 8, 101), []
+    for first, second in ((large, small), (small, -large)):
+        eta = first[..., None] * columns[:, 0] + second[..., None] * columns[:, 1]
+        log_prior = [-15 * np.sqrt(abs(b)) if prior.curve else stats.t.logpdf(b / 0.02, 3) for b in (first, second)]
+        joint = _log_likelihood(likelihood, y, eta, 1.0).sum(axis=-1) + sum(log_prior)
+        masses.append(special.logsumexp(joint, b=np.gradient(small, axis=0)))
+    assert 0.1 < special.softmax(masses)[0] < 0.9
+    assert z_of_mean(draws["coef"].to_numpy()[..., 0] > 3, special.softmax(masses)[0]) < Z_LIMIT
 
 
 def assert_same_posterior(one, other):

@@ -21,6 +21,7 @@ from bayesreg._core.numerics.jit import (
 from bayesreg._engine.sample import (
     class_moves,
     curve_moves,
+    exchanges,
     far_moves,
     hyper_moves,
     local_moves,
@@ -82,8 +83,9 @@ def moves_for(shared: Shared, *, thorough: bool, adapts: bool, has_walls: bool =
         local_moves.move_local_scales_with_beta: has_rows and has_proposals,
         local_moves.move_local_scales_without_beta: not has_rows and has_proposals,
         share_moves.fold: share_moves.has_shares(shared),
-        swaps.swap_scales: len(shared.pairs) > 0,
+        swaps.swap_scales: len(shared.pairs) > 0 and is_gaussian and has_proposals,
         curve_moves.move_each_coefficient: has_curves,
+        exchanges.exchange_coefficients: len(shared.pairs) > 0 and not (is_gaussian and has_proposals),
         hyper_moves.move_hypers_with_theta: not is_gaussian and integrates_theta,
         hyper_moves.move_hypers_without_theta: is_gaussian and integrates_theta,
         slice_moves.cross_cone: has_walls,

@@ -77,8 +77,7 @@ class Misfit:
 
     def _axes(self) -> Iterator[tuple[str | None, Array]]:
         """What the residuals are set against, standardised."""
-        axes: dict[str | None, Array] = {**self.variables, None: self._fitted}
-        for name, values in axes.items():
+        for name, values in [*self.variables.items(), (None, self._fitted)]:
             values = values[self._rows]
             if values.std() > 1e-9 * np.abs(values).max():
                 yield name, (values - values.mean()) / values.std()
@@ -147,7 +146,7 @@ class Misfit:
         """The positions of the rows whose y the others contradict, from the furthest."""
         self._require_noise()
         if self.mode.likelihood.is_partial:
-            raise InputError("Outliers are not sought among times to an event, which are assumed to have no one shape.")
+            raise InputError("Outliers are not sought among times to an event.")
         if not self.mode.likelihood.is_additive:
             size = np.sqrt(self._deviances())
             # Overdispersion is a fault of its own, and makes no row an outlier.
