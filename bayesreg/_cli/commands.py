@@ -243,10 +243,12 @@ def _context(fit: br.Mode | br.Posterior) -> dict[str, Any]:
 
 
 def _with_spreads(table: pd.DataFrame, fit: br.Mode | br.Posterior, prob: float = 0.95) -> pd.DataFrame:
-    """A table by name, and under it the groups' sds and correlations."""
+    """A table by name, and under it the groups' sds and correlations, and any inclusion probabilities."""
     if fit._answer.design.groups:
         spreads = spreads_of(fit._answer, tails_of(prob)).drop(columns="levels").rename(columns={"value": "coef"})
         table = pd.concat([table, spreads])
+    if isinstance(fit, br.Posterior) and fit._sample.target.selects:
+        table = pd.concat([table, fit.inclusion.add_prefix("inclusion of ").to_frame("mean")])
     return _named(table)
 
 

@@ -140,10 +140,15 @@ def posterior_doubts(regression: Regression, run: Run, tails: Tails) -> Iterator
         if block.held_phi is not None and not curve.is_bounded:
             message = f"{block.prior!r} grows only as a logarithm, and at this alpha too slowly to have a normaliser."
             least = float(block.alpha(1.0) * curve.least_rate / block.strength.min())
-            remedy = (
-                f"It is used as an improper prior, as a bounded penalty is. It is proper above alpha = {least:.3g}."
+            remedy = f"It is used as an improper prior, as a bounded penalty is. It is proper from alpha = {least:.2g} "
+            yield Doubt(
+                PriorWarning, f"{message} {remedy}or a little more, and leaves sigma free only well above that."
             )
-            yield Doubt(PriorWarning, f"{message} {remedy}")
+        elif block.held_phi is None and target.learns_sigma:
+            largest_phi = run.draws.sigma.max() ** target.likelihood.phi_power
+            if block.strength.min() / largest_phi < 1.05 * curve.least_rate:
+                message = f"{block.prior!r} has a normaliser only below some sigma, and the draws press on that limit"
+                yield Doubt(PriorWarning, f"{message}, so intervals are too narrow. Raise alpha, or fix sigma.")
     if regression.tuned_by:
         criteria = listed(dict.fromkeys(regression.tuned_by.values()))
         message = f"alpha was chosen from these data by {criteria}, and the posterior ignores its uncertainty"

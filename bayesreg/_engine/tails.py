@@ -144,7 +144,7 @@ def _held_under_each_scale(target: Target, draws: Draws | None) -> Iterator[tupl
             first_few = target.working.rank(np.union1d(target.flat, tail.entries[:4]))
             if first_few.independent.size < target.flat.size + _VARIANCE:
                 yield tail, columns, target.working.rank(columns)
-    for together in scale_sets(target) if draws is not None and len(target.active) > 1 else ():
+    for together in scale_sets(target) if draws is not None else ():
         # Scales that grow together act as one, whose order is the sum of theirs.
         joint = HeavyTail(np.concatenate([tail.entries for _, tail in together]), sum(t.order for _, t in together))
         is_heavy = len(together) > 1 and joint.order - target.flat.size <= _VARIANCE

@@ -93,6 +93,8 @@ def _rows(ax: Axes, names: list[str], point: Array | None, draws: Array | None, 
             ax.fill_between(grid, height, top, color=POSTERIOR, alpha=0.12, linewidth=0)
             ax.fill_between(grid, height, top, where=is_inside, color=POSTERIOR, alpha=0.22, linewidth=0)
             ax.plot(grid, top, color=POSTERIOR, linewidth=0.7, alpha=0.7)
+            if at_zero := np.mean(values == 0):  # A spike, whose height is its probability.
+                ax.vlines(0, height, height + 0.68 * at_zero, color=POSTERIOR, linewidth=3)
         ax.hlines(heights, *limits, color=POSTERIOR, linewidth=2, label=interval_label(tails))
         ax.plot(np.median(draws, axis=0), heights, "o", color=POSTERIOR, markersize=5.5, label="median")
         _write_signs(ax, heights[:n_signed], draws[:, :n_signed])

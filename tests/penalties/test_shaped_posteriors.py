@@ -197,5 +197,5 @@ def test_a_bounded_penalty_has_a_posterior_only_where_a_flat_prior_has(prior):
 
 def test_a_logarithm_that_is_too_weak_to_normalise_says_so(diabetes):
     model = br.Model(*diabetes, P.FromPenalty(np.log1p, alpha=1.0))
-    with pytest.warns(br.PriorWarning, match=f"proper above alpha = {model.map().sigma ** 2 / 442:.3g}"):
+    with pytest.warns(br.PriorWarning, match=f"proper from alpha = {model.map().sigma ** 2 / 442:.2g}"):
         assert br.crosscheck(model).verdict == "pass"

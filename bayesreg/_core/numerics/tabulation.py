@@ -55,7 +55,7 @@ def _values(function: Function, t: Array, overflow: Any = "ignore") -> Array:
     if values.shape != (t.size,) or values.dtype.kind not in "biuf":
         raise _refusal(
             f"it must return one real number for each size, but for {t.size} it returned {values.dtype} of shape "
-            f"{values.shape}. Do not sum: the model does."
+            f"{values.shape}. Leave any sum to the model."
         )
     return values.astype(np.float64).reshape(t.shape)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import sparse
 
@@ -32,6 +34,11 @@ def shares_fitted(target: Target, mode: Solution) -> Array:
     problem, sigma = target.working, mode.sigma or target.problem.sigma_floor
     penalty, shares = target.penalty(sigma, mode.theta), np.zeros(target.size)
     is_used = ~penalty.is_flat & np.isfinite(penalty.l2) & ((penalty.norms(mode.theta) > 0) | (penalty.l1 == 0))
+    if target.curves:  # These bend as they are, and not as the tangents that stand in for them.
+        exact = target.curved_penalty(sigma, mode.theta)
+        is_curve = exact.which >= 0
+        is_used[is_curve] = mode.theta[is_curve] != 0
+        penalty = replace(penalty, l2=np.where(is_curve, exact.terms(mode.theta)[2], penalty.l2))
     columns = np.union1d(target.flat[target.flat_rank.independent], np.flatnonzero(is_used))
     shares[columns], penalty = 1.0, penalty.take(columns)
     spare = target.plateaus[shares[target.plateaus].all(axis=1)]  # Their common shift is no parameter.
@@ -43,7 +50,12 @@ def shares_fitted(target: Target, mode: Solution) -> Array:
     if columns.size > most_columns(problem) and (problem.matrix.is_sparse or penalty.group is not None):
         return shares * np.nan
     problem = _curved(target, mode.theta, sigma)
-    if penalty.group is None and columns.size > problem.y.size and not problem.matrix.is_sparse:
+    if (
+        penalty.group is None
+        and columns.size > problem.y.size
+        and not problem.matrix.is_sparse
+        and penalty.l2.min() >= 0
+    ):
         curved = np.flatnonzero(penalty.l2)
         split = Split.of(problem.take(columns).compressed, curved)
         spectrum = Spectrum.of(split, penalty.l2[curved])
