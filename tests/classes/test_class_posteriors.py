@@ -9,7 +9,7 @@ import bayesreg as br
 from bayesreg import likelihoods as L
 from bayesreg import priors as P
 from tests.oracles.catalogue import PRIORS
-from tests.oracles.classes import QUICK_OR_SLOW, draw, probabilities, simulate
+from tests.oracles.classes import draw, probabilities, simulate
 from tests.oracles.monte_carlo import Z_LIMIT, assert_moments, z_of_mean
 
 
@@ -45,7 +45,8 @@ def test_the_mean_over_the_classes_keeps_its_prior():
     assert_moments(post.idata["posterior"]["coef"].sel(feature="x0").mean("class").to_numpy(), 0, 0.6**2 / 3)
 
 
-@pytest.mark.parametrize("name", QUICK_OR_SLOW)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", PRIORS)
 def test_every_prior_passes_its_crosscheck(name, family):
     X, y = simulate(family, n=80, p=2)
     assert br.crosscheck(br.Model(X, y, PRIORS[name], family)).verdict == "pass"
@@ -116,6 +117,7 @@ def test_leave_one_out_equals_a_fit_without_the_row(family):
     assert loo.predictions.iloc[0][f"p[{y[0]}]"] == pytest.approx(np.exp(loo.elpd_i[0]))
 
 
+@pytest.mark.slow
 def test_separable_classes_get_a_lighter_tail(family):
     x = np.linspace(0, 3, 30, endpoint=False)
     with pytest.warns(br.BayesregWarning, match="Separation"):
@@ -136,3 +138,20 @@ def test_pymc_agrees(prior, family):
 def test_pymc_agrees_on_correlated_groups(family):
     model = br.Model.from_formula("y ~ x + (1 + x | g)", grouped(family), P.Flat(), family)
     assert br.crosscheck(model, reference=True).verdict == "pass"
+
+
+@pytest.mark.slow
+def test_pymc_has_the_same_likelihood_with_weights_groups_and_an_offset(family):
+    table = grouped(family, levels=4).assign(w=1 + np.arange(60) % 2)
+    formula = "y ~ x + (1 | g)" + " + offset(z)" * (family.name == "ordinal")
+    model = br.Model.from_formula(formula, table, P.Flat(), family, "w")
+    built, rng = model.to_pymc(), np.random.default_rng(0)
+    point = {name: value + rng.normal(0, 0.5, value.shape) for name, value in built.initial_point().items()}
+    outputs = built.replace_rvs_by_values(
+        [built[name] for name in ("y", "coef", "cutpoints", "intercept") if name in built]
+    )
+    density, coef, intercepts = built.compile_fn(outputs, inputs=built.value_vars, mode="FAST_COMPILE")(point)
+    X = np.column_stack([table["x"], pd.get_dummies(table["g"])])
+    if family.name == "ordinal":
+        X, coef = np.column_stack([X, table["z"]]), np.append(coef, 1.0)
+    assert density == pytest.approx(table["w"] @ np.log(probabilities(X, intercepts, coef)[np.arange(60), table["y"]]))
