@@ -157,7 +157,7 @@ class GaussianSubsets:
         """The best subsets with one term more, one less, or one changed for another; best first, with their scores."""
         found = list(self._best_flips(subset, count))
         for g in np.flatnonzero(subset) if subset.sum() <= _MOST_SWAPPED else ():
-            found += self._best_flips(_flipped(subset, g), count, spared=g)
+            found += self._best_flips(_flipped(subset, g), count, spared=int(g))
         return sorted(found, key=lambda pair: -pair[0])[:count]
 
     def climb(self, subset: Array) -> Array:
@@ -191,7 +191,7 @@ class GaussianSubsets:
             best = max(best, self.climb(~np.zeros_like(best)), key=self.score)
         for shake in range(_SHAKES if best.sum() <= _MOST_SWAPPED else 0):
             start = best & (rng.random(best.size) < (1.0, 0.8, 0.5)[shake % 3])
-            for _ in range(min(2 + shake % 7, np.count_nonzero(~start))):
+            for _ in range(min(2 + shake % 7, int(np.count_nonzero(~start)))):
                 noise = rng.gumbel(size=start.size) * shake / 8
                 start = _flipped(start, np.argmax(np.where(start, -np.inf, self.flips(start) + noise)))
             if self.score(found := self.climb(start)) > self.score(best) + TIE:
