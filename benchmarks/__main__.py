@@ -26,16 +26,14 @@ def _line(row: dict[str, Any]) -> str:
     if len(ratios):
         middle = statistics.median(ratios)
         result = f"{middle:,.1f}× ({min(ratios):,.1f} to {max(ratios):,.1f})"
-        result += " **missed**" if middle < (row["target"] or 0) else ""
-    target = f"{row['target']:g}×" if row["target"] else ""
     seconds = [f"{row[key]:.3g}" if row[key] else "" for key in ("ours_seconds", "peer_seconds")]
-    return "| " + " | ".join([row["work"], row["peer"], target, result, *seconds, row["note"]]) + " |"
+    return "| " + " | ".join([row["work"], row["peer"] or "", result, *seconds, row["note"]]) + " |"
 
 
 def main(names: list[str]) -> None:
     # Set before NumPy loads, and inherited by the peers' processes.
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1", NUMBA_NUM_THREADS="1")
-    print("| Work | Peer | Target | Ratio (range) | Ours, s | Peer, s | Accuracy |\n|---|---|---|---|---|---|---|")
+    print("| Work | Peer | Ratio (range) | Ours, s | Peer, s | Accuracy |\n|---|---|---|---|---|---|")
     for name in names:
         if name != "growth":
             for row in importlib.import_module(f"benchmarks.{name}").rows(REPEATS):

@@ -26,7 +26,7 @@ def cases() -> Iterator[samplers.Case]:
         ("Multinomial", likelihoods.Multinomial(), np.argmax(eta + rng.gumbel(size=eta.shape), axis=1)),
     ):
         for words, prior in (("lasso", priors.Laplace(alpha=0.005)), ("default", priors.Gaussian())):
-            yield samplers.Case(f"{name}, {words} prior, 2,000 × 20, {CLASSES} classes", 10, X, y, prior, likelihood)
+            yield samplers.Case(f"{name}, {words} prior, 2,000 × 20, {CLASSES} classes", X, y, prior, likelihood)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,5 +64,5 @@ class MultinomialData(paths.Data):
 def rows(repeats: int) -> Iterator[dict[str, Any]]:
     yield from (samplers.row(case, repeats) for case in cases())
     name = f"Multinomial lasso path, 500 × 5,000, {CLASSES} classes"
-    work = paths.Work(name, "multinomial", (500, 5000), 1.0, {"glmnet": 1e-14})
+    work = paths.Work(name, "multinomial", (500, 5000), {"glmnet": 1e-14})
     yield paths.row(work, paths.installed_peers(), repeats, MultinomialData)

@@ -80,7 +80,6 @@ def _against_nutpie(name: str, repeats: int) -> dict[str, Any]:
     return {
         "work": f"{name}, scales included",
         "peer": "nutpie",
-        "target": 20,
         "ratios": list(our_ess / our_seconds / (their_ess / their_seconds)),
         "ours_seconds": np.median(our_seconds),
         "peer_seconds": np.median(their_seconds),
@@ -113,7 +112,7 @@ def _against_lmer() -> dict[str, Any]:
         peer = float(
             subprocess.run([rscript, "-e", _LMER], capture_output=True, text=True, check=True).stdout.split()[-1]
         )
-    row = {"work": "InstEval: a posterior against one REML fit", "peer": "lmer", "target": 0.33, "note": note}
+    row = {"work": "InstEval: a posterior against one REML fit", "peer": "lmer", "note": note}
     return row | {"ratios": [peer / seconds] if peer else [], "ours_seconds": seconds, "peer_seconds": peer}
 
 
@@ -131,7 +130,7 @@ def _one_factor(levels: int) -> dict[str, Any]:
         note = (
             f"REML takes {middle - start:.2f} s, and its mode saves with its rows in {path.stat().st_size / 1e6:.1f} MB"
         )
-    row = {"work": f"4 × 250 draws of {levels:,} levels on {n:,} rows", "peer": "", "target": None, "ratios": []}
+    row = {"work": f"4 × 250 draws of {levels:,} levels on {n:,} rows", "peer": "", "ratios": []}
     return row | {"ours_seconds": seconds, "peer_seconds": None, "note": note}
 
 

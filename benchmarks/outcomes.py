@@ -28,8 +28,8 @@ def cases() -> Iterator[samplers.Case]:
         ("Gamma", likelihoods.Gamma(), rng.gamma(2, np.exp(eta) / 2)),
         ("Cox", likelihoods.Cox(), _times(rng, eta)),
     ):
-        yield samplers.Case(f"{name}, lasso prior, 2,000 × 20", 10, X, y, priors.Laplace(alpha=0.005), likelihood)
-        yield samplers.Case(f"{name}, default prior, 2,000 × 20", 10, X, y, priors.Gaussian(), likelihood)
+        yield samplers.Case(f"{name}, lasso prior, 2,000 × 20", X, y, priors.Laplace(alpha=0.005), likelihood)
+        yield samplers.Case(f"{name}, default prior, 2,000 × 20", X, y, priors.Gaussian(), likelihood)
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,5 +78,5 @@ class CoxData(paths.Data):
 
 def rows(repeats: int) -> Iterator[dict[str, Any]]:
     yield from (samplers.row(case, repeats) for case in cases())
-    work = paths.Work("Cox lasso path, 500 × 5,000", "cox", (500, 5000), 1.0, {"glmnet": 1e-14})
+    work = paths.Work("Cox lasso path, 500 × 5,000", "cox", (500, 5000), {"glmnet": 1e-14})
     yield paths.row(work, paths.installed_peers(), repeats, CoxData)

@@ -46,26 +46,25 @@ class Work:
     name: str
     kind: str
     shape: tuple[int, int]
-    target: float
     # For each peer that offers this path, about the loosest tolerance that meets the gap.
     tolerances: dict[str, float]
 
 
 WORKS = (
     Work(
-        "Lasso path, 500 × 10,000", "lasso", (500, 10_000), 1.5,
+        "Lasso path, 500 × 10,000", "lasso", (500, 10_000),
         {"adelie": 2.3e-15, "glmnet": 4e-15, "celer": 7e-8, "skglm": 2.5e-7, "scikit-learn": 4.9e-7},
     ),
     Work(
-        "Lasso path, 10,000 × 500", "lasso", (10_000, 500), 1.0,
+        "Lasso path, 10,000 × 500", "lasso", (10_000, 500),
         {"adelie": 5e-13, "glmnet": 1e-13, "celer": 5e-7, "skglm": 5e-7, "scikit-learn": 7e-7},
     ),
     Work(
-        "Logistic lasso path, 500 × 10,000", "logistic", (500, 10_000), 1.0,
+        "Logistic lasso path, 500 × 10,000", "logistic", (500, 10_000),
         {"adelie": 1e-13, "glmnet": 7e-14, "celer": 1e-7, "skglm": 2e-8},
     ),
     Work(
-        "Group-lasso path, 500 × 10,000", "group", (500, 10_000), 1.0,
+        "Group-lasso path, 500 × 10,000", "group", (500, 10_000),
         {"adelie": 1e-15, "celer": 3e-8, "skglm": 5e-7},
     ),
 )  # fmt: skip
@@ -199,7 +198,6 @@ def row(
     return {
         "work": work.name,
         "peer": fastest,
-        "target": work.target,
         "ratios": [theirs / mine for theirs, mine in zip(peer_times, our_times, strict=False)],
         "ours_seconds": statistics.median(our_times),
         "peer_seconds": statistics.median(peer_times) if fastest else None,

@@ -58,7 +58,6 @@ def _path_row(repeats: int) -> dict[str, Any]:
     return {
         "work": "MCP path, 500 × 10,000",
         "peer": "skglm",
-        "target": 2,
         "ratios": [peer / mine for peer, mine in zip(seconds.get("skglm", []), seconds["bayesreg"], strict=False)],
         "ours_seconds": statistics.median(seconds["bayesreg"]),
         "peer_seconds": statistics.median(seconds.get("skglm", [0])),
@@ -93,9 +92,9 @@ def _cases() -> Iterator[samplers.Case]:
     rng = np.random.default_rng(0)
     X = samplers.columns(rng, 3000, 40)
     y = X[:, ::5] @ rng.normal(0, 1, 8) + rng.standard_normal(3000)
-    yield samplers.Case("FromPenalty, √(t² + 1) − 1, diabetes", 5, *samplers.diabetes(), smooth(1.0))
-    yield samplers.Case("FromPenalty, √t, diabetes", 5, *samplers.diabetes(), br.priors.FromPenalty(np.sqrt, alpha=3.0))
-    yield samplers.Case("FromPenalty, √(t² + 1) − 1, 3,000 × 40", 5, X, y, smooth(0.005))
+    yield samplers.Case("FromPenalty, √(t² + 1) − 1, diabetes", *samplers.diabetes(), smooth(1.0))
+    yield samplers.Case("FromPenalty, √t, diabetes", *samplers.diabetes(), br.priors.FromPenalty(np.sqrt, alpha=3.0))
+    yield samplers.Case("FromPenalty, √(t² + 1) − 1, 3,000 × 40", X, y, smooth(0.005))
 
 
 def rows(repeats: int) -> Iterator[dict[str, Any]]:

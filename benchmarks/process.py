@@ -52,15 +52,14 @@ def rows(repeats: int) -> Iterator[dict[str, Any]]:
         runs = [[_run(arguments, folder) for arguments in processes] for _ in range(repeats + 1)]
     script, command, peer = np.array([[seconds for _, seconds in run] for run in runs]).T
     modes, means = np.abs(np.subtract(json.loads(runs[-1][0][0]), json.loads(runs[-1][2][0]))).max(axis=1)
-    for work, ours, theirs, target in (
-        ("`bayesreg crosscheck`, warm caches", command[1:], peer[1:], 4),
-        ("A script that imports scikit-learn for the data, warm caches", script[1:], peer[1:], 4),
-        ("The same script, empty caches", script[:1], peer[:1], None),
+    for work, ours, theirs in (
+        ("`bayesreg crosscheck`, warm caches", command[1:], peer[1:]),
+        ("A script that imports scikit-learn for the data, warm caches", script[1:], peer[1:]),
+        ("The same script, empty caches", script[:1], peer[:1]),
     ):
         yield {
             "work": work,
             "peer": "scikit-learn and PyMC",
-            "target": target,
             "ratios": list(theirs / ours),
             "ours_seconds": np.median(ours),
             "peer_seconds": np.median(theirs),

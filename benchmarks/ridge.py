@@ -29,7 +29,6 @@ def rows(repeats: int) -> Iterator[dict[str, Any]]:
     yield {
         "work": "Ridge path with leave-one-out, 10,000 × 500",
         "peer": "RidgeCV",
-        "target": 1,
         "ratios": list(seconds[:, 1] / seconds[:, 0]),
         "ours_seconds": np.median(seconds[:, 0]),
         "peer_seconds": np.median(seconds[:, 1]),

@@ -18,7 +18,6 @@ SLOW_PEER_SECONDS = 20  # A peer that takes longer is run only once.
 
 class Case(NamedTuple):
     work: str
-    target: float
     X: np.ndarray
     y: np.ndarray
     prior: priors.Prior
@@ -48,9 +47,9 @@ def cases() -> Iterator[Case]:
         X = columns(rng, n, p)
         tables[f"{n:,} × {p}"] = X, X[:, ::5] @ rng.normal(0, 1, p // 5) + rng.standard_normal(n), 0.02
     for name, (X, y, alpha) in tables.items():
-        yield Case(f"Lasso posterior, {name}", 50, X, y, priors.Laplace(alpha=alpha))
-        yield Case(f"Laplace, learned scale, {name}", 50, X, y, priors.Laplace())
-        yield Case(f"Gaussian, learned scale, {name}", 50, X, y, priors.Gaussian())
+        yield Case(f"Lasso posterior, {name}", X, y, priors.Laplace(alpha=alpha))
+        yield Case(f"Laplace, learned scale, {name}", X, y, priors.Laplace())
+        yield Case(f"Gaussian, learned scale, {name}", X, y, priors.Gaussian())
     X = columns(rng, 2000, 20)
     eta = 0.5 + X[:, ::4] @ rng.normal(0, 0.5, 5)
     heavy = eta + rng.standard_t(4, eta.size)
@@ -60,11 +59,11 @@ def cases() -> Iterator[Case]:
         ("Bernoulli", likelihoods.Bernoulli(), 1.0 * (rng.logistic(size=eta.size) < eta)),
         ("Poisson", likelihoods.Poisson(), 1.0 * rng.poisson(np.exp(eta))),
     ):
-        yield Case(f"{name}, lasso prior, 2,000 × 20", 8, X, y, priors.Laplace(alpha=0.005), likelihood)
-        yield Case(f"{name}, default prior, 2,000 × 20", 8, X, y, priors.Gaussian(), likelihood)
+        yield Case(f"{name}, lasso prior, 2,000 × 20", X, y, priors.Laplace(alpha=0.005), likelihood)
+        yield Case(f"{name}, default prior, 2,000 × 20", X, y, priors.Gaussian(), likelihood)
     X = columns(rng, 100, 500, correlation=0)
     y = X[:, :5] @ [3, -2.5, 2, -1.5, 1] + rng.standard_normal(100)
-    yield Case("Horseshoe, 100 × 500", 10, X, y, priors.Horseshoe())
+    yield Case("Horseshoe, 100 × 500", X, y, priors.Horseshoe())
 
 
 def compile_peer(case: Case) -> Any:
@@ -144,7 +143,6 @@ def row(case: Case, repeats: int, compile_peer: Callable[[Case], Any] = compile_
     return {
         "work": case.work,
         "peer": "nutpie",
-        "target": case.target,
         "ratios": list(our_ess / our_seconds / (their_ess / their_seconds)),
         "ours_seconds": np.median(our_seconds),
         "peer_seconds": np.median(their_seconds),

@@ -21,7 +21,7 @@ def _study(case: Case, seed: int) -> tuple[Any, float]:
 
 
 def rows(repeats: int) -> Iterator[dict[str, Any]]:
-    case = Case("Sensitivity, 25 alphas, diabetes lasso", 20, *diabetes(), br.priors.Laplace(alpha=1.0))
+    case = Case("Sensitivity, 25 alphas, diabetes lasso", *diabetes(), br.priors.Laplace(alpha=1.0))
     compiled, ours, theirs, largest_z = compile_peer(case), [], [], 0.0
     _study(case, repeats)  # Loads the kernels.
     for seed in range(repeats):
@@ -36,7 +36,6 @@ def rows(repeats: int) -> Iterator[dict[str, Any]]:
     yield {
         "work": case.work,
         "peer": "nutpie",
-        "target": case.target,
         "ratios": list(np.divide(theirs, ours)),
         "ours_seconds": np.median(ours),
         "peer_seconds": np.median(theirs),

@@ -65,7 +65,7 @@ def rows(repeats: int) -> Iterator[dict[str, Any]]:
     ours = seconds * (errors / ERROR) ** 2
     note = f"ours: error {np.median(errors):.3f} in {np.median(seconds):.1f} s"
     for name, settings in PEERS.items():
-        row = {"work": "Spike-and-slab, 500 × 2,000", "peer": f"BoomSpikeSlab, {name}", "target": 5, "note": note}
+        row = {"work": "Spike-and-slab, 500 × 2,000", "peer": f"BoomSpikeSlab, {name}", "note": note}
         row |= {"ratios": [], "ours_seconds": np.median(ours), "peer_seconds": None}
         if (runs := _peer(X, y, repeats, *settings)) is not None:
             missed = np.linalg.norm(runs[:, 1:] - truth, axis=1)

@@ -216,7 +216,12 @@ def _require_estimable(mode: Estimate, target: Target) -> None:
             "intervals from model.sample(). For those of lme4 or mgcv, which treat the sds as known, sample "
             "br.tune(model, criterion='evidence').model."
         )
-    if target.penalised.size or target.follows_information:
+    if target.follows_information:
+        raise InputError(
+            "Classical intervals mislead for Firth's estimate, whose likelihood is skewed just where it is needed. "
+            "Take the quantiles of model.sample(), which hold under separation even where its means do not."
+        )
+    if target.penalised.size:
         raise InputError(
             f"Classical standard errors ignore the bias from a penalty, and this mode has the prior {mode.prior!r}. "
             "Use model.replace(prior=br.priors.Flat()).map(), or take intervals from model.sample()."

@@ -187,7 +187,7 @@ class Target:
         return sets[is_lasso & (penalty.l1[sets[:, 0]] > 0) & ~np.isin(sets, curved).any(axis=1)]
 
     def mid_plateau(self, theta: Array) -> Array:
-        """θ, or each row of it, at the middle of the `plateaus`: glmnet's choice, which no order of classes changes."""
+        """θ, or each row of it, at the middle of the `plateaus`: the one point that no order of classes changes."""
         if not self.plateaus.size:
             return theta
         centred, own = theta.copy(), theta[..., self.plateaus]

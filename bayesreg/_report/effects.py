@@ -136,7 +136,9 @@ def _marginal(subject: Subject) -> Html | None:
         )
         body = [
             tag("h3", "The same, on the outcome's own scale"),
-            paragraphs(f"The change in {outcome}, for one more unit or against the reference, averaged over the rows."),
+            paragraphs(
+                f"The change in {outcome}, as a slope per unit or against the reference, averaged over the rows."
+            ),
             table("Average changes", ["", "average change", "95% interval"], lines),
         ]
         return joined(body) if len(rows) else None

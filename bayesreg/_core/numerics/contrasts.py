@@ -87,7 +87,7 @@ class Contrasts:
 
     def dot(self, by_row: Array) -> Array:
         """C times a vector, or times each column of a matrix."""
-        vectors = np.require(np.atleast_2d(by_row.T), np.float64, "CW")
+        vectors = np.require(np.atleast_2d(by_row.T), np.float64, ["C", "W"])
         out = np.empty((len(vectors), self.source.size))
         _differences(vectors, self.source, self.sink, self.share, self.root, out)
         return out.T if by_row.ndim > 1 else out[0]

@@ -232,7 +232,7 @@ class RiskSets:
         is_at_risk = stratum == np.append(stratum[is_last], -1)[time]
         order, time, fails = order[is_at_risk], time[is_at_risk], fails[is_at_risk]
         events = np.bincount(time, weights[order] * fails)
-        count = events if np.all(weights == np.round(weights)) else np.bincount(time, fails)
+        count: Array = events if np.all(weights == np.round(weights)) else np.bincount(time, fails)
         count = count if efron else np.ones(events.size)
         term_time, stands_for, share = _efron_terms(count)
         terms = term_time, stands_for * (events / count)[term_time], share
@@ -254,7 +254,7 @@ class RiskSets:
     @property
     def compares(self) -> bool:
         """Whether some risk set holds two rows."""
-        return self.order.size > np.count_nonzero(self.opens)
+        return bool(self.order.size > np.count_nonzero(self.opens))
 
     # These take η along the last axis.
 

@@ -11,7 +11,7 @@ import pandas as pd
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.specification import number_in_words
 from bayesreg._studies.effects.tables import RATIO
-from bayesreg._studies.sensitivity.axes import ALPHA, MEAN, SCALE, SD
+from bayesreg._studies.sensitivity.axes import ALPHA, MEAN, SCALE, SD, Axis
 from bayesreg._studies.sensitivity.evidence import REJECTING_FACTOR, Evidence
 from bayesreg._studies.sensitivity.ranges import STABLE, on_additive_scale
 from bayesreg._studies.sensitivity.spreads import KIND
@@ -26,7 +26,8 @@ def conclusions_of(table: pd.DataFrame, points: pd.DataFrame) -> pd.DataFrame:
     """The columns of `ranges` that rest on the plausible settings and the stated ones."""
     table = on_additive_scale(table).assign(shown=table["mean"].fillna(table["median"]))
     noun = "priors" if table["likelihood"].nunique() == 1 else "settings"
-    turns = dict(list(points[points["event"].str.startswith("interval")].groupby("feature")))
+    points = points[points["event"].str.startswith("interval")]
+    turns = dict(list(points.assign(is_weak=_weaker_than_best(points, table)).groupby("feature")))
     fitted, rows = table.dropna(subset="centre"), {}
     records = fitted[_USED].to_records(index=False)  # A study may follow thousands, and tables are slow to slice.
     for name, positions in fitted.groupby("feature", sort=False).indices.items():
@@ -37,6 +38,22 @@ def conclusions_of(table: pd.DataFrame, points: pd.DataFrame) -> pd.DataFrame:
     found = pd.DataFrame.from_dict(rows, orient="index", columns=columns).reindex(table["feature"].unique())
     found = found.astype(dict.fromkeys(columns[:2], float) | dict.fromkeys(columns[2:], object))
     return found.fillna({"direction": "unknown", "reading": "no fit", "conclusion": "It has no fit."}).infer_objects()
+
+
+def _weaker_than_best(points: pd.DataFrame, table: pd.DataFrame) -> list[bool]:
+    """Whether each point lies before its grid's best evidence, where a low evidence only says that a prior is vague."""
+    if points.empty:
+        return []
+    ranked = table.dropna(subset="log_evidence").sort_values("log_evidence", ascending=False)
+    best = ranked.drop_duplicates(["likelihood", "grid"]).set_index(["likelihood", "grid"])
+
+    def is_weaker(point: pd.Series) -> bool:
+        name, key = point["grid"], (point["likelihood"], point["grid"])
+        if name == MEAN or key not in best.index:
+            return False
+        return Axis(name).strength(point[name]) < Axis(name).strength(best.at[key, name])
+
+    return [is_weaker(point) for _, point in points.iterrows()]
 
 
 def _direction(rows: Array) -> str:
@@ -103,7 +120,9 @@ def _turn_sentences(turns: pd.DataFrame, null: str) -> Iterator[str]:
         verb = "cover" if "covers" in turn["event"] else "exclude"
         start = "It then begins" if number else f"{way}, its interval begins"
         yield f"{start} to {verb} {null} at {_AXES[axis].format(number_in_words(turn[axis]))}{held}."
-        if verb == "cover" or axis == MEAN:
+        if verb == "cover" and turn["is_weak"]:
+            yield "The data favour priors stronger than that one."
+        elif verb == "cover" or axis == MEAN:
             yield from _plausibility(Evidence(turn["log_evidence"], turn["evidence_error"]))
 
 
