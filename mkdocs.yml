@@ -26,7 +26,7 @@ nav:
   - index.md
   - tutorial.md
   - dictionary.md
-  - Models: [model.md, priors-by-term.md, groups.md, penalties.md, spike-and-slab.md, sampling.md, crosscheck.md, inference.md]
+  - Models: [model.md, priors-by-term.md, groups.md, penalties.md, spike-and-slab.md, r2d2-and-jeffreys.md, sampling.md, crosscheck.md, inference.md]
   - Outcomes: [outcomes.md, classes.md, survival.md]
   - Choosing a prior: [sensitivity.md, tuning.md, path.md, loo.md, selection.md, predictive.md]
   - Reading a fit: [answers.md, diagnostics.md, plots.md, report.md]

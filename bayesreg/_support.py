@@ -16,8 +16,8 @@ from bayesreg.likelihoods._classes import ClassLikelihood
 
 _HEAD = """# Support table
 
-Every prior combines with every likelihood in `map`, `sample` (both engines), `crosscheck`, model files and the command
-line, and with any others in `ByTerm`. `make docs` writes this page from the code.
+But for these refusals, every prior combines with every likelihood in `map`, `sample` (both engines), `crosscheck`,
+model files and the command line, and with any others in `ByTerm`. `make docs` writes this page from the code.
 
 ## What is refused
 
@@ -158,19 +158,30 @@ def _some_response(likelihood: likelihoods.Likelihood) -> list[Any]:
     return [1, 2, 2] if likelihood.has_sigma else [0, 1, 1]
 
 
+def _methods(noise: likelihoods.Likelihood) -> Iterator[tuple[str, str]]:
+    """The name of each prior that goes with this likelihood, and the cells that give its methods."""
+    for _, belief in sorted(priors.Prior.registry.items()):
+        if belief in (priors.ByTerm, priors.Differences):
+            continue
+        settings = {"alpha": 1.0, "sd": 1.0, "rho": "t**1.5"}
+        prior = belief(**{key: value for key, value in settings.items() if key in setting_names(belief)})
+        if prior.follows_information and not _has_information(noise):
+            continue
+        target = Model([[0, 1], [1, 3], [2, 2]], _some_response(noise), prior, noise)._regression.target
+        kind = "global" if (is_enumerated if target.selects else is_global)(target) else "local"
+        yield f"`{belief.__name__}`", f"{_solver_name(target)} | {kind} | {method_name(target)}"
+
+
 def rows() -> Iterator[str]:
+    """Priors with the same methods share a row, and so do the likelihoods for which that row is the same."""
+    sharing: dict[str, list[str]] = {}
     for _, noise in sorted(likelihoods.Likelihood.registry.items()):
-        for _, belief in sorted(priors.Prior.registry.items()):
-            if belief in (priors.ByTerm, priors.Differences):
-                continue
-            settings = {"alpha": 1.0, "sd": 1.0, "rho": "t**1.5"}
-            prior = belief(**{key: value for key, value in settings.items() if key in setting_names(belief)})
-            if prior.follows_information and not _has_information(noise()):
-                continue
-            target = Model([[0, 1], [1, 3], [2, 2]], _some_response(noise()), prior, noise())._regression.target
-            kind = "global" if (is_enumerated if target.selects else is_global)(target) else "local"
-            methods = f"{_solver_name(target)} | {kind} | {method_name(target)}"
-            yield f"| `{noise.__name__}` | `{belief.__name__}` | {methods} |"
+        beliefs: dict[str, list[str]] = {}
+        for name, methods in _methods(noise()):
+            beliefs.setdefault(methods, []).append(name)
+        for methods, names in beliefs.items():
+            sharing.setdefault(f"{', '.join(names)} | {methods}", []).append(f"`{noise.__name__}`")
+    yield from sorted(f"| {', '.join(noises)} | {cells} |" for cells, noises in sharing.items())
 
 
 if __name__ == "__main__":
