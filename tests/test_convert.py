@@ -193,7 +193,7 @@ def test_round_trips(alpha, convention, likelihood, ratio):
         (Lasso(), "gaussian", (-1, "glum"), "0 or more"),
         (Lasso(), "bernoulli", (0, "sklearn"), "above 0"),
         (Lasso(), "gaussian", (1, "scale"), "Pass sigma"),
-        (Net(alpha=1), "gaussian", (1, "scale"), "no one scale"),
+        (Net(alpha=1), "gaussian", (1, "scale"), "no family of one scale"),
         (Net(alpha=1), "gaussian", (1, "glmnet"), "Pass l1_ratio"),
         (Ridge(), "huber", (1, "sklearn"), "no estimator"),
         (Ridge(), "student-t", (1, "radius"), "not convex"),

@@ -173,7 +173,7 @@ def test_seeds():
     [
         (BayesRegressor(method="MAP"), "Did you mean 'map'"),
         (BayesRegressor("laplace"), "br.priors"),
-        (BayesClassifier(likelihood=Poisson()), "Bernoulli"),
+        (BayesClassifier(likelihood=Poisson()), "likelihood of classes"),
         (BayesClassifier(Bernoulli()), "br.priors"),
     ],
 )

@@ -32,7 +32,7 @@ def across_the_catalogue(*strategies, pairs=PAIRS):
 def mode_of(X, y, prior, likelihood, **options):
     """The horseshoe's τ is held fixed here: its median is a matter of draws, and would only agree roughly."""
     model = br.Model(X, y, PRIORS.get(prior, prior), LIKELIHOODS[likelihood], **options)
-    if model.prior.is_convex:
+    if model.prior.is_convex or model.prior.selects:
         return model.map()
     target = model._regression.replace(held_scales={"(default)": 0.3}).target
     return br.Mode(

@@ -161,7 +161,7 @@ def test_groups_and_smooths(terms, levels):
     assert check.verdict == "pass", check.checks
     assert abs(check.table.loc["x", "mean"] - 0.7) < 3.5 * check.table.loc["x", "sd"]
     bands = check.posterior.survival(pd.DataFrame({"x": 0, "z": 0, "g": [0, -1]}), 0.5)
-    assert np.diff(bands["upper"] - bands["lower"]) > 0  # A new level's effect is unknown.
+    assert np.diff(np.log(bands["lower"]) / np.log(bands["upper"])) > 0  # A new level's log hazard is less sure.
     if levels < 300:
         assert br.tune(model, "evidence").model.map().group_sd.iloc[0] == pytest.approx(
             check.mode.group_sd.iloc[0], rel=0.2

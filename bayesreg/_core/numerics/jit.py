@@ -30,7 +30,7 @@ def _compile_lazily(function: Callable[..., Any], **options: Any) -> Any:
 
 
 def kernel(function: Callable[..., Any]) -> Any:
-    """Compile a function, keeping the order of its arithmetic."""
+    """Compile a function, keeping the order of its arithmetic. Write 1 / x**2 in it: x**-2 raises an error at 0."""
     return _compile_lazily(function)
 
 

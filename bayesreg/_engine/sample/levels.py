@@ -198,7 +198,7 @@ def log_copulas(levels: Levels, arrow: Arrow, theta: Array, sd: Array) -> float:
 def hold_others(levels: Levels, arrow: Arrow, f: int, theta: Array, sigma: float) -> None:
     """Set `arrow.pull` for factor f, at the current effects of the others."""
     levels, arrow = borrowed((levels, arrow))
-    factor, precision = levels.factors[f], sigma**-2
+    factor, precision = levels.factors[f], 1 / sigma**2
     at_dense = arrow.pull[levels.entries.size :]
     for j in range(at_dense.size):
         at_dense[j] = levels.pull[levels.dense[j]] * precision
@@ -215,7 +215,7 @@ def hold_others(levels: Levels, arrow: Arrow, f: int, theta: Array, sigma: float
 def factorise_levels(levels: Levels, arrow: Arrow, f: int, sd: Array, sigma: float) -> float:
     """Fill `upper`, `edge` and `product`. Returns −½ log det(I + prior covariance · data's precision), over levels."""
     levels, arrow = borrowed((levels, arrow))
-    factor, upper, edge, precision = levels.factors[f], arrow.upper, arrow.edge, sigma**-2
+    factor, upper, edge, precision = levels.factors[f], arrow.upper, arrow.edge, 1 / sigma**2
     size, count, r, flat = factor.size, factor.stop - factor.start, levels.dense.size, levels.pull.size - sd.size
     entries, within, border = (
         levels.entries[factor.start :],
@@ -258,12 +258,12 @@ def _solve_transposed(corner: Array, vector: Array) -> None:
 def factorise_border(levels: Levels, arrow: Arrow, sd: Array, sigma: float) -> float:
     """Fill `corner` and `mean`. Returns the dense columns' share of that log determinant; −∞ if rounding has won."""
     levels, arrow = borrowed((levels, arrow))
-    corner, r, flat, precision, total = arrow.corner, levels.dense.size, levels.pull.size - sd.size, sigma**-2, 0.0
+    corner, r, flat, precision, total = arrow.corner, levels.dense.size, levels.pull.size - sd.size, 1 / sigma**2, 0.0
     for i in range(r):
         for j in range(i, r):
             corner[i, j] = levels.square[i, j] * precision - arrow.product[i, j]
         if levels.dense[i] >= flat:
-            corner[i, i] += sd[levels.dense[i] - flat] ** -2
+            corner[i, i] += 1 / sd[levels.dense[i] - flat] ** 2
         arrow.mean[i] = arrow.pull[levels.entries.size + i] - arrow.product[i, r]
     if not cholesky(corner):
         return -math.inf

@@ -114,7 +114,7 @@ def move_local_scales_with_beta(rng: Any, shared: Shared, state: State) -> None:
                 continue
             column, head, tail = rows.columns[rows.order[k + j]], surrogate.head[k + j], surrogate.tail[j]
             curvature = (dot(head, head) + dot(tail, tail)) / sigma**2
-            forward, backward = 1 / (curvature + proposed_sd[j] ** -2), 1 / (curvature + sd[j] ** -2)
+            forward, backward = 1 / (curvature + 1 / proposed_sd[j] ** 2), 1 / (curvature + 1 / sd[j] ** 2)
             centre = forward * (dot(column, state.slope) + curvature * beta[j])
             value = centre + math.sqrt(forward) * rng.standard_normal()
             copy_into(eta, state.eta)

@@ -41,5 +41,6 @@ def unseen_share(log_ratios: Array, weights: Array, size: float) -> Array:
     shape, level = variance / scale**2, 1 / max(size, 2)
     edge = special.gammainccinv(shape, level)
     seen = level * np.exp(scale * edge + shape * np.log1p(-scale))
-    relative_variance = np.expm1(-shape * np.log1p(-(np.minimum(scale / (1 - scale), 1) ** 2)))
+    with np.errstate(divide="ignore", over="ignore"):  # From a scale of ½ it is infinite.
+        relative_variance = np.expm1(-shape * np.log1p(-(np.minimum(scale / (1 - scale), 1) ** 2)))
     return np.clip(special.gammaincc(shape, (1 - scale) * edge) - seen, 0, relative_variance * np.sqrt(level))
