@@ -129,7 +129,7 @@ def test_flat_prior_on_more_columns_than_rows(likelihood):
 
 
 @tiny_data
-@pytest.mark.parametrize("likelihood", WITH_SIGMA)
+@pytest.mark.parametrize("likelihood", [*WITH_SIGMA, "gamma"])
 def test_default_prior_on_more_columns_than_rows(likelihood):
     mode = br.Model(*WIDE, likelihood=LIKELIHOODS[likelihood]).map()
     assert mode.certificate.converged

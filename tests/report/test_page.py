@@ -28,7 +28,7 @@ def small():
 def test_each_prior_and_each_likelihood_gets_its_sections(prior, likelihood, tmp_path):
     model = br.Model(*simulate(likelihood), PRIORS[prior], LIKELIHOODS[likelihood])
     found = br.report(model, tmp_path / "page.html", draws=50)
-    assert set(found.missing) == (set() if model.likelihood.has_sigma else {"outlier"})
+    assert set(found.missing) == (set() if model.likelihood.is_additive else {"outlier"})
 
 
 def test_an_improper_posterior_is_explained_first_and_the_rest_is_kept(tmp_path):
