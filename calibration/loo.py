@@ -60,7 +60,9 @@ class Ridge(NamedTuple):
         return br.Model(X, X[:, 0] + rng.normal(size=self.rows), priors.ElasticNet(alpha=1 / self.rows, l1_ratio=0))
 
     def exact(self) -> Any:
-        return self.model().replace(prior=priors.Gaussian(alpha=1)).sample().loo().elpd_i.to_numpy()
+        # The prior is weak on purpose, to raise the leverage. Its pull on σ is part of the exact value.
+        with warnings.catch_warnings(action="ignore", category=br.PriorWarning):
+            return self.model().replace(prior=priors.Gaussian(alpha=1)).sample().loo().elpd_i.to_numpy()
 
 
 def bernoulli(y: Any, eta: Any, _: Any) -> Any:
