@@ -27,7 +27,8 @@ OLS = [0.847533, 1.219064, 0.439351, 0.044370]
 WIDE = np.array([[1, 0, 2, 5, 3], [2, 1, 0, 3, 3.5], [4, 1, 1, 0, 6]]), np.array([1, 2, 6])
 STEPS = np.arange(1.0, 11)
 
-WITH_SIGMA = [name for name, likelihood in LIKELIHOODS.items() if likelihood.is_additive]
+ADDITIVE = [name for name, likelihood in LIKELIHOODS.items() if likelihood.is_additive]
+WITH_SIGMA = [name for name, likelihood in LIKELIHOODS.items() if likelihood.has_sigma]
 LEARNED = [Ridge(), Laplace(), Horseshoe()]
 SHORT = {"draws": 100, "chains": 1, "thin": 1}
 
@@ -117,7 +118,7 @@ def test_more_columns_than_rows():
     assert_moments(model.sample(), sd=[0.684261, 1.753501, 0.840484, 0.419557, 0.627245])
 
 
-@pytest.mark.parametrize("likelihood", WITH_SIGMA)
+@pytest.mark.parametrize("likelihood", ADDITIVE)
 def test_flat_prior_on_more_columns_than_rows(likelihood):
     model = br.Model(*WIDE, Flat(), LIKELIHOODS[likelihood])
     with pytest.warns(br.DataWarning, match="minimum norm|collapsed") as caught:
@@ -129,7 +130,7 @@ def test_flat_prior_on_more_columns_than_rows(likelihood):
 
 
 @tiny_data
-@pytest.mark.parametrize("likelihood", [*WITH_SIGMA, "gamma"])
+@pytest.mark.parametrize("likelihood", WITH_SIGMA)
 def test_default_prior_on_more_columns_than_rows(likelihood):
     mode = br.Model(*WIDE, likelihood=LIKELIHOODS[likelihood]).map()
     assert mode.certificate.converged
@@ -247,7 +248,7 @@ def test_response_in_other_units(k):
         assert_digits(fitted(X, k * y, prior) / k, fitted(X, y, prior))
 
 
-@pytest.mark.parametrize("likelihood", WITH_SIGMA)
+@pytest.mark.parametrize("likelihood", ADDITIVE)
 @pytest.mark.parametrize("prior", LEARNED, ids=repr)
 def test_learned_priors_follow_the_units_of_y(prior, likelihood):
     columns, response = simulate(likelihood, 60, 2)
@@ -285,7 +286,7 @@ NOISELESS = {
 
 @pytest.mark.parametrize(
     ("kind", "likelihood"),
-    [(kind, name) for kind in ("line", "constant") for name in WITH_SIGMA] + [("line but one", "student-t")],
+    [(kind, name) for kind in ("line", "constant") for name in ADDITIVE] + [("line but one", "student-t")],
 )
 @pytest.mark.parametrize("prior", [Flat(), Laplace(scale=5), *LEARNED], ids=repr)
 def test_residual_scale_of_zero(kind, likelihood, prior):
@@ -310,7 +311,7 @@ def test_one_wrong_row_on_an_exact_line():
         huber.sample()
 
 
-@pytest.mark.parametrize("likelihood", WITH_SIGMA)
+@pytest.mark.parametrize("likelihood", ADDITIVE)
 def test_other_improper_posteriors_are_refused(likelihood):
     repeated = [np.repeat(part, 2, axis=0) for part in WIDE]
     for data, prior, cause in (
