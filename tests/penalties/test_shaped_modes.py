@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from scipy import optimize, sparse, stats
+from scipy import linalg, optimize, sparse, stats
 
 import bayesreg as br
 from bayesreg._api.model import quiet_mode
@@ -79,6 +79,22 @@ def test_a_convex_penaltys_mode_is_cvxpys_and_its_gap_is_a_bound(text, likelihoo
     baseline = quiet_mode(br.Model(X, y, P.Laplace(alpha=1e6), likelihood, weights)).objective
     assert not moved.converged
     assert moved.gap >= 0.9 * (target.objective(theta + 0.01, 1.0) - mode.objective) / baseline
+
+
+@pytest.mark.parametrize("power", [3, 4, 8])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_penalty_that_is_all_but_level_at_zero_is_certified_and_its_gap_is_a_bound(power, seed):
+    likelihood = L.Quantile(q=0.3, sigma=1)
+    X, y = simulate(likelihood, 20, 30, seed=seed)
+    mode = br.Model(X, y, P.FromPenalty(f"t**{power}", alpha=0.1), likelihood).map()
+    assert mode.certificate.converged
+    target, theta = mode._estimate.target, mode._estimate.theta
+    baseline = quiet_mode(br.Model(X, y, P.Laplace(alpha=1e6), likelihood)).objective
+    # Along these directions no fitted value moves, so only the penalty can show that the point is wrong.
+    for direction in linalg.null_space(target.problem.matrix.dense_rows()).T:
+        wrong = theta + 0.05 * direction
+        rise = (target.objective(wrong, 1.0) - mode.objective) / baseline
+        assert certify(target, wrong, mode._estimate.dual).gap >= 0.99 * rise > 0
 
 
 def test_mcp_and_scad_are_their_thresholding_rules_on_orthonormal_columns():

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesreg._core.numerics.curve import NEAR, Curve
+from bayesreg._core.numerics.curve import LEAST, NEAR, Curve
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.penalty import Penalty
 
@@ -62,6 +62,23 @@ class CurvedPenalty:
         before, after = (part.terms(theta[used] * share)[1] for share in (1 - NEAR, 1 + NEAR))
         l1[used] = np.clip(-gradient[used] * np.sign(theta[used]), np.minimum(before, after), np.maximum(before, after))
         return Penalty(self.plain.l1 + l1, self.plain.l2, self.plain.group)
+
+    def balancing_tangent(self, theta: Array, gradient: Array) -> tuple[Penalty, float]:
+        """For convex curves, tangents steep enough to balance the loss's gradient, and P's height above them at θ.
+
+        Near 0 a curve such as t⁴ is all but level, so its tangent at θ cannot balance the least error in a gradient.
+        One that touches a little further out can, and its duality gap plus that height bounds the curve's.
+        """
+        pull, low, high = np.abs(gradient), np.maximum(np.abs(theta), LEAST), np.full(theta.size, 1 / LEAST)
+        moves = (self.which >= 0) & (self.terms(low)[1] < pull) & (pull <= self.terms(high)[1])
+        for _ in range(60):  # Bisection of log t, down to rounding.
+            middle = np.sqrt(low * high)
+            is_short = self.terms(middle)[1] < pull
+            low, high = np.where(is_short, middle, low), np.where(is_short, high, middle)
+        touch = np.where(moves, np.copysign(high, -gradient), theta)
+        tangent = self.tangent(touch, gradient)
+        height = self.value(theta) - self.value(touch) - (tangent.value(theta) - tangent.value(touch))
+        return tangent, max(height, 0.0)
 
     def arriving_slope(self, theta: Array, step: Array) -> float:
         """The slope of P along `step` just before it reaches θ."""

@@ -262,10 +262,8 @@ def _certify_firth(target: Target, theta: Array) -> Certificate:
 def certify_scores(target: Target, at: Solution, scores: Scores, rounding: Array, baseline: float) -> Certificate:
     """From the scores at a point, their gradient's rounding and the `constant_loss`, wherever the rows are."""
     theta = at.theta
-    if target.curves:
-        penalty = target.curved_penalty(at.sigma, theta).tangent(theta, scores.gradient)
-    else:
-        penalty = target.penalty(at.sigma, theta)
+    curved = target.curved_penalty(at.sigma, theta) if target.curves else None
+    penalty = curved.tangent(theta, scores.gradient) if curved else target.penalty(at.sigma, theta)
     movable, rounding = penalty.movable, penalty.norms(rounding)  # A coefficient that is pinned adds nothing.
     norms, unit = penalty.norms(target.problem.column_norms), gap_unit(target, baseline, at.sigma)
     point = Candidate(theta[movable], penalty.take(movable), norms[movable], rounding[movable], unit)
@@ -280,7 +278,8 @@ def certify_scores(target: Target, at: Solution, scores: Scores, rounding: Array
     flat = target.flat[target.flat_rank.independent]
     if target.curves:  # Where a curve is level, its tangent is no penalty.
         flat = np.union1d(flat, target.penalised[penalty.is_flat[target.penalised]])
-    gap, residual = gap_at(_balanced(scores, flat, penalty, theta, rounding, target.penalised)), residual_at(scores)
+    balanced = _balanced(scores, flat, penalty, theta, rounding, target.penalised)
+    gap, residual = gap_at(balanced), residual_at(scores)
     if not is_within_limits(gap, residual):
         # Any feasible scores bound the gap, so better ones are sought only now. Under a very weak penalty the
         # least error in a gradient costs much, so the columns in use are balanced too. Zeros suit an exact fit.
@@ -290,6 +289,10 @@ def certify_scores(target: Target, at: Solution, scores: Scores, rounding: Array
         )
         at_zero = (penalty.value(theta) + float(scores.loss_gap(np.zeros(())))) / unit
         gap = min(gap, gap_at(better), max(at_zero, 0.0))
+        if curved and curved.is_convex:
+            steeper, height = curved.balancing_tangent(theta, balanced.gradient)
+            below = replace(point, penalty=steeper.take(movable)).gap(balanced.gradient[movable], balanced)
+            gap = min(gap, float(below) + height / unit)
         if target.likelihood.kink is not None:
             residual = min(residual, residual_at(better))
     return Certificate("global" if is_global(target) else "local", gap, residual, is_within_limits(gap, residual))
