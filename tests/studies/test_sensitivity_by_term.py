@@ -187,6 +187,15 @@ def test_a_turning_point_is_in_the_coefficients_units(power, sign):
     assert found / unit == pytest.approx(optimize.brentq(lambda mean: effect(mean, 0.2).mean(), -1, 2), abs=1e-5)
 
 
+@pytest.mark.parametrize("means", [[-1, 1], [-1, 0, 1]], ids=["between the grid's points", "at one of them"])
+def test_a_mode_that_is_exactly_zero_at_one_prior_mean_changes_sign_there(means):
+    model = br.Model(pd.DataFrame({"treated": [-1.0, -1, 1, 1]}), [-1.0, 1, -1, 1], RIDGE, KNOWN_SIGMA)
+    points = br.sensitivity(model, term="treated", means=means, sds=0.5).tipping_points
+    of_mode = points[points["event"].str.contains("mode")]
+    assert of_mode["event"].tolist() == ["mode changes sign"]
+    assert of_mode["prior_mean"].item() == pytest.approx(0, abs=1e-5)
+
+
 def test_the_plot_has_a_curve_for_each_mean_and_survives_saving(tmp_path):
     found = br.sensitivity(br.Model(X, Y, RIDGE, KNOWN_SIGMA), term="treated", means=[-0.4, 0], sds=[1, 0.05, 0.3])
     br.save(found, tmp_path / "study.nc")

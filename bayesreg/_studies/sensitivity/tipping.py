@@ -144,6 +144,10 @@ class _Path:
     def mode_events(self, one: Quantities, low: _Probe, end: _Probe) -> Iterator[tuple[str, float, float]]:
         while low.sign != end.sign:
             before, low = _narrow(partial(self.mode, one=one), self.axis, low, end, _EXACT)
+            if not low.sign and end.sign == -before.sign:  # A secant can land on the very point where the mode crosses.
+                beyond = min(self.axis.moved(low.strength, _EXACT), end.strength)
+                after = _Probe(beyond, self.mode(beyond, one))
+                low = after if after.sign == end.sign else low
             event = "enters the mode" if not before.sign else "mode changes sign" if low.sign else "leaves the mode"
             yield event, self.axis.middle(before.strength, low.strength), 0.0
 
@@ -175,7 +179,7 @@ class _Path:
         if self.modes and not self.model.target.has_pole:
             values = np.hstack([quantities.seen_by(at.design).departures(at.theta, 1.0) for at in self.modes.values()])
             for j in followed:
-                for low, high in _changes(list(map(_Probe, self.modes, values[j]))):
+                for low, high in _changes(_without_crossings(list(map(_Probe, self.modes, values[j])))):
                     yield j, low, high, self.mode_events(quantities.only(j), low, high)
         if not self.posteriors:
             return
@@ -195,6 +199,13 @@ class _Path:
                 points = itertools.compress(map(_Probe, self.posteriors, margins[j]), is_clear[j])
                 for low, high in _changes(list(points)):
                     yield j, low, high, self.interval_events(quantities.only(j), side, low, high)
+
+
+def _without_crossings(points: list[_Probe]) -> list[_Probe]:
+    """Without each lone zero between opposite signs. Only a search tells whether the mode rests there or crosses."""
+    triples = zip(points, points[1:], points[2:], strict=False)
+    lone = [at for low, at, high in triples if not at.sign and low.sign * high.sign < 0]
+    return [point for point in points if point not in lone]
 
 
 def _changes(points: Sequence[_Probe]) -> list[tuple[_Probe, _Probe]]:
