@@ -1,6 +1,8 @@
 # Needs Python 3.11 or later. Choose another with: make demo PYTHON=python3.13
 PYTHON ?= python3
 BIN := .venv/bin
+# An editable install takes no compiled kernels, so it can spare their build's requirements.
+INSTALL := HATCH_BUILD_NO_HOOKS=true $(BIN)/python -m pip install -q -e
 PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile
 
 .PHONY: demo test test-all lint calibrate bench docs
@@ -39,9 +41,9 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -q -e .
+	$(INSTALL) .
 	touch $@
 
 .venv/installed-test: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -q -e ".[test]"
+	$(INSTALL) ".[test]"
 	touch $@ .venv/installed

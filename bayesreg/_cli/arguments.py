@@ -20,6 +20,7 @@ _COMMANDS = {
     "sensitivity": "show how far the answers move with the prior and the likelihood",
     "report": "write one self-contained HTML page about the model",
     "predict": "predict new rows from a fit that was saved with fit --out",
+    "compile": "compile every model ahead of need, as for a container image",
 }
 _EPILOG = """examples:
   bayesreg crosscheck data.csv --response y --prior laplace --alpha 1
@@ -75,7 +76,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace | str:
 
 
 def _add_flags(commands: Mapping[str, argparse.ArgumentParser]) -> None:
-    fit, crosscheck, sensitivity, report, predict = commands.values()
+    fit, crosscheck, sensitivity, report, predict, compiling = commands.values()
     fit.add_argument("--posterior", action="store_true", help="draw from the posterior instead of finding the mode")
     crosscheck.add_argument("--reference", action="store_true", help="compare the draws with PyMC's too (slow)")
     _add_options(sensitivity, GRIDS)
@@ -99,6 +100,7 @@ def _add_flags(commands: Mapping[str, argparse.ArgumentParser]) -> None:
     predict.add_argument("--times", nargs="+", type=float, metavar="T", help="under Cox, survival to these times")
     _add_options(predict, {"missing": DESIGN["missing"], **READING})
 
+    compiling.add_argument("--jobs", type=int, default=-1, metavar="N", help="processes to use (default: all cores)")
     for command in (sensitivity, report):
         command.add_argument("--jobs", type=int, default=1, metavar="N", help="refits to run at once; -1 for all cores")
     for command in (fit, sensitivity, predict):
@@ -115,6 +117,7 @@ def _add_flags(commands: Mapping[str, argparse.ArgumentParser]) -> None:
         command.add_argument("--plot", metavar="FILE.png", help="draw the result, as PNG, SVG or PDF")
     for command in commands.values():
         command.add_argument("--json", action="store_true", help="print only JSON on standard output")
+    for command in (fit, crosscheck, sensitivity, report, predict):
         command.add_argument("--trust", action="store_true", help="let a formula from a file run any Python code")
     for command in (fit, crosscheck, sensitivity, report):
         command.usage = "%(prog)s SOURCE [options]"

@@ -17,6 +17,7 @@ from bayesreg._cli.loading import load_model
 from bayesreg._cli.options import GRIDS, PARTS, SAMPLING
 from bayesreg._cli.prediction import predictions
 from bayesreg._cli.recipe import Recipe
+from bayesreg._compile import compile_all
 from bayesreg._core.display import Section
 from bayesreg._core.errors import InputError, require_choice
 from bayesreg._data.design import SIGMA
@@ -44,6 +45,8 @@ class _Answer(NamedTuple):
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
+    if arguments.command == "compile":
+        return _compile(arguments)
     if arguments.command == "predict":
         return _predict(arguments)
     recipe = Recipe.of(arguments)
@@ -68,6 +71,12 @@ def run(arguments: argparse.Namespace) -> Outcome:
     if arguments.plot is not None:
         output.write_plot(answer.result, arguments.plot)
     return Outcome(output.as_text(answer.sections), answer.content, answer.passed)
+
+
+def _compile(arguments: argparse.Namespace) -> Outcome:
+    compiled, folder = compile_all(arguments.jobs)
+    text = f"Every model is ready. {'Compiled into' if compiled else 'The code was already in'} {folder}\n"
+    return Outcome(text, {"compiled": compiled, "folder": str(folder)})
 
 
 def _with_effects(answer: _Answer, kind: str, intervals: dict[str, Any]) -> _Answer:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg._core.numerics.jit import Array, vector_kernel
+from bayesreg._core.numerics.jit import FLAG, MATRIX, VECTOR, Array, takes, vector_kernel
 from bayesreg._core.numerics.linalg import EPS
 from bayesreg._core.numerics.matrix import DenseMatrix
 
@@ -15,6 +15,7 @@ from bayesreg._core.numerics.matrix import DenseMatrix
 _CONSTANT = 8 * EPS
 
 
+@takes(MATRIX, VECTOR, FLAG, FLAG, VECTOR, VECTOR)
 @vector_kernel
 def _standardise(columns: Array, share: Array, centred: bool, scaled: bool, centre: Array, spread: Array) -> None:
     """Write each column's centre and root mean square about it, which is 0 if it is constant, and apply them."""

@@ -14,7 +14,17 @@ from numba import types
 
 from bayesreg._core.limits import require_memory
 from bayesreg._core.numerics import elementary
-from bayesreg._core.numerics.jit import VECTOR, Array, Interface, add_multiple, as_vector, dot, vector_kernel
+from bayesreg._core.numerics.jit import (
+    VECTOR,
+    WHOLE,
+    Array,
+    Interface,
+    add_multiple,
+    as_vector,
+    dot,
+    takes,
+    vector_kernel,
+)
 from bayesreg._core.numerics.problem import Problem
 from bayesreg.likelihoods._base import KERNEL_TYPES, Derivatives, Likelihood
 
@@ -22,6 +32,7 @@ _INFORMATION = Interface(types.void, VECTOR, VECTOR, VECTOR)
 _call_information, _call_rows = _INFORMATION.call, KERNEL_TYPES.rows.call
 
 
+@takes(WHOLE, VECTOR, VECTOR, VECTOR, VECTOR)
 @vector_kernel
 def _log_volume(address: int, columns: Array, eta: Array, leverage: Array, slope: Array) -> float:
     """By the modified Gram-Schmidt process, which keeps its digits where a few rows hold nearly all the information.
@@ -51,6 +62,7 @@ def _log_volume(address: int, columns: Array, eta: Array, leverage: Array, slope
     return total
 
 
+@takes(VECTOR, VECTOR, VECTOR, VECTOR, VECTOR, VECTOR)
 @vector_kernel
 def rows_with_prior(y: Array, eta: Array, weights: Array, parameters: Array, constants: Array, slope: Array) -> float:
     """A likelihood's `rows` kernel, with the prior added. `constants` is from `Information.kernel_constants`."""

@@ -11,7 +11,7 @@ from scipy import special
 
 from bayesreg._core.errors import InputError, listed
 from bayesreg._core.numerics import elementary
-from bayesreg._core.numerics.jit import Array, vector_kernel
+from bayesreg._core.numerics.jit import VECTOR, Array, takes, vector_kernel
 from bayesreg._core.numerics.performance import auc, calibration_slope, explained
 from bayesreg.likelihoods._base import Derivatives, Kernels, Likelihood, Values, scale_normaliser
 
@@ -28,6 +28,7 @@ def _rows(y: Array, eta: Array, weights: Array, parameters: Array, constants: Ar
     return -total
 
 
+@takes(VECTOR, VECTOR, VECTOR)
 @vector_kernel
 def _log_information(eta: Array, value: Array, slope: Array) -> None:
     """Of μ(1 − μ)."""

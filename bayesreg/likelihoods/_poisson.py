@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from bayesreg._core.numerics import elementary
-from bayesreg._core.numerics.jit import Array, vector_kernel
+from bayesreg._core.numerics.jit import VECTOR, Array, takes, vector_kernel
 from bayesreg.likelihoods._base import CountLikelihood, Derivatives, Kernels, Values, poisson_draws, scale_normaliser
 
 # Among rare counts the test's error is near 0, yet chance may put three events in one row, which adds 3² − 3.
@@ -26,6 +26,7 @@ def _rows(y: Array, eta: Array, weights: Array, parameters: Array, constants: Ar
     return total
 
 
+@takes(VECTOR, VECTOR, VECTOR)
 @vector_kernel
 def _log_information(eta: Array, value: Array, slope: Array) -> None:
     for i in range(eta.size):

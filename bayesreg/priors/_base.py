@@ -13,7 +13,7 @@ from numba import types
 from bayesreg._core.errors import InputError, require_choice, require_number
 from bayesreg._core.numerics.curve import Curve
 from bayesreg._core.numerics.frame import Frame
-from bayesreg._core.numerics.jit import GENERATOR, INDICES, NUMBER, VECTOR, Array, Interface, as_vector, record_type
+from bayesreg._core.numerics.jit import GENERATOR, INDICES, NUMBER, VECTOR, Array, Interface, as_vector
 from bayesreg._core.numerics.penalty import Penalty
 from bayesreg._core.parameters import HalfT
 from bayesreg._core.specification import Specification
@@ -57,7 +57,7 @@ class Kernels(NamedTuple):
     propose_local: Any = None
 
 
-CONSTANTS = record_type(Constants, factor=VECTOR, group=INDICES, extra=VECTOR)
+CONSTANTS = types.NamedTuple((VECTOR, INDICES, VECTOR), Constants)
 KERNEL_TYPES = Kernels(
     Interface(NUMBER, VECTOR, VECTOR, NUMBER, NUMBER, CONSTANTS),
     Interface(types.void, GENERATOR, VECTOR, VECTOR, NUMBER, NUMBER, CONSTANTS),

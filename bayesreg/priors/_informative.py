@@ -16,7 +16,7 @@ from bayesreg._core.numerics.frame import Frame
 from bayesreg._core.numerics.jit import Array, kernel
 from bayesreg._core.numerics.penalty import Penalty
 from bayesreg._core.specification import brief
-from bayesreg.priors._base import BlockPrior, Constants, HeavyTail, Kernels, ScaleLaw, Values
+from bayesreg.priors._base import KERNEL_TYPES, BlockPrior, Constants, HeavyTail, Kernels, ScaleLaw, Values
 from bayesreg.priors._gaussian import Gaussian
 from bayesreg.priors._laplace import conditional_sd
 from bayesreg.priors._layout import INTERCEPT, Columns, Layout
@@ -35,6 +35,7 @@ def _group_squares(beta: Array, constants: Constants) -> Array:
     return squares
 
 
+@KERNEL_TYPES.log_density.declare
 @kernel
 def _log_density(beta: Array, local: Array, scale: float, sigma: float, constants: Constants) -> float:
     """`extra` holds ν and then the size of each group. The scale is always 1."""
@@ -44,6 +45,7 @@ def _log_density(beta: Array, local: Array, scale: float, sigma: float, constant
     return total
 
 
+@KERNEL_TYPES.draw_local.declare
 @kernel
 def _draw_local(rng: Any, beta: Array, local: Array, scale: float, sigma: float, constants: Constants) -> None:
     """A t is a normal whose variance is inverse gamma, and stays so given β."""

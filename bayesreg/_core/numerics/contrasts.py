@@ -26,10 +26,11 @@ import numpy as np
 from scipy import sparse
 
 from bayesreg._core.limits import require_memory
-from bayesreg._core.numerics.jit import Array, as_vector, kernel
+from bayesreg._core.numerics.jit import INDICES, MATRIX, VECTOR, Array, as_vector, kernel, takes
 from bayesreg._core.numerics.matrix import DenseMatrix, Matrix, SparseMatrix, batches
 
 
+@takes(MATRIX, INDICES, INDICES, VECTOR, VECTOR, MATRIX)
 @kernel
 def _differences(vectors: Array, source: Array, sink: Array, share: Array, root: Array, out: Array) -> None:
     for j in range(vectors.shape[0]):
@@ -40,6 +41,7 @@ def _differences(vectors: Array, source: Array, sink: Array, share: Array, root:
             out[j, k] = root[k] * difference
 
 
+@takes(VECTOR, INDICES, INDICES, VECTOR, VECTOR, VECTOR)
 @kernel
 def _pulls(total: Array, source: Array, sink: Array, share: Array, rest: Array, out: Array) -> None:
     for k in range(source.size):
@@ -47,6 +49,7 @@ def _pulls(total: Array, source: Array, sink: Array, share: Array, rest: Array, 
         total[sink[k]] += total[source[k]]
 
 
+@takes(MATRIX, INDICES, INDICES, VECTOR, VECTOR, MATRIX)
 @kernel
 def _split_totals(pulls: Array, source: Array, sink: Array, share: Array, rest: Array, out: Array) -> None:
     for j in range(pulls.shape[0]):
@@ -55,6 +58,7 @@ def _split_totals(pulls: Array, source: Array, sink: Array, share: Array, rest: 
             out[j, source[k]], out[j, sink[k]] = share[k] * total + pulls[j, k], rest[k] * total - pulls[j, k]
 
 
+@takes(VECTOR, INDICES, INDICES, VECTOR, VECTOR, VECTOR)
 @kernel
 def _split_means(differences: Array, source: Array, sink: Array, share: Array, rest: Array, out: Array) -> None:
     for k in range(source.size - 1, -1, -1):

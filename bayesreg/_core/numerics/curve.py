@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg._core.numerics.jit import Array, as_vector, kernel
+from bayesreg._core.numerics.jit import MATRIX, NUMBER, VECTOR, Array, as_vector, kernel, takes
 
 TERMS = 13  # Of each polynomial, which is in the position within its piece, from −1 to 1.
 LEAST = 2.0**-100  # The slope at 0 is read here, so that it is finite at a cusp.
@@ -23,6 +23,7 @@ NEAR = 3e-9  # Within this share of its size, a coefficient is at a corner.
 COUNT, LOW_VALUE, LOW_POWER, TOP_VALUE, TOP_POWER, TOP_GROWTH, HEAD = range(7)
 
 
+@takes(VECTOR, NUMBER)
 @kernel
 def evaluate(table: Array, t: float) -> tuple[float, float, float]:
     """ρ, ρ′ and ρ″ at t ≥ 0."""
@@ -48,12 +49,14 @@ def evaluate(table: Array, t: float) -> tuple[float, float, float]:
     return max(value, 0.0), max(slope * stretch, 0.0), 2 * bend * stretch * stretch
 
 
+@takes(VECTOR, VECTOR, MATRIX)
 @kernel
 def _evaluate_each(table: Array, t: Array, out: Array) -> None:
     for i in range(t.size):
         out[0, i], out[1, i], out[2, i] = evaluate(table, t[i])
 
 
+@takes(VECTOR, NUMBER)
 @kernel
 def reach(table: Array, level: float) -> float:
     """The t at which ρ passes this level, to within a fifth; 2¹⁰⁰ if it never does."""
@@ -64,6 +67,7 @@ def reach(table: Array, level: float) -> float:
     return math.sqrt(low * high)
 
 
+@takes(VECTOR, NUMBER)
 @kernel
 def typical_size(table: Array, rate: float) -> float:
     """Roughly that of a draw from exp(−rate · ρ), or from its peak at 0. Under tᵠ the mean of rate · ρ is 1/q."""

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from bayesreg._core.numerics.curve import LEAST, LOW_POWER, TOP_GROWTH, Curve
-from bayesreg._core.numerics.jit import Array, as_vector, kernel
+from bayesreg._core.numerics.jit import VECTOR, Array, as_vector, kernel, takes
 from bayesreg._core.numerics.matrix import batches
 
 # The log of the mass is a cubic spline in u = log(c − least rate), and nearly straight at both of its ends.
@@ -31,6 +31,7 @@ def log_mass(masses: Array, rate: float) -> float:
     return ((a * x + b) * x + c) * x + d + ((3 * a * x + 2 * b) * x + c) * (place - inside)
 
 
+@takes(VECTOR, VECTOR)
 @kernel
 def _log_mass_each(masses: Array, rates: Array) -> None:
     for i in range(rates.size):

@@ -2,29 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numba
 import numpy as np
+from llvmlite import binding
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from bayesreg._core.numerics.cache import KernelCache
+from bayesreg._core.numerics.cache import KernelCache, address_of, symbol_name
+from bayesreg._core.numerics.references import as_passed, lend
 
 Array: TypeAlias = np.ndarray
 
 NUMBER = types.float64
+WHOLE = types.int64
+FLAG = types.boolean
+FLAGS = types.boolean[::1]
 VECTOR = types.float64[::1]
 MATRIX = types.float64[:, ::1]
 INDICES = types.int64[::1]
 GENERATOR = types.NumPyRandomGeneratorType("NumPyRandomGeneratorType")
 _REORDERED = {"reassoc", "contract", "nsz"}
 
+# The kernels that Python starts, each with the types of its arguments, so that all can be compiled ahead of need.
+ENTRIES: list[tuple[Any, tuple[Any, ...]]] = []
+
 
 def _compile_lazily(function: Callable[..., Any], **options: Any) -> Any:
-    dispatcher: Any = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    dispatcher: Any = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
     dispatcher._cache = KernelCache(function)
     return dispatcher
 
@@ -39,80 +48,124 @@ def vector_kernel(function: Callable[..., Any]) -> Any:
     return _compile_lazily(function, fastmath=_REORDERED)
 
 
-def inner_kernel(function: Callable[..., Any], **options: Any) -> Any:
-    """A vector kernel for other kernels alone: Python must never call it.
+def inner_kernel(function: Callable[..., Any]) -> Any:
+    """A vector kernel for other kernels alone. It is compiled once, where numba would do so again in each caller.
 
-    It has no entry points, which for a chain's state take longer to compile than the kernel does.
+    It only borrows its arguments, so it must not return a view of an array that its caller has made.
     """
-    return _compile_lazily(function, fastmath=_REORDERED, no_cpython_wrapper=True, no_cfunc_wrapper=True, **options)
+    dispatcher = _compile_lazily(function, fastmath=_REORDERED, no_cpython_wrapper=True)
+
+    def call(typing_context: Any, *given: Any) -> Any:
+        wanted = tuple(map(as_passed, given))
+        compiled = dispatcher.get_compile_result(types.void(*wanted))
+        name = symbol_name(function, wanted)
+        binding.add_symbol(name, address_of(compiled))
+
+        def emit(context: Any, builder: Any, called_as: Any, operands: Any) -> Any:
+            kind = context.call_conv.get_function_type(compiled.signature.return_type, wanted)
+            callee = cgutils.get_or_insert_function(builder.module, kind, name)
+            return _emit_call(context, builder, callee, compiled.signature, called_as.args[0], operands[0])
+
+        return compiled.signature.return_type(types.StarArgTuple.from_types(given)), emit
+
+    call.__name__ = function.__name__
+    callable_in_kernels = intrinsic(call)
+    callable_in_kernels.dispatcher = dispatcher
+    return callable_in_kernels
 
 
 def inline_kernel(function: Callable[..., Any]) -> Any:
-    """An inner kernel so short that passing it a chain's state, field by field, would cost more than its work."""
-    return inner_kernel(function, forceinline=True)
+    """A vector kernel for other kernels alone, so short that a call would cost more than its work."""
+    return _compile_lazily(function, fastmath=_REORDERED, no_cpython_wrapper=True, forceinline=True)
+
+
+def takes(*arguments: Any) -> Callable[[Any], Any]:
+    """Declare the types with which Python calls a kernel."""
+
+    def declare(function: Any) -> Any:
+        ENTRIES.append((getattr(function, "dispatcher", function), arguments))
+        return function
+
+    return declare
+
+
+def _emit_call(context: Any, builder: Any, callee: Any, signature: Any, kinds: Sequence[Any], operands: Any) -> Any:
+    """Write the machine code that calls a kernel with a tuple of values, in numba's own calling convention."""
+    values = [
+        lend(context, builder, kind, value) if as_passed(kind) == wanted else context.cast(builder, value, kind, wanted)
+        for value, kind, wanted in zip(cgutils.unpack_tuple(builder, operands), kinds, signature.args, strict=True)
+    ]
+    status, value = context.call_conv.call_function(builder, callee, signature.return_type, signature.args, values)
+    with cgutils.if_unlikely(builder, status.is_error):
+        context.call_conv.return_status_propagate(builder, status)
+    return value
+
+
+def _emit_call_by_address(signature: Any, context: Any, builder: Any, called_as: Any, operands: Any) -> Any:
+    kind = context.call_conv.get_function_type(signature.return_type, signature.args)
+    callee = builder.inttoptr(operands[0], kind.as_pointer())
+    return _emit_call(context, builder, callee, signature, called_as.args[1], operands[1])
 
 
 class Interface:
-    """One signature that several kernels share, so that compiled code can call any of them by its address.
+    """One signature that several kernels share, so that compiled code can `call(address, (argument, ...))` any of them.
 
     An address is a run-time number. Given the kernel itself, numba would compile the caller again for each one,
     and again in every process.
     """
 
     def __init__(self, result: Any, *arguments: Any) -> None:
-        self.signature = result(*arguments)
+        self.signature = result(*map(as_passed, arguments))
         self._addresses: dict[Any, int] = {}
-        self.call: Any = intrinsic(lambda typing_context, address, values: (result(address, values), self._emit_call))
+        emit = functools.partial(_emit_call_by_address, self.signature)
+        self.call: Any = intrinsic(lambda typing_context, address, values: (result(address, values), emit))
+
+    def declare(self, function: Any) -> Any:
+        """Note that this kernel is called so."""
+        return takes(*self.signature.args)(function)
 
     def address(self, function: Any) -> int:
         """Where this kernel's code lies, once it is compiled or loaded. None has the address 0."""
         if function is None:
             return 0
         if function not in self._addresses:
-            compiled = function.get_compile_result(self.signature)  # The function keeps it alive.
+            dispatcher = getattr(function, "dispatcher", function)  # It keeps the code alive.
+            compiled = dispatcher.get_compile_result(self.signature)
             if compiled.signature.return_type != self.signature.return_type:
-                raise TypeError(f"{function.__name__} must return {self.signature.return_type}.")
-            self._addresses[function] = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+                raise TypeError(f"{dispatcher.__name__} must return {self.signature.return_type}.")
+            self._addresses[function] = address_of(compiled)
         return self._addresses[function]
 
-    def _emit_call(self, context: Any, builder: Any, called_as: Any, operands: Any) -> Any:
-        """Write the machine code for `call(address, (argument, ...))`, in numba's own calling convention."""
-        result, wanted, convention = self.signature.return_type, self.signature.args, context.call_conv
-        given = zip(cgutils.unpack_tuple(builder, operands[1]), called_as.args[1], wanted, strict=True)
-        function = builder.inttoptr(operands[0], convention.get_function_type(result, wanted).as_pointer())
-        values = [context.cast(builder, *each) for each in given]
-        status, value = convention.call_function(builder, function, result, wanted, values)
-        with cgutils.if_unlikely(builder, status.is_error):
-            convention.return_status_propagate(builder, status)
-        return value
+
+@intrinsic
+def _call_procedure(typing_context: Any, address: Any, values: Any) -> Any:
+    return types.void(address, values), functools.partial(_emit_call_by_address, types.void(*map(as_passed, values)))
 
 
-def record_type(record: Any, **fields: Any) -> Any:
-    """Numba's type for a named tuple, from the types of its fields."""
-    return types.BaseTuple.from_types([fields[name] for name in record._fields], record)
+@kernel
+def _enter(address: int, arguments: tuple[Any, ...]) -> None:
+    _call_procedure(address, arguments)
 
 
-def _borrow(typing_context: Any, value: Any) -> Any:
-    """The same arrays and generators, or tuples of them, with no owner, so that passing them on counts no references.
+def driver(*kinds: Any) -> Callable[[Callable[..., None]], Callable[[], Callable[..., None]]]:
+    """An inner kernel that Python may start, as `name()(argument, ...)`. The first call compiles or loads it.
 
-    The counts are atomic, and took 40% of a small model's sweep. A kernel that is not inlined must borrow
-    them again, so that the compiler sees that they have no owner. The caller must outlive every use.
+    It takes its arguments' types on trust, since inferring them takes longer than a short run.
     """
 
-    def disown(context: Any, builder: Any, kind: Any, held: Any) -> Any:
-        if isinstance(kind, types.Array | types.NumPyRandomGeneratorType):
-            fields = cgutils.create_struct_proxy(kind)(context, builder, held)
-            fields.meminfo = fields.meminfo.type(None)
-            return fields._getvalue()
-        for position, member in enumerate(getattr(kind, "types", ()) if isinstance(kind, types.BaseTuple) else ()):
-            part = disown(context, builder, member, builder.extract_value(held, position))
-            held = builder.insert_value(held, part, position)
-        return held
+    def decorate(function: Callable[..., None]) -> Callable[[], Callable[..., None]]:
+        interface, packed = Interface(types.void, *kinds), (WHOLE, types.Tuple(kinds))
+        inner = interface.declare(inner_kernel(function))
+        takes(*packed)(_enter)
 
-    return value(value), lambda context, builder, signature, arguments: disown(context, builder, value, arguments[0])
+        @functools.cache
+        def ready() -> Callable[..., None]:
+            enter, address = _enter.compile(packed), interface.address(inner)
+            return lambda *arguments: enter(address, arguments)
 
+        return ready
 
-borrowed: Any = intrinsic(_borrow)
+    return decorate
 
 
 def as_vector(values: Any) -> Array:
@@ -120,7 +173,7 @@ def as_vector(values: Any) -> Array:
     return np.array(values, dtype=np.float64, order="C")
 
 
-@vector_kernel
+@inner_kernel
 def dot(left: Array, right: Array) -> float:
     total = 0.0
     for i in range(left.size):
@@ -128,13 +181,13 @@ def dot(left: Array, right: Array) -> float:
     return total
 
 
-@vector_kernel
+@inner_kernel
 def add_multiple(target: Array, multiple: float, source: Array) -> None:
     for i in range(target.size):
         target[i] += multiple * source[i]
 
 
-@kernel
+@inner_kernel
 def copy_into(target: Array, source: Array) -> None:
     # Not `target[:] = source`, whose shape check takes seconds to compile.
     for i in range(target.size):

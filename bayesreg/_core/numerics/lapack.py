@@ -13,7 +13,7 @@ from llvmlite import binding
 from numba import types
 from numba.extending import get_cython_function_address
 
-from bayesreg._core.numerics.jit import Array, kernel, vector_kernel
+from bayesreg._core.numerics.jit import Array, inner_kernel
 
 
 def _link(library: str, name: str, n_arguments: int) -> Any:
@@ -32,7 +32,7 @@ _ONE, _ZERO = np.ones(1), np.zeros(1)
 _SMALL = 64
 
 
-@vector_kernel
+@inner_kernel
 def cholesky(matrix: Array) -> bool:
     """Overwrite the upper triangle with R, where RᵀR is the matrix. False if it is not positive definite."""
     size = matrix.shape[0]
@@ -55,7 +55,7 @@ def cholesky(matrix: Array) -> bool:
     return True
 
 
-@vector_kernel
+@inner_kernel
 def cholesky_solve(factor: Array, vector: Array) -> None:
     """Overwrite `vector` with (RᵀR)⁻¹ vector, where R is the leading block of `factor` of the vector's size."""
     size = vector.size
@@ -72,7 +72,7 @@ def cholesky_solve(factor: Array, vector: Array) -> None:
         vector[i] = (vector[i] - total) / factor[i, i]
 
 
-@vector_kernel
+@inner_kernel
 def cholesky_update(factor: Array, vector: Array, first: int) -> None:
     """Turn the factor of M into that of M + vvᵀ by rotations. v is zero before `first`, and is destroyed."""
     size = vector.size
@@ -84,7 +84,7 @@ def cholesky_update(factor: Array, vector: Array, first: int) -> None:
             row[k], rest[k] = cosine * row[k] + sine * rest[k], cosine * rest[k] - sine * row[k]
 
 
-@kernel
+@inner_kernel
 def cross_product(matrix: Array, out: Array) -> None:
     """Write the upper triangle of matrixᵀ matrix."""
     rows, columns = np.full(1, matrix.shape[0], np.int32), np.full(1, matrix.shape[1], np.int32)

@@ -19,7 +19,19 @@ from scipy import sparse
 
 from bayesreg._core.numerics import elementary
 from bayesreg._core.numerics.contrasts import Contrasts
-from bayesreg._core.numerics.jit import Array, as_vector, inline_kernel, kernel, vector_kernel
+from bayesreg._core.numerics.jit import (
+    FLAG,
+    FLAGS,
+    INDICES,
+    MATRIX,
+    VECTOR,
+    Array,
+    as_vector,
+    inline_kernel,
+    kernel,
+    takes,
+    vector_kernel,
+)
 
 _HEADROOM = 200.0  # How far η may rise above the origin that exp η is measured from, before that moves.
 _LEAST_MASS = 1e-130  # Contrasts need every row to have some.
@@ -40,6 +52,7 @@ def _parts(packed: Array) -> Any:
     return (*by_row, packed[a:b], whole[b : b + terms], packed[b + terms : b + 2 * terms], packed[b + 2 * terms :])
 
 
+@takes(VECTOR, VECTOR)
 @vector_kernel
 def _masses(packed: Array, eta: Array) -> tuple[Array, Array, Array]:
     """Each sorted row's w exp(η − origin); each time's origin; and what carries a sum over from the time before.
@@ -64,6 +77,7 @@ def _masses(packed: Array, eta: Array) -> tuple[Array, Array, Array]:
     return mass, origin, carry
 
 
+@takes(VECTOR, VECTOR, VECTOR)
 @kernel
 def _over_sets(packed: Array, carry: Array, by_row: Array) -> Array:
     """For each term, the sum of these values of the sorted rows over its set: S + fE, if they are the masses."""
@@ -79,6 +93,7 @@ def _over_sets(packed: Array, carry: Array, by_row: Array) -> Array:
     return by_term
 
 
+@takes(VECTOR, VECTOR, VECTOR)
 @kernel
 def _over_terms(packed: Array, carry: Array, by_term: Array) -> Array:
     """The transpose of `_over_sets`: for each slot, the sum over the terms whose sets hold its rows."""
@@ -114,6 +129,7 @@ def log_partial_likelihood(y: Array, eta: Array, weights: Array, unused: Array, 
     return total
 
 
+@takes(VECTOR, MATRIX, MATRIX)
 @kernel
 def _expected(packed: Array, etas: Array, out: Array) -> None:
     order, slot, weights, _, _, term_weight, _ = _parts(packed)
@@ -124,6 +140,7 @@ def _expected(packed: Array, etas: Array, out: Array) -> None:
             out[j, order[k]] = mass[k] * hazard[slot[k]] / weights[k]
 
 
+@takes(VECTOR, MATRIX, FLAG, MATRIX, MATRIX)
 @kernel
 def _by_time(packed: Array, etas: Array, of_logs: bool, out: Array, origins: Array) -> None:
     """For each time, Σ c log(S + fE) or else Σ c/(S + fE), each measured from its origin."""
@@ -136,6 +153,7 @@ def _by_time(packed: Array, etas: Array, of_logs: bool, out: Array, origins: Arr
             origins[j, time[t]] = origin[time[t]]
 
 
+@takes(INDICES, INDICES, VECTOR, VECTOR, FLAGS, MATRIX, MATRIX)
 @kernel
 def _merges(order: Array, slot: Array, mass: Array, carry: Array, opens: Array, factors: Array, out: Array) -> int:
     """Write each merge's source, sink, the masses of those two, and the hazard that they share. Returns their number.
@@ -162,6 +180,7 @@ def _merges(order: Array, slot: Array, mass: Array, carry: Array, opens: Array, 
     return count
 
 
+@takes(INDICES, VECTOR, FLAGS, INDICES)
 @kernel
 def _ordered_pairs(slot: Array, weights: Array, opens: Array, rank: Array) -> tuple[float, float]:
     """The weight of the pairs in which the first to fail ranks higher, with ties as half; and that of all pairs."""

@@ -16,7 +16,18 @@ from scipy.linalg import lapack
 from bayesreg._core.limits import require_memory
 from bayesreg._core.numerics.curve import LEAST, evaluate
 from bayesreg._core.numerics.curved_penalty import CurvedPenalty
-from bayesreg._core.numerics.jit import Array, add_multiple, as_vector, dot, kernel
+from bayesreg._core.numerics.jit import (
+    FLAG,
+    INDICES,
+    MATRIX,
+    VECTOR,
+    Array,
+    add_multiple,
+    as_vector,
+    dot,
+    kernel,
+    takes,
+)
 from bayesreg._core.numerics.problem import Problem
 from bayesreg._engine.optimise.least_squares import TOLERANCE, LeastSquares
 from bayesreg._engine.optimise.newton import Loss, RowLoss, quadratic_model
@@ -64,6 +75,7 @@ def _best_size(table: Array, weight: float, goal: float, start: float, jumps: bo
     return best
 
 
+@takes(VECTOR, VECTOR, VECTOR, VECTOR, INDICES, FLAG)
 @kernel
 def _sizes_from_zero(pull: Array, squares: Array, strength: Array, tables: Array, starts: Array, jumps: bool) -> Array:
     """One coefficient that stays at zero answers for all that have no more pull and no less penalty."""
@@ -79,6 +91,7 @@ def _sizes_from_zero(pull: Array, squares: Array, strength: Array, tables: Array
     return sizes
 
 
+@takes(MATRIX, VECTOR, VECTOR, VECTOR, VECTOR, VECTOR, VECTOR, VECTOR, INDICES, FLAG)
 @kernel
 def _sweeps(
     columns: Array, squares: Array, residual: Array, theta: Array, l1: Array, l2: Array, strength: Array, tables: Array,

@@ -12,7 +12,7 @@ import math
 
 import numpy as np
 
-from bayesreg._core.numerics.jit import Array, add_multiple, copy_into, kernel
+from bayesreg._core.numerics.jit import INDICES, MATRIX, VECTOR, WHOLE, Array, add_multiple, copy_into, kernel, takes
 from bayesreg._core.numerics.lapack import cholesky, cholesky_solve, cholesky_update
 
 # Added to the factor's diagonal. With dependent columns it gives a long step along the null space, which drops one.
@@ -135,6 +135,7 @@ def _solve_on_support(
     return size
 
 
+@takes(MATRIX, VECTOR, VECTOR, VECTOR, VECTOR, MATRIX, INDICES, WHOLE)
 @kernel
 def solve_lasso(
     gram: Array, gradient: Array, theta: Array, l1: Array, tolerance: Array, factor: Array, support: Array, size: int

@@ -10,9 +10,22 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numba import types
 from scipy.linalg import lapack
 
-from bayesreg._core.numerics.jit import Array, add_multiple, copy_into, dot, kernel
+from bayesreg._core.numerics.jit import (
+    FLAG,
+    INDICES,
+    MATRIX,
+    VECTOR,
+    WHOLE,
+    Array,
+    add_multiple,
+    copy_into,
+    dot,
+    kernel,
+    takes,
+)
 from bayesreg._core.numerics.lapack import cholesky, cholesky_solve
 from bayesreg._core.numerics.penalty import Penalty
 from bayesreg._engine.optimise.search import line_search
@@ -30,6 +43,9 @@ class _Quadratic(NamedTuple):
     l1: Array
     order: Array  # Group g is order[starts[g] : starts[g + 1]].
     starts: Array
+
+
+_QUADRATIC = types.NamedTuple((MATRIX, FLAG, VECTOR, VECTOR, INDICES, INDICES), _Quadratic)
 
 
 def solve_groups(
@@ -82,6 +98,7 @@ def _newton_step(form: _Quadratic, theta: Array, penalty: Penalty) -> bool:
     return bool(drops)
 
 
+@takes(_QUADRATIC, VECTOR, VECTOR)
 @kernel
 def _penalty_rise(form: _Quadratic, theta: Array, step: Array) -> float:
     """P(θ + step) − P(θ), without cancellation."""
@@ -147,6 +164,7 @@ def _sweep(form: _Quadratic, blocks: Array, state: Array, theta: Array, toleranc
     return moved
 
 
+@takes(_QUADRATIC, MATRIX, VECTOR, VECTOR, VECTOR, WHOLE)
 @kernel
 def _descend(form: _Quadratic, blocks: Array, state: Array, theta: Array, tolerance: Array, sweeps: int) -> None:
     """Sweeps, each followed by Anderson's extrapolation if that goes downhill.

@@ -38,7 +38,7 @@ _SIGNAL_SIZE = 16  # So that no two chains write to one line of the processor's 
 class Chains:
     """Chains meet only between stages, to share what warm-up has learned, so the threads change no draw."""
 
-    driver = staticmethod(sweep.driver)
+    driver = staticmethod(sweep.run)
 
     def __init__(
         self, target: Target, modes: list[Solution], rngs: list[np.random.Generator], threads: int, progress: Progress

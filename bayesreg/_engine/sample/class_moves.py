@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from bayesreg._core.numerics.jit import inner_kernel
-from bayesreg._engine.sample.state import Shared, State, beta_of, log_prior_of, scale_of
+from bayesreg._engine.sample.state import Shared, State, beta_of, log_prior_of, move, scale_of
 
 _TRIES = 3
 
 
-@inner_kernel
+@move
 def shift_classes(rng: Any, shared: Shared, state: State) -> None:
     """Metropolis moves that add one number to all of a column's coefficients, which only the prior can see.
 

@@ -16,14 +16,14 @@ import numpy as np
 from scipy import special
 
 from bayesreg._core.errors import listed
-from bayesreg._core.numerics.jit import Array, dot, kernel, vector_kernel
+from bayesreg._core.numerics.jit import INDICES, VECTOR, WHOLE, Array, dot, inner_kernel, kernel, takes
 
 R_HAT_LIMIT = 1.01
 ESS_LIMIT = 400
 _BRIEF_VALUES = 200_000  # Fewer are diagnosed too quickly to repay the start of threads.
 
 
-@vector_kernel
+@inner_kernel
 def _centre(values: Array, halves: int) -> tuple[float, float]:
     """Centre each half chain in place. Returns the variance within them, and the pooled estimate of the whole."""
     length = values.size // halves
@@ -40,7 +40,7 @@ def _centre(values: Array, halves: int) -> tuple[float, float]:
     return variance * length / (length - 1), variance + (second - first * first / halves) / (halves - 1)
 
 
-@kernel
+@inner_kernel
 def _correlation(centred: Array, halves: int, lag: int, within: float, pooled: float) -> float:
     length, total = centred.size // halves, 0.0
     for start in range(0, centred.size, length):
@@ -48,6 +48,7 @@ def _correlation(centred: Array, halves: int, lag: int, within: float, pooled: f
     return 1 - (within - total / centred.size) / pooled
 
 
+@takes(VECTOR, WHOLE)
 @kernel
 def _assess(values: Array, halves: int) -> tuple[float, float]:
     """R-hat, and the effective size by Geyer's initial monotone sequence. Destroys `values`."""
@@ -66,7 +67,7 @@ def _assess(values: Array, halves: int) -> tuple[float, float]:
     return math.sqrt(pooled / within), values.size / max(time, 1 / math.log10(values.size))
 
 
-@kernel
+@inner_kernel
 def _normal_scores(ordered: Array, order: Array, scores: Array, out: Array) -> None:
     """Replace each value by the normal score of its rank. Ties share their mean rank."""
     first = 0
@@ -77,6 +78,7 @@ def _normal_scores(ordered: Array, order: Array, scores: Array, out: Array) -> N
             first = last + 1
 
 
+@takes(VECTOR, INDICES, VECTOR, VECTOR, WHOLE, VECTOR)
 @kernel
 def _diagnose(
     values: Array, order: Array, ordered: Array, cuts: Array, halves: int, scores: Array

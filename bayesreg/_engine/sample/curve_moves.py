@@ -20,6 +20,7 @@ from bayesreg._engine.sample.state import (
     beta_of,
     call_rows,
     log_prior_of,
+    move,
     scale_of,
     theta_moved,
     update_parameters,
@@ -101,7 +102,7 @@ def _draw_flat(rng: Any, shared: Shared, state: State, sigma: float, residual: A
         add_multiple(residual[: i + 1], -change, head[i, : i + 1])
 
 
-@inner_kernel
+@move
 def move_each_coefficient(rng: Any, shared: Shared, state: State) -> None:
     """Each βⱼ moves reversibly under its prior and the surrogate, and a Metropolis test then allows for the rows."""
     surrogate, rows, beta, sigma = shared.surrogate, shared.rows, beta_of(state), math.exp(state.hyper[SIGMA])

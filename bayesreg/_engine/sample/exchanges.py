@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg._core.numerics.jit import add_multiple, copy_into, dot, inner_kernel
-from bayesreg._engine.sample.state import SIGMA, Shared, State, beta_of, log_likelihood, theta_moved
+from bayesreg._core.numerics.jit import add_multiple, copy_into, dot
+from bayesreg._engine.sample.state import SIGMA, Shared, State, beta_of, log_likelihood, move, theta_moved
 from bayesreg._engine.sample.surrogate import subtract_fit
 
 _LEAST_DISTANCE = 2.0  # In standard errors. Smaller moves than this need no help.
 
 
-@inner_kernel
+@move
 def exchange_coefficients(rng: Any, shared: Shared, state: State) -> None:
     """The surrogate screens each exchange, and the rows judge only those that pass (Christen and Fox 2005)."""
     surrogate, beta, local, sigma = shared.surrogate, beta_of(state), state.local, math.exp(state.hyper[SIGMA])

@@ -7,8 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg._core.numerics.jit import Array, add_multiple, borrowed, copy_into, dot, inline_kernel, inner_kernel
-from bayesreg._engine.sample.state import ENTERED, LEFT, SIGMA, TRIED, Shared, State, log_joint, scale_of, theta_moved
+from bayesreg._core.numerics.jit import Array, add_multiple, copy_into, dot, inner_kernel
+from bayesreg._engine.sample.state import (
+    ENTERED,
+    LEFT,
+    SIGMA,
+    TRIED,
+    Shared,
+    State,
+    log_joint,
+    move,
+    scale_of,
+    theta_moved,
+)
 from bayesreg._engine.sample.surrogate import (
     draw_noise_behind,
     factorise,
@@ -20,7 +31,7 @@ from bayesreg._engine.sample.surrogate import (
 from bayesreg._engine.sample.theta_moves import ROUGH_STEP
 
 
-@inline_kernel
+@inner_kernel
 def _try_step(rng: Any, shared: Shared, state: State, step: Array) -> None:
     """A Metropolis move of (θ, log σ) by `step`, whose negative must have been as likely."""
     theta, log_sigma = state.theta.copy(), state.hyper[SIGMA]
@@ -34,20 +45,18 @@ def _try_step(rng: Any, shared: Shared, state: State, step: Array) -> None:
         theta_moved(shared, state)
 
 
-@inner_kernel
+@move
 def switch_mode(rng: Any, shared: Shared, state: State) -> None:
     """Step by the difference between two of the local modes that the solver has found."""
-    rng, shared, state = borrowed((rng, shared, state))
     _try_step(rng, shared, state, shared.mode_gaps[int(rng.random() * shared.mode_gaps.shape[0])])
 
 
-@inner_kernel
+@move
 def probe_tail(rng: Any, shared: Shared, state: State) -> None:
     """A random walk of one coefficient, by up to fifty standard errors, for tails that the surrogate lacks.
 
     It is seldom needed, and so seldom tried, where there are many rows and the surrogate is good.
     """
-    rng, shared, state = borrowed((rng, shared, state))
     memo, surrogate = state.memo[0], shared.surrogate
     if memo.sweep % 32 and memo.log_step >= math.log(ROUGH_STEP) and state.eta.size >= 500:
         return
@@ -75,7 +84,7 @@ def _nearest_basin(hypers: Array, centres: Array, hyper: Array) -> int:
     return best
 
 
-@inner_kernel
+@move
 def switch_basin(rng: Any, shared: Shared, state: State) -> None:
     """Carry the chain to the same place in another basin of σ and the scales, with the local scales integrated out.
 
@@ -83,7 +92,6 @@ def switch_basin(rng: Any, shared: Shared, state: State) -> None:
     the hyperparameters shift as their centres do. The density of the noise, relative to a standard normal, is the
     posterior's over that Gaussian's.
     """
-    rng, shared, state = borrowed((rng, shared, state))
     surrogate, centres, count = shared.surrogate, shared.centres, shared.centres.hyper.shape[0]
     here = _nearest_basin(shared.hypers, centres.hyper, state.hyper)
     there = (here + 1 + int(rng.random() * (count - 1))) % count

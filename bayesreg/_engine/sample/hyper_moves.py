@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesreg._core.numerics.jit import Array, add_multiple, borrowed, copy_into, inline_kernel, inner_kernel
+from bayesreg._core.numerics.jit import Array, add_multiple, copy_into, inner_kernel
 from bayesreg._engine.sample.curve_moves import missed_log_prior
 from bayesreg._engine.sample.state import (
     SIGMA,
@@ -24,6 +24,7 @@ from bayesreg._engine.sample.state import (
     log_joint,
     log_likelihood,
     log_prior_of,
+    move,
     theta_moved,
 )
 from bayesreg._engine.sample.surrogate import (
@@ -75,10 +76,9 @@ def judge(rng: Any, hypers: Array, hyper: Array, index: int, log_density: float,
     return _Slice(tried + 1, start, origin, level, low, high)
 
 
-@inner_kernel
+@move
 def move_hypers_given_theta(rng: Any, shared: Shared, state: State) -> None:
     """Move each free hyperparameter in turn, evaluating only the terms that hold it."""
-    rng, shared, state = borrowed((rng, shared, state))
     first_scale = state.parameters.size
     for index in range(state.hyper.size):
         search = BEGUN if shared.hypers[index].is_free else DONE
@@ -90,13 +90,12 @@ def move_hypers_given_theta(rng: Any, shared: Shared, state: State) -> None:
             search = judge(rng, shared.hypers, state.hyper, index, total, search)
 
 
-@inner_kernel
+@move
 def rescale_blocks(rng: Any, shared: Shared, state: State) -> None:
     """Multiply each learned scale and its β together, which is the way that they move when the classes separate.
 
     This is the non-centred half of an interweaving (Yu and Meng 2011).
     """
-    rng, shared, state = borrowed((rng, shared, state))
     for block in shared.blocks:
         beta, index = beta_of(state)[block.start : block.stop], block.hyper
         anchor, start = beta.copy(), state.hyper[index]
@@ -111,19 +110,18 @@ def rescale_blocks(rng: Any, shared: Shared, state: State) -> None:
             search = judge(rng, shared.hypers, state.hyper, index, log_joint(shared, state) + jacobian, search)
 
 
-@inline_kernel
+@inner_kernel
 def _widens_the_gaussian(shared: Shared, state: State, index: int) -> bool:
     """Whether this hyperparameter is a free σ or scale. A shape does not enter the surrogate."""
     return shared.hypers[index].is_free != 0 and (index == SIGMA or index >= state.parameters.size)
 
 
-@inner_kernel
+@move
 def move_hypers_without_theta(rng: Any, shared: Shared, state: State) -> None:
     """For a quadratic loss: move σ and each scale with θ integrated out, which escapes the funnel between them.
 
     θ must be drawn afresh next.
     """
-    rng, shared, state = borrowed((rng, shared, state))
     for index in range(state.hyper.size):
         search = BEGUN if _widens_the_gaussian(shared, state, index) else DONE
         while search.tried >= 0:
@@ -133,13 +131,12 @@ def move_hypers_without_theta(rng: Any, shared: Shared, state: State) -> None:
             search = judge(rng, shared.hypers, state.hyper, index, total, search)
 
 
-@inner_kernel
+@move
 def move_hypers_with_theta(rng: Any, shared: Shared, state: State) -> None:
     """The same for any loss. θ is written as mean + solve(noise), and is carried along at fixed noise.
 
     What the surrogate misses enters the density, as in the surrogate-data move of Murray and Adams (2010).
     """
-    rng, shared, state = borrowed((rng, shared, state))
     surrogate, factor, theta = shared.surrogate, state.factor, state.theta
     prior, data, deviation = np.empty(state.sd.size), np.empty(surrogate.y.size), np.empty(theta.size)
     for index in range(state.hyper.size):

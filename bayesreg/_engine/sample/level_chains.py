@@ -78,7 +78,7 @@ def _sparse_rows(matrix: Any) -> SparseRows:
 class LevelChains(Chains):
     """They keep `Levels` in place of the dense surrogate, and no dense copy of the design."""
 
-    driver = staticmethod(level_moves.driver)
+    driver = staticmethod(level_moves.run)
     levels: Levels
 
     @cached_property

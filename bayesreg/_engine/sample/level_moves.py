@@ -7,14 +7,12 @@ and the noise takes a Hamiltonian move.
 
 from __future__ import annotations
 
-import functools
 import math
 from typing import Any
 
 import numpy as np
-from numba import types
 
-from bayesreg._core.numerics.jit import GENERATOR, Array, add_multiple, borrowed, copy_into, dot, inner_kernel, kernel
+from bayesreg._core.numerics.jit import GENERATOR, WHOLE, Array, add_multiple, copy_into, dot, driver, inner_kernel
 from bayesreg._engine.sample.hyper_moves import BEGUN, DONE, judge
 from bayesreg._engine.sample.levels import (
     ARROW,
@@ -58,7 +56,6 @@ _call_move = MOVE.call
 
 @inner_kernel
 def levels_moved(shared: Shared, state: State, levels: Levels) -> None:
-    shared, state, levels = borrowed((shared, state, levels))
     if not shared.rows.y.size:
         state.memo[0].value = sparse_misfit(levels, state.theta)
         return
@@ -70,23 +67,15 @@ def levels_moved(shared: Shared, state: State, levels: Levels) -> None:
 
 
 @inner_kernel
-def _log_likelihood(shared: Shared, state: State) -> float:
-    """Compiled once, where the inline form would be for each caller."""
-    shared, state = borrowed((shared, state))
-    return log_likelihood(shared, state)
-
-
-@inner_kernel
 def _move_hypers_given_theta(rng: Any, shared: Shared, state: State, levels: Levels, arrow: Arrow) -> None:
     """As `hyper_moves.move_hypers_given_theta`, with the copulas of correlated effects."""
-    shared, state, levels, arrow = borrowed((shared, state, levels, arrow))
     first_scale = state.hyper.size - shared.blocks.size
     for index in range(state.hyper.size):
         search = BEGUN if shared.hypers[index].is_free else DONE
         while search.tried >= 0:
             total = log_hyperprior(shared, state.hyper)
             if index < state.parameters.size:
-                total += _log_likelihood(shared, state)
+                total += log_likelihood(shared, state)
             for b in range(shared.blocks.size):
                 if index == SIGMA or index == first_scale + b:
                     total += log_prior_of(shared, state, b)
@@ -100,8 +89,7 @@ def _move_hypers_given_theta(rng: Any, shared: Shared, state: State, levels: Lev
 @inner_kernel
 def _force(shared: Shared, state: State, levels: Levels, arrow: Arrow, f: int, noise: Array, force: Array) -> float:
     """Write the gradient, in the noise, of what the Gaussian misses. Returns the potential energy."""
-    shared, state, levels, arrow = borrowed((shared, state, levels, arrow))
-    potential, gradient, matrix = -_log_likelihood(shared, state), state.gradient, levels.matrix
+    potential, gradient, matrix = -log_likelihood(shared, state), state.gradient, levels.matrix
     multiple, total = state.memo[0].slope_factor, 0.0
     for j in range(gradient.size):
         gradient[j] = 0.0
@@ -120,7 +108,6 @@ def _force(shared: Shared, state: State, levels: Levels, arrow: Arrow, f: int, n
 @inner_kernel
 def _hamiltonian(rng: Any, shared: Shared, state: State, levels: Levels, arrow: Arrow, f: int, noise: Array) -> None:
     """`theta_moves.hamiltonian`, in the coordinates where the Gaussian is standard."""
-    shared, state, levels, arrow = borrowed((shared, state, levels, arrow))
     start, velocity, force, memo = state.theta.copy(), np.empty(noise.size), np.empty(noise.size), state.memo[0]
     steps, cosine, sine, kick = trajectory(rng, memo.log_step)
     fill_normal(rng, velocity)
@@ -148,7 +135,6 @@ def _hamiltonian(rng: Any, shared: Shared, state: State, levels: Levels, arrow: 
 @inner_kernel
 def _move_factor(rng: Any, shared: Shared, state: State, levels: Levels, arrow: Arrow, f: int) -> None:
     """Slice moves of each scale and correlation that this factor's Gaussian holds, and then a move of θ."""
-    shared, state, levels, arrow = borrowed((shared, state, levels, arrow))
     factor, sigma, has_rows = levels.factors[f], math.exp(state.hyper[SIGMA]), shared.rows.y.size > 0
     noise = np.empty(factor.stop - factor.start + levels.dense.size)
     hold_others(levels, arrow, f, state.theta, sigma)
@@ -177,7 +163,7 @@ def _move_factor(rng: Any, shared: Shared, state: State, levels: Levels, arrow: 
                 if search.tried:
                     from_noise(levels, arrow, f, noise, state.theta)
                     levels_moved(shared, state, levels)
-                total += _log_likelihood(shared, state)
+                total += log_likelihood(shared, state)
                 total -= gaussian_prior(levels, arrow, state.theta, state.sd, state.gradient)
             search = judge(rng, shared.hypers, state.hyper, index, total, search)
     if has_rows:
@@ -201,19 +187,13 @@ def sweep_levels(rng: Any, shared: Shared, state: State, levels: Levels, arrow: 
         _call_move(learn, (rng, shared, state))
 
 
-@kernel
-def _run(
+@driver(GENERATOR, SHARED, STATE, RECORD, WHOLE, WHOLE, LEVELS_TYPE, ARROW)
+def run(
     rng: Any, shared: Shared, state: State, record: Record, learn: int, thin: int, levels: Levels, arrow: Arrow
 ) -> None:
-    rng, shared, state, levels, arrow = borrowed((rng, shared, state, levels, arrow))
+    """As `sweep.run`. `learn` is the address of a move that ends each sweep, or 0."""
     for sweep in range(thin * record.theta.shape[0]):
         if record.signal[STOP]:
             return
         sweep_levels(rng, shared, state, levels, arrow, sweep, learn)
         keep(record, sweep // thin, state)
-
-
-@functools.cache
-def driver() -> Any:
-    """As `sweep.driver`. `learn` is the address of a move that ends each sweep, or 0."""
-    return _run.compile((GENERATOR, SHARED, STATE, RECORD, types.int64, types.int64, LEVELS_TYPE, ARROW))

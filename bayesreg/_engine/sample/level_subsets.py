@@ -6,14 +6,12 @@ under a loss that is not quadratic, carried along at fixed noise. So a term that
 
 from __future__ import annotations
 
-import functools
 import math
 from typing import Any
 
 import numpy as np
-from numba import types
 
-from bayesreg._core.numerics.jit import GENERATOR, MATRIX, Array, borrowed, inner_kernel, kernel
+from bayesreg._core.numerics.jit import GENERATOR, MATRIX, WHOLE, Array, driver, inner_kernel
 from bayesreg._engine.sample.level_moves import levels_moved, sweep_levels
 from bayesreg._engine.sample.levels import (
     ARROW,
@@ -90,12 +88,12 @@ def _move_subset(rng: Any, shared: Shared, state: State, levels: Levels, arrow: 
     from_noise(levels, arrow, f, noise, state.theta)
 
 
-@kernel
-def _run(
+@driver(GENERATOR, SHARED, STATE, RECORD, WHOLE, WHOLE, LEVELS_TYPE, ARROW, CHOICE, MATRIX)
+def run(
     rng: Any, shared: Shared, state: State, record: Record, learn: int, thin: int, levels: Levels, arrow: Arrow,
     choice: Choice, chances: Array,
 ) -> None:  # fmt: skip
-    rng, shared, state, levels, arrow = borrowed((rng, shared, state, levels, arrow))
+    """As `level_moves.run` and `subset_sweep.run`."""
     flat = state.theta.size - state.sd.size
     for sweep in range(thin * record.theta.shape[0]):
         if record.signal[STOP]:
@@ -108,11 +106,3 @@ def _run(
             for j in columns_of(choice, g):
                 if state.local[j] == OUT:
                     record.theta[sweep // thin, flat + j] = 0.0
-
-
-@functools.cache
-def driver() -> Any:
-    """As `level_moves.driver` and `subset_sweep.driver`."""
-    return _run.compile(
-        (GENERATOR, SHARED, STATE, RECORD, types.int64, types.int64, LEVELS_TYPE, ARROW, CHOICE, MATRIX)
-    )

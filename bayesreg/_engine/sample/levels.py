@@ -22,13 +22,12 @@ from bayesreg._core.numerics.jit import (
     VECTOR,
     Array,
     add_multiple,
-    borrowed,
     dot,
     inline_kernel,
     inner_kernel,
-    record_type,
 )
 from bayesreg._core.numerics.lapack import cholesky, cross_product
+from bayesreg._core.numerics.references import record_type
 
 # One factor's effects are `Levels.entries[start:stop]`, level after level, with `size` effects for each.
 GROUPING = np.dtype([("start", int), ("stop", int), ("size", int)], align=True)
@@ -107,7 +106,6 @@ def row_dot(matrix: SparseRows, row: int, theta: Array) -> float:
 @inner_kernel
 def sparse_misfit(levels: Levels, theta: Array) -> float:
     """‖y − Aθ‖², kept above its own rounding."""
-    levels = borrowed(levels)
     gamma = np.empty(levels.dense.size)
     for j in range(gamma.size):
         gamma[j] = theta[levels.dense[j]]
@@ -127,7 +125,6 @@ def sparse_misfit(levels: Levels, theta: Array) -> float:
 @inner_kernel
 def update_correlations(levels: Levels, arrow: Arrow, hyper: Array) -> None:
     """Set each factor's R⁻¹ from its partial correlations, through R's Cholesky factor."""
-    levels, arrow = borrowed((levels, arrow))
     size = arrow.inverses.shape[1]
     root = np.empty((size, size))
     for f in range(levels.factors.size):
@@ -159,7 +156,6 @@ def update_correlations(levels: Levels, arrow: Arrow, hyper: Array) -> None:
 @inner_kernel
 def gaussian_prior(levels: Levels, arrow: Arrow, theta: Array, sd: Array, gradient: Array) -> float:
     """½ θᵀΛθ, where Λ is the prior's precision given the local scales. Subtracts Λθ from `gradient`."""
-    levels, arrow = borrowed((levels, arrow))
     total, flat = 0.0, theta.size - sd.size
     for j in levels.dense:
         if j >= flat:
@@ -180,7 +176,6 @@ def gaussian_prior(levels: Levels, arrow: Arrow, theta: Array, sd: Array, gradie
 @inner_kernel
 def log_copulas(levels: Levels, arrow: Arrow, theta: Array, sd: Array) -> float:
     """What the correlations add to the effects' log density: −½ zᵀ(R⁻¹ − I)z − ½ log det R for each z = u/sd."""
-    levels, arrow = borrowed((levels, arrow))
     total, flat = 0.0, theta.size - sd.size
     for f in range(levels.factors.size):
         factor = levels.factors[f]
@@ -197,7 +192,6 @@ def log_copulas(levels: Levels, arrow: Arrow, theta: Array, sd: Array) -> float:
 @inner_kernel
 def hold_others(levels: Levels, arrow: Arrow, f: int, theta: Array, sigma: float) -> None:
     """Set `arrow.pull` for factor f, at the current effects of the others."""
-    levels, arrow = borrowed((levels, arrow))
     factor, precision = levels.factors[f], 1 / sigma**2
     at_dense = arrow.pull[levels.entries.size :]
     for j in range(at_dense.size):
@@ -214,7 +208,6 @@ def hold_others(levels: Levels, arrow: Arrow, f: int, theta: Array, sigma: float
 @inner_kernel
 def factorise_levels(levels: Levels, arrow: Arrow, f: int, sd: Array, sigma: float) -> float:
     """Fill `upper`, `edge` and `product`. Returns −½ log det(I + prior covariance · data's precision), over levels."""
-    levels, arrow = borrowed((levels, arrow))
     factor, upper, edge, precision = levels.factors[f], arrow.upper, arrow.edge, 1 / sigma**2
     size, count, r, flat = factor.size, factor.stop - factor.start, levels.dense.size, levels.pull.size - sd.size
     entries, within, border = (
@@ -257,7 +250,6 @@ def _solve_transposed(corner: Array, vector: Array) -> None:
 @inner_kernel
 def factorise_border(levels: Levels, arrow: Arrow, sd: Array, sigma: float) -> float:
     """Fill `corner` and `mean`. Returns the dense columns' share of that log determinant; −∞ if rounding has won."""
-    levels, arrow = borrowed((levels, arrow))
     corner, r, flat, precision, total = arrow.corner, levels.dense.size, levels.pull.size - sd.size, 1 / sigma**2, 0.0
     for i in range(r):
         for j in range(i, r):
@@ -273,7 +265,7 @@ def factorise_border(levels: Levels, arrow: Arrow, sd: Array, sigma: float) -> f
     return total
 
 
-@inline_kernel
+@inner_kernel
 def best_fit(arrow: Arrow) -> float:
     """How far the Gaussian's log density rises from θ = 0 to its mean."""
     return (arrow.product[-1, -1] + dot(arrow.mean, arrow.mean)) / 2
@@ -282,7 +274,6 @@ def best_fit(arrow: Arrow) -> float:
 @inner_kernel
 def from_noise(levels: Levels, arrow: Arrow, f: int, noise: Array, theta: Array) -> None:
     """Write the factor's effects and the dense coefficients. `noise` lists the effects' first."""
-    levels, arrow = borrowed((levels, arrow))
     factor, r = levels.factors[f], levels.dense.size
     count, entries, gamma = factor.stop - factor.start, levels.entries[factor.start :], np.empty(r)
     for i in range(r - 1, -1, -1):
@@ -303,7 +294,6 @@ def from_noise(levels: Levels, arrow: Arrow, f: int, noise: Array, theta: Array)
 @inner_kernel
 def to_noise(levels: Levels, arrow: Arrow, f: int, theta: Array, noise: Array) -> None:
     """The inverse of `from_noise`."""
-    levels, arrow = borrowed((levels, arrow))
     factor, r = levels.factors[f], levels.dense.size
     count, entries, gamma = factor.stop - factor.start, levels.entries[factor.start :], np.empty(r)
     for i in range(r - 1, -1, -1):
@@ -320,7 +310,6 @@ def to_noise(levels: Levels, arrow: Arrow, f: int, theta: Array, noise: Array) -
 @inner_kernel
 def gradient_in_noise(levels: Levels, arrow: Arrow, f: int, gradient: Array, out: Array) -> None:
     """A gradient in θ as one in the noise: the transpose of `from_noise`'s matrix."""
-    levels, arrow = borrowed((levels, arrow))
     factor = levels.factors[f]
     count, entries = factor.stop - factor.start, levels.entries[factor.start :]
     at_dense = out[count:]

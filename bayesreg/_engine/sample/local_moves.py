@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg._core.numerics.jit import Array, add_multiple, borrowed, copy_into, dot, inline_kernel, inner_kernel
+from bayesreg._core.numerics.jit import Array, add_multiple, copy_into, dot, inner_kernel
 from bayesreg._engine.sample.state import (
     SIGMA,
     Shared,
@@ -18,6 +18,7 @@ from bayesreg._engine.sample.state import (
     call_propose_local,
     call_rows,
     constants_of,
+    move,
     scale_of,
     update_parameters,
     update_sd,
@@ -28,10 +29,9 @@ from bayesreg._engine.sample.surrogate import subtract_fit
 _EXACT_PASSES, _ROW_PASSES = 6, 2
 
 
-@inner_kernel
+@move
 def draw_local_scales(rng: Any, shared: Shared, state: State) -> None:
     """Each prior's own Gibbs step."""
-    rng, shared, state = borrowed((rng, shared, state))
     sigma = math.exp(state.hyper[SIGMA])
     for b in range(shared.blocks.size):
         own, scale = slice(shared.blocks[b].start, shared.blocks[b].stop), scale_of(shared, state.hyper, b)
@@ -40,7 +40,7 @@ def draw_local_scales(rng: Any, shared: Shared, state: State) -> None:
             call_draw_local(shared.blocks[b].draw_local, arguments)
 
 
-@inline_kernel
+@inner_kernel
 def _propose(rng: Any, shared: Shared, state: State) -> tuple[Array, Array, Array]:
     """New local scales, the sds that they give, and their log ratios under the prior. Refreshes `state.sd`.
 
@@ -62,13 +62,12 @@ def _propose(rng: Any, shared: Shared, state: State) -> tuple[Array, Array, Arra
     return proposal, proposed_sd, log_ratio
 
 
-@inner_kernel
+@move
 def move_local_scales_without_beta(rng: Any, shared: Shared, state: State) -> None:
     """For a quadratic loss: a Metropolis move of each local scale, and then a draw of its βⱼ.
 
     βⱼ and the flat coefficients are integrated out, so θ must be drawn afresh next.
     """
-    rng, shared, state = borrowed((rng, shared, state))
     surrogate, local, sd = shared.surrogate, state.local, state.sd
     k, precision = surrogate.head.shape[1], math.exp(-2 * state.hyper[SIGMA])
     beta, residual, curvature = state.theta[k:], surrogate.y.copy(), np.empty(sd.size)
@@ -98,10 +97,9 @@ def _log_normal(value: float, mean: float, variance: float) -> float:
     return -((value - mean) ** 2 / variance + math.log(variance)) / 2
 
 
-@inner_kernel
+@move
 def move_local_scales_with_beta(rng: Any, shared: Shared, state: State) -> None:
     """For any loss: each local scale is proposed with a βⱼ, from a Newton step with the surrogate's curvature."""
-    rng, shared, state = borrowed((rng, shared, state))
     surrogate, rows, local, sd = shared.surrogate, shared.rows, state.local, state.sd
     k, sigma = surrogate.head.shape[1], math.exp(state.hyper[SIGMA])
     beta, eta, slope = state.theta[k:], np.empty(state.eta.size), np.empty(state.eta.size)

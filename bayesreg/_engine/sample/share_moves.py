@@ -9,8 +9,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from bayesreg._core.numerics.jit import dot, inline_kernel, inner_kernel
-from bayesreg._engine.sample.state import SIGMA, Shared, State
+from bayesreg._core.numerics.jit import dot, inner_kernel
+from bayesreg._engine.sample.state import SIGMA, Shared, State, move
 
 
 def has_shares(shared: Shared) -> bool:
@@ -21,7 +21,7 @@ def has_shares(shared: Shared) -> bool:
     return any(group.size > 1 and group[0] == group[1] for group in groups)
 
 
-@inline_kernel
+@inner_kernel
 def _rescale(shared: Shared, state: State, folds: bool) -> None:
     for block in shared.blocks:
         local, group = state.local[block.start : block.stop], shared.constants.group[block.start : block.stop]
@@ -32,11 +32,11 @@ def _rescale(shared: Shared, state: State, folds: bool) -> None:
                 local[j] *= math.exp(-step)
 
 
-@inner_kernel
+@move
 def unfold(rng: Any, shared: Shared, state: State) -> None:
     _rescale(shared, state, False)
 
 
-@inner_kernel
+@move
 def fold(rng: Any, shared: Shared, state: State) -> None:
     _rescale(shared, state, True)

@@ -11,7 +11,8 @@ the log of each block's scale.
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -28,8 +29,8 @@ from bayesreg._core.numerics.jit import (
     add_multiple,
     inline_kernel,
     inner_kernel,
-    record_type,
 )
+from bayesreg._core.numerics.references import record_type
 from bayesreg._core.parameters import HYPERPRIOR_KERNEL
 from bayesreg._engine.sample.surrogate import FACTOR, SURROGATE, Factor, Surrogate, factorise, misfit
 from bayesreg.likelihoods._base import KERNEL_TYPES as LIKELIHOOD_KERNELS
@@ -168,8 +169,12 @@ STATE = record_type(
     **dict.fromkeys(State._fields, VECTOR)
     | {"factor": FACTOR, "moments": MATRIX, "memo": numba.from_dtype(MEMO)[::1], "traffic": MATRIX},
 )
-# A move updates the state, and leaves the posterior invariant.
 MOVE = Interface(types.void, GENERATOR, SHARED, STATE)
+
+
+def move(function: Callable[[Any, Shared, State], None]) -> Any:
+    """A kernel that updates the state, and leaves the posterior invariant."""
+    return MOVE.declare(inner_kernel(function))
 
 
 @inline_kernel
@@ -177,14 +182,14 @@ def beta_of(state: State) -> Array:
     return state.theta[state.theta.size - state.sd.size :]
 
 
-@inline_kernel
+@inner_kernel
 def constants_of(shared: Shared, b: int) -> Constants:
     block, (factor, group, extra) = shared.blocks[b], shared.constants
     own = slice(block.start, block.stop)
     return Constants(factor[own], group[own], extra[block.extra_start : block.extra_stop])
 
 
-@inline_kernel
+@inner_kernel
 def scale_of(shared: Shared, hyper: Array, b: int) -> float:
     block = shared.blocks[b]
     if shared.hypers[block.hyper].is_free:
@@ -192,7 +197,7 @@ def scale_of(shared: Shared, hyper: Array, b: int) -> float:
     return block.constant * math.exp(block.power * hyper[SIGMA])
 
 
-@inline_kernel
+@inner_kernel
 def log_hyperprior(shared: Shared, hyper: Array) -> float:
     """The density of the free hyperparameters on the whole line. A block's hyperprior is on its scale over σ."""
     total, first_scale = 0.0, hyper.size - shared.blocks.size
@@ -204,7 +209,7 @@ def log_hyperprior(shared: Shared, hyper: Array) -> float:
     return total
 
 
-@inline_kernel
+@inner_kernel
 def log_prior_of(shared: Shared, state: State, b: int) -> float:
     """log p(β | scale, σ) for one block."""
     own, scale = slice(shared.blocks[b].start, shared.blocks[b].stop), scale_of(shared, state.hyper, b)
@@ -212,7 +217,7 @@ def log_prior_of(shared: Shared, state: State, b: int) -> float:
     return _call_log_density(shared.blocks[b].log_density, arguments)
 
 
-@inline_kernel
+@inner_kernel
 def update_sd(shared: Shared, state: State) -> float:
     """Set `state.sd` from the local scales and the hyperparameters. Returns the local scales' log prior."""
     total, sigma = 0.0, math.exp(state.hyper[SIGMA])
@@ -223,7 +228,7 @@ def update_sd(shared: Shared, state: State) -> float:
     return total
 
 
-@inline_kernel
+@inner_kernel
 def condition(shared: Shared, state: State) -> float:
     """Factorise the surrogate Gaussian at the current local scales and hyperparameters. Returns as `update_sd`."""
     log_prior = update_sd(shared, state)
@@ -256,7 +261,7 @@ def update_gradient(rows: RowData, slope: Array, gradient: Array) -> None:
         np.dot(rows.columns, slope, gradient)
 
 
-@inline_kernel
+@inner_kernel
 def theta_moved(shared: Shared, state: State) -> None:
     """Bring what is remembered about θ up to date."""
     if shared.rows.y.size:
@@ -266,7 +271,7 @@ def theta_moved(shared: Shared, state: State) -> None:
         state.memo[0].value = misfit(shared.surrogate, state.theta)
 
 
-@inline_kernel
+@inner_kernel
 def update_parameters(shared: Shared, state: State) -> None:
     """Set `state.parameters` from the hyperparameters, with the normaliser that goes with them."""
     memo, has_changed = state.memo[0], False
@@ -280,7 +285,7 @@ def update_parameters(shared: Shared, state: State) -> None:
         memo.normaliser = _call_normaliser(shared.rows.normaliser, (state.parameters, shared.rows.constants))
 
 
-@inline_kernel
+@inner_kernel
 def log_likelihood(shared: Shared, state: State) -> float:
     """At the current point, with a pass over the rows only if the last one cannot serve."""
     rows, memo, log_sigma = shared.rows, state.memo[0], state.hyper[SIGMA]
@@ -297,7 +302,7 @@ def log_likelihood(shared: Shared, state: State) -> float:
     return memo.value * memo.slope_factor + memo.normaliser
 
 
-@inline_kernel
+@inner_kernel
 def log_joint(shared: Shared, state: State) -> float:
     """The log posterior, with those local scales integrated out that are about to be drawn afresh."""
     total = log_likelihood(shared, state) + log_hyperprior(shared, state.hyper)

@@ -79,7 +79,7 @@ class _Selecting(Chains):
 class SubsetChains(_Selecting):
     """They work on the columns that are in, so their cost grows only linearly with the number that are out."""
 
-    driver = staticmethod(subset_sweep.driver)
+    driver = staticmethod(subset_sweep.run)
     _walks: tuple[Surrogate, list[Walk]] | None = None
 
     def __init__(self, *arguments: Any) -> None:
@@ -124,7 +124,7 @@ class SubsetChains(_Selecting):
 class LevelSubsetChains(_Selecting, LevelChains):
     """Beside many levels, or correlated effects."""
 
-    driver = staticmethod(level_subsets.driver)
+    driver = staticmethod(level_subsets.run)
 
     def _jobs(self, shared: Shared, records: list[Record], thin: int, adapt: bool) -> list[Callable[[], None]]:
         jobs = super()._jobs(shared, records, thin, adapt)

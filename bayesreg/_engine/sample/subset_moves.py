@@ -28,9 +28,9 @@ from bayesreg._core.numerics.jit import (
     dot,
     inline_kernel,
     inner_kernel,
-    record_type,
 )
 from bayesreg._core.numerics.lapack import cholesky, cholesky_solve
+from bayesreg._core.numerics.references import record_type
 from bayesreg._engine.sample.curve_moves import missed_log_prior
 from bayesreg._engine.sample.state import SIGMA, Shared, State, beta_of, call_rows, update_parameters, update_sd
 from bayesreg._engine.sample.tableau import (
@@ -113,7 +113,7 @@ def toggle(choice: Choice, local: Array, counts: Array, g: int) -> None:
     counts[choice.block_of[g]] += step
 
 
-@inline_kernel
+@inner_kernel
 def prior_log_odds(choice: Choice, counts: Array, g: int, inside: bool) -> float:
     """Of this term's being in, given the others."""
     b = choice.block_of[g]
@@ -150,7 +150,7 @@ def _group_log_factor(gram: Gram, tableau: Tableau, own: Array, variance: float)
     return total + _block_evidence(square, vector, variance, -1.0 if inside else 1.0)
 
 
-@inline_kernel
+@inner_kernel
 def _log_factor(walk: Walk, g: int, variance: float) -> float:
     """The surrogate's log Bayes factor for this term, given the others that are in."""
     choice, tableau = walk.choice, walk.tableau

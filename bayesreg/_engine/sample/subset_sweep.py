@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from typing import Any
 
 import numpy as np
-from numba import types
 
 from bayesreg._core.numerics.jit import (
     GENERATOR,
     INDICES,
     MATRIX,
+    WHOLE,
     Array,
     add_multiple,
-    borrowed,
     copy_into,
+    driver,
     inner_kernel,
-    kernel,
 )
+from bayesreg._core.numerics.references import dereferenced
 from bayesreg._engine.sample.state import MOVE, SHARED, STATE, RowData, Shared, State, theta_moved
 from bayesreg._engine.sample.subset_moves import WALK, Walk, move_subset
 from bayesreg._engine.sample.surrogate import Factor, Surrogate
@@ -80,7 +79,7 @@ def _submodel(shared: Shared, gram: Gram, used: Array, kept: Array) -> Shared:
         Constants(_take(factor, used), _take(group, used), extra),
         shared.total_weight,
         shared.acceptance_goal,
-        shared.centres,
+        dereferenced(shared.centres),
         gaps,
         shared.pairs,
     )  # fmt: skip
@@ -105,19 +104,19 @@ def _move_within_subset(rng: Any, shared: Shared, state: State, gram: Gram, move
     )  # fmt: skip
     theta_moved(model, part)
     for move in moves:
-        _call_move(move, borrowed((rng, model, part)))
-    theta_moved(model, part)  # It also keeps both alive until the moves that borrowed them are done.
+        _call_move(move, (rng, model, part))
+    theta_moved(model, part)
     for a in range(kept.size):
         state.theta[kept[a]] = part.theta[a]
     for a in range(q):
         state.local[used[a]] = part.local[a]
 
 
-@kernel
-def _run(
+@driver(GENERATOR, SHARED, STATE, RECORD, INDICES, WHOLE, WALK, MATRIX)
+def run(
     rng: Any, shared: Shared, state: State, record: Record, moves: Array, thin: int, walk: Walk, chances: Array
 ) -> None:
-    rng, shared, state, walk = borrowed((rng, shared, state, walk))
+    """As `sweep.run`. It adds to `chances`, a row for each draw, the mean of those that `move_subset` gives."""
     latest = np.empty(chances.shape[1])
     for sweep in range(thin * record.theta.shape[0]):
         if record.signal[STOP]:
@@ -127,9 +126,3 @@ def _run(
         move_subset(rng, shared, state, walk, latest)
         add_multiple(chances[sweep // thin], 1 / thin, latest)
         keep(record, sweep // thin, state)
-
-
-@functools.cache
-def driver() -> Any:
-    """As `sweep.driver`. It adds to `chances`, a row for each draw, the mean of those that `move_subset` gives."""
-    return _run.compile((GENERATOR, SHARED, STATE, RECORD, INDICES, types.int64, WALK, MATRIX))

@@ -15,19 +15,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesreg._core.numerics.jit import (
-    MATRIX,
-    VECTOR,
-    Array,
-    add_multiple,
-    as_vector,
-    copy_into,
-    dot,
-    inner_kernel,
-    record_type,
-)
+from bayesreg._core.numerics.jit import MATRIX, VECTOR, Array, add_multiple, as_vector, copy_into, dot, inner_kernel
 from bayesreg._core.numerics.lapack import cholesky, cholesky_solve, cholesky_update, cross_product
 from bayesreg._core.numerics.linalg import Split
+from bayesreg._core.numerics.references import record_type
 
 
 class Surrogate(NamedTuple):

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg._core.numerics.jit import Array, add_multiple, borrowed, dot, inner_kernel
+from bayesreg._core.numerics.jit import Array, add_multiple, dot, inner_kernel
 from bayesreg._core.numerics.lapack import cholesky, cross_product
 from bayesreg._core.numerics.matrix import batches
-from bayesreg._engine.sample.state import SIGMA, Shared, State
+from bayesreg._engine.sample.state import SIGMA, Shared, State, move
 
 _PARTNERS = 8
 _LEAST_CORRELATION = 0.7
@@ -63,10 +63,9 @@ def _add_square(upper: Array, column: Array, multiple: float) -> None:
         multiple /= growth
 
 
-@inner_kernel
+@move
 def swap_scales(rng: Any, shared: Shared, state: State) -> None:
     """Try each pair that holds a signal. `state.sd` must be current, and θ must be drawn afresh next."""
-    rng, shared, state = borrowed((rng, shared, state))
     tail, sd, local, sigma = shared.surrogate.tail, state.sd, state.local, math.exp(state.hyper[SIGMA])
     (q, m), y = tail.shape, shared.surrogate.y[shared.surrogate.head.shape[1] :]
     scaled, upper, information = np.zeros((q, m)), np.zeros((m, m)), np.empty(q)

@@ -2,22 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any, NamedTuple
 
 from numba import types
 
-from bayesreg._core.numerics.jit import (
-    GENERATOR,
-    INDICES,
-    MATRIX,
-    Array,
-    borrowed,
-    copy_into,
-    inline_kernel,
-    kernel,
-    record_type,
-)
+from bayesreg._core.numerics.jit import GENERATOR, INDICES, MATRIX, WHOLE, Array, copy_into, driver, inner_kernel
+from bayesreg._core.numerics.references import record_type
 from bayesreg._engine.sample import (
     class_moves,
     curve_moves,
@@ -50,7 +40,7 @@ class Record(NamedTuple):
 RECORD = record_type(Record, theta=MATRIX, hyper=MATRIX, local=MATRIX, diverging=types.bool_[::1], signal=INDICES)
 
 
-@inline_kernel
+@inner_kernel
 def keep(record: Record, draw: int, state: State) -> None:
     """Write the state as this draw, over any earlier sweep's."""
     record.diverging[draw] |= state.memo[0].diverged != 0
@@ -97,9 +87,9 @@ def moves_for(shared: Shared, *, thorough: bool, adapts: bool, has_walls: bool =
     return [move for move, is_wanted in wanted.items() if is_wanted]
 
 
-@kernel
-def _run(rng: Any, shared: Shared, state: State, record: Record, moves: Array, thin: int) -> None:
-    rng, shared, state = borrowed((rng, shared, state))
+@driver(GENERATOR, SHARED, STATE, RECORD, INDICES, WHOLE)
+def run(rng: Any, shared: Shared, state: State, record: Record, moves: Array, thin: int) -> None:
+    """Fill the record, keeping one sweep in `thin`. `moves` are addresses."""
     theta_moved(shared, state)
     for sweep in range(thin * record.theta.shape[0]):
         if record.signal[STOP]:
@@ -108,12 +98,3 @@ def _run(rng: Any, shared: Shared, state: State, record: Record, moves: Array, t
         for move in moves:
             _call_move(move, (rng, shared, state))
         keep(record, sweep // thin, state)
-
-
-@functools.cache
-def driver() -> Any:
-    """`run(rng, shared, state, record, addresses of moves, thin)` fills the record, keeping one sweep in `thin`.
-
-    It takes its arguments' types on trust, since inferring them takes longer than a short run.
-    """
-    return _run.compile((GENERATOR, SHARED, STATE, RECORD, INDICES, types.int64))

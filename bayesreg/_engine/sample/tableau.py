@@ -27,8 +27,8 @@ from bayesreg._core.numerics.jit import (
     dot,
     inline_kernel,
     inner_kernel,
-    record_type,
 )
+from bayesreg._core.numerics.references import record_type
 
 # Up to this many floats the whole Gram matrix is formed, and shared. A chain keeps a quarter as many of a larger one.
 _MOST_FLOATS = 2**25
@@ -87,7 +87,7 @@ def clear(gram: Gram, tableau: Tableau) -> None:
         tableau.row_of[j], tableau.pivots[j] = 0, gram.diagonal[j] + tableau.ridge[j]
 
 
-@inline_kernel
+@inner_kernel
 def _eliminate(tableau: Tableau, row: Array, j: int, pivot: float, count: int, sign: float) -> None:
     for i in range(count + 1):
         multiple = tableau.rows[i, j] / pivot
@@ -141,7 +141,7 @@ def carry(tableau: Tableau, beta: Array, j: int, value: float) -> None:
     beta[j] = value
 
 
-@inline_kernel
+@inner_kernel
 def draw_coefficient(rng: Any, tableau: Tableau, j: int, sigma: float) -> float:
     """From the marginal posterior that a column which is out would have if it were in."""
     pivot = max(tableau.pivots[j], tableau.ridge[j])

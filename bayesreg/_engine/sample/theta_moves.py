@@ -7,9 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg._core.numerics.jit import Array, add_multiple, borrowed, copy_into, inline_kernel, inner_kernel
+from bayesreg._core.numerics.jit import Array, add_multiple, copy_into, inner_kernel
 from bayesreg._engine.sample.curve_moves import add_missed_force
-from bayesreg._engine.sample.state import SIGMA, Shared, State, condition, log_likelihood, theta_moved, update_gradient
+from bayesreg._engine.sample.state import (
+    SIGMA,
+    Shared,
+    State,
+    condition,
+    log_likelihood,
+    move,
+    theta_moved,
+    update_gradient,
+)
 from bayesreg._engine.sample.surrogate import (
     fill_normal,
     prior_energy,
@@ -30,7 +39,7 @@ DIVERGENCE = 1000.0
 _RELAXATION = -0.35
 
 
-@inline_kernel
+@inner_kernel
 def _draw_gaussian(rng: Any, shared: Shared, state: State, pull: float, out: Array) -> None:
     """A draw from the surrogate Gaussian, with its mean multiplied by `pull`."""
     surrogate, sigma = shared.surrogate, math.exp(state.hyper[SIGMA])
@@ -40,22 +49,20 @@ def _draw_gaussian(rng: Any, shared: Shared, state: State, pull: float, out: Arr
     solve(surrogate, state.factor, sigma, noise[:q], noise[q:], out)
 
 
-@inner_kernel
+@move
 def draw_theta(rng: Any, shared: Shared, state: State) -> None:
     """For a quadratic loss, an exact draw given the hyperparameters and the local scales."""
-    rng, shared, state = borrowed((rng, shared, state))
     condition(shared, state)
     _draw_gaussian(rng, shared, state, 1.0, state.theta)
     theta_moved(shared, state)
 
 
-@inner_kernel
+@move
 def overrelax(rng: Any, shared: Shared, state: State) -> None:
     """Adler's (1981) move, θ ← mean + ρ(θ − mean) + √(1 − ρ²) noise, which leaves the Gaussian invariant.
 
     A negative ρ cancels the memory that the local scales carry from one draw to the next.
     """
-    rng, shared, state = borrowed((rng, shared, state))
     condition(shared, state)
     spread, fresh = math.sqrt(1 - _RELAXATION**2), np.empty(state.theta.size)
     _draw_gaussian(rng, shared, state, (1 - _RELAXATION) / spread, fresh)
@@ -67,7 +74,6 @@ def overrelax(rng: Any, shared: Shared, state: State) -> None:
 @inner_kernel
 def _force(shared: Shared, state: State, force: Array) -> float:
     """Write Q⁻¹ times the gradient of what the surrogate misses. Returns the potential energy."""
-    shared, state = borrowed((shared, state))
     potential = prior_energy(state.theta, state.sd) - log_likelihood(shared, state)
     has_rows = shared.rows.y.size > 0  # Without them the surrogate misses only a prior's curve.
     if has_rows and not state.memo[0].has_gradient:
@@ -95,7 +101,7 @@ def trajectory(rng: Any, log_step: float) -> tuple[int, float, float, float]:
     return min(steps, _MOST_STEPS), math.cos(angle), math.sin(angle), math.tan(angle / 2)
 
 
-@inner_kernel
+@move
 def hamiltonian(rng: Any, shared: Shared, state: State) -> None:
     """Split Hamiltonian Monte Carlo (Shahbaba, Lan, Johnson and Neal 2014), with the surrogate's precision as mass.
 
@@ -103,7 +109,6 @@ def hamiltonian(rng: Any, shared: Shared, state: State) -> None:
     Where the surrogate is good one step makes a whole trajectory. Kicks of tan(ε/2), not ε/2, make a constant
     force exact too.
     """
-    rng, shared, state = borrowed((rng, shared, state))
     surrogate, theta, mean, sigma = shared.surrogate, state.theta, state.mean, math.exp(state.hyper[SIGMA])
     condition(shared, state)
     solve_mean(surrogate, state.factor, sigma, mean)
@@ -129,13 +134,12 @@ def hamiltonian(rng: Any, shared: Shared, state: State) -> None:
     state.memo[0].acceptance, state.memo[0].diverged = acceptance, not error < DIVERGENCE
 
 
-@inner_kernel
+@move
 def learn_from_sweep(rng: Any, shared: Shared, state: State) -> None:
     """In warm-up: adapt the step by Robbins and Monro's rule, and gather what the next surrogate is fitted to.
 
     For each row that is the sums of e, e², g and eg, where e is η less its first value and g is σ² · slope.
     """
-    rng, shared, state = borrowed((rng, shared, state))
     memo, moments = state.memo[0], state.moments
     log_step = memo.log_step + (memo.acceptance - shared.acceptance_goal) * 2 / math.sqrt(memo.sweep + 10)
     memo.log_step = min(max(log_step, -12.0), math.log(2 * _LONGEST_TURN))

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special
 
 from bayesreg._core.numerics import elementary
-from bayesreg._core.numerics.jit import Array, kernel, vector_kernel
+from bayesreg._core.numerics.jit import MATRIX, VECTOR, Array, kernel, takes, vector_kernel
 
 
 def k_limit(draws: int) -> float:
@@ -20,6 +20,7 @@ def k_limit(draws: int) -> float:
     return min(1 - 1 / math.log10(max(draws, 2)), 0.7)
 
 
+@takes(MATRIX, VECTOR, MATRIX)
 @vector_kernel
 def _exponentiate(values: Array, top: Array, out: Array) -> None:
     for row in range(values.shape[0]):
@@ -48,6 +49,7 @@ def effective_share(weights: Array) -> Array:
     return weights.sum(axis=-1) ** 2 / np.einsum("...i,...i->...", weights, weights) / weights.shape[-1]
 
 
+@takes(MATRIX, MATRIX, MATRIX)
 @kernel
 def _mean_logs(excess: Array, slopes: Array, out: Array) -> None:
     """The mean of log(1 − slope · excess) for each slope. One logarithm serves for the product of many terms."""
