@@ -28,7 +28,7 @@ def _numba_requirement() -> str:
 
 class ReadyKernels(BuildHookInterface):
     def dependencies(self) -> list[str]:
-        return [_numba_requirement(), "scipy", "pandas", "psutil"]
+        return [_numba_requirement(), "scipy", "pandas"]
 
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         if version == "editable":
@@ -36,10 +36,9 @@ class ReadyKernels(BuildHookInterface):
         self._scratch = tempfile.TemporaryDirectory()  # It lasts as long as the build.
         ready = Path(self._scratch.name)
         command = [sys.executable, "-B", "-m", "bayesreg._compile", str(ready)]
+        unpinned = os.environ | {"BAYESREG_CACHE_KEY": ""}
         try:
-            subprocess.run(
-                command, cwd=self.root, env=os.environ | {"BAYESREG_CACHE_KEY": ""}, check=True, timeout=_MOST_SECONDS
-            )
+            subprocess.run(command, cwd=self.root, env=unpinned, check=True, timeout=_MOST_SECONDS)
         except subprocess.SubprocessError as error:
             self.app.display_warning(f"This wheel has no compiled kernels, so they will compile on first use. {error}")
         else:

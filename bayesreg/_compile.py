@@ -24,24 +24,7 @@ from bayesreg.likelihoods import _base as likelihoods
 from bayesreg.priors import _base as priors
 
 _PACKAGE = Path(__file__).parent
-_X86_V3 = {
-    f"+{name}"
-    for name in [
-        "avx",
-        "avx2",
-        "bmi",
-        "bmi2",
-        "cx16",
-        "f16c",
-        "fma",
-        "lzcnt",
-        "movbe",
-        "popcnt",
-        "sahf",
-        "sse4.2",
-        "xsave",
-    ]
-}
+_X86_V3 = "+avx,+avx2,+bmi,+bmi2,+cx16,+f16c,+fma,+lzcnt,+movbe,+popcnt,+sahf,+sse4.2,+xsave"
 _MOST_WORKERS = 6  # Each compiles the kernels that all need, so more would not be quicker.
 
 
@@ -109,9 +92,9 @@ def compile_all(n_jobs: int = -1) -> tuple[int, Path]:
 def _prepare_wheel(ready: Path) -> None:
     """Fill the folder that a wheel holds as `cache.READY`. On x86 the code is for any processor with AVX2."""
     needs = cache.features()
-    if needs >= _X86_V3:
-        needs = _X86_V3
-        os.environ.update(NUMBA_CPU_NAME="x86-64-v3", NUMBA_CPU_FEATURES=",".join(sorted(needs)))
+    if needs.issuperset(_X86_V3.split(",")):
+        needs = set(_X86_V3.split(","))
+        os.environ.update(NUMBA_CPU_NAME="x86-64-v3", NUMBA_CPU_FEATURES=_X86_V3)
     os.environ["NUMBA_CACHE_DIR"] = str(ready)
     _compile_on_workers(range(len(entries())), -1)
     (folder,) = ready.iterdir()

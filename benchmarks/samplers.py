@@ -56,6 +56,7 @@ def cases() -> Iterator[Case]:
     for name, likelihood, y in (
         ("Student-t", likelihoods.StudentT(), heavy),
         ("Huber", likelihoods.Huber(), heavy),
+        ("Quantile", likelihoods.Quantile(), heavy),
         ("Bernoulli", likelihoods.Bernoulli(), 1.0 * (rng.logistic(size=eta.size) < eta)),
         ("Poisson", likelihoods.Poisson(), 1.0 * rng.poisson(np.exp(eta))),
     ):

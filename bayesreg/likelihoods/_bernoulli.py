@@ -19,10 +19,11 @@ from bayesreg.likelihoods._base import Derivatives, Kernels, Likelihood, Values,
 @vector_kernel
 def _rows(y: Array, eta: Array, weights: Array, parameters: Array, constants: Array, slope: Array) -> float:
     total = 0.0
+    for i in range(y.size):  # Two short loops keep the processor busier than one long one.
+        slope[i] = elementary.exp(-abs(eta[i]))
     for i in range(y.size):
         sign = 2 * y[i] - 1
-        margin = sign * eta[i]
-        odds = elementary.exp(-abs(margin))
+        margin, odds = sign * eta[i], slope[i]
         total += weights[i] * (elementary.log1p(odds) + max(-margin, 0.0))
         slope[i] = weights[i] * sign * (odds if margin > 0 else 1.0) / (1 + odds)
     return -total

@@ -25,14 +25,15 @@ def _sd(local: float, scale: float, factor: float, slab_precision: float) -> flo
     return 1 / math.sqrt((factor / (scale * local)) ** 2 + slab_precision)
 
 
-@kernel
+@vector_kernel
 def _log_density(beta: Array, local: Array, scale: float, sigma: float, constants: Constants) -> float:
-    slab_precision, total = constants.extra[0] / sigma**2, 0.0
+    """Up to terms in the local scales alone."""
+    slab_precision, factor, total = constants.extra[0] / sigma**2, constants.factor, 0.0
     for j in range(beta.size):
-        sd = _sd(local[j], scale, constants.factor[j], slab_precision)
-        # With no slab sd is the scale times a constant, and one logarithm serves for all.
-        total -= (beta[j] / sd) ** 2 / 2 + (math.log(sd) if slab_precision > 0 else 0.0)
-    return total if slab_precision > 0 else total - beta.size * math.log(scale)
+        total -= (beta[j] * factor[j] / (scale * local[j])) ** 2 + slab_precision * beta[j] ** 2
+    for j in range(beta.size if slab_precision > 0 else 0):
+        total += elementary.log1p(slab_precision * (scale * local[j] / factor[j]) ** 2)
+    return total / 2 - beta.size * math.log(scale)
 
 
 @kernel

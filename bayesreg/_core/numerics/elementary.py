@@ -13,9 +13,11 @@ from numba import types
 from numba.extending import intrinsic
 
 _LN2_HIGH, _LN2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
-_EXP_SERIES = tuple(1 / math.factorial(k) for k in range(13, -1, -1))
-_LOG_SERIES = tuple(2 / k for k in range(21, 0, -2))
+_EXP_SERIES = tuple(1 / math.factorial(k) for k in range(13, 1, -1))
+_LOG_SERIES = tuple(2 / k for k in range(21, 2, -2))
 _BITS_OF_ROOT_HALF = 0x3FE6A09E667F3BCD
+# Added to this, a number is rounded to a whole one, which the last bits hold. Few processors convert vectors otherwise.
+_ROUNDER, _BITS_OF_ROUNDER = 1.5 * 2.0**52, 0x4338000000000000
 
 # No "reassoc": it would merge the two halves of ln 2.
 _inlined: Any = numba.njit(fastmath={"contract"}, error_model="numpy", forceinline=True)
@@ -33,15 +35,21 @@ _from_bits = _reinterpret(types.int64, types.float64)
 
 
 @_inlined
+def _polynomial(coefficients: tuple[float, ...], x: float) -> float:
+    """Highest power first, and an even number of them. Horner's rule in x², on two halves that can run side by side."""
+    odd, even, square = coefficients[0], coefficients[1], x * x
+    for i in range(2, len(coefficients), 2):
+        odd, even = odd * square + coefficients[i], even * square + coefficients[i + 1]
+    return odd * x + even
+
+
+@_inlined
 def exp(x: float) -> float:
     """eˣ = 2ᵏ eʳ with |r| ≤ ln 2 / 2. It is 0 below −708 and infinite above 709."""
-    bounded = min(max(x, -708.0), 709.0)
-    k = math.floor(bounded / math.log(2) + 0.5)
-    r = (bounded - k * _LN2_HIGH) - k * _LN2_LOW
-    series = 0.0
-    for coefficient in _EXP_SERIES:
-        series = series * r + coefficient
-    value = series * _from_bits((k + 1023) << 52)
+    rounded = x * (1 / math.log(2)) + _ROUNDER
+    k = rounded - _ROUNDER
+    r = (x - k * _LN2_HIGH) - k * _LN2_LOW
+    value = (1 + (r + r * r * _polynomial(_EXP_SERIES, r))) * _from_bits((_to_bits(rounded) + 1023) << 52)
     return 0.0 if x < -708.0 else (math.inf if x > 709.0 else value)
 
 
@@ -49,10 +57,8 @@ def exp(x: float) -> float:
 def log1p(x: float) -> float:
     """log(1 + x) for x ≥ 0: with 1 + x = 2ᵏ m and √½ ≤ m < √2, it is k ln 2 + 2 artanh((m − 1)/(m + 1))."""
     bits = _to_bits(1.0 + x)
-    k = (bits - _BITS_OF_ROOT_HALF) >> 52
+    k = (((bits + (1023 << 52) - _BITS_OF_ROOT_HALF) >> 52) & 0xFFF) - 1023  # Masked, so that the shift needs no sign.
     excess = x if k == 0 else _from_bits(bits - (k << 52)) - 1.0
     s = excess / (excess + 2.0)
-    series = 0.0
-    for coefficient in _LOG_SERIES:
-        series = series * (s * s) + coefficient
-    return k * math.log(2) + s * series if x < math.inf else x
+    series = 2 + s * s * _polynomial(_LOG_SERIES, s * s)
+    return (_from_bits(_BITS_OF_ROUNDER + k) - _ROUNDER) * math.log(2) + s * series if x < math.inf else x
