@@ -57,8 +57,8 @@ def inner_kernel(function: Callable[..., Any]) -> Any:
 
     def call(typing_context: Any, *given: Any) -> Any:
         wanted = tuple(map(as_passed, given))
-        compiled = dispatcher.get_compile_result(types.void(*wanted))
-        name = symbol_name(function, wanted)
+        dispatcher.compile(wanted)
+        compiled, name = dispatcher.overloads[wanted], symbol_name(function, wanted)
         binding.add_symbol(name, address_of(compiled))
 
         def emit(context: Any, builder: Any, called_as: Any, operands: Any) -> Any:
