@@ -28,7 +28,7 @@ _X86_V3 = "+avx,+avx2,+bmi,+bmi2,+cx16,+f16c,+fma,+lzcnt,+movbe,+popcnt,+sahf,+s
 _MOST_WORKERS = 6  # Each compiles the kernels that all need, so more would not be quicker.
 
 
-def _families(base: type) -> Iterator[type]:
+def _families(base: Any) -> Iterator[Any]:
     for family in base.__subclasses__():
         if family.__module__.startswith("bayesreg."):
             yield family
@@ -48,7 +48,7 @@ def entries() -> list[tuple[Any, tuple[Any, ...]]]:
                 if function is not None:
                     interface.declare(function)
     for family in _families(Hyperprior):
-        HYPERPRIOR_KERNEL.declare(family.kernel)  # type: ignore[attr-defined]
+        HYPERPRIOR_KERNEL.declare(family.kernel)
     return sorted(set(ENTRIES), key=lambda entry: cache.symbol_name(entry[0].py_func, entry[1]))
 
 

@@ -9,6 +9,7 @@ from typing import Any
 REPEATS = int(os.environ.get("BENCH_REPEATS", "3"))
 AGAINST_PEERS = (
     "samplers",
+    "wide",
     "groups",
     "paths",
     "penalties",

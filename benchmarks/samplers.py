@@ -62,9 +62,6 @@ def cases() -> Iterator[Case]:
     ):
         yield Case(f"{name}, lasso prior, 2,000 × 20", X, y, priors.Laplace(alpha=0.005), likelihood)
         yield Case(f"{name}, default prior, 2,000 × 20", X, y, priors.Gaussian(), likelihood)
-    X = columns(rng, 100, 500, correlation=0)
-    y = X[:, :5] @ [3, -2.5, 2, -1.5, 1] + rng.standard_normal(100)
-    yield Case("Horseshoe, 100 × 500", X, y, priors.Horseshoe())
 
 
 def compile_peer(case: Case) -> Any:

@@ -174,6 +174,18 @@ def _blocks() -> dict[str, Case]:
     }
 
 
+def _wide() -> dict[str, Case]:
+    """Models that take the moves for many columns."""
+    light, binary = priors.HalfT(scale=0.3, nu=8), likelihoods.Bernoulli()
+    return {
+        "many columns: gaussian prior, bernoulli": (priors.Gaussian(scale=light), binary, 30, 100),
+        "many columns: lasso, bernoulli": (priors.Laplace(scale=0.15), binary, 30, 100),
+        "many columns: horseshoe, bernoulli": (priors.Horseshoe(global_scale=0.01), binary, 30, 100),
+        "many columns: horseshoe, gaussian": (priors.Horseshoe(), likelihoods.Gaussian(), 12, 40),
+        "many rows: lasso, quantile": (priors.Laplace(scale=0.5), likelihoods.Quantile(q=0.3), 600, 3),
+    }
+
+
 def _selecting() -> dict[str, Case]:
     gaussian, slab = likelihoods.Gaussian(), priors.SpikeSlab(scale=priors.HalfT(nu=4))
     grouped = priors.SpikeSlab(alpha=1.0, inclusion=0.4, groups=[0, 1, 1, 2])
@@ -213,8 +225,7 @@ def _shapes() -> dict[str, Case]:
 
 def main(words: list[str]) -> int:
     cases = {f"{prior!r}, {noise.name}, {n} × {p}": (prior, noise, n, p) for prior, noise, n, p in _pairs()} | _blocks()
-    cases |= _selecting()
-    cases |= _shapes()
+    cases |= _wide() | _selecting() | _shapes()
     limit, p_values = FALSE_ALARM / len(cases), []
     chosen = {name: case for name, case in cases.items() if not words or any(word in name for word in words)}
     if not chosen:

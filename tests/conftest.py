@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import zlib
 from collections import defaultdict
 from pathlib import Path
@@ -15,7 +16,8 @@ ROOT = Path(__file__).parent.parent
 def _kernel_digest():
     """Of the files that hold kernels, so that an edit elsewhere does not make the tests compile everything again."""
     sources = map(Path.read_bytes, sorted(ROOT.glob("bayesreg/**/*.py")))
-    return hashlib.sha256(b"".join(s for s in sources if b"kernel\ndef " in s or b"import numba" in s)).hexdigest()
+    marks = re.compile(rb"kernel\ndef |@move|@driver|(import|from) numba")
+    return hashlib.sha256(b"".join(filter(marks.search, sources))).hexdigest()
 
 
 os.environ.setdefault("NUMBA_CACHE_DIR", str(ROOT / ".numba-cache"))
@@ -51,8 +53,22 @@ def diabetes():
     return load_diabetes(return_X_y=True, as_frame=True, scaled=False)
 
 
-def pytest_configure():
+@pytest.fixture(autouse=True)
+def _nothing_is_left_to_compile(request, monkeypatch):
+    """Workers start with every declared kernel compiled. One that is missing would be missing from a wheel too."""
+    from bayesreg._core.numerics import cache
+
+    if hasattr(request.config, "workerinput") and not request.node.get_closest_marker("calls_kernels"):
+        monkeypatch.setattr(cache, "announce", lambda: pytest.fail("This kernel needs @takes for these types."))
+
+
+def pytest_configure(config):
     from hypothesis import settings
+
+    if config.getoption("numprocesses", None) and not hasattr(config, "workerinput"):
+        from bayesreg._compile import compile_all
+
+        compile_all()  # Or each worker would compile the same kernels.
 
     settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=20)
     settings.load_profile("seeded")

@@ -22,6 +22,9 @@ from bayesreg._engine.sample.native import Run
 from bayesreg._engine.tails import Tails, runaway_columns
 from bayesreg._engine.target import Target
 
+_FLAT_SPREAD = 10.0  # An sd of η that leaves the odds, or a rate, unknown to a factor of 20,000.
+_FLATNESS_DRAWS = 20
+
 
 def default_likelihood_doubts(regression: Regression) -> Iterator[Doubt]:
     """About a model whose likelihood was left to the default."""
@@ -121,8 +124,13 @@ def _misfit(target: Target, theta: Array) -> Iterator[Doubt]:
 
 def posterior_doubts(regression: Regression, run: Run, tails: Tails) -> Iterator[Doubt]:
     target, complaint = regression.fit.density, run.convergence.complaint()
+    # Under a learned scale that is to be expected, and the warnings about separation say so.
+    flatness = _flatness(target, run.draws) if complaint or not target.learned_blocks else None
     if complaint:
-        yield Doubt(ConvergenceWarning, f"The draws may not represent the posterior: {complaint}. Ask for more draws.")
+        remedy = flatness or "Ask for more draws."
+        yield Doubt(ConvergenceWarning, f"The draws may not represent the posterior: {complaint}. {remedy}")
+    elif flatness:
+        yield Doubt(PriorWarning, flatness)
     if run.may_be_trapped:
         message = "The posterior has separate peaks in sigma or the prior's scale, and NUTS may have stayed on one."
         yield Doubt(ConvergenceWarning, f"{message} The native engine passes between them.")
@@ -173,6 +181,23 @@ def posterior_doubts(regression: Regression, run: Run, tails: Tails) -> Iterator
     if pull:
         yield Doubt(PriorWarning, pull)
     yield from _misfit(target, run.draws.theta.mean(axis=0))
+
+
+def _flatness(target: Target, draws: Draws) -> str | None:
+    """Sentences on a prior so weak that, where the outcomes separate, the data only say which side a row is on."""
+    problem, likelihood = target.problem, target.likelihood
+    if not target.active or len(draws) < _FLATNESS_DRAWS or likelihood.has_sigma:
+        return None
+    eta = np.column_stack([problem.matrix.dot(theta) for theta in draws.thinned(_FLATNESS_DRAWS).theta])
+    margins = likelihood.margins(problem.y)
+    spread = np.quantile((eta if margins is None else margins @ eta).std(axis=1), 0.75)
+    if not spread > _FLAT_SPREAD:
+        return None
+    remedy = "Use a stronger prior" + ("" if target.learned_blocks else ", or one that learns its scale")
+    return (
+        f"The prior is so weak that the posterior is all but flat: many a row's linear predictor has an sd of "
+        f"{spread:.2g} or more, so the size of the coefficients comes from the prior, not from the data. {remedy}."
+    )
 
 
 def _splits_every_row(target: Target, draws: Draws) -> bool:

@@ -15,16 +15,18 @@ from bayesreg._core.numerics.jit import VECTOR, Array, takes, vector_kernel
 from bayesreg._core.numerics.performance import auc, calibration_slope, explained
 from bayesreg.likelihoods._base import Derivatives, Kernels, Likelihood, Values, scale_normaliser
 
+_CERTAIN = 150.0  # Odds beyond e to this power change no sum, and their powers are slow to underflow.
+
 
 @vector_kernel
 def _rows(y: Array, eta: Array, weights: Array, parameters: Array, constants: Array, slope: Array) -> float:
-    total = 0.0
-    for i in range(y.size):  # Two short loops keep the processor busier than one long one.
-        slope[i] = elementary.exp(-abs(eta[i]))
+    for i in range(y.size):  # Short loops keep the processor busier than one long one.
+        slope[i] = elementary.exp(-min(abs(eta[i]), _CERTAIN))
+    total = elementary.sum_log1p(slope, weights)
     for i in range(y.size):
         sign = 2 * y[i] - 1
         margin, odds = sign * eta[i], slope[i]
-        total += weights[i] * (elementary.log1p(odds) + max(-margin, 0.0))
+        total += weights[i] * max(-margin, 0.0)
         slope[i] = weights[i] * sign * (odds if margin > 0 else 1.0) / (1 + odds)
     return -total
 

@@ -20,12 +20,11 @@ from bayesreg.likelihoods._base import Derivatives, Kernels, LocationLikelihood,
 def _rows(y: Array, eta: Array, weights: Array, parameters: Array, constants: Array, slope: Array) -> float:
     sigma, nu = parameters[0], parameters[1]
     precision = 1 / (nu * sigma * sigma)
-    total = 0.0
     for i in range(y.size):
-        residual = y[i] - eta[i]
-        squared = residual * residual * precision
-        total += weights[i] * elementary.log1p(squared)
-        slope[i] = weights[i] * (nu + 1) * precision * residual / (1 + squared)
+        slope[i] = (y[i] - eta[i]) ** 2 * precision
+    total = elementary.sum_log1p(slope, weights)
+    for i in range(y.size):
+        slope[i] = weights[i] * (nu + 1) * precision * (y[i] - eta[i]) / (1 + slope[i])
     return -(nu + 1) / 2 * total
 
 

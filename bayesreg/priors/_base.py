@@ -49,7 +49,8 @@ class Kernels(NamedTuple):
     # (rng, beta, local, scale, sigma, constants): overwrite `local`, leaving p(local | β, scale, σ) invariant.
     # None for a `CurvePrior`, which is no mixture: its `local` only sets a Gaussian that stands in for it.
     draw_local: Any
-    # (local, scale, sigma, constants, sd) -> log p(local | scale, σ), up to terms in `local` alone. Writes `sd`.
+    # (local, scale, sigma, constants, sd) -> log p(local | scale, σ), up to terms in `local` alone; but
+    # with those too if there is a `propose_local` and no sharing out. Writes `sd`.
     conditional_sd: Any
     # Optional, for local scales that Gibbs steps move slowly. (rng, local, proposal, log_ratio, constants):
     # write an independent proposal for each, and its Metropolis-Hastings log ratio under the prior. A block whose

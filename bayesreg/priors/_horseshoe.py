@@ -11,7 +11,7 @@ from scipy import special
 
 from bayesreg._core.errors import InputError, require_number
 from bayesreg._core.numerics import elementary
-from bayesreg._core.numerics.jit import Array, as_vector, kernel, vector_kernel
+from bayesreg._core.numerics.jit import Array, as_vector, inline_kernel, kernel, vector_kernel
 from bayesreg._core.numerics.penalty import Penalty
 from bayesreg._core.parameters import HalfT
 from bayesreg.priors._base import BlockPrior, Constants, FactoredPrior, HeavyTail, Kernels, ScaleLaw, Values
@@ -20,7 +20,7 @@ from bayesreg.priors._layout import INTERCEPT_POSITION, Columns, Layout
 _DEFAULT_SLAB_WITHOUT_SIGMA = 2.5
 
 
-@kernel
+@inline_kernel
 def _sd(local: float, scale: float, factor: float, slab_precision: float) -> float:
     return 1 / math.sqrt((factor / (scale * local)) ** 2 + slab_precision)
 
@@ -54,10 +54,12 @@ def _draw_local(rng: Any, beta: Array, local: Array, scale: float, sigma: float,
 
 @vector_kernel
 def _conditional_sd(local: Array, scale: float, sigma: float, constants: Constants, sd: Array) -> float:
-    slab_precision = constants.extra[0] / sigma**2
+    slab_precision, total = constants.extra[0] / sigma**2, 0.0
     for j in range(sd.size):
         sd[j] = _sd(local[j], scale, constants.factor[j], slab_precision)
-    return 0.0
+    for j in range(sd.size):
+        total -= elementary.log1p(local[j] ** 2)
+    return total
 
 
 @vector_kernel

@@ -24,6 +24,7 @@ def _link(library: str, name: str, n_arguments: int) -> Any:
 
 _dpotrf = _link("lapack", "dpotrf", 5)
 _dsyrk = _link("blas", "dsyrk", 10)
+_dtrsm = _link("blas", "dtrsm", 11)
 
 # Fortran takes every argument by address.
 _LOWER, _PLAIN = (np.array([ord(letter)], dtype=np.uint8) for letter in "LN")
@@ -53,6 +54,28 @@ def cholesky(matrix: Array) -> bool:
         for k in range(row.size):
             row[k] *= inverse
     return True
+
+
+@inner_kernel
+def cholesky_with_identity(matrix: Array) -> bool:
+    """`cholesky` of the matrix plus I. False if the matrix is so large that rounding has lost the identity."""
+    diagonal = np.empty(matrix.shape[0])
+    for i in range(diagonal.size):
+        diagonal[i] = matrix[i, i] = matrix[i, i] + 1
+    is_accurate = cholesky(matrix)
+    for i in range(diagonal.size):
+        is_accurate &= matrix[i, i] ** 2 > 1e-11 * diagonal[i]
+    return is_accurate
+
+
+@inner_kernel
+def whiten_rows(factor: Array, rows: Array) -> None:
+    """Overwrite each row x with R⁻ᵀx."""
+    order, count = np.full(1, factor.shape[0], np.int32), np.full(1, rows.shape[0], np.int32)
+    _dtrsm(
+        _LOWER.ctypes, _LOWER.ctypes, _PLAIN.ctypes, _PLAIN.ctypes, order.ctypes, count.ctypes, _ONE.ctypes,
+        factor.ctypes, order.ctypes, rows.ctypes, order.ctypes,
+    )  # fmt: skip
 
 
 @inner_kernel

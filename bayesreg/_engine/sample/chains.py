@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -15,10 +16,11 @@ from bayesreg._core.numerics.linalg import Split
 from bayesreg._core.numerics.problem import Problem
 from bayesreg._core.progress import Progress
 from bayesreg._engine.draws import Draws
-from bayesreg._engine.optimise.modes import Solution
+from bayesreg._engine.optimise.modes import Solution, interpolates
 from bayesreg._engine.optimise.newton import quadratic_model
-from bayesreg._engine.sample import packing, sweep
+from bayesreg._engine.sample import packing, scale_moves, sweep
 from bayesreg._engine.sample.basins import Basin, Visits, curve_widths, find_basins, unit_sd
+from bayesreg._engine.sample.near_rows import near_rows
 from bayesreg._engine.sample.pilot import quadratic_at
 from bayesreg._engine.sample.state import ENTERED, LEFT, MOVE, SIGMA, TRIED, Centres, RowData, Shared, State
 from bayesreg._engine.sample.surrogate import Surrogate
@@ -95,6 +97,12 @@ class Chains:
     def slowness(self) -> int:
         """How many times the usual warm-up the chains need."""
         return 4 if self.thorough else 1
+
+    @property
+    def first_thinning(self) -> int:
+        """A run with fewer sweeps for each draw nearly always misses, and is wasted."""
+        is_slow = self.target.has_pole and interpolates(self.target)
+        return 4 if is_slow and not scale_moves.can_alternate(self.shared) else 1
 
     def _basins(self, pilot: Solution) -> list[Basin]:
         return find_basins(self.target, pilot)
@@ -191,12 +199,12 @@ class Chains:
     def _in_problem_order(self, theta: Array) -> Array:
         return theta[..., np.argsort(self.order)] if np.any(np.diff(self.order) < 0) else theta
 
+    def _moves(self, shared: Shared, adapt: bool) -> list[Any]:
+        return sweep.moves_for(shared, thorough=self.thorough, adapts=adapt, has_walls=self.target.follows_information)
+
     def _jobs(self, shared: Shared, records: list[Record], thin: int, adapt: bool) -> list[Callable[[], None]]:
         """For each chain, the call that fills its record."""
-        wanted = sweep.moves_for(
-            shared, thorough=self.thorough, adapts=adapt, has_walls=self.target.follows_information
-        )
-        moves = np.array([MOVE.address(move) for move in wanted])
+        moves = np.array([MOVE.address(move) for move in self._moves(shared, adapt)])
         chains = zip(self.rngs, self.states, records, strict=True)
         return [partial(self.driver(), rng, shared, state, record, moves, thin) for rng, state, record in chains]
 
@@ -293,5 +301,8 @@ class Chains:
         floor = np.minimum(1e-2 * typical, 3e-2 * (score / sigma) ** 2) + 1e-10 * typical
         surrogate = self._surrogate(quadratic_model(self._modelled.problem, eta, score, np.maximum(positive, floor)))
         self.shared = self.shared._replace(surrogate=surrogate)
+        if self.target.likelihood.kink and self.driver is sweep.run:
+            spread = np.sqrt(np.maximum(variance, 0) + np.var(origins + change, axis=0))
+            self.shared = self.shared._replace(near=near_rows(problem, self.shared.rows, eta, spread))
         for state in self.states:
             state.factor.relative_sd[:] = np.nan

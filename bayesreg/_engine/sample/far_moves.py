@@ -28,7 +28,7 @@ from bayesreg._engine.sample.surrogate import (
     quadratic_energy,
     solve,
 )
-from bayesreg._engine.sample.theta_moves import ROUGH_STEP
+from bayesreg._engine.sample.theta_moves import is_rough
 
 
 @inner_kernel
@@ -58,7 +58,7 @@ def probe_tail(rng: Any, shared: Shared, state: State) -> None:
     It is seldom needed, and so seldom tried, where there are many rows and the surrogate is good.
     """
     memo, surrogate = state.memo[0], shared.surrogate
-    if memo.sweep % 32 and memo.log_step >= math.log(ROUGH_STEP) and state.eta.size >= 500:
+    if memo.sweep % 32 and not is_rough(shared, state) and state.eta.size >= 500:
         return
     if not state.theta.size:  # With no intercept, a subset may hold nothing.
         return

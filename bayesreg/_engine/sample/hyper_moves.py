@@ -92,22 +92,33 @@ def move_hypers_given_theta(rng: Any, shared: Shared, state: State) -> None:
 
 @move
 def rescale_blocks(rng: Any, shared: Shared, state: State) -> None:
-    """Multiply each learned scale and its β together, which is the way that they move when the classes separate.
+    """Multiply each learned scale and its β together: the non-centred half of an interweaving (Yu and Meng 2011).
 
-    This is the non-centred half of an interweaving (Yu and Meng 2011).
+    Then do so again with the flat coefficients too, which is the way that all move when the classes separate.
     """
+    rows, k = shared.rows, state.theta.size - state.sd.size
     for block in shared.blocks:
-        beta, index = beta_of(state)[block.start : block.stop], block.hyper
-        anchor, start = beta.copy(), state.hyper[index]
-        search = BEGUN if shared.hypers[index].is_free else DONE
-        while search.tried >= 0:
-            if search.tried:
-                multiple = math.exp(state.hyper[index] - start)
-                for j in range(beta.size):
-                    beta[j] = anchor[j] * multiple
-                theta_moved(shared, state)
-            jacobian = beta.size * (state.hyper[index] - start)
-            search = judge(rng, shared.hypers, state.hyper, index, log_joint(shared, state) + jacobian, search)
+        index, beta, part = block.hyper, beta_of(state)[block.start : block.stop], np.zeros(state.eta.size)
+        if not shared.hypers[index].is_free:
+            continue
+        for j in range(beta.size):
+            add_multiple(part, beta[j], rows.columns[rows.order[k + block.start + j]])
+        for with_flat in range(1 + (k > 0)):
+            flat, start, multiple, search = state.theta[: k * with_flat], state.hyper[index], 1.0, BEGUN
+            for j in range(flat.size):
+                add_multiple(part, flat[j], rows.columns[rows.order[j]])
+            old_flat, old_beta, old_part, old_eta = flat.copy(), beta.copy(), part.copy(), state.eta.copy()
+            while search.tried >= 0:
+                if search.tried:
+                    multiple = math.exp(state.hyper[index] - start)
+                    for values, old in ((flat, old_flat), (beta, old_beta), (part, old_part)):
+                        for j in range(old.size):
+                            values[j] = old[j] * multiple
+                    copy_into(state.eta, old_eta)
+                    add_multiple(state.eta, multiple - 1, old_part)
+                    state.memo[0].log_sigma = math.nan
+                jacobian = (beta.size + flat.size) * (state.hyper[index] - start)
+                search = judge(rng, shared.hypers, state.hyper, index, log_joint(shared, state) + jacobian, search)
 
 
 @inner_kernel

@@ -113,7 +113,7 @@ class LevelChains(Chains):
     def _surrogate(self, least_squares: Problem) -> Surrogate:
         self.levels = self._levels_of(least_squares if least_squares.has_rows else self.target.problem)
         nothing = np.zeros((0, 0))
-        return Surrogate(nothing, nothing, np.zeros(0), nothing)
+        return Surrogate(nothing, nothing, np.zeros(0), nothing, np.zeros(0))
 
     def _levels_of(self, problem: Problem) -> Levels:
         matrix: Any = problem.matrix

@@ -109,7 +109,7 @@ def _force(shared: Shared, state: State, levels: Levels, arrow: Arrow, f: int, n
 def _hamiltonian(rng: Any, shared: Shared, state: State, levels: Levels, arrow: Arrow, f: int, noise: Array) -> None:
     """`theta_moves.hamiltonian`, in the coordinates where the Gaussian is standard."""
     start, velocity, force, memo = state.theta.copy(), np.empty(noise.size), np.empty(noise.size), state.memo[0]
-    steps, cosine, sine, kick = trajectory(rng, memo.log_step)
+    steps, cosine, sine, kick = trajectory(rng, shared, state)
     fill_normal(rng, velocity)
     potential = _force(shared, state, levels, arrow, f, noise, force)
     energy = potential + dot(velocity, velocity) / 2

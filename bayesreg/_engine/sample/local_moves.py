@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from bayesreg._core.numerics.jit import Array, add_multiple, copy_into, dot, inner_kernel
+from bayesreg._core.numerics.lapack import cholesky_with_identity, cross_product, whiten_rows
 from bayesreg._engine.sample.state import (
     SIGMA,
     Shared,
@@ -27,6 +28,7 @@ from bayesreg._engine.sample.surrogate import subtract_fit
 
 # Passes over the columns in one sweep. Without rows to visit, these are the cheapest of all moves.
 _EXACT_PASSES, _ROW_PASSES = 6, 2
+_SHARE = 0.3  # Of the columns, that move while the others are integrated out.
 
 
 @move
@@ -41,7 +43,7 @@ def draw_local_scales(rng: Any, shared: Shared, state: State) -> None:
 
 
 @inner_kernel
-def _propose(rng: Any, shared: Shared, state: State) -> tuple[Array, Array, Array]:
+def propose(rng: Any, shared: Shared, state: State) -> tuple[Array, Array, Array]:
     """New local scales, the sds that they give, and their log ratios under the prior. Refreshes `state.sd`.
 
     The sd is NaN in a block whose prior makes no proposals.
@@ -62,34 +64,77 @@ def _propose(rng: Any, shared: Shared, state: State) -> tuple[Array, Array, Arra
     return proposal, proposed_sd, log_ratio
 
 
-@move
-def move_local_scales_without_beta(rng: Any, shared: Shared, state: State) -> None:
-    """For a quadratic loss: a Metropolis move of each local scale, and then a draw of its βⱼ.
+@inner_kernel
+def scan(
+    rng: Any, shared: Shared, state: State, entries: Array, columns: Array, squares: Array, residual: Array, passes: int
+) -> None:
+    """For these entries of β: a Metropolis move of the local scale with βⱼ integrated out, and then a draw of βⱼ.
 
-    βⱼ and the flat coefficients are integrated out, so θ must be drawn afresh next.
+    The log likelihood is −‖residual‖²/2σ², and `columns` has a row for each entry, with these sums of `squares`.
     """
-    surrogate, local, sd = shared.surrogate, state.local, state.sd
-    k, precision = surrogate.head.shape[1], math.exp(-2 * state.hyper[SIGMA])
-    beta, residual, curvature = state.theta[k:], surrogate.y.copy(), np.empty(sd.size)
-    subtract_fit(surrogate, state.theta, 1.0, residual)
-    residual = residual[k:]
-    for j in range(sd.size):
-        curvature[j] = dot(surrogate.tail[j], surrogate.tail[j]) * precision
-    for _ in range(_EXACT_PASSES):
-        proposal, proposed_sd, log_ratio = _propose(rng, shared, state)
-        for j in range(sd.size):
+    beta, local, sd, precision = beta_of(state), state.local, state.sd, math.exp(-2 * state.hyper[SIGMA])
+    curvature = np.zeros(entries.size)
+    add_multiple(curvature, precision, squares)
+    for _ in range(passes):
+        proposal, proposed_sd, log_ratio = propose(rng, shared, state)
+        for a, j in enumerate(entries):
             if math.isnan(proposed_sd[j]):
                 continue
-            column = surrogate.tail[j]
-            pull = dot(column, residual) * precision + curvature[j] * beta[j]
-            old, new = 1 / (1 + curvature[j] * sd[j] ** 2), 1 / (1 + curvature[j] * proposed_sd[j] ** 2)
+            pull = dot(columns[a], residual) * precision + curvature[a] * beta[j]
+            old, new = 1 / (1 + curvature[a] * sd[j] ** 2), 1 / (1 + curvature[a] * proposed_sd[j] ** 2)
             gain = (math.log(new / old) + pull * pull * (new * proposed_sd[j] ** 2 - old * sd[j] ** 2)) / 2
             if -rng.standard_exponential() < log_ratio[j] + gain:
                 local[j], sd[j], old = proposal[j], proposed_sd[j], new
             variance = old * sd[j] ** 2
             value = pull * variance + math.sqrt(variance) * rng.standard_normal()
-            add_multiple(residual, beta[j] - value, column)
+            add_multiple(residual, beta[j] - value, columns[a])
             beta[j] = value
+
+
+@inner_kernel
+def every_entry(shared: Shared, state: State) -> tuple[Array, Array]:
+    """All the entries of β, and the residual that is left once the flat coefficients are integrated out."""
+    residual, entries = shared.surrogate.y.copy(), np.empty(state.sd.size, np.int64)
+    subtract_fit(shared.surrogate, state.theta, 1.0, residual)
+    for j in range(entries.size):
+        entries[j] = j
+    return entries, residual[shared.surrogate.head.shape[1] :]
+
+
+@move
+def move_local_scales_without_beta(rng: Any, shared: Shared, state: State) -> None:
+    """For a quadratic loss. The flat coefficients are integrated out, so θ must be drawn afresh next."""
+    entries, residual = every_entry(shared, state)
+    scan(rng, shared, state, entries, shared.surrogate.tail, shared.surrogate.squares, residual, _EXACT_PASSES)
+
+
+@move
+def move_some_local_scales(rng: Any, shared: Shared, state: State) -> None:
+    """The same for some columns, chosen at random, with the others integrated out as a part of the noise.
+
+    Where the columns fit the rows almost exactly, one βⱼ can move only if the others make room.
+    """
+    tail, sd, beta, sigma = shared.surrogate.tail, state.sd, beta_of(state), math.exp(state.hyper[SIGMA])
+    (q, m), count = tail.shape, 0
+    update_sd(shared, state)
+    # The chosen columns fill it from the top and the others, times sd/σ, from the bottom. The residual goes between.
+    columns, entries, noise = np.zeros((q + 1, m)), np.empty(q, np.int64), np.empty((m, m))
+    residual = shared.surrogate.y[shared.surrogate.head.shape[1] :].copy()
+    for j in range(q):
+        if rng.random() < _SHARE:
+            copy_into(columns[count], tail[j])
+            add_multiple(residual, -beta[j], tail[j])
+            entries[count], count = j, count + 1
+        else:
+            add_multiple(columns[q - j + count], sd[j] / sigma, tail[j])
+    copy_into(columns[count], residual)
+    cross_product(columns[count + 1 :], noise)
+    if cholesky_with_identity(noise):
+        whiten_rows(noise, columns[: count + 1])
+        squares = np.empty(count)
+        for a in range(count):
+            squares[a] = dot(columns[a], columns[a])
+        scan(rng, shared, state, entries[:count], columns, squares, columns[count], _EXACT_PASSES)
 
 
 @inner_kernel
@@ -106,7 +151,7 @@ def move_local_scales_with_beta(rng: Any, shared: Shared, state: State) -> None:
     update_parameters(shared, state)
     current = call_rows(rows.kernel, (rows.y, state.eta, rows.weights, state.parameters, rows.constants, state.slope))
     for _ in range(_ROW_PASSES):
-        proposal, proposed_sd, log_ratio = _propose(rng, shared, state)
+        proposal, proposed_sd, log_ratio = propose(rng, shared, state)
         for j in range(sd.size):
             if math.isnan(proposed_sd[j]):
                 continue

@@ -16,7 +16,6 @@ from bayesreg._core.progress import Progress
 from bayesreg._engine import remedies
 from bayesreg._engine.draws import Draws
 from bayesreg._engine.optimise.existence import CollapsedScaleError, runaway_error
-from bayesreg._engine.optimise.modes import interpolates
 from bayesreg._engine.sample.basins import LEAST_ENTRIES, Visits
 from bayesreg._engine.sample.chains import Chains
 from bayesreg._engine.sample.conjugate import Conjugate
@@ -24,11 +23,12 @@ from bayesreg._engine.sample.convergence import ESS_LIMIT, R_HAT_LIMIT, Converge
 from bayesreg._engine.sample.level_chains import LevelChains
 from bayesreg._engine.sample.pilot import pilot_modes
 from bayesreg._engine.sample.subset_chains import LevelSubsetChains, SubsetChains, uses_levels
+from bayesreg._engine.sample.wide_chains import WideChains, has_wide_classes
 from bayesreg._engine.target import Target
 
 # Chains stop working harder at these. The budget counts operations, not seconds, so that a seed fixes the draws.
 _MOST_THINNING = 64
-_MOST_OPERATIONS = 1e12
+_MOST_OPERATIONS = 3e12
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,8 @@ def _is_gaussian(target: Target) -> bool:
 def method_name(target: Target) -> str:
     if target.is_conjugate:
         return "exact draws"
+    if _kind_of_chains(target) is WideChains:
+        return "Crank-Nicolson steps within Gibbs"
     name = "blocked Gibbs" if _is_gaussian(target) else "split HMC within Gibbs"
     name += ", with slice moves of each coefficient" * bool(target.curves)
     name += ", with flips and swaps of terms" * target.selects
@@ -112,9 +114,15 @@ def sample(target: Target, plan: Plan, threads: int | None = None, progress: boo
             return Run.of(target, replace(draws, chains=plan.chains), method_name(target), 1, conjugate.visits(draws))
         threads = min(plan.chains, threads or available_cores())
         rngs = [np.random.default_rng(seed) for seed in seeds]
-        kinds = (SubsetChains, LevelSubsetChains) if target.selects else (Chains, LevelChains)
-        kind = kinds[uses_levels(target)]
-        return _run_chains(kind(target, pilot_modes(target), rngs, threads, bar), plan)
+        return _run_chains(_kind_of_chains(target)(target, pilot_modes(target), rngs, threads, bar), plan)
+
+
+def _kind_of_chains(target: Target) -> type[Chains]:
+    if uses_levels(target):
+        return LevelSubsetChains if target.selects else LevelChains
+    if has_wide_classes(target):
+        return WideChains
+    return SubsetChains if target.selects else Chains
 
 
 def _run_chains(chains: Chains, plan: Plan) -> Run:
@@ -123,9 +131,9 @@ def _run_chains(chains: Chains, plan: Plan) -> Run:
     if warmup is None:
         warmup = (50 if is_exact else 120) * chains.slowness
     warming_thin = thin
-    if plan.thin is None and target.has_pole and interpolates(target):
-        # A run with fewer sweeps nearly always misses, and is wasted.
-        thin = int(np.clip(budget / (chains.sweep_cost * plan.chains * plan.draws), 1, 4))
+    if plan.thin is None:
+        affordable = int(budget / (chains.sweep_cost * plan.chains * plan.draws))
+        thin = max(min(chains.first_thinning, affordable), 1)
     while True:
         for share in (1.0,) if is_exact and not chains.thorough else (0.2, 0.3, 0.5):
             if share * warmup >= 4:

@@ -9,15 +9,14 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from bayesreg._core.numerics.jit import dot, inner_kernel
+from bayesreg._core.numerics.jit import Array, dot, inner_kernel
 from bayesreg._engine.sample.state import SIGMA, Shared, State, move
+from bayesreg.priors._base import Constants
 
 
-def has_shares(shared: Shared) -> bool:
+def has_shares(blocks: Array, constants: Constants) -> bool:
     """Whether some block that proposes local scales has its columns in one group."""
-    groups = [
-        shared.constants.group[block["start"] : block["stop"]] for block in shared.blocks if block["propose_local"]
-    ]
+    groups = [constants.group[block["start"] : block["stop"]] for block in blocks if block["propose_local"]]
     return any(group.size > 1 and group[0] == group[1] for group in groups)
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from bayesreg._core.numerics.jit import Array, add_multiple, copy_into, inner_kernel
 from bayesreg._engine.sample.state import Shared, State, call_rows, move, theta_moved
 from bayesreg._engine.sample.surrogate import fill_normal, solve
-from bayesreg._engine.sample.theta_moves import ROUGH_STEP
+from bayesreg._engine.sample.theta_moves import is_rough
 
 _MOST_SHRINKS = 60
 
@@ -44,7 +44,7 @@ def _slice(rng: Any, shared: Shared, state: State, direction: Array, width: floa
 @move
 def cross_cone(rng: Any, shared: Shared, state: State) -> None:
     """They are skipped where warm-up has found the surrogate good."""
-    if state.memo[0].log_step >= math.log(ROUGH_STEP):
+    if not is_rough(shared, state):
         return
     rows, d = shared.rows, state.theta.size
     noise, direction = np.empty(shared.surrogate.y.size), np.empty(d)

@@ -102,6 +102,15 @@ class RowData(NamedTuple):
     # θ stands among the q × classes that multiply them. Their product is cheaper than that with `columns`.
     plain: Array = np.zeros((0, 0))
     places: Array = np.zeros(0, np.int64)
+    mean_squares: Array = np.zeros(0)  # Of each column, in the chain's order, where `nudge_columns` needs them.
+
+
+class NearRows(NamedTuple):
+    """Fewer rows, which have nearly the same gradient. See `near_rows`."""
+
+    columns: Array = np.zeros((0, 0))
+    y: Array = np.zeros(0)
+    weights: Array = np.zeros(0)
 
 
 class Centres(NamedTuple):
@@ -125,6 +134,7 @@ class Shared(NamedTuple):
     centres: Centres
     mode_gaps: Array  # The differences in (θ, log σ) between local modes, each with both signs.
     pairs: Array  # The entries of β whose local scales may be exchanged.
+    near: NearRows = NearRows()
 
 
 class State(NamedTuple):
@@ -156,13 +166,13 @@ class State(NamedTuple):
 
 _ROW_DATA = record_type(
     RowData, columns=MATRIX, order=INDICES, y=VECTOR, weights=VECTOR, offset=VECTOR, constants=VECTOR,
-    phi_power=NUMBER, kernel=types.int64, normaliser=types.int64, plain=MATRIX, places=INDICES,
+    phi_power=NUMBER, kernel=types.int64, normaliser=types.int64, plain=MATRIX, places=INDICES, mean_squares=VECTOR,
 )  # fmt: skip
 SHARED = record_type(
     Shared, surrogate=SURROGATE, rows=_ROW_DATA, hypers=numba.from_dtype(HYPER)[::1],
     blocks=numba.from_dtype(BLOCK)[::1], constants=CONSTANTS, total_weight=NUMBER, acceptance_goal=NUMBER,
     centres=record_type(Centres, theta=MATRIX, hyper=MATRIX, unit_sd=VECTOR), mode_gaps=MATRIX,
-    pairs=types.int64[:, ::1],
+    pairs=types.int64[:, ::1], near=record_type(NearRows, columns=MATRIX, y=VECTOR, weights=VECTOR),
 )  # fmt: skip
 STATE = record_type(
     State,

@@ -69,10 +69,12 @@ def _submodel(shared: Shared, gram: Gram, used: Array, kept: Array) -> Shared:
     columns = _take_rows(rows.columns, _take(rows.order, kept)) if rows.y.size else rows.columns
     places = _take(rows.places, _take(rows.order, kept)) if rows.places.size else rows.places
     return Shared(
-        Surrogate(_take_rows(whole.head, kept), _take_rows(whole.tail, used), whole.y, square),
+        Surrogate(
+            _take_rows(whole.head, kept), _take_rows(whole.tail, used), whole.y, square, _take(whole.squares, used)
+        ),
         RowData(
             columns, order, rows.y, rows.weights, rows.offset, rows.constants, rows.phi_power, rows.kernel,
-            rows.normaliser, rows.plain, places,
+            rows.normaliser, rows.plain, places, rows.mean_squares,
         ),
         shared.hypers,
         blocks,
@@ -82,6 +84,7 @@ def _submodel(shared: Shared, gram: Gram, used: Array, kept: Array) -> Shared:
         dereferenced(shared.centres),
         gaps,
         shared.pairs,
+        dereferenced(shared.near),
     )  # fmt: skip
 
 

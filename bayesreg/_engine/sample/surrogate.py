@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesreg._core.numerics.jit import MATRIX, VECTOR, Array, add_multiple, as_vector, copy_into, dot, inner_kernel
-from bayesreg._core.numerics.lapack import cholesky, cholesky_solve, cholesky_update, cross_product
+from bayesreg._core.numerics.lapack import cholesky_solve, cholesky_update, cholesky_with_identity, cross_product
 from bayesreg._core.numerics.linalg import Split
 from bayesreg._core.numerics.references import record_type
 
@@ -26,13 +26,14 @@ class Surrogate(NamedTuple):
     tail: Array  # q × m: each penalised column's entries in the other rows.
     y: Array
     gram: Array  # tail · tailᵀ, or empty when q > m.
+    squares: Array  # Its diagonal.
 
     @classmethod
     def of(cls, split: Split) -> Surrogate:
         tail = as_vector(split.tail.T)
         gram = tail @ tail.T if tail.shape[0] <= tail.shape[1] else np.zeros((0, 0))
         head = as_vector(np.hstack([split.triangle, split.coupling]).T)
-        return cls(head, tail, np.concatenate([split.head_y, split.tail_y]), gram)
+        return cls(head, tail, np.concatenate([split.head_y, split.tail_y]), gram, np.einsum("ji,ji->j", tail, tail))
 
 
 class Factor(NamedTuple):
@@ -48,7 +49,7 @@ class Factor(NamedTuple):
         return cls(np.zeros((min(q, m),) * 2), np.full(q, np.nan), np.zeros((m, m) if q > m else (0, 0)))
 
 
-SURROGATE = record_type(Surrogate, head=MATRIX, tail=MATRIX, y=VECTOR, gram=MATRIX)
+SURROGATE = record_type(Surrogate, head=MATRIX, tail=MATRIX, y=VECTOR, gram=MATRIX, squares=VECTOR)
 FACTOR = record_type(Factor, upper=MATRIX, relative_sd=VECTOR, product=MATRIX)
 
 
@@ -84,14 +85,9 @@ def factorise(surrogate: Surrogate, factor: Factor, sd: Array, sigma: float) -> 
         for i in range(m):
             for j in range(m):
                 upper[i, j] = product[i, j] = product[i, j] * ratio * ratio
-    work = np.empty(size)
-    for i in range(size):
-        work[i] = upper[i, i] = upper[i, i] + 1
-    accurate = cholesky(upper)
-    for i in range(size):
-        accurate &= upper[i, i] ** 2 > 1e-11 * work[i]
-    if accurate:
+    if cholesky_with_identity(upper):
         return
+    work = np.empty(size)
     # Forming the product has lost the identity to rounding. Rotations build the factor without forming it.
     for i in range(size):
         for j in range(size):

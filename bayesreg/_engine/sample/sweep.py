@@ -15,6 +15,7 @@ from bayesreg._engine.sample import (
     far_moves,
     hyper_moves,
     local_moves,
+    scale_moves,
     share_moves,
     slice_moves,
     swaps,
@@ -61,6 +62,8 @@ def moves_for(shared: Shared, *, thorough: bool, adapts: bool, has_walls: bool =
     integrates_theta = thorough and shared.blocks.size > 0
     has_curves = not shared.blocks["draw_local"].all()
     is_gaussian = not (has_rows or has_curves)  # Whether θ is, given all else.
+    is_wide = shared.surrogate.tail.shape[0] > shared.surrogate.tail.shape[1] > 0
+    alternates, has_shares = scale_moves.can_alternate(shared), share_moves.has_shares(shared.blocks, shared.constants)
     wanted = {
         hyper_moves.move_hypers_given_theta: True,
         far_moves.switch_basin: len(shared.centres.hyper) > 1,
@@ -69,10 +72,12 @@ def moves_for(shared: Shared, *, thorough: bool, adapts: bool, has_walls: bool =
         hyper_moves.rescale_blocks: has_rows and thorough and learns_scale,
         class_moves.shift_classes: shared.rows.places.size > 0,
         local_moves.draw_local_scales: True,
-        share_moves.unfold: share_moves.has_shares(shared),
+        share_moves.unfold: has_shares,
         local_moves.move_local_scales_with_beta: has_rows and has_proposals,
-        local_moves.move_local_scales_without_beta: not has_rows and has_proposals,
-        share_moves.fold: share_moves.has_shares(shared),
+        local_moves.move_local_scales_without_beta: not has_rows and has_proposals and not alternates,
+        scale_moves.alternate_scales: alternates,
+        local_moves.move_some_local_scales: alternates and is_wide,
+        share_moves.fold: has_shares,
         swaps.swap_scales: len(shared.pairs) > 0 and is_gaussian and has_proposals,
         curve_moves.move_each_coefficient: has_curves,
         exchanges.exchange_coefficients: len(shared.pairs) > 0 and not (is_gaussian and has_proposals),

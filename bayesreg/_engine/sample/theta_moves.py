@@ -13,6 +13,7 @@ from bayesreg._engine.sample.state import (
     SIGMA,
     Shared,
     State,
+    call_rows,
     condition,
     log_likelihood,
     move,
@@ -32,8 +33,7 @@ from bayesreg._engine.sample.surrogate import (
 # helps means more than it harms variances.
 _LONGEST_TURN = 0.7 * math.pi
 _SHORTEST_TURN = 0.5 * math.pi
-# Where warm-up settles on a shorter step than this, the posterior is far from the surrogate.
-ROUGH_STEP = 1.2
+_ROUGH_STEP = 1.2
 _MOST_STEPS = 48
 DIVERGENCE = 1000.0
 _RELAXATION = -0.35
@@ -72,17 +72,35 @@ def overrelax(rng: Any, shared: Shared, state: State) -> None:
 
 
 @inner_kernel
-def _force(shared: Shared, state: State, force: Array) -> float:
-    """Write Q⁻¹ times the gradient of what the surrogate misses. Returns the potential energy."""
-    potential = prior_energy(state.theta, state.sd) - log_likelihood(shared, state)
-    has_rows = shared.rows.y.size > 0  # Without them the surrogate misses only a prior's curve.
-    if has_rows and not state.memo[0].has_gradient:
+def _update_near_gradient(shared: Shared, state: State) -> None:
+    """From θ alone: η is neither read nor written."""
+    rows, near, ordered = shared.rows, shared.near, state.gradient
+    eta, slope = np.empty(near.y.size), np.empty(near.y.size)
+    for j in range(ordered.size):
+        ordered[rows.order[j]] = state.theta[j]
+    np.dot(ordered, near.columns, eta)
+    call_rows(rows.kernel, (near.y, eta, near.weights, state.parameters, rows.constants, slope))
+    np.dot(near.columns, slope, state.gradient)
+    state.memo[0].has_gradient = 0
+
+
+@inner_kernel
+def _force(shared: Shared, state: State, force: Array, is_end: bool) -> float:
+    """Write Q⁻¹ times the gradient of what the surrogate misses. At either end, returns the potential energy."""
+    potential, has_rows = prior_energy(state.theta, state.sd), shared.rows.y.size > 0
+    if is_end or not shared.near.y.size:
+        potential -= log_likelihood(shared, state)
+    factor = state.memo[0].slope_factor
+    if shared.near.y.size:
+        _update_near_gradient(shared, state)
+        factor = 1.0
+    elif has_rows and not state.memo[0].has_gradient:  # Without rows the surrogate misses only a prior's curve.
         update_gradient(shared.rows, state.slope, state.gradient)
         state.memo[0].has_gradient = 1
     k, gradient = force.size - state.sd.size, np.zeros(force.size)
     for j in range(force.size * has_rows):
         pull = state.theta[j] / state.sd[j - k] ** 2 if j >= k else 0.0
-        gradient[j] = state.memo[0].slope_factor * state.gradient[shared.rows.order[j]] - pull
+        gradient[j] = factor * state.gradient[shared.rows.order[j]] - pull
     potential += add_missed_force(shared, state, gradient)
     solve_precision(shared.surrogate, state.factor, math.exp(state.hyper[SIGMA]), gradient, force)
     for j in range(force.size * has_rows):
@@ -91,10 +109,16 @@ def _force(shared: Shared, state: State, force: Array) -> float:
 
 
 @inner_kernel
-def trajectory(rng: Any, log_step: float) -> tuple[int, float, float, float]:
+def is_rough(shared: Shared, state: State) -> bool:
+    """Whether the posterior is far from the surrogate. Many small kinks shorten the step too, but hide nothing."""
+    return state.memo[0].log_step < math.log(_ROUGH_STEP / (3 if shared.near.y.size else 1))
+
+
+@inner_kernel
+def trajectory(rng: Any, shared: Shared, state: State) -> tuple[int, float, float, float]:
     """A random number of steps, the cosine and sine of the angle that each turns through, and the size of its kicks."""
-    turn, longest = _SHORTEST_TURN + rng.random() * (_LONGEST_TURN - _SHORTEST_TURN), math.exp(log_step)
-    if longest < ROUGH_STEP and rng.random() < 0.2:
+    turn, longest = _SHORTEST_TURN + rng.random() * (_LONGEST_TURN - _SHORTEST_TURN), math.exp(state.memo[0].log_step)
+    if is_rough(shared, state) and rng.random() < 0.2:
         longest /= 4  # A step that suits the bulk can neither enter nor leave a steep edge.
     steps = math.ceil(turn / longest)
     angle = turn / steps if steps <= _MOST_STEPS else longest * (0.5 + rng.random() / 2)
@@ -112,17 +136,18 @@ def hamiltonian(rng: Any, shared: Shared, state: State) -> None:
     surrogate, theta, mean, sigma = shared.surrogate, state.theta, state.mean, math.exp(state.hyper[SIGMA])
     condition(shared, state)
     solve_mean(surrogate, state.factor, sigma, mean)
-    steps, cosine, sine, kick = trajectory(rng, state.memo[0].log_step)
+    steps, cosine, sine, kick = trajectory(rng, shared, state)
     start, velocity, force = theta.copy(), np.empty(theta.size), np.empty(theta.size)
     _draw_gaussian(rng, shared, state, 0.0, velocity)
-    energy = _force(shared, state, force) + quadratic_energy(surrogate, state.sd, sigma, velocity)
+    energy = _force(shared, state, force, True) + quadratic_energy(surrogate, state.sd, sigma, velocity)
     potential = 0.0
-    for _ in range(steps):
+    for step in range(1, steps + 1):
         for j in range(theta.size):
             position, speed = theta[j] - mean[j], velocity[j] + kick * force[j]
             theta[j], velocity[j] = mean[j] + cosine * position + sine * speed, cosine * speed - sine * position
-        theta_moved(shared, state)
-        potential = _force(shared, state, force)
+        if step == steps or not shared.near.y.size:
+            theta_moved(shared, state)
+        potential = _force(shared, state, force, step == steps)
         add_multiple(velocity, kick, force)
         if not math.isfinite(potential):
             break
