@@ -24,6 +24,7 @@ plugins:
             docstring_options: {warn_missing_types: false, warn_unknown_params: false}
 nav:
   - index.md
+  - installing.md
   - tutorial.md
   - dictionary.md
   - Models: [model.md, priors-by-term.md, groups.md, penalties.md, spike-and-slab.md, r2d2-and-jeffreys.md, sampling.md, crosscheck.md, inference.md]

@@ -79,3 +79,9 @@ def test_help_and_version(run):
     for command in ("fit", "crosscheck", "sensitivity", "report"):
         assert "--l1-ratio" in run(f"{command} --help").out
     assert "--keep" in run("predict --help").out
+
+
+def test_after_compile_nothing_is_left_to_compile(run):
+    run("compile")
+    assert run("compile --json").json["compiled"] == 0
+    assert "jobs" in run("compile --jobs 0").error

@@ -10,11 +10,11 @@ import pytest
 
 import bayesreg
 
-HEADER = "from bayesreg._core.numerics.jit import kernel\n"
+HEADER = "from bayesreg._core.numerics.jit import inner_kernel, kernel\n"
 FILES = {
     "__init__.py": "",
     "constant.py": "RATE = 2.0\n",
-    "callee.py": HEADER + "@kernel\ndef shifted(x): return x + 1\n",
+    "callee.py": HEADER + "@inner_kernel\ndef shifted(x): return x + 1\n",
     "caller.py": HEADER
     + "from bayesreg.callee import shifted\nfrom bayesreg.constant import RATE\n"
     + "@kernel\ndef answer(x): return RATE * shifted(x)\n",
@@ -29,9 +29,9 @@ def run(tmp_path):
     for name, text in FILES.items():
         (tmp_path / "bayesreg" / name).write_text(text)
 
-    def in_fresh_process(**variables):
+    def in_fresh_process(script=SCRIPT, **variables):
         env = os.environ | {"BAYESREG_CACHE_KEY": "", "NUMBA_CACHE_DIR": str(tmp_path / "cache")} | variables
-        return subprocess.check_output([sys.executable, "-Bc", SCRIPT], cwd=tmp_path, env=env, text=True).strip()
+        return subprocess.check_output([sys.executable, "-Bc", script], cwd=tmp_path, env=env, text=True).strip()
 
     return in_fresh_process
 
@@ -70,3 +70,35 @@ def test_a_cache_that_cannot_be_written_costs_only_compiling(run, tmp_path):
         file.mkdir()
     assert run() == "4.0 compiled"
     assert not list(tmp_path.glob("cache/*/*.tmp"))
+
+
+def test_compiling_is_announced_once_and_loading_never(run, capfd):
+    run()
+    assert capfd.readouterr().err.splitlines() == [
+        "bayesreg is compiling for this machine, once. `bayesreg compile` does it all ahead."
+    ]
+    run()
+    assert not capfd.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("needs", "outcome"), [("", "loaded"), pytest.param("+no-such-feature", "compiled", marks=pytest.mark.slow)]
+)
+def test_ready_code_is_used_only_by_a_processor_that_can_run_it(run, tmp_path, needs, outcome):
+    key = run(SCRIPT + "; from bayesreg._core.numerics import cache; print(cache.software_key())").split()[-1]
+    (compiled,), ready = (tmp_path / "cache").iterdir(), tmp_path / "bayesreg/_ready" / key
+    shutil.move(compiled, ready)
+    (ready / "features.txt").write_text(needs)
+    assert run() == f"4.0 {outcome}"
+
+
+@pytest.mark.slow
+def test_a_wheel_fits_models_without_compiling(tmp_path):
+    root, site = Path(bayesreg.__file__).parents[1], tmp_path / "site"
+    env = os.environ | {"BAYESREG_CACHE_KEY": "", "NUMBA_CACHE_DIR": str(tmp_path / "cache"), "PYTHONPATH": ""}
+    install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", site, root]
+    subprocess.run(install, env=env, check=True)
+    command = [sys.executable, "-m", "bayesreg", "crosscheck", root / "models/diabetes_lasso.toml"]
+    done = subprocess.run(command, cwd=site, env=env, capture_output=True, text=True, check=True)
+    assert "compiling" not in done.stderr
+    assert not (tmp_path / "cache").exists()
