@@ -5,8 +5,9 @@ from __future__ import annotations
 import abc
 import copy
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -14,12 +15,15 @@ from scipy import special
 
 from bayesreg._core.errors import InputError, require_number
 from bayesreg._core.numerics.jit import NUMBER, VECTOR, Array, Interface, as_vector, kernel
+from bayesreg._core.numerics.matrix import batches
 from bayesreg._core.numerics.performance import error_sizes, explained
 from bayesreg._core.numerics.problem import Problem
+from bayesreg._core.numerics.quantiles import row_quantiles
 from bayesreg._core.numerics.weighted import weighted_quantile
 from bayesreg._core.parameters import HalfT, Parameter
 from bayesreg._core.specification import Specification
 
+Limits = Callable[[Array, Array], Array]
 Values = Array | float
 
 
@@ -274,6 +278,10 @@ class Likelihood(Specification, abc.ABC):
     def inverse_link(self, eta: Array) -> Array:
         return eta
 
+    def fitted_draws(self, eta: Array) -> Array:
+        """`inverse_link` to within rounding, by whatever is quickest for a large array."""
+        return self.inverse_link(eta)
+
     @abc.abstractmethod
     def moments(self, eta: Array, sigma: Values) -> tuple[Array, Values]:
         """The mean and the variance of a new y."""
@@ -286,10 +294,14 @@ class Likelihood(Specification, abc.ABC):
     def draw(self, rng: np.random.Generator, eta: Array, sigma: Values) -> Array:
         """A new y for each η."""
 
-    def predictive_limits(self, eta: Array, sigma: Array, tails: Array) -> Array:
-        """Quantiles (rows × tails) of a new y, from η (rows × draws). A row's answer ignores the other rows."""
+    def predictive_limits(self, eta: Array, fitted: Array, sigma: Array, tails: Array) -> Array:
+        """Quantiles (rows × tails) of a new y, from η and its inverse link (rows × draws). Each row stands alone."""
         simulated = [self.draw(np.random.default_rng(0), np.tile(row, (4, 1)), sigma) for row in eta]
         return np.quantile(np.reshape(simulated, (-1, 4 * sigma.size)), tails, axis=1, method="inverted_cdf").T
+
+    def limits_at(self, sigma: Array, tails: Array) -> Limits:
+        """`predictive_limits`, for one batch of rows after another. A family does here what the batches share."""
+        return partial(self.predictive_limits, sigma=sigma, tails=tails)
 
     def performance(self, y: Array, mean: Array, weights: Array) -> dict[str, float]:
         """How well these fitted means predict y, by the keys of `MEASURES`. A family need have no such measures."""
@@ -405,9 +417,9 @@ class LocationLikelihood(ScaleLikelihood):
     def draw(self, rng: np.random.Generator, eta: Array, sigma: Values) -> Array:
         return eta + self.noise_quantile(rng.uniform(2**-53, 1, eta.shape), sigma)
 
-    def predictive_limits(self, eta: Array, sigma: Array, tails: Array) -> Array:
+    def limits_at(self, sigma: Array, tails: Array) -> Limits:
         noise = self.noise_quantile(self._strata(sigma.size, tails), sigma)
-        return np.quantile((eta[:, None] + noise).reshape(len(eta), noise.size), tails, axis=1, method="hazen").T
+        return lambda eta, fitted: limits_with_noise(eta, np.add, noise, tails)
 
     def performance(self, y: Array, mean: Array, weights: Array) -> dict[str, float]:
         r2 = explained((y - mean) ** 2, (y - np.average(y, weights=weights)) ** 2 * (np.ptp(y) > 0), weights)
@@ -439,6 +451,17 @@ class CountLikelihood(Likelihood):
         with np.errstate(over="ignore"):
             return np.exp(eta)
 
+    def predictive_limits(self, eta: Array, fitted: Array, sigma: Array, tails: Array) -> Array:
+        with np.errstate(all="ignore"):
+            limits = self.exact_limits(fitted, tails)
+        if (is_open := np.isnan(limits).any(axis=1)).any():
+            limits[is_open] = super().predictive_limits(eta[is_open], fitted[is_open], sigma, tails)
+        return limits
+
+    def exact_limits(self, mean: Array, tails: Array) -> Array:
+        """`predictive_limits` from the means (rows × draws), or NaN for a row that must be simulated."""
+        return np.full((len(mean), tails.size), np.nan)
+
     def constant_fit(self, y: Array, weights: Array, offset: Values) -> float:
         return float(np.log(max(weights @ y, 1e-12)) - special.logsumexp(offset + np.log(weights)))
 
@@ -446,6 +469,14 @@ class CountLikelihood(Likelihood):
         """The deviance is Poisson's under every family, so that they can be compared."""
         share = explained(special.kl_div(y, mean), special.kl_div(y, np.average(y, weights=weights)), weights)
         return {"deviance_explained": share} | error_sizes(y, mean, weights)
+
+
+def limits_with_noise(centre: Array, combine: np.ufunc, noise: Array, tails: Array) -> Array:
+    """Quantiles of each row of `centre` (rows × draws), once it is combined with all the noise (repeats × draws)."""
+    limits = np.empty((len(centre), tails.size))
+    for rows in batches(len(centre), noise.size):
+        limits[rows] = row_quantiles(combine(centre[rows, None], noise).reshape(-1, noise.size), tails, "hazen")
+    return limits
 
 
 def poisson_draws(rng: np.random.Generator, rate: Array) -> Array:

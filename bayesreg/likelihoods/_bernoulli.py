@@ -50,6 +50,13 @@ class LogitLikelihood(Likelihood):
     def inverse_link(self, eta: Array) -> Array:
         return special.expit(eta)
 
+    def fitted_draws(self, eta: Array) -> Array:
+        values = np.negative(eta)  # NumPy's exp uses vector instructions, and SciPy's expit does not.
+        with np.errstate(over="ignore"):
+            np.exp(values, out=values)
+        values += 1
+        return np.reciprocal(values, out=values)
+
     def constant_fit(self, y: Array, weights: Array, offset: Values) -> float:
         share = np.clip(np.average(y, weights=weights), 1e-12, 1 - 1e-12)
         return float(special.logit(share) - np.mean(offset))
@@ -60,8 +67,8 @@ class LogitLikelihood(Likelihood):
     def draw(self, rng: np.random.Generator, eta: Array, sigma: Values) -> Array:
         return 1.0 * (rng.random(eta.shape) < special.expit(eta))
 
-    def predictive_limits(self, eta: Array, sigma: Array, tails: Array) -> Array:
-        return 1.0 * (special.expit(-eta).mean(axis=1)[:, None] < tails)
+    def predictive_limits(self, eta: Array, fitted: Array, sigma: Array, tails: Array) -> Array:
+        return 1.0 * (1 - fitted.mean(axis=1)[:, None] < tails)
 
     def performance(self, y: Array, mean: Array, weights: Array) -> dict[str, float]:
         """y may be a share of several outcomes, each of which is scored."""

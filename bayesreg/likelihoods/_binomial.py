@@ -11,6 +11,7 @@ from scipy import special
 from bayesreg._core.errors import InputError
 from bayesreg._core.numerics import elementary
 from bayesreg._core.numerics.jit import Array, vector_kernel
+from bayesreg._core.numerics.quantiles import count_quantiles
 from bayesreg.likelihoods._base import Derivatives, Kernels, Values, scale_normaliser
 from bayesreg.likelihoods._bernoulli import LogitLikelihood
 
@@ -106,6 +107,20 @@ class Binomial(LogitLikelihood):
         return "Σ nᵢ log(1 + exp ηᵢ) − kᵢηᵢ", "kᵢ ~ Binomial(nᵢ, logit⁻¹ ηᵢ)"
 
 
+def _bisected(trials: Array, eta: Array, tails: Array) -> Array:
+    """Where the mean of the draws' distribution functions reaches each tail."""
+    failure, limits = special.expit(-eta), []
+    for tail in tails:
+        low, high = np.zeros(trials.shape), 1.0 * trials
+        while np.any(low < high):
+            middle = (low + high) // 2
+            at_most = special.betainc(np.maximum(trials - middle, 1), middle + 1, failure)
+            is_enough = (at_most.mean(axis=1, keepdims=True) >= tail) | (middle == high)
+            low, high = np.where(is_enough, low, middle + 1), np.where(is_enough, middle, high)
+        limits.append(high)
+    return np.hstack(limits)
+
+
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class _Successes(Binomial):
     """The law of the number of successes, to simulate and to check. `trials` broadcasts against η."""
@@ -114,6 +129,8 @@ class _Successes(Binomial):
 
     def inverse_link(self, eta: Array) -> Array:
         return self.trials * special.expit(eta)
+
+    fitted_draws = inverse_link
 
     def log_density(self, y: Values, eta: Array, sigma: Values) -> Array:
         log_ways = -np.log1p(self.trials) - special.betaln(y + 1, self.trials - y + 1)
@@ -125,18 +142,15 @@ class _Successes(Binomial):
     def draw(self, rng: np.random.Generator, eta: Array, sigma: Values) -> Array:
         return 1.0 * rng.binomial(np.round(self.trials).astype(np.int64), special.expit(eta))
 
-    def predictive_limits(self, eta: Array, sigma: Array, tails: Array) -> Array:
-        """Exactly, by bisecting the mean of the draws' distribution functions."""
-        failure, limits = special.expit(-eta), []
-        for tail in tails:
-            low, high = np.zeros(self.trials.shape), 1.0 * self.trials
-            while np.any(low < high):
-                middle = (low + high) // 2
-                at_most = special.betainc(np.maximum(self.trials - middle, 1), middle + 1, failure)
-                is_enough = (at_most.mean(axis=1, keepdims=True) >= tail) | (middle == high)
-                low, high = np.where(is_enough, low, middle + 1), np.where(is_enough, middle, high)
-            limits.append(high)
-        return np.hstack(limits)
+    def predictive_limits(self, eta: Array, fitted: Array, sigma: Array, tails: Array) -> Array:
+        """Exactly: by adding up the masses from 0 or, for large counts, by bisection."""
+        with np.errstate(all="ignore"):
+            odds = np.exp(eta)
+            at_zero = np.exp(-self.trials * np.log1p(odds))
+            limits = np.minimum(count_quantiles(at_zero, self.trials * odds, -odds, tails), self.trials)
+        if (is_open := np.isnan(limits).any(axis=1)).any():
+            limits[is_open] = _bisected(self.trials[is_open], eta[is_open], tails)
+        return limits
 
     def doubt(self, y: Array, eta: Array, weights: Array, n_fitted: float) -> str | None:
         """Pearson's test, on the rows of several trials. Rows that are all or nothing are a table of 0/1 outcomes."""

@@ -13,7 +13,7 @@ from bayesreg._core.errors import InputError
 from bayesreg._core.numerics import elementary
 from bayesreg._core.numerics.jit import Array, kernel, vector_kernel
 from bayesreg._core.numerics.performance import error_sizes, explained
-from bayesreg.likelihoods._base import Derivatives, Kernels, ScaleLikelihood, Values
+from bayesreg.likelihoods._base import Derivatives, Kernels, Limits, ScaleLikelihood, Values, limits_with_noise
 
 # Beyond this shape, differences of gamma functions have lost their digits, and Stirling's series has them all.
 _LARGE_SHAPE = 1e3
@@ -131,11 +131,10 @@ class Gamma(ScaleLikelihood):
         noise = rng.gamma(sigma**-2, sigma**2, eta.shape)
         return np.maximum(self.inverse_link(eta) * noise, np.finfo(float).tiny)  # A small shape underflows.
 
-    def predictive_limits(self, eta: Array, sigma: Array, tails: Array) -> Array:
+    def limits_at(self, sigma: Array, tails: Array) -> Limits:
         strata = self._strata(sigma.size, tails)
         noise = special.gammaincinv(sigma**-2, strata) * sigma**2
-        new = (self.inverse_link(eta)[:, None] * noise).reshape(len(eta), noise.size)
-        return np.quantile(new, tails, axis=1, method="hazen").T
+        return lambda eta, fitted: limits_with_noise(fitted, np.multiply, noise, tails)
 
     def performance(self, y: Array, mean: Array, weights: Array) -> dict[str, float]:
         own, constants = (self.loss(y, np.log(fit), 1.0) for fit in (mean, np.average(y, weights=weights)))

@@ -12,6 +12,7 @@ from scipy import special
 from bayesreg._core.errors import require_number
 from bayesreg._core.numerics import elementary
 from bayesreg._core.numerics.jit import Array, kernel, vector_kernel
+from bayesreg._core.numerics.quantiles import count_quantiles
 from bayesreg._core.parameters import Hyperprior, Parameter
 from bayesreg.likelihoods._base import CountLikelihood, Derivatives, Kernels, Values, poisson_draws
 
@@ -180,6 +181,11 @@ class NegativeBinomial(CountLikelihood):
 
     def draw(self, rng: np.random.Generator, eta: Array, sigma: Values) -> Array:
         return poisson_draws(rng, self.inverse_link(eta) * rng.gamma(self.theta, 1 / self.theta, eta.shape))
+
+    def exact_limits(self, mean: Array, tails: Array) -> Array:
+        odds = mean / self.theta
+        at_zero, growth = np.exp(-self.theta * np.log1p(odds)), odds / (1 + odds)
+        return count_quantiles(at_zero, self.theta * growth, growth, tails)
 
     def pymc(self, eta: Any, sigma: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
         import pymc as pm

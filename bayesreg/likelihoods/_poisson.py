@@ -10,6 +10,7 @@ from scipy import special
 
 from bayesreg._core.numerics import elementary
 from bayesreg._core.numerics.jit import VECTOR, Array, takes, vector_kernel
+from bayesreg._core.numerics.quantiles import count_quantiles
 from bayesreg.likelihoods._base import CountLikelihood, Derivatives, Kernels, Values, poisson_draws, scale_normaliser
 
 # Among rare counts the test's error is near 0, yet chance may put three events in one row, which adds 3² − 3.
@@ -80,6 +81,9 @@ class Poisson(CountLikelihood):
 
     def draw(self, rng: np.random.Generator, eta: Array, sigma: Values) -> Array:
         return poisson_draws(rng, self.inverse_link(eta))
+
+    def exact_limits(self, mean: Array, tails: Array) -> Array:
+        return count_quantiles(np.exp(-mean), mean, np.zeros((1, mean.shape[1])), tails)
 
     def pymc_information(self, eta: Any) -> Any:
         import pymc as pm

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,11 +13,14 @@ from scipy import sparse
 from bayesreg._core.errors import InputError, listed
 from bayesreg._core.limits import require_memory
 from bayesreg._core.numerics.jit import Array
-from bayesreg._core.numerics.matrix import Matrix, SparseMatrix
+from bayesreg._core.numerics.matrix import Matrix, SparseMatrix, batches
 from bayesreg._core.terms import NewLevels
 from bayesreg._engine.answers import Sample
 from bayesreg._engine.blocks import Block
 from bayesreg._engine.draws import Draws
+from bayesreg._engine.target import eta_batches
+
+_FEW_COLUMNS = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +65,15 @@ class NewRows:
         matrix = SparseMatrix(whole, np.pad(fitted.centre, (0, whole.shape[1] - fitted.shape[1])))
         draws = replace(draws, theta=np.hstack([draws.theta, *effects]))
         return cls(matrix, constant, index, draws, fitted, tail_indices)
+
+    def etas(self) -> Iterator[tuple[slice, Array]]:
+        """η (rows × draws), so few rows at a time that they stay in the processor's cache."""
+        if self.matrix.is_sparse or self.matrix.shape[1] > _FEW_COLUMNS:  # Only many rows repay a pass over these.
+            yield from eta_batches(self.matrix, self.constant, self.draws)
+            return
+        theta = np.ascontiguousarray(np.vstack([self.draws.theta.T, np.ones(len(self.draws))]))
+        for rows in batches(self.constant.size, 8 * max(theta.shape)):
+            yield rows, np.column_stack([self.matrix.dense_rows(rows), self.constant[rows]]) @ theta
 
 
 def _fresh_effects(sample: Sample, new: NewLevels, count: int, draws: Draws, rng: np.random.Generator) -> list[Array]:

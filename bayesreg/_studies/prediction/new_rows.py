@@ -10,9 +10,10 @@ import pandas as pd
 from bayesreg._core.errors import DataWarning, listed, warn
 from bayesreg._core.limits import require_memory
 from bayesreg._core.numerics.jit import Array
+from bayesreg._core.numerics.quantiles import row_quantiles
 from bayesreg._data.classes import ClassDesign
 from bayesreg._engine.answers import Answer, Sample
-from bayesreg._engine.target import eta_batches, fitted_at
+from bayesreg._engine.target import fitted_at
 from bayesreg._studies.loo.pareto import effective_share, smooth
 from bayesreg._studies.prediction.classes import class_intervals
 from bayesreg._studies.prediction.new_levels import NewRows
@@ -36,13 +37,17 @@ def intervals(sample: Sample, tails: Array, X: Any, offset: Any, trials: Any = N
     new = NewRows.of(sample, X, offset, draws, None)
     trials = trials_of(sample.design, likelihood, trials, X, new.index)
     names = ["mean", "mean_lower", "mean_upper"] + ["lower", "upper"] * (not likelihood.is_partial)
-    table = np.empty((len(new.index), len(names)))
-    table[:, 0] = _means(sample, new)
-    for rows, eta in eta_batches(new.matrix, new.constant, new.draws):
-        table[rows, 1:3] = np.quantile(likelihood.inverse_link(eta), tails, axis=1).T
-        law = likelihood if trials is None else likelihood.total_of(trials[rows, None])
-        if not law.is_partial:
-            table[rows, 3:] = law.predictive_limits(eta, draws.sigma, tails)
+    table, means = np.empty((len(new.index), len(names))), _Means(sample, new)
+    limits = None if likelihood.is_partial else likelihood.limits_at(draws.sigma, tails)
+    for rows, eta in new.etas():
+        fitted = likelihood.fitted_draws(eta)
+        means.add(rows, fitted)
+        table[rows, 1:3] = row_quantiles(fitted, tails)
+        if trials is not None:
+            limits = likelihood.total_of(trials[rows, None]).limits_at(draws.sigma, tails)
+        if limits is not None:
+            table[rows, 3:] = limits(eta, fitted)
+    table[:, 0] = means.checked()
     return pd.DataFrame(table, index=new.index, columns=names)
 
 
@@ -66,23 +71,33 @@ def mean_draws(sample: Sample, X: Any, offset: Any) -> Any:
 
 def posterior_means(sample: Sample, X: Any) -> Array:
     """The `mean` of `intervals` alone."""
-    return _means(sample, NewRows.of(sample, X, None, sample.draws, None))
+    new = NewRows.of(sample, X, None, sample.draws, None)
+    means = _Means(sample, new)
+    for rows, eta in () if sample.likelihood.is_additive else new.etas():
+        means.add(rows, sample.likelihood.fitted_draws(eta))
+    return means.checked()
 
 
-def _means(sample: Sample, new: NewRows) -> Array:
-    """Each row's posterior mean of E[y | θ]: NaN if there is none, and with a warning if it is in doubt."""
-    index = new.index
-    means, is_unstable = np.empty(len(index)), np.zeros(len(index), bool)
-    if sample.likelihood.is_additive:
-        means[:] = new.matrix.dot(new.draws.theta.mean(axis=0)) + new.constant
-    else:
-        for rows, eta in eta_batches(new.matrix, new.constant, new.draws):
-            fitted = sample.likelihood.inverse_link(eta)
-            means[rows], is_unstable[rows] = fitted.mean(axis=1), _is_dominated(sample, fitted)
-    is_missing = _lacks_moment(sample, new, 1)
-    _warn_of(index[is_missing], "The fitted mean has tails so heavy that its posterior mean is NaN")
-    _warn_of(index[is_unstable & ~is_missing], "A few draws dominate the mean, which may be far off or not exist,")
-    return np.where(is_missing, np.nan, means)
+class _Means:
+    """Each row's posterior mean of E[y | θ]. Under an additive likelihood it needs no batch of draws."""
+
+    def __init__(self, sample: Sample, new: NewRows) -> None:
+        self.sample, self.new = sample, new
+        self.values, self.is_unstable = np.empty(len(new.index)), np.zeros(len(new.index), bool)
+        if sample.likelihood.is_additive:
+            self.values[:] = new.matrix.dot(new.draws.theta.mean(axis=0)) + new.constant
+
+    def add(self, rows: slice, fitted: Array) -> None:
+        if not self.sample.likelihood.is_additive:
+            self.values[rows], self.is_unstable[rows] = fitted.mean(axis=1), _is_dominated(self.sample, fitted)
+
+    def checked(self) -> Array:
+        """NaN where there is no mean, and with a warning where it is in doubt."""
+        index, is_missing = self.new.index, _lacks_moment(self.sample, self.new, 1)
+        _warn_of(index[is_missing], "The fitted mean has tails so heavy that its posterior mean is NaN")
+        is_doubtful = self.is_unstable & ~is_missing
+        _warn_of(index[is_doubtful], "A few draws dominate the mean, which may be far off or not exist,")
+        return np.where(is_missing, np.nan, self.values)
 
 
 def predictive_sd(sample: Sample, X: Any) -> Array:
@@ -90,7 +105,7 @@ def predictive_sd(sample: Sample, X: Any) -> Array:
     new = NewRows.of(sample, X, None, sample.draws, None)
     index = new.index
     variance, is_unstable = np.empty(len(index)), np.empty(len(index), bool)
-    for rows, eta in eta_batches(new.matrix, new.constant, new.draws):
+    for rows, eta in new.etas():
         with np.errstate(over="ignore", invalid="ignore"):
             mean, noise = sample.by_draw.moments(eta, sample.draws.sigma)
             variance[rows] = mean.var(axis=1) + np.mean(noise, axis=-1)
@@ -119,8 +134,9 @@ def are_dominated(fitted: Array, order: int = 1) -> Array:
     They do if few draws count, by Kish's measure, and their Pareto k is too large (Vehtari and others 2024).
     """
     with np.errstate(all="ignore"):
-        terms = (fitted / fitted.max(axis=1, keepdims=True)) ** order
-        is_dominated = ~(effective_share(terms) > _FEW_DRAWS) & fitted.any(axis=1)
+        largest = fitted.max(axis=1, keepdims=True)
+        terms = fitted / largest if order == 1 else (fitted / largest) ** order
+        is_dominated = ~(effective_share(terms) > _FEW_DRAWS) & (largest[:, 0] != 0)
         if is_dominated.any():
             is_dominated[is_dominated] = smooth(np.log(terms[is_dominated]))[1] > _LARGEST_K
     return is_dominated
