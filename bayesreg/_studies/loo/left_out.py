@@ -34,7 +34,7 @@ LARGEST_ERROR = 0.3  # In its log density.
 _LARGEST_BIAS = 0.03
 _LARGEST_BIAS_SHARE = 0.1  # Of the error of the sum. A run that missed a tail can put the bias ten times too low.
 _NEGLIGIBLE = 1e-4
-_LARGEST_LEVERAGE = 0.6
+LARGEST_LEVERAGE = 0.6
 _LARGEST_ROBUST_LEVERAGE = 0.3  # Under a loss that is not convex, two rows of three may disagree, and make two modes.
 
 _SCREEN_SIZE = 500  # The effective size that a first pass over the rows keeps.
@@ -45,7 +45,7 @@ _STEP_SHARE = 0.2  # The effective share of the draws that each stepping stone k
 
 
 class Score(NamedTuple):
-    """One refitted row."""
+    """One row that was scored apart from the others."""
 
     elpd: float
     mcse: float
@@ -98,7 +98,7 @@ class Batch(NamedTuple):
             slope = likelihood.log_density_slope(y, self.eta, draws.sigma)
             own = self.units.leaving[self.rows] * problem.by_row(leverage(self.eta, slope, weights))
             bias = unseen_share(self.log_ratios, weights, efficiency / (weights @ weights))
-        limit = _LARGEST_LEVERAGE if likelihood.is_convex else _LARGEST_ROBUST_LEVERAGE
+        limit = LARGEST_LEVERAGE if likelihood.is_convex else _LARGEST_ROBUST_LEVERAGE
         return bias, np.maximum(bias / _LARGEST_BIAS, own / limit)
 
 
@@ -196,7 +196,7 @@ def reweighted_scores(target: Target, draws: Draws, weights: Array, efficiency: 
     every draw, and smoothing.
     """
     units, size, weights = Units.of(target), weights.shape[1], weights / weights.sum(axis=1, keepdims=True)
-    stride = int(np.clip(size * effective_share(weights).min() // _SCREEN_SIZE, 1, max(size // 1000, 1)))
+    stride = screening_stride(weights)
     elpd = _plain_scores(units, draws.take(slice(None, None, stride)), weights[:, ::stride], size * efficiency)
     found, is_hard = [Scores.of(values) for values in elpd], ~np.isfinite(elpd)
     for batch in Batch.each(units, draws, np.flatnonzero(is_hard.any(axis=0))):
@@ -204,6 +204,12 @@ def reweighted_scores(target: Target, draws: Draws, weights: Array, efficiency: 
             if hard.any():
                 scores.estimate(batch.take(hard), efficiency, own)
     return found
+
+
+def screening_stride(weights: Array) -> int:
+    """A first pass takes one draw in this many, which leaves enough under each row of weights."""
+    size = weights.shape[-1]
+    return int(np.clip(size * effective_share(weights).min() // _SCREEN_SIZE, 1, max(size // 1000, 1)))
 
 
 def _plain_scores(units: Units, draws: Draws, weights: Array, full_size: float) -> Array:
@@ -232,6 +238,18 @@ def _plain_scores(units: Units, draws: Draws, weights: Array, full_size: float) 
             strain = batch.take(uneven).strain(np.full(count, 1 / count), full_size / count)[1]
             elpd[:, rows[uneven][~(strain <= _SCREEN_MARGIN)]] = np.nan
     return elpd
+
+
+def weighted_mean_ratio(log_above: Array, log_below: Array, weights: Array, efficiency: float) -> list[Score]:
+    """For each row, log E[above] − log E[below] over weighted draws. It is doubted by the limits on `below`."""
+    log_weights, size = np.log(np.maximum(weights, 1e-300)), efficiency / (weights @ weights)
+    with np.errstate(all="ignore"):
+        k = smooth(log_below + log_weights, efficiency)[1]
+        (terms, above), (without, below) = normalised(log_above + log_weights), normalised(log_below + log_weights)
+        error = np.linalg.norm(terms - without, axis=1) / math.sqrt(efficiency)
+        bias = unseen_share(log_below, weights, size)
+    is_sound = (k <= k_limit(weights.size)) & (error <= LARGEST_ERROR) & (bias <= _LARGEST_BIAS)
+    return list(map(Score, above - below, np.hypot(error, bias), ~is_sound))
 
 
 def with_weights(target: Target, rows: Array | int, copies: Array | float) -> Target:

@@ -22,9 +22,10 @@ from bayesreg._engine.sample.native import Plan, Run
 from bayesreg._engine.tails import Tails
 from bayesreg._engine.target import Target
 from bayesreg._studies.loo.left_out import Scores, exact_scores, refit_score, reweighted_scores
+from bayesreg._studies.loo.mending import mend
 from bayesreg._studies.sensitivity.axes import ALPHA, MEAN, Axis, sds_of
 from bayesreg._studies.sensitivity.quantities import Quantities
-from bayesreg._studies.sensitivity.reweighting import Anchor, Weights
+from bayesreg._studies.sensitivity.reweighting import Anchor
 from bayesreg._studies.sensitivity.settings import Setting
 from bayesreg._studies.sensitivity.summaries import exact_summary, weighted_summaries
 from bayesreg._studies.tuning.choice import tuned
@@ -201,38 +202,43 @@ def _assess(group: Sequence[Outcome], options: Options) -> list[_Assessment]:
     if group[0].method == "exact":
         form = ClosedForm(group[0].target)
         return [_assess_exactly(form.at(outcome.target), outcome, options) for outcome in group]
-    anchor, members = group[0].anchor, [(outcome.target, outcome.weights) for outcome in group]
+    anchor = group[0].anchor
+    members = [(one.target, one.weights, Tails.of(one.target, anchor.draws_for(one.target))) for one in group]
     summaries = weighted_summaries(anchor, members, options.quantities, options.levels)
     doubts = []
-    for outcome in group:
+    for outcome, (*_, tails) in zip(group, members, strict=True):
         run = anchor.run
         if outcome.method == "reweighted":
             run = run._replace(
                 draws=anchor.draws_for(outcome.target).take(outcome.weights.resampled(_DRAWS_FOR_DOUBTS))
             )
-        doubts.append(_doubts(outcome, run))
-    return list(zip(summaries, _scores(anchor, members), doubts, [np.nan] * len(group), strict=True))
+        doubts.append(_doubts(outcome, run, tails))
+    return list(zip(summaries, _scores(anchor, group, options), doubts, [np.nan] * len(group), strict=True))
 
 
-def _scores(anchor: Anchor, members: Sequence[tuple[Target, Weights]]) -> Sequence[Scores | None]:
+def _scores(anchor: Anchor, members: Sequence[Outcome], options: Options) -> Sequence[Scores | None]:
     if not anchor.target.problem.has_rows or anchor.target.likelihood.is_partial:
         return [None] * len(members)
     found = []
-    for _, group in itertools.groupby(members, lambda member: member[0].likelihood):
-        targets, weights = zip(*group, strict=True)
-        stacked = np.array([one.values for one in weights])
-        found += reweighted_scores(targets[0], anchor.draws_for(targets[0]), stacked, anchor.efficiency)
+    for _, group in itertools.groupby(members, lambda member: member.target.likelihood):
+        targets, weights = zip(*((one.target, one.weights.values) for one in group), strict=True)
+        found += reweighted_scores(targets[0], anchor.draws_for(targets[0]), np.array(weights), anchor.efficiency)
+    for one, scores in zip(members, found, strict=True):
+        if scores.doubtful.any() and one.has_mixed:
+            draws = anchor.draws_for(one.target)
+            mend(scores, one.target, draws, one.weights.values, anchor.efficiency, options.max_refits)
     return found
 
 
 def _assess_exactly(form: ClosedForm, outcome: Outcome, options: Options) -> _Assessment:
     scores = exact_scores(form)[0] if form.target.problem.has_rows else None
     run = Run(form.draw(np.random.default_rng(0), _DRAWS_FOR_DOUBTS), _NOTHING_TO_CONVERGE, "")
-    return exact_summary(form, options.quantities, options.levels), scores, _doubts(outcome, run), form.log_marginal
-
-
-def _doubts(outcome: Outcome, run: Run) -> list[Doubt]:
     tails = Tails.of(outcome.target, run.draws)
+    summary = exact_summary(form, tails, options.quantities, options.levels)
+    return summary, scores, _doubts(outcome, run, tails), form.log_marginal
+
+
+def _doubts(outcome: Outcome, run: Run, tails: Tails) -> list[Doubt]:
     return list(posterior_doubts(tuned(outcome.setting.model), run, tails))
 
 

@@ -139,9 +139,9 @@ class Quantities:
         """`values`, less the `nulls`."""
         return self.values(theta, sigma) - self.nulls[:, None]
 
-    def tail_indices(self, target: Target, draws: Draws | None) -> Array:
+    def tail_indices(self, target: Target, draws: Draws | None, tails: Tails) -> Array:
         """For each, the order from which its moments do not exist."""
-        tails, indices = Tails.of(target, draws), np.full(self.constant.size, np.inf)
+        indices = np.full(self.constant.size, np.inf)
         if tails.indices.size:
             indices = indices_of(self.matrix, tails.directions, tails.indices)
         predicted = np.flatnonzero(self.kinds == "prediction")

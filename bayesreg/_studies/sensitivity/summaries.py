@@ -9,6 +9,7 @@ import numpy as np
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.matrix import batches
 from bayesreg._engine.sample.closed_form import ClosedForm
+from bayesreg._engine.tails import Tails
 from bayesreg._engine.target import Target
 from bayesreg._studies.sensitivity.quantities import Quantities
 from bayesreg._studies.sensitivity.reweighting import Anchor, Weights, weighted_error
@@ -16,7 +17,7 @@ from bayesreg._studies.sensitivity.reweighting import Anchor, Weights, weighted_
 COLUMNS = ("mean", "sd", "lower", "median", "upper", "p_positive", "mcse", "p_zero")
 
 
-def exact_summary(form: ClosedForm, quantities: Quantities, levels: Array) -> Array:
+def exact_summary(form: ClosedForm, tails: Tails, quantities: Quantities, levels: Array) -> Array:
     """`COLUMNS` × quantities; `levels` are those of the three quantiles."""
     quantities = quantities.seen_by(form.target.design)
     summary, (count, size) = np.zeros((len(COLUMNS), len(quantities.names))), quantities.matrix.shape
@@ -25,18 +26,18 @@ def exact_summary(form: ClosedForm, quantities: Quantities, levels: Array) -> Ar
         summary[:-2, part] = np.vstack(found)
     if quantities.has_sigma:
         summary[:-2, -1] = np.hstack([*form.sigma_marginal(levels), 1.0])
-    return _without_missing_moments(summary, quantities.tail_indices(form.target, None))
+    return _without_missing_moments(summary, quantities.tail_indices(form.target, None, tails))
 
 
 def weighted_summaries(
-    anchor: Anchor, members: Sequence[tuple[Target, Weights]], quantities: Quantities, levels: Array
+    anchor: Anchor, members: Sequence[tuple[Target, Weights, Tails]], quantities: Quantities, levels: Array
 ) -> Iterator[Array]:
     """The same for each posterior that is drawn from this anchor."""
     draws = anchor.run.draws
     values = quantities.seen_by(anchor.target.design).values(draws.theta, draws.sigma)
     order, first, is_positive = np.argsort(values), values[:, :1], values > quantities.nulls[:, None]
     ordered, change = np.take_along_axis(values, order, axis=1), values - first  # What is fixed keeps an sd of 0.
-    for target, found in members:
+    for target, found, tails in members:
         weights = found.values
         mean, in_order = change @ weights, weights[order]
         sd = np.sqrt((change - mean[:, None]) ** 2 @ weights / max(1 - weights @ weights, 1e-300))
@@ -47,7 +48,7 @@ def weighted_summaries(
         summary = np.vstack(
             [first.T + mean, sd, quantiles, positive, error, (values == quantities.nulls[:, None]) @ weights]
         )
-        indices = quantities.seen_by(target.design).tail_indices(target, anchor.draws_for(target))
+        indices = quantities.seen_by(target.design).tail_indices(target, anchor.draws_for(target), tails)
         yield _without_missing_moments(summary, indices)
 
 
