@@ -17,6 +17,7 @@ from bayesreg import likelihoods, priors
 from bayesreg._api.model import Mode, Model, Posterior, PriorLike
 from bayesreg._core.errors import InputError, require_choice
 from bayesreg._core.numerics.jit import Array
+from bayesreg._core.progress import shows_progress
 from bayesreg._core.specification import Specification, overridden, setting_names
 from bayesreg._data.classes import codes_of
 from bayesreg._data.inputs import has_ordered_levels, is_distributed, own_levels
@@ -152,6 +153,7 @@ class BayesRegressor(RegressorMixin, _Estimator):
 
     _defaults: ClassVar[dict[str, Specification]] = {"prior": priors.Gaussian(), "likelihood": likelihoods.Gaussian()}
 
+    @shows_progress("Fitting")
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit. `sample_weight` counts rows: weight 2 is the row twice."""
         _refuse_dask(X, y, sample_weight)
@@ -164,6 +166,7 @@ class BayesRegressor(RegressorMixin, _Estimator):
         self._posteriors = [self.result_] if isinstance(self.result_, Posterior) else []
         return self
 
+    @shows_progress("Predicting")
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The fitted mean of each row, and with `return_std` the posterior predictive sd of a new y, noise included.
 
@@ -204,6 +207,7 @@ class BayesClassifier(ClassifierMixin, _Estimator):
         tags.classifier_tags.multi_class = not isinstance(self.likelihood, likelihoods.Bernoulli)
         return tags
 
+    @shows_progress("Fitting")
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit. `sample_weight` counts rows: weight 2 is the row twice."""
         _refuse_dask(X, y, sample_weight)
@@ -265,6 +269,7 @@ class BayesClassifier(ClassifierMixin, _Estimator):
         """The probability of each class: at the mode, or averaged over the posterior."""
         return np.exp(self.predict_log_proba(X))
 
+    @shows_progress("Predicting")
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithm of `predict_proba`."""
         X = self._checked(X)
@@ -280,6 +285,7 @@ class BayesClassifier(ClassifierMixin, _Estimator):
             score = np.concatenate([self._log_odds(eta) for _, eta in eta_batches(matrix, constant, result.draws)])
         return special.log_expit(np.column_stack([-score, score]))
 
+    @shows_progress("Predicting")
     def decision_function(self, X: Any) -> Array:
         """With two classes, the log odds of the second. With more, each one's log probability less their mean."""
         found = self.predict_log_proba(X)
@@ -292,6 +298,7 @@ class BayesClassifier(ClassifierMixin, _Estimator):
         first, second = (special.logsumexp(self.result_.likelihood.log_density(y, eta, 1.0), axis=1) for y in (0, 1))
         return self._sign * (second - first)
 
+    @shows_progress("Predicting")
     def predict(self, X: Any) -> Array:
         """The most probable class."""
         likeliest = self.predict_log_proba(X).argmax(axis=1)

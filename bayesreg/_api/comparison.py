@@ -14,6 +14,7 @@ from bayesreg._api.model import Posterior
 from bayesreg._core.display import Printable, Section
 from bayesreg._core.errors import BayesregWarning, InputError, warn
 from bayesreg._core.numerics.jit import Array
+from bayesreg._core.progress import shows_progress
 from bayesreg._studies.loo.ranking import TIE_RULE, against_best
 
 if TYPE_CHECKING:
@@ -50,6 +51,7 @@ class Comparison(Printable):
         ]
 
 
+@shows_progress("Comparing")
 def compare(fits: Mapping[str, Posterior | Loo], **options: Any) -> Comparison:
     """Rank fits of the same rows and response by leave-one-out predictive accuracy.
 

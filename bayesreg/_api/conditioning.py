@@ -19,6 +19,7 @@ from bayesreg._core.limits import MOST_RESAMPLES
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.linalg import Rank, Spectrum, Split, find_rank
 from bayesreg._core.numerics.matrix import batches
+from bayesreg._core.progress import shows_progress
 from bayesreg._studies.arguments import as_grid
 from bayesreg._studies.diagnostics import tradeoff
 from bayesreg._studies.diagnostics.expansion import Expansion
@@ -81,6 +82,7 @@ class Conditioning(Printable):
         return [f"{title}; prior {self.mode.prior!r}", table, *self.findings]
 
 
+@shows_progress("Conditioning")
 def conditioning(
     model: Model,
     *,

@@ -14,6 +14,7 @@ from bayesreg._api.printing import likelihood_note
 from bayesreg._core.display import Printable, Section
 from bayesreg._core.errors import InputError, announce, listed, unsaid
 from bayesreg._core.numerics.jit import Array
+from bayesreg._core.progress import shows_progress
 from bayesreg._data.classes import ClassDesign
 from bayesreg._data.design import SIGMA
 from bayesreg._engine import trees
@@ -125,6 +126,7 @@ class CrossCheck(Printable):
         ]
 
 
+@shows_progress("Cross-checking")
 def crosscheck(
     model: Model, mode: Any = None, posterior: Any = None, seed: int | None = 0, reference: bool = False
 ) -> CrossCheck:

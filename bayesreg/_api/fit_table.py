@@ -16,6 +16,7 @@ from bayesreg._api.model import Mode, Posterior
 from bayesreg._core import typeset
 from bayesreg._core.display import Printable, Section
 from bayesreg._core.errors import InputError, require_choice, require_count
+from bayesreg._core.progress import shows_progress
 from bayesreg._data.classes import ClassDesign
 from bayesreg._engine.answers import Answer
 from bayesreg._plots.columns import column_units
@@ -102,6 +103,7 @@ def _cells(values: np.ndarray, are_ratios: bool, digits: int | None) -> Iterator
         yield text(estimate, False) + (f" ({text(lower, True)} to {text(upper, True)})" if has_interval else "")
 
 
+@shows_progress("Tabulating")
 def tabulate(
     fits: _Fit | CrossCheck | Mapping[str, _Fit | CrossCheck],
     effects: str | None = None,

@@ -12,6 +12,7 @@ import pandas as pd
 from bayesreg._api.model import Mode, Model
 from bayesreg._core.display import Printable, Section
 from bayesreg._core.errors import InputError, listed
+from bayesreg._core.progress import shows_progress
 from bayesreg._studies.diagnostics.rows import OUTLYING, named_rows, row_influence
 
 if TYPE_CHECKING:
@@ -59,6 +60,7 @@ class Influence(Printable):
         return [title, top, *self.findings]
 
 
+@shows_progress("Influence")
 def influence(mode: Mode) -> Influence:
     """Each row's residual, leverage, Cook's distance and robust weight.
 

@@ -15,6 +15,7 @@ from bayesreg._core.errors import BayesregWarning, InputError, listed, require_c
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.threads import single_threaded_blas
 from bayesreg._core.parallel import run_jobs
+from bayesreg._core.progress import shows_progress
 from bayesreg._data.classes import ClassDesign
 from bayesreg._engine.answers import Sample
 from bayesreg._engine.draws import Draws
@@ -125,6 +126,7 @@ def loo(posterior: Sample, **options: Any) -> Loo:
     return result
 
 
+@shows_progress("Leave-one-out")
 def quiet_loo(
     posterior: Sample,
     *,

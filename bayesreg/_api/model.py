@@ -21,6 +21,7 @@ from bayesreg._api import printing
 from bayesreg._core.display import Printable, Section
 from bayesreg._core.errors import InputError, announce, listed, require_choice, require_count
 from bayesreg._core.numerics.jit import Array
+from bayesreg._core.progress import Progress, shows_progress
 from bayesreg._data.dataset import Dataset
 from bayesreg._data.inputs import is_distributed
 from bayesreg._engine import trees
@@ -77,6 +78,7 @@ class Model(Printable):
 
     _regression: Regression
 
+    @shows_progress("Reading the data")
     def __init__(
         self,
         X: Any,
@@ -128,10 +130,11 @@ class Model(Printable):
             raise InputError("A formula needs a table in memory. With Dask, make the columns and call Model(X, y).")
         context = _callers_names(sys._getframe(1)) if trusted else None
         combine = parts[1].from_two_columns
-        dataset = Dataset.from_formula(
-            formula, data, weights, offset, missing, **scaling, trusted=trusted, context=context, combine=combine
-        )
-        model = cls._of(Regression(dataset, *parts))
+        with Progress(None, "Reading the data"):  # A decorator would stand between this frame and the caller's.
+            dataset = Dataset.from_formula(
+                formula, data, weights, offset, missing, **scaling, trusted=trusted, context=context, combine=combine
+            )
+            model = cls._of(Regression(dataset, *parts))
         if likelihood is None:
             announce(default_likelihood_doubts(model._regression))
         return model
@@ -163,11 +166,13 @@ class Model(Printable):
         """The names of the coefficients."""
         return self._regression.dataset.design.features
 
+    @shows_progress("Building the model")
     def replace(self, *, prior: PriorLike = None, likelihood: Likelihood | None = None) -> Model:
         """A model of the same data with another prior, another likelihood, or both."""
         prior, likelihood = _checked_parts(self.prior if prior is None else prior, likelihood or self.likelihood)
         return Model._of(self._regression.replace(prior=prior, likelihood=likelihood))
 
+    @shows_progress("Finding the mode")
     def map(self) -> Mode:
         """The mode: the penalised estimate, with exact zeros and a certificate."""
         if self._regression.dataset.is_distributed and not self.likelihood.is_quadratic:
@@ -179,6 +184,7 @@ class Model(Printable):
         announce(estimate.doubts)
         return Mode(estimate, self)
 
+    @shows_progress("Posterior")
     def sample(
         self,
         draws: int = 1000,
@@ -217,6 +223,7 @@ class Model(Printable):
         announce(sample.doubts)
         return Posterior(sample, self)
 
+    @shows_progress("Building the PyMC model")
     def to_pymc(self) -> Any:
         """The same posterior as a `pymc.Model` to extend. It has the variables `coef`, `intercept` and `sigma`.
 
@@ -271,6 +278,7 @@ class _Fitted(Printable):
         """The likelihood as it was used: at the mode with a number for ν or θ, and in the posterior with Huber's δ."""
         return self._answer.likelihood
 
+    @shows_progress("Concordance")
     def concordance(self, X_new: Any = None, y: Any = None, offset: Any = None) -> float:
         """Under `Cox`, Harrell's C: the share of comparable pairs in which the first to fail has the higher η.
 
@@ -381,6 +389,7 @@ class Mode(_Fitted):
         """How much each training row counts, against 1 for a row on the line. Only robust likelihoods give less."""
         return self._estimate.row_weights
 
+    @shows_progress("Predicting")
     def predict(self, X_new: Any, offset: Any = None) -> Array:
         """The fitted mean of each new row: η, or its inverse link. A model with an offset needs one here.
 
@@ -392,10 +401,12 @@ class Mode(_Fitted):
             return lazy_means(self._estimate, X_new, offset)
         return fitted_means(self._estimate, self._estimate.theta, X_new, offset)
 
+    @shows_progress("Effects")
     def effects(self, kind: str, *, variables: Any = None) -> pd.Series:
         """The `"ratio"` or the `"marginal"` effects at the mode, as in `Posterior.effects`."""
         return effects_at_mode(self._estimate, kind, variables)
 
+    @shows_progress("Survival")
     def survival(self, X_new: Any, times: Any = None, offset: Any = None) -> pd.DataFrame:
         """Under `Cox`, the chance of no event up to and at each time (columns), for each new row.
 
@@ -403,12 +414,14 @@ class Mode(_Fitted):
         """
         return survival_at_mode(self._estimate, X_new, times, offset)
 
+    @shows_progress("Inference")
     def inference(self, cov: str = "classical", prob: float = 0.95) -> Inference:
         """Classical standard errors, tests and intervals, for a flat prior. `cov` may also be `"HC0"` to `"HC3"`."""
         from bayesreg._api.inference import infer
 
         return infer(self, cov, prob)
 
+    @shows_progress("Plotting")
     def plot(self, ax: Axes | None = None, kind: str = "coefficients", **options: Any) -> Axes:
         """Draw the `"coefficients"`, observed against `"fitted"`, `"residuals"`, `"qq"` or `"leverage"`.
 
@@ -446,6 +459,7 @@ class Posterior(_Fitted):
         return self._sample.seed
 
     @cached_property
+    @shows_progress("Exporting")
     def idata(self) -> DataTree:
         """The draws as an `xarray.DataTree`: `coef`, `intercept`, `sigma`, and whatever is learned."""
         sample = self._sample
@@ -454,11 +468,13 @@ class Posterior(_Fitted):
         tree["posterior"].attrs.update(method=self.method, likelihood=kind)
         return tree
 
+    @shows_progress("Exporting")
     def to_arviz(self) -> Any:
         """The object that the installed ArviZ takes, with `log_likelihood`, `log_prior` and `posterior_predictive`."""
         sample = self._sample
         return trees.for_arviz(self.idata, sample.target, sample.draws, sample.regression.dataset.rows)
 
+    @shows_progress("Summarising")
     def summary(self, prob: float = 0.95, *, adjust: str | None = None) -> pd.DataFrame:
         """Moments, an equal-tailed interval and diagnostics, by name.
 
@@ -478,6 +494,7 @@ class Posterior(_Fitted):
 
         return replace(self._sample, draws=adjusted_draws(self._sample))
 
+    @shows_progress("Predicting")
     def predict(
         self, X_new: Any, offset: Any = None, prob: float = 0.95, *, adjust: str | None = None, trials: Any = None
     ) -> pd.DataFrame:
@@ -496,12 +513,14 @@ class Posterior(_Fitted):
             return lazy_intervals(sample, X_new, offset, tails, trials)
         return intervals(sample, tails, X_new, offset, trials)
 
+    @shows_progress("Predicting")
     def predict_draws(self, X_new: Any, offset: Any = None) -> DataArray:
         """The fitted mean by `chain`, `draw` and `row`, from which any comparison of rows follows."""
         if is_distributed(X_new):
             raise InputError("predict_draws needs rows in memory. Call .compute() on them, or use predict().")
         return mean_draws(self._sample, X_new, offset)
 
+    @shows_progress("Effects")
     def effects(
         self, kind: str, prob: float = 0.95, *, variables: Any = None, adjust: str | None = None
     ) -> pd.DataFrame:
@@ -541,6 +560,7 @@ class Posterior(_Fitted):
         """
         return models_of(self._sample)
 
+    @shows_progress("Survival")
     def survival(self, X_new: Any, times: Any = None, offset: Any = None, prob: float = 0.95) -> pd.DataFrame:
         """As `Mode.survival`, by `row` and `time`: `mean lower upper`. The baseline's uncertainty is included."""
         return survival_of_draws(self._sample, X_new, times, offset, tails_of(prob))
@@ -557,12 +577,14 @@ class Posterior(_Fitted):
 
         return select(self, **options)
 
+    @shows_progress("Simulating")
     def predictive(self, X_new: Any = None, offset: Any = None, **options: Any) -> PredictiveCheck:
         """Simulated responses for new rows, or for the training rows with a comparison to the observed ones."""
         from bayesreg._api.predictive import posterior_predictive
 
         return posterior_predictive(self._sample, X_new, offset, **options)
 
+    @shows_progress("Plotting")
     def plot(self, ax: Axes | None = None, kind: str = "coefficients", **options: Any) -> Axes:
         """Draw the `"coefficients"`, observed against `"fitted"`, `"residuals"`, `"qq"` or predictive `"bands"`.
 

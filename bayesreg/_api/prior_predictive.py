@@ -9,11 +9,13 @@ from bayesreg._api.model import Model, regression_of
 from bayesreg._api.predictive import PredictiveCheck, generator, simulate, simulate_times, training_rows
 from bayesreg._core.errors import require_count
 from bayesreg._core.numerics.jit import Array
+from bayesreg._core.progress import shows_progress
 from bayesreg._engine.answers import Estimate
 from bayesreg._studies.prediction.prior_draws import prior_draws
 from bayesreg._studies.tuning.choice import tuned
 
 
+@shows_progress("Simulating")
 def prior_predictive(
     model: Model,
     *,

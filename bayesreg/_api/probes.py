@@ -18,6 +18,7 @@ from bayesreg._core.errors import BayesregWarning, listed, require_count, requir
 from bayesreg._core.limits import MOST_RESAMPLES
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.parallel import require_n_jobs, run_jobs
+from bayesreg._core.progress import shows_progress
 from bayesreg._data.design import INTERCEPT
 from bayesreg._engine.answers import Estimate
 from bayesreg._studies.diagnostics.changes import Variables, first_copies, is_sorted_by, row_order, share_of
@@ -89,6 +90,7 @@ class Probes(Printable):
         return [title, self._leading(_SHOWN).round(2), *self.findings]
 
 
+@shows_progress("Probing")
 def probes(
     model: Model,
     *,

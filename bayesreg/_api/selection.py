@@ -15,6 +15,7 @@ from bayesreg._core.errors import BayesregWarning, InputError, listed, require_c
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.threads import single_threaded_blas
 from bayesreg._core.parallel import require_n_jobs
+from bayesreg._core.progress import shows_progress
 from bayesreg._engine.answers import Estimate, Sample
 from bayesreg._engine.target import Target
 from bayesreg._studies.arguments import require_seed, tails_of
@@ -99,6 +100,7 @@ class Selection(Printable):
         ]
 
 
+@shows_progress("Selection")
 def select(
     fit: Any,
     *,

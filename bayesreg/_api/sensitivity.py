@@ -14,6 +14,7 @@ from bayesreg._core.display import Printable, Section
 from bayesreg._core.errors import InputError, announce, listed, require_count
 from bayesreg._core.numerics.threads import single_threaded_blas
 from bayesreg._core.parallel import require_n_jobs
+from bayesreg._core.progress import shows_progress
 from bayesreg._engine.sample.native import Plan
 from bayesreg._studies.arguments import tails_of
 from bayesreg._studies.effects.tables import MARGINAL, effect_name
@@ -188,6 +189,7 @@ class Sensitivity(Printable):
         return f"Power scaling of the model itself suggests {text}." if len(table) else None
 
 
+@shows_progress("Sensitivity")
 def sensitivity(
     model: Model,
     alphas: Sequence[float] | np.ndarray | None = None,

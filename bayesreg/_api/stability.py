@@ -15,6 +15,7 @@ from bayesreg._core.display import Printable, Section
 from bayesreg._core.errors import BayesregWarning, InputError, listed, require_choice, require_count, warn
 from bayesreg._core.limits import MOST_RESAMPLES
 from bayesreg._core.parallel import require_n_jobs, run_jobs
+from bayesreg._core.progress import shows_progress
 from bayesreg._studies.diagnostics.refits import Refitter, bootstrap_weights, half_weights, resampled, spawn, stacked
 from bayesreg._studies.summaries.own_terms import ordinary_columns
 
@@ -66,6 +67,7 @@ class Stability(Printable):
         return [title, table, *self.findings]
 
 
+@shows_progress("Stability")
 def stability(
     model: Model, *, resamples: int = 200, method: str = "bootstrap", seed: int | None = 0, n_jobs: int = 1
 ) -> Stability:

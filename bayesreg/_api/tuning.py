@@ -16,6 +16,7 @@ from bayesreg._core.display import Printable, Section
 from bayesreg._core.errors import InputError, announce, listed, require_choice
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.parallel import require_n_jobs
+from bayesreg._core.progress import shows_progress
 from bayesreg._engine.blocks import ZERO_SCALE_ALPHA
 from bayesreg._studies.arguments import require_seed
 from bayesreg._studies.tuning.choice import choose, open_blocks, peak_of, require_rows
@@ -151,6 +152,7 @@ class Tuning(Printable):
         ]
 
 
+@shows_progress("Tuning")
 def tune(
     model: Model,
     criterion: str = "cv",

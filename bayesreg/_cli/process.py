@@ -13,6 +13,7 @@ from collections.abc import Sequence
 
 from bayesreg._cli import terminal
 from bayesreg._core.errors import BayesregWarning, InputError
+from bayesreg._core.progress import Progress
 from bayesreg._version import __version__
 
 PASS, FAIL, BAD_INPUT, BUG = range(4)
@@ -64,7 +65,8 @@ def _run(argv: Sequence[str]) -> int:
     # Warnings wait, so that an error is the only line; and nothing that a library prints may reach the JSON.
     with warnings.catch_warnings(record=True) as caught, contextlib.redirect_stdout(sys.stderr):
         warnings.simplefilter("always", BayesregWarning)
-        outcome = commands.run(arguments)
+        with Progress(None, f"bayesreg {arguments.command}"):
+            outcome = commands.run(arguments)
     messages = list(dict.fromkeys(terminal.in_flags(str(warning.message)) for warning in caught))
     content = outcome.content | {"warnings": messages, "version": __version__}
     try:

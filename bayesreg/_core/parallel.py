@@ -39,6 +39,8 @@ def run_jobs(
     jobs, outcomes = list(jobs), []
     # Held here too, because OpenBLAS may take its limit only from this thread and ignore a job's.
     with Progress(progress) as bar, single_threaded_blas():
+        if jobs:
+            bar.update(label, 0, len(jobs))
         for outcome in _outcomes(partial(_on_one_thread, function), jobs, None if n_jobs == 1 else n_jobs):
             outcomes.append(outcome)
             bar.update(label, len(outcomes), len(jobs))

@@ -6,10 +6,12 @@ from typing import Any
 
 from bayesreg._api.model import Model
 from bayesreg._core.errors import InputError, announce
+from bayesreg._core.progress import shows_progress
 from bayesreg._foreign import scikit, statsmodels
 from bayesreg._foreign.agreement import disagreement
 
 
+@shows_progress("Converting")
 def from_estimator(fitted: Any, X: Any = None, y: Any = None, *, weights: Any = None) -> Model:
     """The model whose mode is this fit. It is solved, and a warning says so if the two differ.
 

@@ -20,6 +20,7 @@ from bayesreg._core.errors import BayesregWarning, InputError, gist, require_cho
 from bayesreg._core.files import replacing
 from bayesreg._core.limits import MOST_SWEEPS
 from bayesreg._core.parallel import require_n_jobs
+from bayesreg._core.progress import shows_progress
 from bayesreg._engine.sample.native import Plan
 from bayesreg._report.computation import doubts
 from bayesreg._report.description import method, overview
@@ -57,6 +58,7 @@ class Report(Printable):
         return [f"Report: {self.path}", *self.findings]
 
 
+@shows_progress("Report")
 def report(
     model: Model,
     path: str | os.PathLike[str],

@@ -9,6 +9,7 @@ from typing import Any
 from bayesreg._api.model import Model
 from bayesreg._core.display import Printable
 from bayesreg._core.errors import InputError
+from bayesreg._core.progress import shows_progress
 from bayesreg._storage import netcdf
 from bayesreg._storage.codec import Reader, Writer
 from bayesreg._storage.results import has_rows
@@ -17,6 +18,7 @@ from bayesreg._storage.views import view_of
 __all__ = ["load", "save"]
 
 
+@shows_progress("Saving")
 def save(result: Any, path: str | os.PathLike[str], *, data: bool = True) -> None:
     """Write a mode, a posterior, a study or a model to one netCDF file, which `load` and xarray open.
 
@@ -41,6 +43,7 @@ def save(result: Any, path: str | os.PathLike[str], *, data: bool = True) -> Non
     netcdf.write(_as_path(path), writer.document(result), writer.chunks, view_of(result))
 
 
+@shows_progress("Loading")
 def load(path: str | os.PathLike[str], *, trusted: bool = False) -> Any:
     """Read back what `save` wrote.
 

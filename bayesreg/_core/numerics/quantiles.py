@@ -3,8 +3,21 @@
 from __future__ import annotations
 
 import numpy as np
+from numba import types
 
-from bayesreg._core.numerics.jit import Array, inner_kernel, kernel, vector_kernel
+from bayesreg._core.numerics.jit import (
+    FLAGS,
+    MATRIX,
+    NUMBER,
+    VECTOR,
+    WHOLE,
+    Array,
+    inline_kernel,
+    inner_kernel,
+    kernel,
+    takes,
+    vector_kernel,
+)
 
 _FEW_VALUES = 100_000  # NumPy selects among these sooner than a kernel is loaded.
 _GROUPS_FOR_EACH_RANK = 5
@@ -39,7 +52,7 @@ def _select(values: Array, rank: int) -> float:
 def _bound(values: Array, rank: int) -> float:
     """A number not below the value of this rank, and close above it if that lies from 2 sds below the mean to ½ above.
 
-    By Cantelli's inequality it does, a fifth of the way up. Counting vectorises, so bisection is quicker than selection.
+    By Cantelli's inequality it does, a fifth of the way up. Counting vectorises, so bisection beats selection.
     """
     mean = variance = 0.0
     for i in range(values.size):
@@ -57,6 +70,7 @@ def _bound(values: Array, rank: int) -> float:
     return bound
 
 
+@takes(MATRIX, NUMBER, WHOLE, VECTOR, types.uint64[::1], VECTOR, MATRIX)
 @kernel
 def _neighbours(values: Array, sign: float, rank: int, minima: Array, groups: Array, kept: Array, out: Array) -> None:
     """Each row's values of this rank and the one before it, from below if `sign` is 1 and from above if it is −1.
@@ -131,7 +145,7 @@ def row_quantiles(values: Array, levels: Array, method: str = "linear") -> Array
     return found
 
 
-@inner_kernel
+@inline_kernel
 def _four_masses(mass: Array, ratio: Array, growth: Array, count: int) -> tuple[float, float, float, float]:
     """The summed masses of `count` and the next three, in one pass over the draws. `mass` moves on by four."""
     total0 = total1 = total2 = total3 = 0.0
@@ -147,6 +161,7 @@ def _four_masses(mass: Array, ratio: Array, growth: Array, count: int) -> tuple[
     return total0, total1, total2, total3
 
 
+@takes(MATRIX, MATRIX, MATRIX, VECTOR, FLAGS, MATRIX)
 @vector_kernel
 def _count_up(mass: Array, ratio: Array, growth: Array, wanted: Array, is_open: Array, out: Array) -> None:
     for row in range(mass.shape[0]):

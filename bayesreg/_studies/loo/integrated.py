@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from bayesreg._core.numerics.jit import Array, as_vector, kernel
+from bayesreg._core.numerics.jit import GENERATOR, MATRIX, VECTOR, WHOLE, Array, as_vector, kernel, takes
 from bayesreg._core.numerics.matrix import batches
 from bayesreg._engine.blocks import Block
 from bayesreg._engine.draws import Draws
 from bayesreg._engine.target import Target
 from bayesreg._studies.loo.left_out import Score, weighted_mean_ratio
 from bayesreg._studies.loo.units import Units
-from bayesreg.priors._base import KERNEL_TYPES, Constants
+from bayesreg.priors._base import CONSTANTS, KERNEL_TYPES, Constants
 
 _DRAW_LOCAL, _CONDITIONAL_SD = KERNEL_TYPES.draw_local.call, KERNEL_TYPES.conditional_sd.call
 _MOST_ROWS = 250  # Each draw costs a factorisation of rows × rows.
@@ -32,6 +32,7 @@ def can_integrate(target: Target) -> bool:
     return target.likelihood.is_quadratic and is_mixture and is_small and not target.problem.matrix.is_sparse
 
 
+@takes(GENERATOR, WHOLE, WHOLE, MATRIX, MATRIX, VECTOR, VECTOR, CONSTANTS, MATRIX)
 @kernel
 def _fill_sds(
     rng: Any, draw_local: int, conditional_sd: int, beta: Array, local: Array, scale: Array, sigma: Array,

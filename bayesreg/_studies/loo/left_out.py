@@ -18,6 +18,7 @@ from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.matrix import batches
 from bayesreg._core.numerics.problem import Problem
 from bayesreg._core.numerics.stacked import slots_of
+from bayesreg._core.progress import Progress
 from bayesreg._engine.draws import Draws
 from bayesreg._engine.optimise.existence import with_proper_posterior
 from bayesreg._engine.sample import native
@@ -173,10 +174,12 @@ def smoothed_scores(units: Units, draws: Draws, efficiency: float) -> tuple[Scor
     classes = getattr(units.target.design, "classes", None)
     unknown = np.full((counts.size, len(classes)) if classes else counts.size, np.nan)
     scores, fitted = Scores.of(np.zeros(counts.size), unknown), units.constant - math.log(len(draws))
-    for batch in Batch.each(units, draws, np.arange(counts.size)):
-        errors, is_sound = scores.estimate(batch, efficiency)[1], ~scores.doubtful[batch.rows]
-        by_draw += counts[batch.rows[is_sound]] @ errors[is_sound]
-        fitted[batch.rows] += normalised(batch.log_likelihood)[1]
+    with Progress(None) as bar:
+        for batch in Batch.each(units, draws, np.arange(counts.size)):
+            errors, is_sound = scores.estimate(batch, efficiency)[1], ~scores.doubtful[batch.rows]
+            by_draw += counts[batch.rows[is_sound]] @ errors[is_sound]
+            fitted[batch.rows] += normalised(batch.log_likelihood)[1]
+            bar.update("Rows", batch.rows[-1] + 1, counts.size)
 
     def shared_error() -> float:
         noise = by_draw.size * mean_error(by_draw[:, None], draws.chains)[0]

@@ -12,6 +12,7 @@ from scipy import special
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.matrix import Matrix, batches
 from bayesreg._core.numerics.quantiles import row_quantiles
+from bayesreg._core.progress import Progress
 from bayesreg._engine.answers import Answer, Estimate, Sample
 from bayesreg._engine.target import log_probabilities
 from bayesreg._studies.prediction.new_levels import NewRows
@@ -39,9 +40,12 @@ def class_intervals(sample: Sample, tails: Array, X: Any, offset: Any) -> pd.Dat
     design: Any = sample.design
     new, classes = NewRows.of(sample, X, offset, sample.draws, None), pd.Index(design.classes, tupleize_cols=False)
     values = np.empty((3, len(new.index), len(classes)))
-    for rows, part in in_batches(sample, new.matrix, new.constant, new.draws.theta):
-        shares = np.exp(part).reshape(len(part), -1).T
-        values[:, rows] = np.vstack([shares.mean(axis=1), row_quantiles(shares, tails).T]).reshape(3, -1, len(classes))
+    with Progress(None) as bar:
+        for rows, part in in_batches(sample, new.matrix, new.constant, new.draws.theta):
+            shares = np.exp(part).reshape(len(part), -1).T
+            found = np.vstack([shares.mean(axis=1), row_quantiles(shares, tails).T])
+            values[:, rows] = found.reshape(3, -1, len(classes))
+            bar.update("Rows", rows.stop, len(new.index))
     columns = pd.MultiIndex.from_product([["mean", "mean_lower", "mean_upper"], classes], names=[None, "class"])
     table = pd.DataFrame(np.hstack(list(values)), new.index, columns)
     for name, tail in zip(("lower", "upper"), tails, strict=True) if design.is_ordered else ():

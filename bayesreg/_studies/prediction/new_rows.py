@@ -11,6 +11,7 @@ from bayesreg._core.errors import DataWarning, listed, warn
 from bayesreg._core.limits import require_memory
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.quantiles import row_quantiles
+from bayesreg._core.progress import Progress
 from bayesreg._data.classes import ClassDesign
 from bayesreg._engine.answers import Answer, Sample
 from bayesreg._engine.target import fitted_at
@@ -39,14 +40,17 @@ def intervals(sample: Sample, tails: Array, X: Any, offset: Any, trials: Any = N
     names = ["mean", "mean_lower", "mean_upper"] + ["lower", "upper"] * (not likelihood.is_partial)
     table, means = np.empty((len(new.index), len(names))), _Means(sample, new)
     limits = None if likelihood.is_partial else likelihood.limits_at(draws.sigma, tails)
-    for rows, eta in new.etas():
-        fitted = likelihood.fitted_draws(eta)
-        means.add(rows, fitted)
-        table[rows, 1:3] = row_quantiles(fitted, tails)
-        if trials is not None:
-            limits = likelihood.total_of(trials[rows, None]).limits_at(draws.sigma, tails)
-        if limits is not None:
-            table[rows, 3:] = limits(eta, fitted)
+    with Progress(None) as bar:
+        for rows, eta in new.etas():
+            fitted = likelihood.fitted_draws(eta)
+            means.add(rows, fitted)
+            table[rows, 1:3] = row_quantiles(fitted, tails)
+            if trials is not None:
+                total = likelihood.total_of(trials[rows, None])
+                table[rows, 3:] = total.predictive_limits(eta, trials[rows, None] * fitted, draws.sigma, tails)
+            elif limits is not None:
+                table[rows, 3:] = limits(eta, fitted)
+            bar.update("Rows", rows.stop, len(table))
     table[:, 0] = means.checked()
     return pd.DataFrame(table, index=new.index, columns=names)
 
