@@ -17,6 +17,7 @@ AGAINST_PEERS = (
     "classes",
     "ridge",
     "sensitivity",
+    "studies",
     "process",
 )
 

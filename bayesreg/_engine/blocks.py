@@ -169,7 +169,7 @@ class Block:
         return self.log_density(replace(draws, theta=np.zeros_like(draws.theta))) - self.log_density(draws)
 
     def _arguments(self, draws: Draws) -> tuple[Any, ...]:
-        beta, local = draws.theta[:, self.entries], draws.values.get(self.local_key)
+        beta, local = draws.theta.take(self.entries, axis=1), draws.values.get(self.local_key)
         return self.layout, beta, self.scale_of(draws)[:, None], draws.sigma[:, None], local
 
     def log_density(self, draws: Draws) -> Array:

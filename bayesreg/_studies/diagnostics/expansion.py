@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, eigsh
 
+from bayesreg._core import interrupt
 from bayesreg._core.errors import InputError
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.linalg import Spectrum, Split, find_rank
@@ -200,7 +201,7 @@ class Expansion:
         for rows in batches(shares.size, width * (self.used.size + width)):
             own = slice(width * rows.start, width * rows.stop)
             whitened = (root[own, None] * matrix.dense_rows(own) @ self.root).reshape(-1, width, self.root.shape[1])
-            hat, axes = np.linalg.eigh(whitened @ whitened.transpose(0, 2, 1))
+            hat, axes = interrupt.eigh(whitened @ whitened.transpose(0, 2, 1))
             slack = 1 - shares[rows, None] * hat
             step = shares[rows, None] * np.sum(axes * residuals[rows], axis=1) / np.where(slack > 1e-10, slack, np.nan)
             distances[rows] = np.sum(step**2 * np.maximum(hat, 0), axis=1)
@@ -219,7 +220,7 @@ class Expansion:
         if columns.size < size:
             return np.inf
         if size <= len(self._compressed) + 2:
-            values = np.linalg.svd(np.vstack([rows, np.diag(np.sqrt(ridge))]), compute_uv=False)
+            values = interrupt.svd(np.vstack([rows, np.diag(np.sqrt(ridge))]), compute_uv=False)
             return float(values[0] / values[-1]) ** 2
         return _largest_eigenvalue(lambda v: rows.T @ (rows @ v) + ridge * v, size) * _largest_variance(spectrum)
 

@@ -14,6 +14,7 @@ import numpy as np
 from scipy import special
 
 from bayesreg import likelihoods, priors
+from bayesreg._core import interrupt
 from bayesreg._core.errors import InputError
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.weighted import robust_scale, weighted_quantile
@@ -181,7 +182,7 @@ def _clearest(found: list[Pattern]) -> Pattern | None:
 
 
 def _orthonormal(columns: Array) -> Array:
-    left, values, _ = np.linalg.svd(columns / np.maximum(np.linalg.norm(columns, axis=0), 1e-300), full_matrices=False)
+    left, values, _ = interrupt.svd(columns / np.maximum(np.linalg.norm(columns, axis=0), 1e-300), full_matrices=False)
     return left[:, values > 1e-9 * values[0]]
 
 
@@ -219,7 +220,7 @@ def _far_rows(columns: Array, y: Array, counts: Array) -> Array:
     design, root = np.column_stack([np.ones(y.size), columns]), np.sqrt(counts)
     while is_suspect.any():
         weighted = (root[:, None] * design)[~is_suspect]
-        left, values, right = np.linalg.svd(weighted, full_matrices=False)
+        left, values, right = interrupt.svd(weighted, full_matrices=False)
         is_seen = values > 1e-9 * values[0]
         scores = design @ right[is_seen].T / values[is_seen]
         residual = y - scores @ ((root * y)[~is_suspect] @ left[:, is_seen])

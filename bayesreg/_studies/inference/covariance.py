@@ -10,6 +10,7 @@ import numpy as np
 from scipy import special
 from scipy.linalg import lapack
 
+from bayesreg._core import interrupt
 from bayesreg._core.errors import DataWarning, InputError, listed, warn
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.matrix import batches
@@ -49,7 +50,7 @@ def covariance_root(mode: Estimate, cov: str) -> Array:
     basis = _basis(problem.compressed)
     if cov == "classical":
         return basis * _common_scale(problem, squared_score, curvature, likelihood.kink is None)
-    values, vectors = np.linalg.eigh(_outer_sum(problem, basis, curvature))
+    values, vectors = interrupt.eigh(_outer_sum(problem, basis, curvature))
     if values[0] <= 1e-12 * values[-1]:
         raise InputError(f"Too few rows lie near the fit to give cov={cov!r} for every coefficient. Use 'classical'.")
     basis = basis @ vectors / np.sqrt(values)  # Now the bread is the identity.
@@ -57,7 +58,7 @@ def covariance_root(mode: Estimate, cov: str) -> Array:
         leverage = curvature * np.concatenate([np.sum(part**2, axis=1) for _, part in _rows(problem, basis)])
         _check_leverage(mode, leverage, cov)
         squared_score = squared_score / (1 - leverage) ** {"HC2": 1, "HC3": 2}.get(cov, 0)
-    values, vectors = np.linalg.eigh(_outer_sum(problem, basis, squared_score))
+    values, vectors = interrupt.eigh(_outer_sum(problem, basis, squared_score))
     return basis @ vectors * np.sqrt(np.maximum(values, 0) * (n / (n - d) if cov == "HC1" else 1))
 
 
@@ -75,7 +76,7 @@ def _of_classes(mode: Estimate, cov: str) -> Array:
         own = slice(problem.width * rows.start, problem.width * rows.stop)
         scores = problem.by_row(score[own, None] * problem.matrix.dense_rows(own)) @ basis
         meat += scores.T * problem.copies[rows] @ scores
-    values, vectors = np.linalg.eigh(meat)
+    values, vectors = interrupt.eigh(meat)
     return basis @ vectors * np.sqrt(np.maximum(values, 0) * (n / (n - d) if cov == "HC1" else 1))
 
 
@@ -89,12 +90,12 @@ def _of_risk_sets(mode: Estimate, cov: str) -> Array:
     if cov in ("HC2", "HC3"):
         raise InputError(f"{cov} corrects each residual by a hat matrix, which {mode.likelihood!r} lacks. Use 'HC1'.")
     scores = problem.coupling.deviations(eta, problem.matrix.dot(basis))[1]
-    values, vectors = np.linalg.eigh(scores.T * problem.weights @ scores)
+    values, vectors = interrupt.eigh(scores.T * problem.weights @ scores)
     return basis @ vectors * np.sqrt(np.maximum(values, 0) * (n / (n - problem.size) if cov == "HC1" else 1))
 
 
 def _basis(compressed: Array) -> Array:
-    return lapack.dtrtri(np.linalg.qr(compressed[:, :-1], mode="r"))[0]
+    return lapack.dtrtri(interrupt.qr(compressed[:, :-1], mode="r"))[0]
 
 
 def _rows(problem: Problem, basis: Array) -> Iterator[tuple[slice, Array]]:

@@ -11,6 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from bayesreg._core import interrupt
 from bayesreg._core.errors import DataWarning, InputError, warn
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.risk_sets import RiskSets
@@ -30,12 +31,12 @@ def adjusted_draws(posterior: Sample) -> Draws:
     _require_density(posterior)
     centre = draws.theta.mean(axis=0)
     # θ = centre + root · u, where the draws of u have the identity as their covariance.
-    white, triangle = np.linalg.qr(draws.theta - centre)
+    white, triangle = interrupt.qr(draws.theta - centre)
     white, root = white * np.sqrt(len(white)), triangle.T / np.sqrt(len(white))
     curvature, meat = _likelihood_terms(target, draws, white, root)
     prior = _prior_curvature(target, draws, white, root, curvature)
     # In u, H + P is the identity but for Monte Carlo error, which J shares: dividing by it cancels that error.
-    values, vectors = np.linalg.eigh(curvature + prior)
+    values, vectors = interrupt.eigh(curvature + prior)
     if values[0] < 0.05:
         raise InputError("The draws are too few or too poorly mixed to adjust. Ask for more, or use plain intervals.")
     scaled = vectors / np.sqrt(values)
@@ -45,7 +46,7 @@ def adjusted_draws(posterior: Sample) -> Draws:
             "little of the errors, so sandwich intervals may be too narrow. Use fewer columns or a stronger prior.",
             DataWarning,
         )
-    ratios, axes = np.linalg.eigh(scaled.T @ (meat + prior) @ scaled)
+    ratios, axes = interrupt.eigh(scaled.T @ (meat + prior) @ scaled)
     stretch = scaled @ (axes * np.sqrt(np.maximum(ratios, 0))) @ axes.T @ (vectors * np.sqrt(values)).T
     return replace(draws, theta=centre + white @ (root @ stretch).T)
 
@@ -111,5 +112,5 @@ def _prior_curvature(target: Target, draws: Draws, white: Array, root: Array, cu
         found = -np.sum(by_block, axis=0) / len(white)
     else:  # Near a pole the prior's gradient has no variance, so P is what H leaves over.
         found = np.eye(len(root)) - curvature
-    values, vectors = np.linalg.eigh((found + found.T) / 2)
+    values, vectors = interrupt.eigh((found + found.T) / 2)
     return vectors * np.maximum(values, 0) @ vectors.T

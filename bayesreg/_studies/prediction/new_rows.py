@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import pandas as pd
 from bayesreg._core.errors import DataWarning, listed, warn
 from bayesreg._core.limits import require_memory
 from bayesreg._core.numerics.jit import Array
+from bayesreg._core.numerics.matrix import batches
 from bayesreg._core.numerics.quantiles import row_quantiles
 from bayesreg._core.progress import Progress
 from bayesreg._data.classes import ClassDesign
@@ -62,7 +64,11 @@ def mean_draws(sample: Sample, X: Any, offset: Any) -> Any:
     new, draws = NewRows.of(sample, X, offset, sample.draws, np.random.default_rng(sample.seed or 0)), sample.draws
     what = f"{len(draws):,} draws of {len(new.index):,} rows"
     require_memory(4 * len(draws) * new.constant.size, what, "Pass the rows in parts, or use predict().")
-    values = draws.by_chain(fitted_at(sample.design, sample.likelihood, new.matrix, new.constant, new.draws.theta))
+    fitted = partial(fitted_at, sample.design, sample.likelihood, new.matrix, new.constant)
+    values = np.empty((len(draws), *fitted(new.draws.theta[0]).shape))
+    for part in batches(len(draws), new.constant.size, least=16):  # Ctrl-C is seen between them.
+        values[part] = fitted(new.draws.theta[part])
+    values = draws.by_chain(values)
     labels = {
         "chain": range(values.shape[0]),
         "draw": range(values.shape[1]),

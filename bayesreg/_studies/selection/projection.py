@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from bayesreg._core import interrupt
 from bayesreg._core.numerics.jit import Array
 from bayesreg._engine.draws import Draws
 from bayesreg._engine.target import Target, eta_batches
@@ -63,7 +64,7 @@ class Submodel:
 def _inverse_root(gram: Array, norms: Array) -> Array:
     """L with LLᵀ a generalised inverse. Directions that are negligible beside `norms` are left out."""
     scale = np.sqrt(np.where(norms > 0, norms, 1))
-    values, vectors = np.linalg.eigh(gram / np.outer(scale, scale))
+    values, vectors = interrupt.eigh(gram / np.outer(scale, scale))
     real = values > _DEPENDENT
     return vectors[:, real] / np.sqrt(values[real]) / scale[:, None]
 
