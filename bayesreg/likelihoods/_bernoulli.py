@@ -39,6 +39,13 @@ def _log_information(eta: Array, value: Array, slope: Array) -> None:
         slope[i] = (odds - 1 if eta[i] > 0 else 1 - odds) / (1 + odds)
 
 
+@takes(VECTOR, VECTOR)
+@vector_kernel
+def _fill_expit(eta: Array, out: Array) -> None:
+    for i in range(eta.size):
+        out[i] = 1 / (1 + elementary.exp(-eta[i]))
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)
 class LogitLikelihood(Likelihood):
     """Each outcome is 1 with probability 1/(1 + exp(−η)), and otherwise 0."""
@@ -51,11 +58,9 @@ class LogitLikelihood(Likelihood):
         return special.expit(eta)
 
     def fitted_draws(self, eta: Array) -> Array:
-        values = np.negative(eta)  # NumPy's exp uses vector instructions, and SciPy's expit does not.
-        with np.errstate(over="ignore"):
-            np.exp(values, out=values)
-        values += 1
-        return np.reciprocal(values, out=values)
+        values = np.empty(eta.shape)
+        _fill_expit(np.ascontiguousarray(eta).ravel(), values.ravel())
+        return values
 
     def constant_fit(self, y: Array, weights: Array, offset: Values) -> float:
         share = np.clip(np.average(y, weights=weights), 1e-12, 1 - 1e-12)

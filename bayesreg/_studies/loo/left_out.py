@@ -251,7 +251,9 @@ def weighted_mean_ratio(log_above: Array, log_below: Array, weights: Array, effi
         (terms, above), (without, below) = normalised(log_above + log_weights), normalised(log_below + log_weights)
         error = np.linalg.norm(terms - without, axis=1) / math.sqrt(efficiency)
         bias = unseen_share(log_below, weights, size)
-    is_sound = (k <= k_limit(weights.size)) & (error <= LARGEST_ERROR) & (bias <= _LARGEST_BIAS)
+        # As in `_plain_scores`, even weights need no k, which for them is mostly noise.
+        is_even = (2 * effective_share(without) > effective_share(weights)) & (bias <= _SCREEN_MARGIN * _LARGEST_BIAS)
+    is_sound = (is_even | (k <= k_limit(weights.size))) & (error <= LARGEST_ERROR) & (bias <= _LARGEST_BIAS)
     return list(map(Score, above - below, np.hypot(error, bias), ~is_sound))
 
 
