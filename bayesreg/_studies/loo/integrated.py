@@ -45,7 +45,7 @@ def _fill_sds(
 
 
 def _prior_sds(block: Block, draws: Draws, rng: np.random.Generator) -> Array:
-    """Draws × entries. Local scales that the draws do not keep are drawn given β."""
+    """Draws × entries. Local scales that the draws do not keep are drawn given β, which one step does exactly."""
     kernels, beta = block.prior.kernels, as_vector(draws.theta[:, block.entries])
     local, sds = as_vector(draws.values.get(block.local_key, np.ones(beta.shape))), np.empty(beta.shape)
     draw_local = KERNEL_TYPES.draw_local.address(None if block.local_key in draws.values else kernels.draw_local)
@@ -66,13 +66,15 @@ def _residuals(target: Target, draws: Draws, rows: Array, rng: np.random.Generat
     columns = basis.T @ X[:, target.penalised]
     sides = np.column_stack([basis.T @ (root * (problem.y - problem.offset)), basis[rows].T])
     sds = np.hstack([_prior_sds(block, draws, rng) for block in target.active]) / draws.sigma[:, None]
-    solved, diagonal = np.empty((len(draws), *sides.shape)), np.arange(len(columns))
+    (residual, free), diagonal = np.empty((2, rows.size, len(draws))), np.arange(len(columns))
     for part in batches(len(draws), 8 * columns.size):
         scaled = columns * sds[part, None]
         covariance = scaled @ scaled.transpose(0, 2, 1)
         covariance[:, diagonal, diagonal] += 1
-        solved[part] = np.linalg.solve(covariance, sides)
-    return (solved[:, :, 0] @ sides[:, 1:] / root[rows]).T, np.einsum("sir,ir->rs", solved[:, :, 1:], sides[:, 1:])
+        solved = np.linalg.solve(covariance, sides[None])
+        residual[:, part] = (solved[:, :, 0] @ sides[:, 1:] / root[rows]).T
+        free[:, part] = np.einsum("sir,ir->rs", solved[:, :, 1:], sides[:, 1:])
+    return residual, free
 
 
 def integrated_scores(units: Units, draws: Draws, weights: Array, rows: Array, efficiency: float) -> list[Score]:

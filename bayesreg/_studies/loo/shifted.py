@@ -83,9 +83,8 @@ def shifted_scores(units: Units, draws: Draws, weights: Array, rows: Array, effi
         def at(moved: _Moved) -> Array:
             there = replace(draws, theta=moved.theta)
             gone = leaving * likelihood.log_density(y, moved.theta @ x + offset, draws.sigma)
-            return (target.log_prior(there) + target.log_likelihood(there) - gone - log_joint + moved.log_jacobian)[
-                None
-            ]
+            log_there = target.log_prior(there) + target.log_likelihood(there) + moved.log_jacobian
+            return (log_there - gone - log_joint)[None]
 
         eta = draws.theta @ x + offset
         moved = _along_eta(draws.theta, weights, eta, leaving * likelihood.log_density_slope(y, eta, draws.sigma))
