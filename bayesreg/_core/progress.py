@@ -14,7 +14,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 _PATIENCE_SECONDS = 2.0
 _REDRAW_SECONDS = 0.2
@@ -124,7 +124,7 @@ def shows_progress(label: str) -> Callable[[Callable[Arguments, Result]], Callab
 
         @functools.wraps(function)
         def watched(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-            show = (dict(zip(positional, args, strict=False)) | kwargs).get("progress")
+            show: Any = (dict(zip(positional, args, strict=False)) | kwargs).get("progress")
             with Progress(show, label):
                 return function(*args, **kwargs)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from numba import types
 
@@ -40,7 +42,7 @@ def _select(values: Array, rank: int) -> float:
             part[i] = part[passed]
             part[passed] = value
             passed += np.uint64(value <= pivot if takes_ties else value < pivot)
-        split = low + np.int64(passed)
+        split: Any = low + np.int64(passed)
         if rank < split and takes_ties:
             break
         takes_ties = split == low  # The pivot is the least value, and its copies must be set apart.
