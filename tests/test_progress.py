@@ -97,26 +97,50 @@ def test_an_interruptible_call_gives_its_result_its_error_and_the_callers_error_
         interruptible(np.reciprocal)(LARGE)
 
 
-_DEAF = """
-import os, signal, numpy as np
+_CHILD = """
+import atexit, os, signal, sys, threading, time, numpy as np
+caught, finished = threading.Event(), threading.Event()
+atexit.register(lambda: print(finished.is_set()))  # It runs last.
 from bayesreg._core.interrupt import interruptible
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
 
 def deaf(_):
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])  # As in LAPACK, nothing here heeds the signal.
-    print("started", flush=True)
-    os.read(os.pipe()[0], 1)
+    os.write(1, b"started\\n")
+    caught.wait()
+    time.sleep(0.2)
+    finished.set()
 
-interruptible(deaf)(np.zeros((1000, 1000)))
+def call(*_):
+    interruptible(deaf)(np.zeros((1000, 1000)))
+"""
+_CATCHES = """
+try:
+    call()
+except KeyboardInterrupt:
+    caught.set()
+"""
+_COMMAND = """
+from bayesreg._cli import commands, main
+commands.run, sys.argv = call, ["bayesreg", "fit", "data.csv"]
+sys.exit(main())
 """
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="It sends a POSIX signal.")
-def test_ctrl_c_ends_a_call_that_would_never_return():
-    with subprocess.Popen([sys.executable, "-c", _DEAF], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as child:
+@pytest.mark.parametrize(
+    ("ending", "status", "output"),
+    [
+        pytest.param("call()", -signal.SIGINT, b"False\n", id="a script dies at once"),
+        pytest.param(_CATCHES, 0, b"True\n", id="an orderly exit waits"),
+        pytest.param(_COMMAND, 130, b"", id="a command ends at once", marks=pytest.mark.slow),
+    ],
+)
+def test_ctrl_c_ends_a_call_that_does_not_heed_it(ending, status, output):
+    with subprocess.Popen([sys.executable, "-c", _CHILD + ending], stdout=subprocess.PIPE) as child:
         try:
             assert child.stdout.readline() == b"started\n"
             child.send_signal(signal.SIGINT)
-            assert b"KeyboardInterrupt" in child.communicate(timeout=NEVER)[1]
+            assert (child.communicate(timeout=NEVER)[0], child.returncode) == (output, status)
         finally:
             child.kill()

@@ -47,8 +47,15 @@ def _run_as_process() -> int:
     importlib.import_module("bayesreg._cli.commands")
     gc.freeze()
     gc.enable()
+    from bayesreg._core import interrupt
+
     try:
         return _run(sys.argv[1:])
+    except KeyboardInterrupt:
+        if interrupt.is_working():  # An orderly exit would wait for it.
+            _say("interrupted")
+            os._exit(INTERRUPTED)
+        raise
     finally:
         gc.freeze()
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import atexit
 import contextvars
 import functools
+import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
@@ -16,6 +18,23 @@ _POLL_SECONDS = 0.1  # On Windows, a signal does not end a wait.
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+
+_unfinished: set[Future[Any]] = set()
+
+
+def is_working() -> bool:
+    """Whether a call that Ctrl-C left behind still runs."""
+    return bool(_unfinished)
+
+
+@atexit.register
+def _finish_before_exit() -> None:
+    """OpenBLAS frees its buffers as the process exits, which would crash a thread that is using them.
+
+    A script that lets Ctrl-C end it need not wait, as Python then dies of the signal and frees nothing.
+    """
+    if hasattr(sys, "ps1") or not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+        wait(_unfinished.copy())
 
 
 def interruptible(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -33,6 +52,8 @@ def interruptible(function: Callable[Arguments, Result]) -> Callable[Arguments, 
         outcome: Future[Result] = Future()
 
         def work() -> None:
+            _unfinished.add(outcome)
+            outcome.add_done_callback(_unfinished.discard)
             try:
                 outcome.set_result(function(*args, **kwargs))
             except BaseException as error:

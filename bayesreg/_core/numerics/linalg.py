@@ -9,6 +9,7 @@ import numpy as np
 from scipy import linalg
 from scipy.linalg import lapack
 
+from bayesreg._core import interrupt
 from bayesreg._core.limits import require_memory
 from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.matrix import Matrix, batches
@@ -85,6 +86,7 @@ class Rank:
         return self.row_space @ (self.row_space.T @ theta) if self.collinear.size else theta
 
 
+@interrupt.interruptible
 def find_rank(columns: Array, rounding: Array) -> Rank:
     """Rank by pivoted QR (Businger and Golub 1965), whatever the columns' units.
 
