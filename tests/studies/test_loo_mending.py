@@ -14,6 +14,7 @@ from calibration.loo import cases
 
 P, L = br.priors, br.likelihoods
 EVEN = np.full(4000, 1 / 4000)
+TRIPLES = np.arange(30) // 3
 pytestmark = pytest.mark.filterwarnings("ignore::bayesreg.PriorWarning", "ignore::bayesreg.DataWarning")
 
 
@@ -38,10 +39,10 @@ def test_a_sampled_ridge_has_the_closed_forms_scores(method, columns, weights):
 
 @pytest.mark.parametrize(
     "prior",
-    [P.Laplace(alpha=0.05), P.Horseshoe()]
+    [P.Laplace(alpha=0.05)]
     + [
         pytest.param(prior, marks=pytest.mark.slow)
-        for prior in (P.Laplace(), P.R2D2(), P.StudentT(), P.GroupLaplace(alpha=0.1, groups=np.arange(30) // 3))
+        for prior in (P.Laplace(), P.Horseshoe(), P.R2D2(), P.StudentT(), P.GroupLaplace(alpha=0.1, groups=TRIPLES))
     ],
     ids=lambda prior: prior.name,
 )
@@ -57,7 +58,7 @@ def test_integrated_scores_match_refits(prior):
         assert abs(elpd[row] - refit.elpd) < 4 * np.hypot(error[row], refit.mcse)
 
 
-QUICK = ("an outlier", "one event in a level", "Student-t, two against one")
+QUICK = ("one event in a level", "Student-t, two against one")
 
 
 @pytest.mark.parametrize("name", [n if n in QUICK else pytest.param(n, marks=pytest.mark.slow) for n in cases()])
