@@ -18,6 +18,7 @@ AGAINST_PEERS = (
     "classes",
     "ridge",
     "sensitivity",
+    "studies",
     "process",
 )
 

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 
 from bayesreg._cli import terminal
 from bayesreg._core.errors import BayesregWarning, InputError
+from bayesreg._core.progress import Progress
 from bayesreg._version import __version__
 
 PASS, FAIL, BAD_INPUT, BUG = range(4)
@@ -46,8 +47,15 @@ def _run_as_process() -> int:
     importlib.import_module("bayesreg._cli.commands")
     gc.freeze()
     gc.enable()
+    from bayesreg._core import interrupt
+
     try:
         return _run(sys.argv[1:])
+    except KeyboardInterrupt:
+        if interrupt.is_working():  # An orderly exit would wait for it.
+            _say("interrupted")
+            os._exit(INTERRUPTED)
+        raise
     finally:
         gc.freeze()
 
@@ -64,7 +72,8 @@ def _run(argv: Sequence[str]) -> int:
     # Warnings wait, so that an error is the only line; and nothing that a library prints may reach the JSON.
     with warnings.catch_warnings(record=True) as caught, contextlib.redirect_stdout(sys.stderr):
         warnings.simplefilter("always", BayesregWarning)
-        outcome = commands.run(arguments)
+        with Progress(None, f"bayesreg {arguments.command}"):
+            outcome = commands.run(arguments)
     messages = list(dict.fromkeys(terminal.in_flags(str(warning.message)) for warning in caught))
     content = outcome.content | {"warnings": messages, "version": __version__}
     try:

@@ -41,6 +41,13 @@ def _log_information(eta: Array, value: Array, slope: Array) -> None:
         slope[i] = (odds - 1 if eta[i] > 0 else 1 - odds) / (1 + odds)
 
 
+@takes(VECTOR, VECTOR)
+@vector_kernel
+def _fill_expit(eta: Array, out: Array) -> None:
+    for i in range(eta.size):
+        out[i] = 1 / (1 + elementary.exp(-eta[i]))
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)
 class LogitLikelihood(Likelihood):
     """Each outcome is 1 with probability 1/(1 + exp(−η)), and otherwise 0."""
@@ -52,6 +59,11 @@ class LogitLikelihood(Likelihood):
     def inverse_link(self, eta: Array) -> Array:
         return special.expit(eta)
 
+    def fitted_draws(self, eta: Array) -> Array:
+        values = np.empty(eta.shape)
+        _fill_expit(np.ascontiguousarray(eta).ravel(), values.ravel())
+        return values
+
     def constant_fit(self, y: Array, weights: Array, offset: Values) -> float:
         share = np.clip(np.average(y, weights=weights), 1e-12, 1 - 1e-12)
         return float(special.logit(share) - np.mean(offset))
@@ -62,8 +74,8 @@ class LogitLikelihood(Likelihood):
     def draw(self, rng: np.random.Generator, eta: Array, sigma: Values) -> Array:
         return 1.0 * (rng.random(eta.shape) < special.expit(eta))
 
-    def predictive_limits(self, eta: Array, sigma: Array, tails: Array) -> Array:
-        return 1.0 * (special.expit(-eta).mean(axis=1)[:, None] < tails)
+    def predictive_limits(self, eta: Array, fitted: Array, sigma: Array, tails: Array) -> Array:
+        return 1.0 * (1 - fitted.mean(axis=1)[:, None] < tails)
 
     def performance(self, y: Array, mean: Array, weights: Array) -> dict[str, float]:
         """y may be a share of several outcomes, each of which is scored."""
