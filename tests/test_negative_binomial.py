@@ -128,3 +128,19 @@ def test_too_few_positive_counts_leave_no_posterior_or_no_moments():
         summary = model_of(y).sample(draws=200, thin=1).summary()
     assert any("t with 1.5 degree" in str(one.message) for one in found)
     assert summary["sd"].isna().all()
+
+
+@pytest.mark.calls_kernels
+@pytest.mark.parametrize("mean", [0.5, 40.0, 1e12])
+def test_the_compiled_density_keeps_its_digits_at_any_size_of_count(mean):
+    y, weights, noise = np.round(mean * np.array([0, 0.3, 1, 4])), np.array([1.0, 2, 1, 3]), L.NegativeBinomial()
+    constants, eta, slope, gaps = noise.kernel_constants(y, weights), np.full(4, np.log(mean)), np.empty(4), []
+    for theta in (0.2, 3.0, 50.0, 2e4):
+        given = np.array([1.0, theta]), constants
+        compiled = noise.kernels.rows(y, eta, weights, *given, slope) + noise.kernels.normaliser(*given)
+        mass = stats.nbinom.pmf(y[1:], theta, theta / (theta + mean))
+        if mass.all():
+            gaps.append(compiled - weights[1:] @ np.log(mass) + theta * np.log1p(mean / theta))
+        np.testing.assert_allclose(slope, weights * (y - mean) / (1 + mean / theta), atol=1e-9 * theta)
+    assert len(gaps) >= 3
+    assert np.ptp(gaps) < 1e-6

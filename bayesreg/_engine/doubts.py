@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -22,8 +23,7 @@ from bayesreg._engine.sample.native import Run
 from bayesreg._engine.tails import Tails, runaway_columns
 from bayesreg._engine.target import Target
 
-_FLAT_SPREAD = 10.0  # An sd of η that leaves the odds, or a rate, unknown to a factor of 20,000.
-_FLATNESS_DRAWS = 20
+_FLAT_SPREAD = 10.0  # An sd of η that leaves the odds unknown to a factor of 20,000.
 
 
 def default_likelihood_doubts(regression: Regression) -> Iterator[Doubt]:
@@ -124,8 +124,7 @@ def _misfit(target: Target, theta: Array) -> Iterator[Doubt]:
 
 def posterior_doubts(regression: Regression, run: Run, tails: Tails) -> Iterator[Doubt]:
     target, complaint = regression.fit.density, run.convergence.complaint()
-    # Under a learned scale that is to be expected, and the warnings about separation say so.
-    flatness = _flatness(target, run.draws) if complaint or not target.learned_blocks else None
+    flatness = _flatness(target, run.draws)
     if complaint:
         remedy = flatness or "Ask for more draws."
         yield Doubt(ConvergenceWarning, f"The draws may not represent the posterior: {complaint}. {remedy}")
@@ -184,19 +183,22 @@ def posterior_doubts(regression: Regression, run: Run, tails: Tails) -> Iterator
 
 
 def _flatness(target: Target, draws: Draws) -> str | None:
-    """Sentences on a prior so weak that, where the outcomes separate, the data only say which side a row is on."""
-    problem, likelihood = target.problem, target.likelihood
-    if not target.active or len(draws) < _FLATNESS_DRAWS or likelihood.has_sigma:
+    """Sentences on a prior so weak that, as the outcomes separate, the data only say which side each row is on.
+
+    Under learned scales that is to be expected, and the warnings about separation say so.
+    """
+    if target.likelihood.has_sigma or len(target.learned_blocks) == len(target.active):
         return None
-    eta = np.column_stack([problem.matrix.dot(theta) for theta in draws.thinned(_FLATNESS_DRAWS).theta])
-    margins = likelihood.margins(problem.y)
-    spread = np.quantile((eta if margins is None else margins @ eta).std(axis=1), 0.75)
+    margins: Any = [target.margins(theta) for theta in draws.thinned(20).theta]
+    if margins[0] is None or not (margins[0].size and np.all(np.array(margins) > 0, axis=1).any()):
+        return None
+    spread = np.quantile(np.std(margins, axis=0), 0.75)
     if not spread > _FLAT_SPREAD:
         return None
-    remedy = "Use a stronger prior" + ("" if target.learned_blocks else ", or one that learns its scale")
     return (
-        f"The prior is so weak that the posterior is all but flat: many a row's linear predictor has an sd of "
-        f"{spread:.2g} or more, so the size of the coefficients comes from the prior, not from the data. {remedy}."
+        "The outcomes separate, and the prior is so weak that the posterior is all but flat: in a quarter of the rows "
+        f"the linear predictor has an sd above {spread:.2g}. The size of the coefficients comes from the prior, not "
+        "from the data. Use a stronger prior, or one that learns its scale."
     )
 
 

@@ -392,6 +392,14 @@ class Target:
             self.likelihood.given(columns.values).log_density(problem.y[rows], eta, columns.sigma).T
         ).T
 
+    def margins(self, theta: Array) -> Array | None:
+        """How far each row is on the side of its outcome, by the columns alone. None if rows have no sides."""
+        fit, y = self.problem.matrix.dot(theta), self.problem.y
+        if (contrasts := self.likelihood.margins(y)) is not None:
+            return contrasts @ fit
+        escape = self.likelihood.escape_directions(y)
+        return None if escape is None else escape * fit
+
     def response_residuals(self, theta: Array) -> Array:
         """Each row's. Among classes it is the chance of any but the row's own."""
         if self.problem.plain is None:

@@ -26,26 +26,31 @@ _LARGE_COUNT = 1e6  # Beyond it y log y swamps the loss's digits, so the loss is
 
 @vector_kernel
 def _rows(y: Array, eta: Array, weights: Array, parameters: Array, constants: Array, slope: Array) -> float:
-    theta, total = parameters[1], 0.0
+    """y log p + θ log(1 − p), where p has the log odds η − log θ. So written, no term is as large as y η."""
+    theta, log_theta, total = parameters[1], math.log(parameters[1]), 0.0
     for i in range(y.size):
-        mean = elementary.exp(eta[i])
-        total += weights[i] * (y[i] * eta[i] - (y[i] + theta) * elementary.log1p(mean / theta))
-        slope[i] = weights[i] * (y[i] - mean) / (1 + mean / theta)
+        log_odds = eta[i] - log_theta
+        odds, pull = elementary.exp(-abs(log_odds)), -theta if log_odds > 0 else y[i]
+        total += weights[i] * (pull * log_odds - (y[i] + theta) * elementary.log1p(odds))
+        share = (y[i] + theta) * odds / (1 + odds)
+        slope[i] = weights[i] * (pull + (share if log_odds > 0 else -share))
     return total
 
 
 @kernel
 def _normaliser(parameters: Array, constants: Array) -> float:
-    """Σ w log(Γ(y + θ)/Γ(θ)θʸ), over the distinct counts that follow N in `constants`, each with its weight."""
+    """Σ w log(Γ(y + θ)/Γ(θ)Γ(y)), over the distinct counts above 0 that follow N in `constants`, with their weights."""
     theta, total = parameters[1], 0.0
-    log_gamma, log_theta = math.lgamma(theta), math.log(theta)
     for k in range(1, constants.size, 2):
-        y = constants[k]
-        if theta < _LARGE_THETA:
-            term = math.lgamma(y + theta) - log_gamma - y * log_theta
+        small, large = min(constants[k], theta), max(constants[k], theta)
+        if constants[k] == 0:
+            continue
+        if large < _LARGE_THETA:
+            term = math.lgamma(large + small) - math.lgamma(large)
         else:
-            term = (y + theta - 0.5) * math.log1p(y / theta) - y - y / (12 * theta * (y + theta))
-        total += constants[k + 1] * term
+            term = (large + small - 0.5) * math.log1p(small / large) + small * (math.log(large) - 1)
+            term -= small / (12 * large * (large + small))
+        total += constants[k + 1] * (term - math.lgamma(small))
     return total
 
 

@@ -108,3 +108,9 @@ def test_a_coefficient_that_one_row_decides_has_that_rows_tails():
     model = br.Model(np.eye(2), [0.0, 0.0], P.Flat(), L.StudentT(nu=2, sigma=1.0), standardize=False, intercept=False)
     draws = model.sample(draws=5000).idata["posterior"]["coef"].values[..., 0]
     assert z_of_mean(np.abs(draws) > stats.t.isf(0.005, 2), 0.01) < Z_LIMIT
+
+
+def test_a_student_t_with_a_huge_nu_is_gaussian():
+    y = np.random.default_rng(0).standard_normal(50)
+    model = br.Model(np.ones(50), y, P.Flat(), L.StudentT(nu=1e18, sigma=1.0), standardize=False, intercept=False)
+    assert_moments(model.sample().idata["posterior"]["coef"].values[..., 0], y.mean(), 1 / 50)

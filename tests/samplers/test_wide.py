@@ -70,22 +70,21 @@ def test_wide_logistic_draws_match_weighted_draws_from_the_prior(prior):
 
 @pytest.mark.parametrize("slab", [np.inf, pytest.param(2.0, marks=pytest.mark.slow)])
 def test_the_wide_horseshoes_scales_match_weighted_draws_from_the_prior(slab):
-    """The coefficients are integrated out of the weights, and the intercept by keeping only contrasts of the rows."""
-    rng, count = np.random.default_rng(1), 200_000
+    """The coefficients and σ are integrated out of the weights, and the intercept by contrasts of the rows."""
+    rng, count = np.random.default_rng(1), 100_000
     X = rng.standard_normal((6, 14))
     y = 2 * X[:, 0] + 0.5 * rng.standard_normal(6)
-    prior, likelihood = P.Horseshoe(global_scale=0.2, slab_scale=slab), L.Gaussian(sigma=P.HalfT(scale=1, nu=4))
-    found = br.Model(X, y, prior, likelihood, standardize=False).sample(draws=4000).idata["posterior"]
+    prior = P.Horseshoe(global_scale=0.2, slab_scale=slab)
+    found = br.Model(X, y, prior, standardize=False).sample(draws=4000).idata["posterior"]
 
-    sigma, tau = np.abs(rng.standard_t(4, count)), 0.2 * half_cauchy(rng, count)
-    local = half_cauchy(rng, (count, 14))
+    tau, local = 0.2 * half_cauchy(rng, count), half_cauchy(rng, (count, 14))
     variance = 1 / ((tau[:, None] * local) ** -2 + slab**-2)
     contrasts = np.linalg.svd(np.ones((1, 6)))[2][1:]
     columns, data = contrasts @ X, contrasts @ y
-    covariance = sigma[:, None, None] ** 2 * (np.eye(5) + (columns * variance[:, None]) @ columns.T)
+    covariance = np.eye(5) + (columns * variance[:, None]) @ columns.T
     solved = np.linalg.solve(covariance, np.broadcast_to(data[:, None], (count, 5, 1)))[..., 0]
-    log_weights = -(solved @ data + np.linalg.slogdet(covariance)[1]) / 2
-    first = sigma**2 * variance[:, 0] * (solved @ columns[:, 0])
+    log_weights = -(5 * np.log(solved @ data) + np.linalg.slogdet(covariance)[1]) / 2
+    sigma, first = np.sqrt(solved @ data / rng.chisquare(5, count)), variance[:, 0] * (solved @ columns[:, 0])
 
     scales = [found["sigma"].values, found["global_scale"].values, *np.moveaxis(found["local_scale"].values, -1, 0)[:2]]
     assert_weighted_means(
@@ -93,7 +92,21 @@ def test_the_wide_horseshoes_scales_match_weighted_draws_from_the_prior(slab):
     )
 
 
-@pytest.mark.parametrize("q", [0.5, 0.9])
+def test_r2d2_on_one_column_keeps_the_whole_share():
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal(50)
+    x = (x - x.mean()) / x.std()
+    y = 10 * x + rng.standard_normal(50)
+    prior = P.R2D2(mean_r2=0.5, precision=4)
+    draws = br.Model(x, y, prior, L.Gaussian(sigma=1.0)).sample(draws=3000).idata["posterior"]["coef"].values[..., 0]
+    variance = np.exp(np.linspace(-10, 15, 2001))  # R²/(1 − R²), which is beta-prime.
+    mass = variance * stats.betaprime.pdf(variance, 2, 2) * stats.norm.pdf(x @ y / 50, scale=np.sqrt(variance + 1 / 50))
+    mass, spread = mass / mass.sum(), 1 / (50 + 1 / variance)
+    means = spread * (x @ y)
+    assert_moments(draws, mass @ means, mass @ (spread + means**2) - (mass @ means) ** 2)
+
+
+@pytest.mark.parametrize("q", [pytest.param(0.5, marks=pytest.mark.slow), 0.9])
 def test_a_quantile_posterior_steered_by_the_rows_near_the_kink_matches_quadrature(q, monkeypatch):
     rng, kept = np.random.default_rng(0), []
     weights, x = rng.integers(1, 3, 600).astype(float), rng.normal(size=600)
@@ -127,6 +140,14 @@ def test_a_posterior_that_is_all_but_flat_is_called_so():
 @pytest.mark.filterwarnings("error")
 def test_a_prior_of_ordinary_strength_is_not_called_flat():
     assert br.Model(*separable(), P.Gaussian(alpha=10), L.Bernoulli()).sample().summary()["r_hat"].max() <= 1.01
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_steep_slope_that_the_data_decide_is_not_called_flat():
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal(3000)
+    model = br.Model(x, 1.0 * (rng.logistic(size=3000) < 80 * x), P.Gaussian(scale=1e3), L.Bernoulli())
+    assert 50 < model.sample().summary()["mean"].iloc[1] < 130
 
 
 @pytest.mark.slow

@@ -82,16 +82,17 @@ def log(x: float) -> float:
 
 @inner_kernel
 def sum_log1p(values: Array, weights: Array) -> float:
-    """Σ w log(1 + x) for x ≥ 0, to an absolute error of 10⁻¹⁶ a term. Under unit weights it is the log of a product."""
+    """Σ w log(1 + x) for x ≥ 0, to 10⁻¹⁶ a term and to six digits. Under unit weights it is the log of a product."""
     total = 0.0
     for start in range(0, values.size, _FACTORS):
         some, their_weights = values[start : start + _FACTORS], weights[start : start + _FACTORS]
-        product, unevenness = 1.0, 0.0
+        product, plain_sum, unevenness = 1.0, 0.0, 0.0
         for i in range(some.size):
             product *= 1 + some[i]
+            plain_sum += some[i]
             unevenness += abs(their_weights[i] - 1)
         if unevenness == 0 and product < math.inf:
-            total += math.log(product)
+            total += math.log(product) if plain_sum > 1e-7 else plain_sum
             continue
         for i in range(some.size):
             total += their_weights[i] * log1p(some[i])

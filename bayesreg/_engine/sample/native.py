@@ -197,11 +197,7 @@ def _has_run_away(target: Target, draws: Draws) -> bool:
         tail.is_local and tail.order <= target.flat.size for block in target.learned_blocks for tail in block.tails
     ):
         return False
-    problem, some = target.problem, draws.theta[:: max(1, len(draws.theta) // 40)]
-    escape, margins = target.likelihood.escape_directions(problem.y), target.likelihood.margins(problem.y)
-    if margins is not None:
-        return any(np.all(margins @ problem.matrix.dot(theta) > 0) for theta in some)
-    return escape is not None and any(np.all(escape * problem.matrix.dot(theta) > 0) for theta in some)
+    return any(margins is not None and np.all(margins > 0) for margins in map(target.margins, draws.thinned(40).theta))
 
 
 def _require_sound(chains: Chains, draws: Draws) -> None:

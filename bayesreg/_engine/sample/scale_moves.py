@@ -93,8 +93,9 @@ def alternate_scales(rng: Any, shared: Shared, state: State) -> None:
     freedom = shared.total_weight - shared.surrogate.head.shape[1]
     for _ in range(_ROUNDS):
         scan(rng, shared, state, entries, shared.surrogate.tail, shared.surrogate.squares, residual, 1)
-        for b in range(shared.blocks.size):
-            if shared.blocks[b].propose_local and shared.hypers[shared.blocks[b].hyper].is_free:
+        for b, block in enumerate(shared.blocks):
+            # A lone column's local scale may be a share of the whole, and so fixed at 1.
+            if block.propose_local and shared.hypers[block.hyper].is_free and block.stop - block.start > 1:
                 _rescale_small(rng, shared, state, b, residual)
         search = BEGUN if shared.hypers[SIGMA].is_free else DONE
         while search.tried >= 0:

@@ -65,7 +65,7 @@ def _add_square(upper: Array, column: Array, multiple: float) -> None:
 
 @move
 def swap_scales(rng: Any, shared: Shared, state: State) -> None:
-    """Try each pair that holds a signal. `state.sd` must be current, and θ must be drawn afresh next."""
+    """Try some pairs that hold a signal. `state.sd` must be current, and θ must be drawn afresh next."""
     tail, sd, local, sigma = shared.surrogate.tail, state.sd, state.local, math.exp(state.hyper[SIGMA])
     (q, m), y = tail.shape, shared.surrogate.y[shared.surrogate.head.shape[1] :]
     scaled, upper, information = np.zeros((q, m)), np.zeros((m, m)), np.empty(q)
@@ -78,7 +78,7 @@ def swap_scales(rng: Any, shared: Shared, state: State) -> None:
     if not (dot(sd, sd) * information.max() < _MOST_SIGNAL and cholesky(upper)):
         return
     data = _whiten(upper, y, 1 / sigma)
-    for _ in range(shared.pairs.shape[0]):
+    for _ in range(min(shared.pairs.shape[0], q)):
         pair = shared.pairs[int(rng.random() * shared.pairs.shape[0])]
         j, k = (pair[0], pair[1]) if sd[pair[0]] < sd[pair[1]] else (pair[1], pair[0])
         if sd[k] ** 2 * (information[j] + information[k]) < 2 * _LEAST_SIGNAL:
