@@ -95,11 +95,15 @@ class Data:
         alphas = top * np.geomspace(1, 1e-2 if p > n else 1e-3, 100)
         return cls(kind, X, y if kind == "logistic" else y - y.mean(), alphas)
 
+    def fitted(self, coef: np.ndarray) -> np.ndarray:
+        """η, with a row for each α."""
+        return coef @ self.X.T
+
     def gap(self, coef: np.ndarray) -> float:
         """The largest duality gap on the path, over the objective at zero. The dual point is the scaled residual."""
         if len(coef) != self.alphas.size:
             return np.inf
-        y, eta = self.y, coef @ self.X.T
+        y, eta = self.y, self.fitted(coef)
         strength = y.size * self.alphas * (GROUP_SIZE**0.5 if self.kind == "group" else 1)
         residual = y - (special.expit(eta) if self.kind == "logistic" else eta)
         residual /= np.maximum(_lengths(self.kind, residual @ self.X).max(axis=1) / strength, 1)[:, None]
@@ -109,6 +113,10 @@ class Data:
         else:
             loss, at_zero, dual = (y - eta) ** 2 / 2, y @ y / 2, residual * (y - residual / 2)
         return float(np.max((loss - dual).sum(axis=1) + strength * _lengths(self.kind, coef).sum(axis=1)) / at_zero)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """What a peer in another process reads, by the name of its file."""
+        return {"X": self.X, "y": self.y, "alphas": self.alphas}
 
     def ours(self) -> Timed:
         groups = np.arange(self.X.shape[1]) // GROUP_SIZE
@@ -145,8 +153,8 @@ def _in_process(solve: Callable[..., np.ndarray], data: Data, tolerance: float) 
 
 def _in_subprocess(command: list[str], data: Data, tolerance: float) -> Timed:
     with tempfile.TemporaryDirectory() as folder:
-        for name in ("X", "y", "alphas"):
-            getattr(data, name).T.tofile(Path(folder, name))
+        for name, values in data.arrays().items():
+            values.T.tofile(Path(folder, name))
         one_thread = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
         subprocess.run([*command, folder, data.kind, str(tolerance)], env=one_thread, check=True, capture_output=True)
         answer = np.fromfile(Path(folder, "answer"))

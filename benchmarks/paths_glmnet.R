@@ -6,7 +6,12 @@ read <- function(name) {
   readBin(path, "double", file.size(path) / 8)
 }
 y <- read("y")
-X <- matrix(read("X"), nrow = length(y))
+is_sparse <- file.exists(file.path(arguments[1], "rows"))
+X <- if (is_sparse) {
+  Matrix::sparseMatrix(read("rows"), p = read("starts"), x = read("X"), dims = read("shape"), index1 = FALSE)
+} else {
+  matrix(read("X"), nrow = length(y))
+}
 alphas <- read("alphas")
 glmnet.control(fdev = 0, devmax = 1, thresh = as.numeric(arguments[3]), maxit = 1e7)
 fit <- function(lambda) {
@@ -14,8 +19,8 @@ fit <- function(lambda) {
     return(glmnet(X, cbind(time = abs(y), status = y > 0), "cox", lambda = lambda, standardize = FALSE))
   }
   family <- switch(arguments[2], logistic = "binomial", multinomial = "multinomial", "gaussian")
-  method <- if (nrow(X) > ncol(X)) "covariance" else "naive"
-  glmnet(X, y, family, lambda = lambda, standardize = FALSE, intercept = FALSE, type.gaussian = method)
+  method <- if (nrow(X) > ncol(X) && !is_sparse) "covariance" else "naive"
+  glmnet(X, y, family, lambda = lambda, standardize = FALSE, intercept = is_sparse && family == "gaussian", type.gaussian = method)
 }
 invisible(fit(alphas[1:2]))
 seconds <- system.time(path <- fit(alphas))

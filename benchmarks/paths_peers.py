@@ -1,7 +1,7 @@
 """Other libraries' paths. Each function returns the coefficients, with a row for each α.
 
 X arrives standardised and in Fortran order, and a Gaussian y centred, so no peer is asked to scale or to fit an
-intercept. This file imports nothing of bayesreg, because adelie runs it in an environment of its own:
+intercept; only a sparse X is left for the peer to centre. This file imports nothing of bayesreg, because adelie runs it in an environment of its own:
 `python paths_peers.py FOLDER KIND TOLERANCE`.
 """
 
@@ -30,6 +30,9 @@ def celer(kind: str, X: np.ndarray, y: np.ndarray, alphas: np.ndarray, tolerance
     if kind == "group":
         scaled = alphas * GROUP_SIZE**0.5
         return celer_path(X, y, "grouplasso", alphas=scaled, groups=GROUP_SIZE, tol=tolerance, prune=True)[1].T
+    if not isinstance(X, np.ndarray):
+        centring = {"X_offset": np.ravel(X.mean(axis=0)), "X_scale": np.ones(X.shape[1])}
+        return celer_path(X, y, "lasso", alphas=alphas, tol=tolerance, prune=True, max_iter=100, **centring)[1].T
     return celer_path(X, y, "lasso", alphas=alphas, tol=tolerance, prune=True)[1].T
 
 

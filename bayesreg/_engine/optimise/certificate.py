@@ -95,7 +95,7 @@ class RowScores:
     @classmethod
     def at(cls, problem: Problem, likelihood: Likelihood, theta: Array, sigma: float) -> RowScores:
         """The loss's own scores, each as free to move as the loss is curved."""
-        eta = problem.eta(theta)
+        eta = np.ascontiguousarray(problem.eta(theta))  # Sums along the rows are then several times quicker.
         score, true, safe = likelihood.derivatives(problem.y, eta, sigma)
         own = problem, likelihood, theta, sigma, eta, score, true, true + 1e-8 * safe, 1e-6 * problem.unit * safe
         if problem.coupling is None:
@@ -111,7 +111,7 @@ class RowScores:
 
     @cached_property
     def gradient(self) -> Array:
-        return self.problem.gradient(self.values)
+        return np.ascontiguousarray(self.problem.gradient(self.values))
 
     @property
     def size(self) -> Array:

@@ -17,6 +17,8 @@ from bayesreg._core.numerics.lapack import cholesky, cholesky_solve, cholesky_up
 
 # Added to the factor's diagonal. With dependent columns it gives a long step along the null space, which drops one.
 _JITTER = 1e-13
+# Python sees Ctrl-C only between compiled calls, so a solver's kernel returns once it has visited this many numbers.
+WORK_PER_CALL = 1e8
 
 
 @kernel

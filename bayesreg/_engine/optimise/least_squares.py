@@ -9,7 +9,7 @@ from bayesreg._core.numerics.linalg import Split
 from bayesreg._core.numerics.penalty import Penalty
 from bayesreg._core.numerics.problem import Problem
 from bayesreg._engine.optimise.iterative import accelerated_proximal, conjugate_gradients
-from bayesreg._engine.optimise.working_set import most_columns, nearest_to_entering, working_set
+from bayesreg._engine.optimise.working_set import most_columns, nearest_to_entering, suits_sparse_set, working_set
 
 TOLERANCE = 1e-10
 
@@ -47,7 +47,7 @@ class LeastSquares:
                 theta = conjugate_gradients(problem, penalty.l2, theta, gradient, allowed)
                 continue
             previous, columns = theta.copy(), nearest_to_entering(penalty, theta, gradient)
-            is_small = columns.size <= most_columns(problem)
+            is_small = columns.size <= most_columns(problem) or suits_sparse_set(problem, penalty)
             columns = working.admit(columns) if is_small else columns
             part = penalty.take(columns), theta[columns], gradient[columns], allowed[columns]
             theta[columns] = working.solve(*part)[0] if is_small else accelerated_proximal(problem.take(columns), *part)

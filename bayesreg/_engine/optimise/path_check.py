@@ -13,6 +13,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from bayesreg._core.numerics.jit import Array
+from bayesreg._core.numerics.matrix import DenseMatrix, SparseMatrix
 from bayesreg._core.numerics.penalty import Penalty
 from bayesreg._core.numerics.problem import Problem
 from bayesreg._engine.optimise.certificate import (
@@ -49,6 +50,8 @@ class Checker:
         self.penalty = unit.penalty(self.sigma, np.zeros(unit.size))
         self._is_fixed = ~np.isin(np.arange(unit.size), unit.focused.entries) & ~self.penalty.is_flat
         self._flat, self._flat_entries = self.problem.take(unit.flat), unit.flat
+        if isinstance(self._flat.matrix, SparseMatrix) and unit.flat.size == 1:  # The intercept is no sparse column.
+            self._flat = replace(self._flat, matrix=DenseMatrix(self._flat.matrix.dense_rows()))
         self._floor = unit.problem.sigma_floor if unit.learns_sigma else None
         baseline = constant_loss(unit, self.problem, constant_fit(unit).theta, self.sigma)
         self.gap_unit = gap_unit(unit, baseline, unit.likelihood.fixed_sigma or unit.problem.sigma_floor)
@@ -84,7 +87,8 @@ class Checker:
         pull = self.penalty.norms(scores.gradient) / self.strengths(alphas)
         is_used = self.penalty.norms(np.abs(thetas).max(axis=0)) > 0
         columns = np.flatnonzero(is_used | ~(pull.max(axis=0) < self.penalty.l1))
-        penalty, theta, gradient = self.penalty_at(alphas, columns), thetas[:, columns], scores.gradient[:, columns]
+        penalty, theta = self.penalty_at(alphas, columns), thetas.take(columns, axis=1)
+        gradient = scores.gradient.take(columns, axis=1)
         rounding = penalty.norms(problem.gradient_tolerance(thetas[0], scores.values[0], freedom, 0.0)[columns])
         modes = Candidate(theta, penalty, penalty.norms(problem.column_norms[columns]), rounding, self.gap_unit)
 
@@ -115,4 +119,4 @@ def _balanced(flat: Problem, scores: Array, freedom: Array) -> Array:
         return scores
     every = np.arange(flat.size)
     _, steps, failed = lapack.dposv(flat.matrix.gram(every, every, flat.weights * freedom), flat.gradient(scores).T)
-    return scores if failed else scores - freedom * flat.matrix.dot(steps).T
+    return scores if failed else scores - freedom * np.ascontiguousarray(flat.matrix.dot(steps).T)

@@ -21,7 +21,14 @@ from bayesreg._engine.optimise.certificate import GAP_LIMIT
 from bayesreg._engine.optimise.least_squares import TOLERANCE
 from bayesreg._engine.optimise.modes import Solution
 from bayesreg._engine.optimise.path_check import Checker, PathPoint
-from bayesreg._engine.optimise.working_set import GramSet, RowSet, most_columns, nearest_to_entering, working_set
+from bayesreg._engine.optimise.working_set import (
+    SparseSet,
+    WorkingSet,
+    most_columns,
+    nearest_to_entering,
+    suits_sparse_set,
+    working_set,
+)
 
 _BATCH = 10  # The most α that are checked at once, if some columns are left out.
 _REACH = 0.25  # No batch lowers α by more than this factor.
@@ -70,8 +77,10 @@ def _foresee(checker: Checker, alphas: Array, theta: Array, seen: Array, gradien
     slope = (gradients[-1] - gradients[0]) / (seen[-1] - seen[0]) if seen[-1] < seen[0] else 0.0
     pull = np.abs(gradients[-1] + (alphas[-1] - seen[-1]) * slope) / checker.strengths(alphas[-1])
     pull = np.fmax(pull, np.max(np.abs(gradients) / checker.strengths(seen), axis=0))
-    columns = nearest_to_entering(checker.penalty.times(_NEAR), theta, np.nan_to_num(pull), _SPARE)
-    return alphas if columns.size <= most_columns(problem) else alphas[:0], columns
+    is_sparse = suits_sparse_set(problem, checker.penalty)  # Then spare columns cost far less than a miss does.
+    spare = max(_SPARE, is_sparse * min(problem.size, problem.y.size) // 10)
+    columns = nearest_to_entering(checker.penalty.times(_NEAR), theta, np.nan_to_num(pull), spare)
+    return alphas if is_sparse or columns.size <= most_columns(problem) else alphas[:0], columns
 
 
 def _extrapolated(penalty: Penalty, alphas: Array, thetas: Array) -> Array:
@@ -92,7 +101,7 @@ def _tolerance(checker: Checker, alpha: float, theta: Array) -> Array:
     """For each column, a violation that leaves a gap well within its limit, which is about Σ violation · |θ|."""
     problem, penalty = checker.problem, checker.penalty.times(checker.strengths(alpha))
     score, curvature, _ = checker.likelihood.derivatives(problem.y, problem.eta(theta), checker.sigma)
-    tight, loose = (problem.gradient_tolerance(theta, score, curvature, TOLERANCE * times) for times in (1, 100))
+    tight, loose = (problem.gradient_tolerance(theta, score, curvature, TOLERANCE * times) for times in (1e-3, 100))
     size = penalty.value(theta)
     return np.clip(0.1 * GAP_LIMIT * checker.gap_unit * penalty.l1 / size, tight, loose) if size else tight
 
@@ -111,7 +120,7 @@ class _QuadraticWalker:
         thetas[first : alphas.size] = 0
         for i in range(first, alphas.size):
             penalty = self._checker.penalty_at(alphas[i], columns)
-            if penalty.group is not None:  # The lasso's exact solve needs no guess.
+            if penalty.group is not None or isinstance(self._working, SparseSet):  # An exact solve needs no guess.
                 recent = max(i - 3, 0)
                 guess = _extrapolated(penalty, alphas[recent : i + 1], thetas[recent:i, columns])
                 theta, gradient = guess, gradient + self._working.gradient_change(guess - theta)
@@ -124,7 +133,7 @@ class _NewtonWalker:
 
     def __init__(self, checker: Checker) -> None:
         self._checker, self._columns, self._part = checker, np.arange(0), checker.problem
-        self._working: GramSet | RowSet | None = None
+        self._working: WorkingSet | None = None
 
     def walk(self, columns: Array, alphas: Array, thetas: Array, first: int, gradient: Array) -> None:
         """As `_QuadraticWalker.walk`."""
@@ -142,6 +151,7 @@ class _NewtonWalker:
         """Full steps, with no line search: should they go astray, the check refuses the answer."""
         part, checker, least, best = self._part, self._checker, np.inf, theta.copy()
         allowed = penalty.norms(tolerance) + 1e-300
+        iterates = suits_sparse_set(part, penalty)  # Then there is no factor to lose, and each digit has its price.
         for _ in range(_MOST_NEWTON_STEPS):
             eta = part.eta(theta)
             score, curvature, safe_curvature = checker.likelihood.derivatives(part.y, eta, checker.sigma)
@@ -151,7 +161,7 @@ class _NewtonWalker:
                 return theta
             if not excess < 10 * least:
                 break
-            if self._working is None or excess > _SLOW * least:
+            if self._working is None or excess > (_SLOW / 4 if iterates else _SLOW) * least:
                 self._working = working_set(part.curved(eta, curvature + 1e-6 * safe_curvature), penalty)
             if excess < least:
                 least, best = excess, theta.copy()
@@ -159,6 +169,6 @@ class _NewtonWalker:
             wanted = (theta != 0) | (penalty.norms(gradient) > penalty.l1)
             if np.count_nonzero(wanted) > np.count_nonzero(wanted[held]):
                 held = self._working.admit(nearest_to_entering(penalty, theta, gradient, 16))
-            inner = tolerance[held] * max(1 / 4, 1e-3 * excess)
+            inner = tolerance[held] * max(1 / 4, (1e-2 if iterates else 1e-3) * excess)
             theta[held] = self._working.solve(penalty.take(held), theta[held], gradient[held], inner)[0]
         return best

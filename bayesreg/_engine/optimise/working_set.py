@@ -2,18 +2,27 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from typing import TypeAlias
+
 import numpy as np
 
 from bayesreg._core.numerics.jit import Array
+from bayesreg._core.numerics.matrix import SparseMatrix
 from bayesreg._core.numerics.penalty import Penalty
 from bayesreg._core.numerics.problem import Problem
-from bayesreg._engine.optimise.descent import solve_lasso
+from bayesreg._engine.optimise.descent import WORK_PER_CALL, solve_lasso
 from bayesreg._engine.optimise.group_descent import solve_groups
+from bayesreg._engine.optimise.sparse_descent import Columns, Descent, descend, gram_dot
+
+_MOST_FACTORED = 4000
+_SPARE = 200
+_MOST_SWEEPS = 40_000
 
 
 def most_columns(problem: Problem) -> int:
     """The largest working set whose Gram matrix is worth forming."""
-    return max(600, min(4000, 8 * problem.y.size))
+    return max(600, min(_MOST_FACTORED, 8 * problem.y.size))
 
 
 def nearest_to_entering(penalty: Penalty, theta: Array, gradient: Array, spare: int = 32) -> Array:
@@ -30,8 +39,18 @@ def nearest_to_entering(penalty: Penalty, theta: Array, gradient: Array, spare: 
     return np.flatnonzero(pull >= max(np.partition(pull, -size)[-size], 1e-300))
 
 
-def working_set(problem: Problem, penalty: Penalty) -> GramSet | RowSet:
+def suits_sparse_set(problem: Problem, penalty: Penalty) -> bool:
+    """Whether the support may grow so large that its Gram matrix costs more than many sweeps over its entries."""
+    if not isinstance(problem.matrix, SparseMatrix) or penalty.group is not None or problem.coupling is not None:
+        return False
+    support = problem.size if penalty.l2.any() else min(problem.matrix.shape)
+    return support > min(1000 + 8 * problem.matrix.values.size / problem.size, most_columns(problem))
+
+
+def working_set(problem: Problem, penalty: Penalty) -> WorkingSet:
     """An empty working set of the kind that suits this penalty."""
+    if suits_sparse_set(problem, penalty):
+        return SparseSet(problem)
     is_wide = not problem.matrix.is_sparse and problem.size > 2 * problem.y.size
     return RowSet(problem) if is_wide and penalty.group is not None and not penalty.l2.any() else GramSet(problem)
 
@@ -124,3 +143,79 @@ class RowSet:
         theta, gradient = theta.copy(), gradient.copy()
         solve_groups(self._basis, False, gradient, theta, penalty, tolerance)
         return theta, gradient
+
+
+class SparseSet:
+    """Any number of sparse columns, solved on as they are stored.
+
+    Iterating is slow where the columns in use are nearly dependent. The *regret* is what it has cost beyond solves
+    with a Cholesky factor. Once that would have paid for the factor, a `GramSet` takes over until the regret is spent.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        assert isinstance(problem.matrix, SparseMatrix)
+        self.problem, self._matrix, self._counts = problem, problem.matrix, np.diff(problem.matrix.values.indptr)
+        self.columns, self._is_exact, self._regret = np.arange(0), False, 0.0
+        self._sweeps = 0.0  # Those that the last solve by iteration took.
+
+    def admit(self, wanted: Array) -> Array:
+        size = self.problem.size
+        if self.columns.size < size and not np.isin(wanted, self.columns, kind="table").all():
+            wanted = np.arange(size) if 8 * wanted.size > size else wanted
+            # In order of length, the processor foresees where each column ends.
+            self.columns = wanted[np.argsort(self._counts[wanted], kind="stable")]
+            matrix = self._matrix.take(self.columns)
+            self._stored = Columns.of(matrix, self.problem.weights)
+            self._exact = GramSet(replace(self.problem, matrix=matrix))
+        return self.columns
+
+    def gradient_change(self, step: Array) -> Array:
+        return gram_dot(self._stored, self.problem.y.size, step)
+
+    def solve(self, penalty: Penalty, theta: Array, gradient: Array, tolerance: Array) -> tuple[Array, Array]:
+        n, last = self.problem.y.size, np.zeros(theta.size)
+        at = Descent(penalty.l1, penalty.l2, tolerance + 1e-300, theta.copy(), gradient.copy(), last, np.zeros(n + 2))
+        work, rounds = 0.0, 0
+        while work < _MOST_SWEEPS * (self._stored.values.size + n) and rounds < 100:
+            sweep, update, factorise = self._prices(at)
+            if self._is_exact and update < np.inf:
+                self._regret = min(self._regret + self._sweeps * sweep - update, factorise)
+                self._is_exact, rounds = self._regret > 0, rounds + 1
+                if self._solve_exactly(at, penalty):
+                    break
+                continue
+            allowed = update + factorise - self._regret - work
+            is_optimal, more = descend(self._stored, at, min(WORK_PER_CALL, allowed))
+            work += more
+            self._sweeps, self._is_exact = work / sweep, more >= allowed
+            if is_optimal or self._is_exact:
+                self._regret = max(self._regret + work - update, 0.0)
+            if is_optimal:
+                break
+        return at.theta, at.gradient
+
+    def _prices(self, at: Descent) -> tuple[float, float, float]:
+        """Of a sweep, of a solve that updates a Cholesky factor, and of the first factor, in `descend`'s units of work.
+
+        The last two are infinite if the columns would not fit in a Gram matrix.
+        """
+        used, n = np.count_nonzero(at.theta), self.problem.y.size
+        size = used + min(np.count_nonzero((at.theta == 0) & (np.abs(at.gradient) > at.l1)), used + _SPARE)
+        entries = size * self._stored.values.size / at.theta.size
+        factorise = (
+            1e6 + entries**2 / n + 10 * size**2 + size**3 / 100 if size <= most_columns(self.problem) else np.inf
+        )
+        return entries + 8 * size + n, factorise if at.l2.any() else 3e5 + 3 * size**2 + factorise / 20, factorise
+
+    def _solve_exactly(self, at: Descent, penalty: Penalty) -> bool:
+        """On the columns nearest to entering. Returns whether the others are right to stay out."""
+        held, step = self._exact.columns, np.zeros(at.theta.size)
+        if np.delete((at.theta != 0) | (np.abs(at.gradient) > at.l1 + at.tolerance), held).any():
+            held = self._exact.admit(nearest_to_entering(penalty, at.theta, at.gradient, _SPARE))
+        solved = self._exact.solve(penalty.take(held), at.theta[held], at.gradient[held], at.tolerance[held])[0]
+        step[held], at.theta[held] = solved - at.theta[held], solved
+        at.gradient[:] += self.gradient_change(step)
+        return not np.delete(np.abs(at.gradient) > at.l1 + at.tolerance, held).any()
+
+
+WorkingSet: TypeAlias = GramSet | RowSet | SparseSet
