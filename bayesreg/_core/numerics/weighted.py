@@ -12,11 +12,20 @@ MEDIAN_OF_NORMAL_SIZE = 0.6745  # The median of |z| for a standard normal z, to 
 def weighted_quantile(values: Array, weights: Array, q: float = 0.5) -> float:
     """The minimiser of the weighted pinball loss; where there is an interval of them, its midpoint."""
     if q == 0.5 and weights.min() == weights.max():
-        return float(np.median(values))
+        return _median(values)
     order = np.argsort(values)
     share = np.cumsum(weights[order]) / weights.sum()
     positions = np.minimum(np.searchsorted(share, [q - 1e-12, q + 1e-12]), values.size - 1)
     return float(values[order[positions]].mean())
+
+
+def _median(values: Array) -> float:
+    """`np.median`, which takes several times as long because it partitions at three places."""
+    half = values.size // 2
+    parted = np.partition(values, half)
+    if np.isnan(parted[half:].max()):
+        return np.nan
+    return float(parted[half] if values.size % 2 else (parted[:half].max() + parted[half]) / 2)
 
 
 def robust_scale(residual: Array, weights: Array) -> float:

@@ -93,9 +93,8 @@ class RowScores:
     least: Array | float  # An exact fit has scores that are all rounding, so `size` takes none as smaller than this.
 
     @classmethod
-    def at(cls, problem: Problem, likelihood: Likelihood, theta: Array, sigma: float) -> RowScores:
+    def at(cls, problem: Problem, likelihood: Likelihood, theta: Array, sigma: float, eta: Array) -> RowScores:
         """The loss's own scores, each as free to move as the loss is curved."""
-        eta = np.ascontiguousarray(problem.eta(theta))  # Sums along the rows are then several times quicker.
         score, true, safe = likelihood.derivatives(problem.y, eta, sigma)
         own = problem, likelihood, theta, sigma, eta, score, true, true + 1e-8 * safe, 1e-6 * problem.unit * safe
         if problem.coupling is None:
@@ -194,7 +193,7 @@ class Candidate:
     penalty: Penalty
     column_norms: Array  # This and the next are by group, as from `Penalty.norms`.
     rounding: Array  # Of the gradient.
-    gap_unit: float
+    gap_unit: Array | float
 
     def residual(self, violation: Array, size: Array | float) -> Array:
         """The largest entry of the shortest subgradient, beyond rounding, over the most that it could be."""
@@ -221,7 +220,7 @@ def certify(target: Target, theta: Array, dual: Array | None = None) -> Certific
     target = target.maximised(theta)
     problem, kink = target.problem, target.likelihood.kink
     sigma = max(target.mode_sigma(theta), problem.sigma_floor if target.learns_sigma else 0)
-    scores = RowScores.at(problem, target.likelihood, theta, sigma)
+    scores = RowScores.at(problem, target.likelihood, theta, sigma, problem.eta(theta))
     if kink is not None:
         dual = improve(target, Solution(theta, sigma)).dual if dual is None else dual
         assert dual is not None

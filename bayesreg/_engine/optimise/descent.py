@@ -19,6 +19,7 @@ from bayesreg._core.numerics.lapack import cholesky, cholesky_solve, cholesky_up
 _JITTER = 1e-13
 # Python sees Ctrl-C only between compiled calls, so a solver's kernel returns once it has visited this many numbers.
 WORK_PER_CALL = 1e8
+OUTDATED = -1
 
 
 @kernel
@@ -145,9 +146,10 @@ def solve_lasso(
     """Coordinate descent finds the support and its signs; an exact solve there finishes. Repeat until optimal.
 
     `factor` is the Cholesky factor of G on `support[:size]`. Both are kept up to date and the new size is returned,
-    so the next call, at a nearby penalty, pays only for the columns that enter or leave.
+    so the next call, at a nearby penalty, pays only for the columns that enter or leave. A size of `OUTDATED` says
+    that G has changed a little, so that the factor is lost but θ's support is still a good guess.
     """
-    is_warm = size > 0
+    is_warm, size = size != 0, max(size, 0)
     for rounds in range(100 + theta.size):
         # After an exact solve only the zeros have anywhere to go, unless dependent columns have spoiled it.
         quiet = 0

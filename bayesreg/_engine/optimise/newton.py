@@ -130,7 +130,7 @@ def descend(here: Local, tolerance: float, steps: int) -> Local:
         step = proposal - theta
         with np.errstate(over="ignore", invalid="ignore"):
             ahead, slope = here.towards(proposal, max(caution / 30, _LEAST_CAUTION))
-            length = line_search(partial(_penalised_slope, slope, penalty, theta, step)) if step.any() else 0.0
+            length = line_search(partial(penalised_slope, slope, penalty, theta, step)) if step.any() else 0.0
         if length == 1:
             here = ahead
         elif length:
@@ -142,7 +142,7 @@ def descend(here: Local, tolerance: float, steps: int) -> Local:
     return here
 
 
-def _penalised_slope(slope: Slope, penalty: Penalty, theta: Array, step: Array, share: float) -> float:
+def penalised_slope(slope: Slope, penalty: Penalty, theta: Array, step: Array, share: float) -> float:
     return slope(share) + penalty.arriving_slope(theta + share * step, step)
 
 
@@ -199,9 +199,14 @@ def multipliers(
         if miss <= (100 if has_stalled else 1) * (1e-2 * tolerance * scale + 4 * rounding):
             break
         width = max(width / 8, min(1e5 * rounding, 1e-3 * scale))
-    # A coefficient that an ℓ₁ penalty has left at the size of rounding is a zero.
+    return without_dust(problem, penalty, theta), dual
+
+
+def without_dust(problem: Problem, penalty: Penalty, theta: Array) -> Array:
+    """With a zero for each coefficient that an ℓ₁ penalty has left at the size of rounding."""
+    scale = kink_scale(problem, problem.eta(theta))
     negligible = np.abs(theta) * problem.column_norms < 1e-11 * scale * np.sqrt(problem.total_weight)
-    return np.where(negligible & (penalty.norms(theta) * np.nan_to_num(penalty.l2) < 1e-9 * penalty.l1), 0, theta), dual
+    return np.where(negligible & (penalty.norms(theta) * np.nan_to_num(penalty.l2) < 1e-9 * penalty.l1), 0, theta)
 
 
 def kink_scale(problem: Problem, eta: Array) -> float:

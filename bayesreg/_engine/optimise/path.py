@@ -15,6 +15,7 @@ from bayesreg._engine.optimise.existence import require_mode
 from bayesreg._engine.optimise.modes import OVERWHELMING, Solution, entry_multiple, interpolates
 from bayesreg._engine.optimise.path_check import Checker, PathPoint
 from bayesreg._engine.optimise.path_follow import follow
+from bayesreg._engine.optimise.path_vertices import follow_vertices, is_linear_programme
 from bayesreg._engine.optimise.subsets import best_modes, rank_of, unit_slab
 from bayesreg._engine.target import Target
 
@@ -59,41 +60,52 @@ def trace_path(unit: Target, alphas: Array, spectrum: Spectrum | None) -> Iterat
     is_wide_curve = unit.focused in unit.curves and gives_zeros(unit) and interpolates(unit)
     has_one_track = unit.has_convex_penalty or (is_wide_curve and len(unit.active) == 1)
     if not (unit.likelihood.is_convex and has_one_track) or unit.scale_fights_sigma:
-        yield from ((solution, None) for solution in _best_local_modes(unit, alphas))
-        return
-    last: list[Solution] = []
+        yield from _best_local_modes(unit, alphas)
+    else:
+        yield from _one_track(unit, alphas)
+
+
+def _one_track(unit: Target, alphas: Array, start: Solution | None = None) -> Iterator[PathPoint]:
+    """The mode at each α that the one before it leads to."""
+    last = [] if start is None else [start]
 
     def solve(alpha: float) -> Solution:
         # A σ that has collapsed is a fixed point, which no warm start would leave.
         return best_modes(unit.at_alpha(alpha), [start for start in last if start.sigma > 0])[0]
 
     is_wide_ridge = unit.focused.prior.is_quadratic and unit.size > unit.design.n_rows
-    can_follow = Checker.applies(unit) and not is_wide_ridge
-    for point in follow(Checker(unit), alphas, solve) if can_follow else ((solve(alpha), None) for alpha in alphas):
+    if is_linear_programme(unit):
+        points = follow_vertices(unit, alphas, solve)
+    elif Checker.applies(unit) and not is_wide_ridge:
+        points = follow(Checker(unit), alphas, solve)
+    else:
+        points = ((solve(alpha), None) for alpha in alphas)
+    for point in points:
         last = [point[0]]
         yield point
 
 
-def _best_local_modes(target: Target, alphas: Array) -> list[Solution]:
-    """Warm starts, and now and then all the usual starts. A better mode found by those is followed back up."""
-    targets, restarted = [target.at_alpha(alpha) for alpha in alphas], np.inf
-    solutions: list[Solution] = []
+def _best_local_modes(unit: Target, alphas: Array) -> list[PathPoint]:
+    """One track, and now and then all the usual starts. A better mode found by those is followed back up, and on."""
+    points: list[PathPoint] = []
+    track, restarted = _one_track(unit, alphas), np.inf
 
     def improves(i: int, starts: list[Solution]) -> bool:
-        rival = best_modes(targets[i], starts)[0]
-        is_better = rank_of(targets[i], rival) < rank_of(targets[i], solutions[i]) - 1e-6
-        solutions[i] = rival if is_better else solutions[i]
+        target = unit.at_alpha(alphas[i])
+        rival = best_modes(target, starts)[0]
+        is_better = rank_of(target, rival) < rank_of(target, points[i][0]) - 1e-6
+        points[i] = (rival, None) if is_better else points[i]
         return is_better
 
     for i, alpha in enumerate(alphas):
-        warm = [start for start in solutions[-1:] if start.sigma > 0]
-        solutions.append(best_modes(targets[i], warm)[0])
+        points.append(next(track))
         if alpha * _RESTART <= restarted or i == alphas.size - 1:
             restarted, back = alpha, i
-            if warm and improves(i, []):
-                while back and solutions[back].sigma > 0 and improves(back - 1, [solutions[back]]):
+            if i and improves(i, []):
+                track = _one_track(unit, alphas[i + 1 :], points[i][0])
+                while back and points[back][0].sigma > 0 and improves(back - 1, [points[back][0]]):
                     back -= 1
-    return solutions
+    return points
 
 
 def largest_alpha(target: Target) -> float:

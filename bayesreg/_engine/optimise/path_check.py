@@ -1,4 +1,4 @@
-"""The certificates of many modes of one smooth convex problem, from one matrix product.
+"""The certificates of many modes of one smooth problem, from one matrix product.
 
 The formulas are those of `certificate`, which takes one mode at a time. Doing that along the paths in
 benchmarks/paths.py makes them 3 to 8 times slower.
@@ -7,7 +7,7 @@ benchmarks/paths.py makes them 3 to 8 times slower.
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
@@ -25,7 +25,7 @@ from bayesreg._engine.optimise.certificate import (
     gap_unit,
     is_within_limits,
 )
-from bayesreg._engine.optimise.modes import Solution, constant_fit
+from bayesreg._engine.optimise.modes import Solution, constant_fit, is_global
 from bayesreg._engine.target import Target
 
 # A mode, and its certificate if one came at no extra cost.
@@ -40,6 +40,12 @@ class Checked(NamedTuple):
     gradients: Array  # Of the loss.
 
 
+def has_fixed_penalty(unit: Target) -> bool:
+    """Whether P is one convex `Penalty` at each α, whatever θ and σ are."""
+    follows_sigma = unit.learns_sigma and any(block.prior.fixed_alpha is None for block in unit.active)
+    return unit.has_convex_penalty and not (unit.curves or unit.selects or follows_sigma)
+
+
 class Checker:
     """Measures what `certify` does, in bulk. A point that it cannot prove optimal is left for `certify` to judge."""
 
@@ -52,17 +58,29 @@ class Checker:
         self._flat, self._flat_entries = self.problem.take(unit.flat), unit.flat
         if isinstance(self._flat.matrix, SparseMatrix) and unit.flat.size == 1:  # The intercept is no sparse column.
             self._flat = replace(self._flat, matrix=DenseMatrix(self._flat.matrix.dense_rows()))
-        self._floor = unit.problem.sigma_floor if unit.learns_sigma else None
-        baseline = constant_loss(unit, self.problem, constant_fit(unit).theta, self.sigma)
-        self.gap_unit = gap_unit(unit, baseline, unit.likelihood.fixed_sigma or unit.problem.sigma_floor)
+        self._unit, self._constant = unit, constant_fit(unit).theta
+        self._kind: Literal["global", "local"] = "global" if is_global(unit) else "local"
+        self.moves_with_sigma = unit.learns_sigma and unit.likelihood.loss_uses_sigma
+        self._gap_unit = 0.0
 
     @staticmethod
     def applies(unit: Target) -> bool:
-        """Whether θ minimises a smooth convex objective in which only α changes, with no flat column to spare."""
+        """Whether θ minimises a smooth loss and a convex penalty that only α changes, with no flat column to spare."""
         likelihood = unit.likelihood
-        uses_sigma = likelihood.loss_uses_sigma or any(block.prior.fixed_alpha is None for block in unit.active)
-        is_fixed = not (likelihood.learned or unit.curves or (uses_sigma and unit.learns_sigma))
-        return likelihood.is_convex and likelihood.kink is None and is_fixed and not unit.flat_rank.collinear.size
+        is_smooth = likelihood.kink is None and not likelihood.learned
+        return is_smooth and has_fixed_penalty(unit) and not unit.flat_rank.collinear.size
+
+    def gap_unit(self, sigma: float) -> float:
+        if self.moves_with_sigma or not self._gap_unit:
+            baseline = constant_loss(self._unit, self.problem, self._constant, sigma)
+            self._gap_unit = gap_unit(self._unit, baseline, self.likelihood.fixed_sigma or self.problem.sigma_floor)
+        return self._gap_unit
+
+    def loss_sigma(self, eta: Array, penalty: Penalty, theta: Array) -> float:
+        """The σ at which to read the loss at θ."""
+        if not self.moves_with_sigma:
+            return self.sigma
+        return self._mode_sigma(eta, penalty.value(theta)) or self.problem.sigma_floor
 
     def strengths(self, alpha: Array | float, columns: Array | slice = slice(None)) -> Array:
         """What multiplies `penalty` at each α: α itself, but 1 for the coefficients of the other blocks."""
@@ -76,7 +94,11 @@ class Checker:
     def check(self, alphas: Array, thetas: Array) -> Checked:
         """`thetas` has a row for each α."""
         problem = self.problem
-        own = RowScores.at(problem, self.likelihood, thetas, self.sigma)
+        etas, used = np.ascontiguousarray(problem.eta(thetas)), np.flatnonzero(thetas.any(axis=0))
+        values = self.penalty_at(alphas, used).values(thetas[:, used])
+        sigmas = np.array([self._mode_sigma(eta, value) for eta, value in zip(etas, values, strict=True)])
+        at: Any = np.maximum(sigmas, problem.sigma_floor)[:, None] if self.moves_with_sigma else self.sigma
+        own = RowScores.at(problem, self.likelihood, thetas, at, etas)
         freedom = own.curvature.min(axis=0)
         if isinstance(own, CoupledScores):
             scores: RowScores = own.balanced(self._flat_entries)
@@ -90,7 +112,8 @@ class Checker:
         penalty, theta = self.penalty_at(alphas, columns), thetas.take(columns, axis=1)
         gradient = scores.gradient.take(columns, axis=1)
         rounding = penalty.norms(problem.gradient_tolerance(thetas[0], scores.values[0], freedom, 0.0)[columns])
-        modes = Candidate(theta, penalty, penalty.norms(problem.column_norms[columns]), rounding, self.gap_unit)
+        units = np.array([self.gap_unit(sigma) for sigma in np.ravel(at)])
+        modes = Candidate(theta, penalty, penalty.norms(problem.column_norms[columns]), rounding, units)
 
         gaps = modes.gap(gradient, scores)
         gaps[np.any((np.abs(gradient) > rounding) & penalty.is_flat, axis=1)] = np.inf
@@ -99,18 +122,18 @@ class Checker:
         residuals = modes.residual(penalty.violation(theta, gradient), size) + change / size
 
         points: list[PathPoint] = []
-        for i, value in enumerate(penalty.values(theta)):
+        for i, sigma in enumerate(sigmas.tolist()):
             gap, residual = float(gaps[i]), float(residuals[i])
-            certificate = Certificate("global", gap, residual, True) if is_within_limits(gap, residual) else None
-            points.append((Solution(thetas[i], self._mode_sigma(own.eta[i], value)), certificate))
+            certificate = Certificate(self._kind, gap, residual, True) if is_within_limits(gap, residual) else None
+            points.append((Solution(thetas[i], sigma), certificate))
         return Checked(points, residuals, scores.gradient)
 
     def _mode_sigma(self, eta: Array, penalty: float) -> float:
-        if self._floor is None:
+        if not self._unit.learns_sigma:
             return self.sigma
         problem, residual = self.problem, self.likelihood.link(self.problem.y) - eta
         sigma = self.likelihood.mode_sigma(residual, problem.weights, problem.total_weight, penalty)
-        return sigma if sigma > self._floor else 0.0
+        return sigma if sigma > problem.sigma_floor else 0.0
 
 
 def _balanced(flat: Problem, scores: Array, freedom: Array) -> Array:

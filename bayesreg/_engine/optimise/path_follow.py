@@ -12,6 +12,7 @@ On the paths in benchmarks/paths.py, solving and certifying each α by the gener
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
@@ -20,8 +21,11 @@ from bayesreg._core.numerics.penalty import Penalty
 from bayesreg._engine.optimise.certificate import GAP_LIMIT
 from bayesreg._engine.optimise.least_squares import TOLERANCE
 from bayesreg._engine.optimise.modes import Solution
+from bayesreg._engine.optimise.newton import RowLoss, penalised_slope
 from bayesreg._engine.optimise.path_check import Checker, PathPoint
+from bayesreg._engine.optimise.search import fixed_point, line_search
 from bayesreg._engine.optimise.working_set import (
+    GramSet,
     SparseSet,
     WorkingSet,
     most_columns,
@@ -29,6 +33,7 @@ from bayesreg._engine.optimise.working_set import (
     suits_sparse_set,
     working_set,
 )
+from bayesreg.likelihoods._base import Derivatives
 
 _BATCH = 10  # The most α that are checked at once, if some columns are left out.
 _REACH = 0.25  # No batch lowers α by more than this factor.
@@ -37,6 +42,9 @@ _NEAR = 0.9  # A column is expected to enter if its gradient will reach this sha
 _FEW = 600  # No more columns than this are all taken.
 _TRIES = 2  # The batches that may fail at their first α before the general solver takes it.
 _MOST_NEWTON_STEPS = 30
+_ASTRAY = 1e3  # Newton's method gives up once the violation has grown by this factor.
+_NUDGE = 1e-5  # The share of σ over which the rate of θ is measured,
+_LINEAR = 0.1  # and the share over which that rate is trusted.
 _SLOW = 0.15  # A Newton step that leaves this share of the violation has the Hessian computed afresh.
 
 
@@ -47,11 +55,12 @@ def follow(checker: Checker, alphas: Array, solve: Callable[[float], Solution]) 
     thetas, done, tries = np.zeros((alphas.size, problem.size)), 0, 0
     seen, gradients, gradient = alphas[:0], thetas[:0], thetas[0]
     while done < alphas.size:
-        batch, columns = alphas[:0], np.arange(0)
+        batch, columns, is_stuck = alphas[:0], np.arange(0), False
         if tries:
             batch, columns = _foresee(checker, alphas[done - 1 :], thetas[done - 1], seen, gradients)
         if batch.size:
-            walker.walk(columns, alphas[: done + batch.size], thetas, done, gradient)
+            solved = walker.walk(columns, alphas[: done + batch.size], thetas, done, gradient)
+            batch, is_stuck = batch[: solved + 1], solved < batch.size
         else:
             thetas[done] = solve(alphas[done]).theta
         seen = alphas[done : done + max(batch.size, 1)]
@@ -60,7 +69,8 @@ def follow(checker: Checker, alphas: Array, solve: Callable[[float], Solution]) 
         limits = [TOLERANCE * (300 if certificate else 10) for _, certificate in points]
         accepted = int(np.cumprod(residuals <= limits).sum()) if batch.size else 1
         yield from points[:accepted]
-        done, tries = done + accepted, _TRIES if accepted else tries - 1
+        # More columns may cure a miss, but not a failure of the walker's own.
+        done, tries = done + accepted, 0 if is_stuck and accepted == solved else _TRIES if accepted else tries - 1
         gradient = gradients[accepted - 1] if accepted else gradient
 
 
@@ -100,10 +110,12 @@ def _extrapolated(penalty: Penalty, alphas: Array, thetas: Array) -> Array:
 def _tolerance(checker: Checker, alpha: float, theta: Array) -> Array:
     """For each column, a violation that leaves a gap well within its limit, which is about Σ violation · |θ|."""
     problem, penalty = checker.problem, checker.penalty.times(checker.strengths(alpha))
-    score, curvature, _ = checker.likelihood.derivatives(problem.y, problem.eta(theta), checker.sigma)
+    eta = problem.eta(theta)
+    sigma = checker.loss_sigma(eta, penalty, theta)
+    score, curvature, _ = checker.likelihood.derivatives(problem.y, eta, sigma)
     tight, loose = (problem.gradient_tolerance(theta, score, curvature, TOLERANCE * times) for times in (1e-3, 100))
     size = penalty.value(theta)
-    return np.clip(0.1 * GAP_LIMIT * checker.gap_unit * penalty.l1 / size, tight, loose) if size else tight
+    return np.clip(0.1 * GAP_LIMIT * checker.gap_unit(sigma) * penalty.l1 / size, tight, loose) if size else tight
 
 
 class _QuadraticWalker:
@@ -112,8 +124,8 @@ class _QuadraticWalker:
     def __init__(self, checker: Checker) -> None:
         self._checker, self._working = checker, working_set(checker.problem, checker.penalty)
 
-    def walk(self, columns: Array, alphas: Array, thetas: Array, first: int, gradient: Array) -> None:
-        """Fill `thetas[first:]` for `alphas[first:]`. `gradient` is the loss's at `thetas[first - 1]`."""
+    def walk(self, columns: Array, alphas: Array, thetas: Array, first: int, gradient: Array) -> int:
+        """Fill `thetas[first:]` for `alphas[first:]`, and count them. `gradient` is the loss's at the θ before."""
         columns = self._working.admit(columns)
         tolerance = _tolerance(self._checker, alphas[first - 1], thetas[first - 1])[columns]
         theta, gradient = thetas[first - 1, columns], gradient[columns]
@@ -126,6 +138,7 @@ class _QuadraticWalker:
                 theta, gradient = guess, gradient + self._working.gradient_change(guess - theta)
             theta, gradient = self._working.solve(penalty, theta, gradient, tolerance)
             thetas[i, columns] = theta
+        return alphas.size - first
 
 
 class _NewtonWalker:
@@ -134,9 +147,10 @@ class _NewtonWalker:
     def __init__(self, checker: Checker) -> None:
         self._checker, self._columns, self._part = checker, np.arange(0), checker.problem
         self._working: WorkingSet | None = None
+        self._curvature = np.zeros(0)  # Of each row, in the working set's Hessian.
 
-    def walk(self, columns: Array, alphas: Array, thetas: Array, first: int, gradient: Array) -> None:
-        """As `_QuadraticWalker.walk`."""
+    def walk(self, columns: Array, alphas: Array, thetas: Array, first: int, gradient: Array) -> int:
+        """As `_QuadraticWalker.walk`. At an α that it fails to solve, it leaves its best attempt and stops."""
         if not np.array_equal(columns, self._columns):
             self._columns, self._part, self._working = columns, self._checker.problem.take(columns), None
         tolerance = _tolerance(self._checker, alphas[first - 1], thetas[first - 1])[columns]
@@ -144,31 +158,80 @@ class _NewtonWalker:
             penalty, recent = self._checker.penalty_at(alphas[i], columns), max(i - 3, 0)
             guess = _extrapolated(penalty, alphas[recent : i + 1], thetas[recent:i, columns])
             thetas[i] = 0
-            thetas[i, columns] = self._solve(penalty, guess.copy(), tolerance)
+            thetas[i, columns], is_solved = self._solve(penalty, guess.copy(), tolerance)
+            if not is_solved:
+                return i - first
+        return alphas.size - first
 
     @np.errstate(over="ignore", invalid="ignore")
-    def _solve(self, penalty: Penalty, theta: Array, tolerance: Array) -> Array:
+    def _solve(self, penalty: Penalty, theta: Array, tolerance: Array) -> tuple[Array, bool]:
         """Full steps, with no line search: should they go astray, the check refuses the answer."""
         part, checker, least, best = self._part, self._checker, np.inf, theta.copy()
         allowed = penalty.norms(tolerance) + 1e-300
         iterates = suits_sparse_set(part, penalty)  # Then there is no factor to lose, and each digit has its price.
         for _ in range(_MOST_NEWTON_STEPS):
             eta = part.eta(theta)
-            score, curvature, safe_curvature = checker.likelihood.derivatives(part.y, eta, checker.sigma)
-            gradient = part.gradient(score)
+            sigma = checker.loss_sigma(eta, penalty, theta)
+            derivatives = checker.likelihood.derivatives(part.y, eta, sigma)
+            gradient = part.gradient(derivatives.score)
             excess = np.max(np.abs(penalty.violation(theta, gradient)) / allowed)
             if excess <= 1:
-                return theta
-            if not excess < 10 * least:
+                return theta, True
+            if not excess < _ASTRAY * least:
                 break
-            if self._working is None or excess > (_SLOW / 4 if iterates else _SLOW) * least:
-                self._working = working_set(part.curved(eta, curvature + 1e-6 * safe_curvature), penalty)
+            working = self._hessian(penalty, eta, derivatives, excess > (_SLOW / 4 if iterates else _SLOW) * least)
             if excess < least:
                 least, best = excess, theta.copy()
-            held = self._working.columns
+            held = working.columns
             wanted = (theta != 0) | (penalty.norms(gradient) > penalty.l1)
             if np.count_nonzero(wanted) > np.count_nonzero(wanted[held]):
-                held = self._working.admit(nearest_to_entering(penalty, theta, gradient, 16))
-            inner = tolerance[held] * max(1 / 4, (1e-2 if iterates else 1e-3) * excess)
-            theta[held] = self._working.solve(penalty.take(held), theta[held], gradient[held], inner)[0]
-        return best
+                held = working.admit(nearest_to_entering(penalty, theta, gradient, 16))
+            if checker.moves_with_sigma and checker.likelihood.is_convex:
+                theta = self._step_with_sigma(working, penalty, theta, sigma, gradient, tolerance, excess)
+            else:
+                inner = tolerance[held] * max(1 / 4, (1e-2 if iterates else 1e-3) * excess)
+                theta[held] = working.solve(penalty.take(held), theta[held], gradient[held], inner)[0]
+        return best, False
+
+    def _hessian(self, penalty: Penalty, eta: Array, derivatives: Derivatives, is_stale: bool) -> WorkingSet:
+        """Updated, if the curvature has changed in only a few rows, as Huber's does. Else kept until it is stale."""
+        part, working, (_, curvature, safe) = self._part, self._working, derivatives
+        if isinstance(working, GramSet) and part.coupling is None:
+            rows = np.flatnonzero(curvature != self._curvature)
+            if 4 * rows.size < eta.size:
+                working.reweight(rows, part.weights[rows] * (curvature[rows] + 1e-6 * safe[rows]))
+                self._curvature = curvature
+                return working
+        if working is None or is_stale:
+            working = working_set(part.curved(eta, curvature + 1e-6 * safe), penalty)
+            self._working, self._curvature = working, curvature
+        return working
+
+    def _step_with_sigma(
+        self, working: WorkingSet, penalty: Penalty, theta: Array, sigma: float, gradient: Array, tolerance: Array,
+        excess: float,
+    ) -> Array:  # fmt: skip
+        """Newton's step at this σ, and then a slide along ∂θ/∂σ to where σ is that of θ's own residuals.
+
+        Taking θ and σ in turns converges slowly or not at all, as a median residual can move faster than σ does.
+        """
+        part, checker, held = self._part, self._checker, working.columns
+        own, within, new, rate = penalty.take(held), tolerance[held] / 4, theta.copy(), np.zeros(theta.size)
+        new[held], ahead = working.solve(own, theta[held], gradient[held], within)
+        step, loss = new - theta, partial(checker.likelihood.derivatives, part.y, sigma=sigma)
+        # Where the columns in use outnumber the curved rows, the model has all but no minimum.
+        if np.sum((step * part.column_norms) ** 2) > part.total_weight * (_LINEAR * sigma) ** 2:
+            slope = RowLoss(part, loss, penalty, theta, 0.0).towards(new, 0.0)[1]
+            if (length := line_search(partial(penalised_slope, slope, penalty, theta, step))) < 1:
+                return theta + length * step
+        ahead += (part.gradient(loss(part.eta(theta), sigma=sigma * (1 + _NUDGE)).score) - gradient)[held]
+        rate[held] = (working.solve(own, new[held], ahead, within)[0] - new[held]) / _NUDGE
+        eta, move = part.eta(new), part.matrix.dot(rate)
+
+        def share(other: float) -> float:
+            return min(max(other / sigma - 1, -_LINEAR), _LINEAR)
+
+        def own_sigma(other: float) -> float:
+            return checker.loss_sigma(eta + share(other) * move, penalty, new)
+
+        return new + share(fixed_point(own_sigma, sigma, part.sigma_floor, 1e-13 + 1e-17 * excess)) * rate

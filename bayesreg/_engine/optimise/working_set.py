@@ -11,7 +11,7 @@ from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.matrix import SparseMatrix
 from bayesreg._core.numerics.penalty import Penalty
 from bayesreg._core.numerics.problem import Problem
-from bayesreg._engine.optimise.descent import WORK_PER_CALL, solve_lasso
+from bayesreg._engine.optimise.descent import OUTDATED, WORK_PER_CALL, solve_lasso
 from bayesreg._engine.optimise.group_descent import solve_groups
 from bayesreg._engine.optimise.sparse_descent import Columns, Descent, descend, gram_dot
 
@@ -80,7 +80,7 @@ class GramSet:
         size = held + new.size - vacated.size
         if size > len(self._gram):
             self._grow(min(size + size // 4, self.problem.size))
-        if vacated.size and np.isin(self._support[: self._factored], vacated, kind="table").any():
+        if vacated.size and np.isin(self._support[: max(self._factored, 0)], vacated, kind="table").any():
             self._factored = 0
         places = np.concatenate([vacated, np.arange(held, size)])
         self.columns = np.resize(self.columns, size)
@@ -92,10 +92,21 @@ class GramSet:
         self._diagonal[places], self._l2[places] = self._gram[places, places], 0
         return self.columns
 
+    def reweight(self, rows: Array, weights: Array) -> None:
+        """Give a few rows these weights."""
+        if not rows.size:
+            return
+        size, block = self.columns.size, self.problem.matrix.dense_rows(rows)[:, self.columns]
+        change, all_weights = (block.T * (weights - self.problem.weights[rows])) @ block, self.problem.weights.copy()
+        self._gram[:size, :size] += change
+        self._diagonal[:size] += change.diagonal()
+        all_weights[rows] = weights
+        self.problem, self._factored = replace(self.problem, weights=all_weights), OUTDATED
+
     def _grow(self, capacity: int) -> None:
         """Reallocate for this many columns, keeping what is held."""
         gram, factor = np.empty((capacity, capacity)), np.empty((capacity, capacity))
-        held, factored = slice(self.columns.size), slice(self._factored)
+        held, factored = slice(self.columns.size), slice(max(self._factored, 0))
         gram[held, held], factor[factored, factored] = self._gram[held, held], self._factor[factored, factored]
         self._gram, self._factor = gram, factor
         self._diagonal, self._l2 = np.resize(self._diagonal, capacity), np.resize(self._l2, capacity)
