@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from bayesreg._core.display import Printable, Section
 from bayesreg._core.errors import ConvergenceWarning, DataWarning, InputError, listed, warn
 from bayesreg._core.limits import require_memory
 from bayesreg._core.numerics.jit import Array
+from bayesreg._core.progress import Progress
 from bayesreg._engine.doubts import runaway_message
 from bayesreg._engine.optimise.certificate import certify
 from bayesreg._engine.optimise.existence import collinearity, runaway_entries
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _ROWS_SHOWN = 10
+_LABEL = "Following the path"
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -126,11 +128,13 @@ def path(model: Model, alphas: Any = None, *, term: Any = None) -> Path:
     grid = default_alphas(target) if alphas is None else _checked_grid(alphas)
     what = f"A path of {grid.size:,} α and {unit.size:,} coefficients"
     require_memory(3 * grid.size * unit.size, what, "Pass fewer alphas.")
-    spectrum = ridge_spectrum(unit)
     modes, certificates = [], []
-    for alpha, (mode, proof) in zip(grid, trace_path(unit, grid, spectrum), strict=True):
-        modes.append(mode)
-        certificates.append(proof or certify(unit.at_alpha(alpha), mode.theta, mode.dual))
+    with Progress(None, _LABEL) as bar:
+        spectrum = ridge_spectrum(unit)
+        points = trace_path(unit, grid, spectrum, partial(bar.update, _LABEL, total=grid.size))
+        for alpha, (mode, proof) in zip(grid, points, strict=True):
+            modes.append(mode)
+            certificates.append(proof or certify(unit.at_alpha(alpha), mode.theta, mode.dual))
     theta, sigma = unit.mid_plateau(np.array([mode.theta for mode in modes])), np.array([mode.sigma for mode in modes])
     converged = np.array([certificate.converged for certificate in certificates])
     doubts = _doubts(grid, converged, sigma, collinearity(unit))

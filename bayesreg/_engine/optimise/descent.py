@@ -77,7 +77,7 @@ def _refactor(gram: Array, theta: Array, factor: Array, support: Array, size: in
         wanted += theta[j] != 0
         kept += theta[j] != 0 and is_held[j]
     # A removal costs about four additions, and beyond this many a new factorisation is quicker.
-    is_updated = 4 * (size - kept) + (wanted - kept) <= 8 + wanted // 8
+    is_updated = 4 * (size - kept) + (wanted - kept) <= min(8 + wanted // 8, 8 * WORK_PER_CALL / (1 + wanted * wanted))
     for a in range(size - 1, -1, -1):
         if is_updated and theta[support[a]] == 0:
             _remove(factor, support, size, a)
@@ -110,12 +110,16 @@ def _refactor(gram: Array, theta: Array, factor: Array, support: Array, size: in
 @kernel
 def _solve_on_support(
     gram: Array, gradient: Array, theta: Array, l1: Array, factor: Array, support: Array, size: int
-) -> int:
-    """Minimise exactly over the support, keeping its signs and dropping each coefficient that reaches zero."""
+) -> tuple[int, bool]:
+    """Minimise exactly over the support, keeping its signs and dropping each coefficient that reaches zero.
+
+    Returns the support's size, and whether the minimum was reached within `WORK_PER_CALL`.
+    """
     old, pull, step = np.empty(theta.size), np.empty(theta.size), np.empty(size)
     for j in range(theta.size):
         old[j], pull[j] = theta[j], -gradient[j] - math.copysign(l1[j], theta[j])
-    while size:
+    work = 0.0
+    while size and work < WORK_PER_CALL:
         for a in range(size):
             step[a] = pull[support[a]]
         cholesky_solve(factor, step[:size])
@@ -131,15 +135,23 @@ def _solve_on_support(
             break
         theta[support[blocking]] = 0.0
         _remove(factor, support, size, blocking)
-        size -= 1
+        size, work = size - 1, work + size * size
     for j in range(theta.size):
         if theta[j] != old[j]:
             add_multiple(gradient, theta[j] - old[j], gram[j])
-    return size
+    return size, work < WORK_PER_CALL
 
 
 @takes(MATRIX, VECTOR, VECTOR, VECTOR, VECTOR, MATRIX, INDICES, WHOLE)
 @kernel
+def _is_optimal(gradient: Array, theta: Array, l1: Array, tolerance: Array) -> bool:
+    for j in range(theta.size):
+        miss = abs(gradient[j]) - l1[j] if theta[j] == 0 else abs(gradient[j] + math.copysign(l1[j], theta[j]))
+        if miss > tolerance[j]:
+            return False
+    return True
+
+
 def solve_lasso(
     gram: Array, gradient: Array, theta: Array, l1: Array, tolerance: Array, factor: Array, support: Array, size: int
 ) -> int:
@@ -159,11 +171,9 @@ def solve_lasso(
             if quiet > 1 + theta.size // 64 or (size > 0 and changes <= 8 + size // 16):
                 break
         size = _refactor(gram, theta, factor, support, size)
-        size = _solve_on_support(gram, gradient, theta, l1, factor, support, size)
-        optimal = True
-        for j in range(theta.size):
-            miss = abs(gradient[j]) - l1[j] if theta[j] == 0 else abs(gradient[j] + math.copysign(l1[j], theta[j]))
-            optimal &= not miss > tolerance[j]
-        if optimal:
+        is_finished = False
+        while not is_finished:
+            size, is_finished = _solve_on_support(gram, gradient, theta, l1, factor, support, size)
+        if _is_optimal(gradient, theta, l1, tolerance):
             break
     return size

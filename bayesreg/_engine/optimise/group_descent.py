@@ -28,6 +28,7 @@ from bayesreg._core.numerics.jit import (
 )
 from bayesreg._core.numerics.lapack import cholesky, cholesky_solve
 from bayesreg._core.numerics.penalty import Penalty
+from bayesreg._engine.optimise.descent import WORK_PER_CALL
 from bayesreg._engine.optimise.search import line_search
 
 _MEMORY = 30  # The sweeps that Anderson's extrapolation combines.
@@ -59,9 +60,12 @@ def solve_groups(
         _Quadratic(basis, is_gram, gradient, penalty.l1, order, starts),
         np.zeros((theta.size, np.diff(starts).max())),
     )
+    sweeps, at_once = 50 + theta.size // 4, max(_MEMORY, int(4 * WORK_PER_CALL / basis.size))
     for _ in range(200):
         state = gradient if is_gram else np.zeros(basis.shape[1])
-        _descend(form, blocks, state, theta, tolerance, 50 + theta.size // 4)
+        for done in range(0, sweeps, at_once):
+            if _descend(form, blocks, state, theta, tolerance, min(at_once, sweeps - done)):
+                break
         if not is_gram:
             gradient += basis @ state
         if np.all(np.abs(penalty.violation(theta, gradient)) <= penalty.norms(tolerance)):
@@ -166,8 +170,8 @@ def _sweep(form: _Quadratic, blocks: Array, state: Array, theta: Array, toleranc
 
 @takes(_QUADRATIC, MATRIX, VECTOR, VECTOR, VECTOR, WHOLE)
 @kernel
-def _descend(form: _Quadratic, blocks: Array, state: Array, theta: Array, tolerance: Array, sweeps: int) -> None:
-    """Sweeps, each followed by Anderson's extrapolation if that goes downhill.
+def _descend(form: _Quadratic, blocks: Array, state: Array, theta: Array, tolerance: Array, sweeps: int) -> bool:
+    """Sweeps, each followed by Anderson's extrapolation if that goes downhill. Returns whether θ came to rest.
 
     It mixes the last sweeps' results with the weights, summing to 1, that make the same mix of their moves shortest.
     The state is affine in θ, so it is mixed alike, at no cost in products with G.
@@ -180,7 +184,7 @@ def _descend(form: _Quadratic, blocks: Array, state: Array, theta: Array, tolera
         copy_into(moves[slot], theta)
         moved = _sweep(form, blocks, state, theta, tolerance, zeros_too)
         if (zeros_too and not moved) or sweep == sweeps - 1:
-            return
+            return zeros_too and not moved
         add_multiple(moves[slot], -1.0, theta)
         copy_into(points[slot], theta)
         copy_into(states[slot], state)
@@ -205,6 +209,7 @@ def _descend(form: _Quadratic, blocks: Array, state: Array, theta: Array, tolera
             add_multiple(state, 1.0, image)
         else:
             stored = 0
+    return False
 
 
 @kernel

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.linalg import Spectrum, Split
 from bayesreg._core.numerics.matrix import batches
 from bayesreg._engine.optimise.existence import require_mode
-from bayesreg._engine.optimise.modes import OVERWHELMING, Solution, entry_multiple, interpolates
+from bayesreg._engine.optimise.modes import OVERWHELMING, ROUGH, Solution, are_distinct, entry_multiple, interpolates
 from bayesreg._engine.optimise.path_check import Checker, PathPoint
 from bayesreg._engine.optimise.path_follow import follow
 from bayesreg._engine.optimise.path_vertices import follow_vertices, is_linear_programme
@@ -47,8 +47,13 @@ def ridge_spectrum(unit: Target) -> Spectrum | None:
     return Spectrum.of(Split.of(unit.problem.compressed, penalised), l2[penalised])
 
 
-def trace_path(unit: Target, alphas: Array, spectrum: Spectrum | None) -> Iterator[PathPoint]:
-    """`solve_path`, with the certificates that come as a by-product. `spectrum` is from `ridge_spectrum`."""
+def trace_path(
+    unit: Target, alphas: Array, spectrum: Spectrum | None, report: Callable[[int], None] = lambda done: None
+) -> Iterator[PathPoint]:
+    """`solve_path`, with the certificates that come as a by-product. `spectrum` is from `ridge_spectrum`.
+
+    `report` is told how many α have been reached, which may be long before their modes are final.
+    """
     alphas = np.asarray(alphas, dtype=np.float64)
     require_mode(unit)
     if spectrum is not None:
@@ -60,9 +65,11 @@ def trace_path(unit: Target, alphas: Array, spectrum: Spectrum | None) -> Iterat
     is_wide_curve = unit.focused in unit.curves and gives_zeros(unit) and interpolates(unit)
     has_one_track = unit.has_convex_penalty or (is_wide_curve and len(unit.active) == 1)
     if not (unit.likelihood.is_convex and has_one_track) or unit.scale_fights_sigma:
-        yield from _best_local_modes(unit, alphas)
-    else:
-        yield from _one_track(unit, alphas)
+        yield from _best_local_modes(unit, alphas, report)
+        return
+    for done, point in enumerate(_one_track(unit, alphas), 1):
+        report(done)
+        yield point
 
 
 def _one_track(unit: Target, alphas: Array, start: Solution | None = None) -> Iterator[PathPoint]:
@@ -85,7 +92,7 @@ def _one_track(unit: Target, alphas: Array, start: Solution | None = None) -> It
         yield point
 
 
-def _best_local_modes(unit: Target, alphas: Array) -> list[PathPoint]:
+def _best_local_modes(unit: Target, alphas: Array, report: Callable[[int], None]) -> list[PathPoint]:
     """One track, and now and then all the usual starts. A better mode found by those is followed back up, and on."""
     points: list[PathPoint] = []
     track, restarted = _one_track(unit, alphas), np.inf
@@ -97,11 +104,21 @@ def _best_local_modes(unit: Target, alphas: Array) -> list[PathPoint]:
         points[i] = (rival, None) if is_better else points[i]
         return is_better
 
+    def restart_improves(i: int) -> bool:
+        if (
+            unit.selects or not unit.has_convex_penalty
+        ):  # Such priors have modes too close for a rough fit to tell apart.
+            return improves(i, [])
+        rough = best_modes(unit.at_alpha(alphas[i]), tolerance=ROUGH)
+        rivals = [mode for mode in rough if are_distinct(unit.working, mode, points[i][0].theta)]
+        return bool(rivals) and improves(i, rivals)
+
     for i, alpha in enumerate(alphas):
         points.append(next(track))
+        report(i + 1)
         if alpha * _RESTART <= restarted or i == alphas.size - 1:
             restarted, back = alpha, i
-            if i and improves(i, []):
+            if i and restart_improves(i):
                 track = _one_track(unit, alphas[i + 1 :], points[i][0])
                 while back and points[back][0].sigma > 0 and improves(back - 1, [points[back][0]]):
                     back -= 1

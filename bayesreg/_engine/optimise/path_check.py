@@ -42,7 +42,7 @@ class Checked(NamedTuple):
 
 def has_fixed_penalty(unit: Target) -> bool:
     """Whether P is one convex `Penalty` at each α, whatever θ and σ are."""
-    follows_sigma = unit.learns_sigma and any(block.prior.fixed_alpha is None for block in unit.active)
+    follows_sigma = unit.learns_sigma and any(b.prior.fixed_alpha is None or b.has_own_units for b in unit.active)
     return unit.has_convex_penalty and not (unit.curves or unit.selects or follows_sigma)
 
 

@@ -67,11 +67,14 @@ def follow(checker: Checker, alphas: Array, solve: Callable[[float], Solution]) 
         points, residuals, gradients = checker.check(seen, thetas[done : done + seen.size])
         # With no certificate, a point may still be as good as rounding allows.
         limits = [TOLERANCE * (300 if certificate else 10) for _, certificate in points]
-        accepted = int(np.cumprod(residuals <= limits).sum()) if batch.size else 1
+        # A σ that has collapsed is a fixed point of the walk, which only the general solver's own starts may leave.
+        is_open = [mode.sigma > 0 or not checker.moves_with_sigma for mode, _ in points]
+        accepted = int(np.cumprod((residuals <= limits) & is_open).sum()) if batch.size else 1
         yield from points[:accepted]
         # More columns may cure a miss, but not a failure of the walker's own.
         done, tries = done + accepted, 0 if is_stuck and accepted == solved else _TRIES if accepted else tries - 1
-        gradient = gradients[accepted - 1] if accepted else gradient
+        if accepted:
+            gradient, tries = gradients[accepted - 1], tries * is_open[accepted - 1]
 
 
 def _foresee(checker: Checker, alphas: Array, theta: Array, seen: Array, gradients: Array) -> tuple[Array, Array]:
