@@ -11,6 +11,8 @@ AGAINST_PEERS = (
     "samplers",
     "groups",
     "paths",
+    "sparse_paths",
+    "robust_paths",
     "penalties",
     "subsets",
     "outcomes",

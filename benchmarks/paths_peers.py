@@ -1,8 +1,8 @@
 """Other libraries' paths. Each function returns the coefficients, with a row for each α.
 
 X arrives standardised and in Fortran order, and a Gaussian y centred, so no peer is asked to scale or to fit an
-intercept; only a sparse X is left for the peer to centre. This file imports nothing of bayesreg, because adelie runs it in an environment of its own:
-`python paths_peers.py FOLDER KIND TOLERANCE`.
+intercept; only a sparse X is left for the peer to centre. This file imports nothing of bayesreg, because adelie
+runs it in an environment of its own: `python paths_peers.py FOLDER KIND TOLERANCE`.
 """
 
 from __future__ import annotations

@@ -120,11 +120,12 @@ def _rivals(case: Case, path: br.Path) -> dict[str, list[Callable[[], Fitted]]]:
     rscript, (n, p) = os.environ.get("BENCH_RSCRIPT", "Rscript"), case.X.shape
     if isinstance(case.likelihood, br.likelihoods.Huber) and importlib.util.find_spec("skglm"):
         return {"skglm": [partial(_skglm, case, path, tolerance) for tolerance in 1e-5 / 3.0 ** np.arange(10)]}
-    if isinstance(case.likelihood, br.likelihoods.Quantile) and shutil.which(rscript):
-        if subprocess.run([rscript, "-e", "library(quantreg)"], capture_output=True).returncode == 0:
-            methods = ("lasso", "br") if n > p else ("br",)  # On wide data the interior point method takes minutes.
-            return {f"quantreg, {method}": [partial(_quantreg, rscript, case, path, method)] for method in methods}
-    return {}
+    if not (isinstance(case.likelihood, br.likelihoods.Quantile) and shutil.which(rscript)):
+        return {}
+    if subprocess.run([rscript, "-e", "library(quantreg)"], capture_output=True).returncode:
+        return {}
+    methods = ("lasso", "br") if n > p else ("br",)  # On wide data the interior point method takes minutes.
+    return {f"quantreg, {method}": [partial(_quantreg, rscript, case, path, method)] for method in methods}
 
 
 def row(name: str, shape: tuple[int, int], repeats: int) -> dict[str, Any]:

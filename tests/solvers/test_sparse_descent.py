@@ -9,7 +9,7 @@ from sklearn.linear_model import ElasticNet
 
 import bayesreg as br
 from bayesreg import likelihoods, priors
-from bayesreg._engine.optimise import least_squares, path_follow, working_set
+from bayesreg._engine.optimise import least_squares, path_follow, path_walkers, working_set
 from bayesreg._engine.optimise.working_set import SparseSet
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*is constant")
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*is constant")
 @pytest.fixture(params=["iterating", "factorising", "alternating"])
 def small_problems_too(request, monkeypatch):
     """Sends small problems to `SparseSet`, at prices that force each of its two methods."""
-    for module in (least_squares, path_follow, working_set):
+    for module in (least_squares, path_follow, path_walkers, working_set):
         monkeypatch.setattr(module, "suits_sparse_set", lambda problem, penalty: problem.matrix.is_sparse)
     prices = {"iterating": (1, np.inf, np.inf), "factorising": (1, 0, 1), "alternating": (1e3, 2e4, 3e4)}
     monkeypatch.setattr(SparseSet, "_prices", lambda self, at: prices[request.param])

@@ -105,9 +105,7 @@ def _best_local_modes(unit: Target, alphas: Array, report: Callable[[int], None]
         return is_better
 
     def restart_improves(i: int) -> bool:
-        if (
-            unit.selects or not unit.has_convex_penalty
-        ):  # Such priors have modes too close for a rough fit to tell apart.
+        if unit.selects or not unit.has_convex_penalty:  # Their modes may be too close for a rough fit to tell apart.
             return improves(i, [])
         rough = best_modes(unit.at_alpha(alphas[i]), tolerance=ROUGH)
         rivals = [mode for mode in rough if are_distinct(unit.working, mode, points[i][0].theta)]

@@ -21,6 +21,7 @@ from bayesreg._engine.optimise.certificate import (
     Certificate,
     CoupledScores,
     RowScores,
+    certify,
     constant_loss,
     gap_unit,
     is_within_limits,
@@ -81,6 +82,14 @@ class Checker:
         if not self.moves_with_sigma:
             return self.sigma
         return self._mode_sigma(eta, penalty.value(theta)) or self.problem.sigma_floor
+
+    def is_trapped(self, mode: Solution) -> bool:
+        """A σ that has collapsed is a fixed point, which only the general solver's own starts may leave."""
+        return self.moves_with_sigma and mode.sigma == 0
+
+    def certifies_alone(self, alpha: float, theta: Array) -> bool:
+        """Whether `certify`, which looks harder for scores than `check` does, accepts θ."""
+        return certify(self._unit.at_alpha(alpha), theta).converged
 
     def strengths(self, alpha: Array | float, columns: Array | slice = slice(None)) -> Array:
         """What multiplies `penalty` at each α: α itself, but 1 for the coefficients of the other blocks."""

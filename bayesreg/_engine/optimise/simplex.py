@@ -17,7 +17,7 @@ from bayesreg._core.numerics.problem import Problem
 _SPARE = 48  # Columns beyond those in use that a round of pivots may bring in.
 _MOST_USED = 1000  # Columns, as each pivot updates a square matrix of that order.
 _NEAREST = 32  # An edge seldom passes more kinks than this, so only these are sorted at first.
-# Ties in y put a vertex on more kinks than it needs, where pivots can cycle. So y is jittered by this share of its unit.
+# Ties in y put a vertex on more kinks than it needs, where pivots can cycle. So y is jittered, by so many units.
 _JITTER = 1e-10
 
 
