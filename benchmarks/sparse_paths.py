@@ -64,12 +64,12 @@ class UnscaledData(SparseData):
 
 
 WORKS = (
-    ("Sparse lasso path, {}, 20 entries a column", "lasso", SparseData, {"glmnet": 1e-15, "celer": 3e-7}),
+    ("Sparse lasso path, {}, 20 entries a column", "lasso", SparseData, {"glmnet": 6e-15, "celer": 3e-7}),
     (
         "Sparse lasso path, {}, 100 entries a column, not standardised",
         "lasso",
         UnscaledData,
-        {"glmnet": 1e-15, "celer": 3e-7},
+        {"glmnet": 6e-15, "celer": 3e-7},
     ),
     ("Sparse logistic lasso path, {}, 20 entries a column", "logistic", SparseData, {"glmnet": 1e-14}),
 )

@@ -20,6 +20,7 @@ from bayesreg._core.numerics.matrix import SparseMatrix
 
 # Slopes are differences of images, so before they lose their digits the gradient is brought up to date.
 _PROGRESS = 1e-3
+_ONE = np.uint64(1)
 
 
 class Columns(NamedTuple):
@@ -44,10 +45,16 @@ class Columns(NamedTuple):
 @inline_kernel
 def _gram_entry(columns: Columns, j: int, image: Array) -> float:
     """(Gδ)ⱼ, from the image of δ."""
-    total = 0.0
-    for k in range(columns.starts[j], columns.starts[j + 1]):
-        total += columns.values[k] * image[columns.rows[k]]
-    return total - columns.edge[j] * image[-2] - columns.centre[j] * image[-1]
+    # Unrolled by hand, or the compiler uses gather instructions, which take three times as long.
+    values, rows, k, end = columns.values, columns.rows, columns.starts[j], columns.starts[j + 1]
+    even = odd = 0.0
+    while k + _ONE < end:
+        even += values[k] * image[rows[k]]
+        odd += values[k + _ONE] * image[rows[k + _ONE]]
+        k += _ONE + _ONE
+    if k < end:
+        even += values[k] * image[rows[k]]
+    return even + odd - columns.edge[j] * image[-2] - columns.centre[j] * image[-1]
 
 
 @inline_kernel
@@ -187,10 +194,16 @@ def descend(columns: Columns, at: Descent, most_work: float) -> tuple[bool, floa
         while True:
             worst = _sweep(columns, at, active[:count], image, move)
             work += 2 * entries + image.size
+            if not worst > max(1.0, _PROGRESS**2 * excess):  # A leap would only magnify this move's rounding.
+                for j in range(size):
+                    move[j] = at.last[j] = 0.0
+                for i in range(image.size):
+                    at.last_image[i] = 0.0
+                break
             for i in range(image.size):
                 moved[i] = image[i] - moved[i]
             _leap(columns, at, active[:count], image, move, moved)
-            if not worst > max(1.0, _PROGRESS * excess) or work >= most_work:
+            if worst <= _PROGRESS * excess or work >= most_work:
                 break
         for j in range(size):
             at.gradient[j] += _gram_entry(columns, j, image)
