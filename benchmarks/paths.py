@@ -194,7 +194,7 @@ def row(
                 qualified[name] = (seconds, tolerance)
             if name in qualified or seconds == np.inf:
                 break
-        outcome = f"{seconds:.2f} s" if name in qualified else f"left out with a gap of {gap:.0e}"
+        outcome = f"{seconds:.2f} s" if name in qualified else f"left out, {seconds:.2f} s to a gap of {gap:.1e}"
         notes.append(f"{name}: {f'over {PATIENCE_SECONDS} s' if seconds == np.inf else outcome}")
     fastest = min(qualified, key=qualified.__getitem__, default=None)
     our_times, peer_times = [], []

@@ -13,7 +13,8 @@ fit <- function(alpha) {
   if (arguments[2] == "lasso") {
     return(rq.fit.lasso(X, y, lambda = c(0, rep(lambda, p)))$coefficients)
   }
-  suppressWarnings(rq.fit.br(rbind(X, cbind(0, diag(lambda, p))), c(y, numeric(p)))$coefficients)
+  rows <- rbind(X, cbind(0, diag(lambda, p)))
+  suppressWarnings(rq.fit(rows, c(y, numeric(p)), method = arguments[2])$coefficients)
 }
 alphas <- read("alphas")
 invisible(fit(alphas[1]))

@@ -2,7 +2,7 @@
 
 The noise is Student-t with 3 degrees of freedom, and every library fits an intercept. skglm has no rule for Huber's
 threshold, so where ours follows σ it is handed the δ that we found at each α. quantreg solves each α afresh, and its
-error is its objective's height above ours. The Student-t loss has no peer.
+error is its objective's height above ours. The Student-t loss has no peer, and a slow peer runs once.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import bayesreg as br
-from benchmarks.paths import GAP, HERE
+from benchmarks.paths import GAP, HERE, PATIENCE_SECONDS
 
 SHAPES = (2000, 20), (1000, 100), (200, 1000)
 LIKELIHOODS = {
@@ -124,7 +124,7 @@ def _rivals(case: Case, path: br.Path) -> dict[str, list[Callable[[], Fitted]]]:
         return {}
     if subprocess.run([rscript, "-e", "library(quantreg)"], capture_output=True).returncode:
         return {}
-    methods = ("lasso", "br") if n > p else ("br",)  # On wide data the interior point method takes minutes.
+    methods = ("lasso", "br", "pfn") if n > p else ("lasso",)  # On wide data its other methods take many minutes.
     return {f"quantreg, {method}": [partial(_quantreg, rscript, case, path, method)] for method in methods}
 
 
@@ -142,7 +142,8 @@ def row(name: str, shape: tuple[int, int], repeats: int) -> dict[str, Any]:
                 break
         notes.append(f"{peer}: {seconds:.2f} s, {'' if peer in qualified else 'left out with a '}gap {error:.0e}")
     fastest = min(qualified, key=lambda peer: qualified[peer][0], default=None)
-    times = [(case.ours()[0], qualified[fastest][1]()[0] if fastest else 0.0) for _ in range(repeats)]
+    seconds, fit = qualified[fastest] if fastest else (0.0, None)
+    times = [(case.ours()[0], fit()[0] if fit and seconds < PATIENCE_SECONDS else seconds) for _ in range(repeats)]
     return {
         "work": f"{name}, {shape[0]:,} × {shape[1]:,}",
         "peer": fastest,

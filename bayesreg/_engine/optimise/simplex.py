@@ -14,7 +14,7 @@ from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.matrix import Matrix
 from bayesreg._core.numerics.problem import Problem
 
-_SPARE = 48  # Columns beyond those in use that a round of pivots may bring in.
+_SPARE = 48  # Columns beyond those in use that a round of pivots may bring in, at least.
 _MOST_USED = 1000  # Columns, as each pivot updates a square matrix of that order.
 _NEAREST = 32  # An edge seldom passes more kinks than this, so only these are sorted at first.
 # Ties in y put a vertex on more kinks than it needs, where pivots can cycle. So y is jittered, by so many units.
@@ -59,7 +59,8 @@ class Simplex:
         """The columns in use, the flat ones, and those nearest to entering."""
         pull = np.divide(np.abs(self._gradient), l1, out=np.full(l1.size, np.inf), where=l1 > 0)
         pull[self._used] = np.inf
-        count = min(np.count_nonzero(pull == np.inf) + _SPARE, l1.size)
+        needed = np.count_nonzero(pull == np.inf)
+        count = min(needed + max(_SPARE, min(needed // 2, np.count_nonzero(pull > 1) - needed)), l1.size)
         return np.sort(np.argpartition(pull, -count)[-count:])
 
     def _basis(self, columns: Array) -> Array:

@@ -196,7 +196,7 @@ class SparseSet:
                     break
                 continue
             allowed = update + factorise - self._regret - work
-            is_optimal, more = descend(self._stored, at, min(WORK_PER_CALL, allowed))
+            is_optimal, more = descend(self._stored, at, min(WORK_PER_CALL / 3, allowed))  # Scattered work is slower.
             work += more
             self._sweeps, self._is_exact = work / sweep, more >= allowed
             if is_optimal or self._is_exact:
