@@ -119,7 +119,7 @@ def _rivals(case: Case, path: br.Path) -> dict[str, list[Callable[[], Fitted]]]:
     """For each installed peer, its settings from the loosest to the tightest."""
     rscript, (n, p) = os.environ.get("BENCH_RSCRIPT", "Rscript"), case.X.shape
     if isinstance(case.likelihood, br.likelihoods.Huber) and importlib.util.find_spec("skglm"):
-        return {"skglm": [partial(_skglm, case, path, tolerance) for tolerance in 1e-5 / 3.0 ** np.arange(10)]}
+        return {"skglm": [partial(_skglm, case, path, tolerance) for tolerance in 1e-5 / 3.0 ** np.arange(14)]}
     if not (isinstance(case.likelihood, br.likelihoods.Quantile) and shutil.which(rscript)):
         return {}
     if subprocess.run([rscript, "-e", "library(quantreg)"], capture_output=True).returncode:

@@ -71,7 +71,7 @@ WORKS = (
         UnscaledData,
         {"glmnet": 6e-15, "celer": 3e-7},
     ),
-    ("Sparse logistic lasso path, {}, 20 entries a column", "logistic", SparseData, {"glmnet": 1e-14}),
+    ("Sparse logistic lasso path, {}, 20 entries a column", "logistic", SparseData, {"glmnet": 3e-15}),
 )
 
 
