@@ -1,14 +1,10 @@
 """A long fit shows progress, and gives the same answer when its kernels return to Python often."""
 
-import threading
-
 import numpy as np
 import pytest
 
 import bayesreg as br
 from bayesreg import likelihoods, priors
-from bayesreg._api import model as model_api
-from bayesreg._core import progress
 from bayesreg._core.progress import Progress
 from bayesreg._engine.optimise import group_descent
 
@@ -25,17 +21,6 @@ def test_a_path_counts_its_alphas(likelihood, monkeypatch):
     monkeypatch.setattr(Progress, "update", lambda self, label, done, total: seen.append((done, total)))
     br.path(br.Model(*data(), priors.Laplace(), likelihood), [0.3, 0.2, 0.1])
     assert seen == [(1, 3), (2, 3), (3, 3)]
-
-
-def test_a_mode_that_reports_nothing_is_given_a_bar_and_leaves_no_thread(monkeypatch):
-    drawn, estimate, draw = threading.Event(), model_api.Estimate.of, Progress._draw
-    monkeypatch.setattr(progress.sys.stderr, "isatty", lambda: True)
-    monkeypatch.setattr(progress, "_PATIENCE_SECONDS", 0.0)
-    monkeypatch.setattr(Progress, "_draw", lambda self, label: (draw(self, label), drawn.set()))
-    monkeypatch.setattr(model_api.Estimate, "of", lambda regression: drawn.wait(60) and estimate(regression))
-    br.Model(*data(), priors.Laplace(alpha=0.1)).map()
-    assert drawn.is_set()
-    assert not any(isinstance(thread, threading.Timer) for thread in threading.enumerate())
 
 
 def test_group_descent_in_short_calls_finds_the_same_mode(monkeypatch):

@@ -12,7 +12,19 @@ import math
 
 import numpy as np
 
-from bayesreg._core.numerics.jit import INDICES, MATRIX, VECTOR, WHOLE, Array, add_multiple, copy_into, kernel, takes
+from bayesreg._core.numerics.jit import (
+    FLAG,
+    INDICES,
+    MATRIX,
+    VECTOR,
+    WHOLE,
+    Array,
+    add_multiple,
+    copy_into,
+    inner_kernel,
+    kernel,
+    takes,
+)
 from bayesreg._core.numerics.lapack import cholesky, cholesky_solve, cholesky_update
 
 # Added to the factor's diagonal. With dependent columns it gives a long step along the null space, which drops one.
@@ -22,6 +34,7 @@ WORK_PER_CALL = 1e8
 OUTDATED = -1
 
 
+@takes(MATRIX, VECTOR, VECTOR, VECTOR, VECTOR, FLAG)
 @kernel
 def _sweep(gram: Array, gradient: Array, theta: Array, l1: Array, tolerance: Array, zeros_only: bool) -> int:
     """One pass of coordinate descent. Returns how many coefficients changed sign, entered or left."""
@@ -40,7 +53,7 @@ def _sweep(gram: Array, gradient: Array, theta: Array, l1: Array, tolerance: Arr
     return changes
 
 
-@kernel
+@inner_kernel
 def _remove(factor: Array, support: Array, size: int, gone: int) -> None:
     """Take the column at position `gone` out of the factor and the support, which had `size`."""
     row = np.zeros(size - 1)
@@ -52,7 +65,7 @@ def _remove(factor: Array, support: Array, size: int, gone: int) -> None:
     cholesky_update(factor, row, gone)
 
 
-@kernel
+@inner_kernel
 def _append(gram: Array, factor: Array, support: Array, size: int) -> bool:
     """Extend the factor by the column `support[size]`. False if rounding leaves it no positive pivot."""
     j, column = support[size], np.empty(size + 1)
@@ -67,6 +80,7 @@ def _append(gram: Array, factor: Array, support: Array, size: int) -> bool:
     return pivot > 0
 
 
+@takes(MATRIX, VECTOR, MATRIX, INDICES, WHOLE)
 @kernel
 def _refactor(gram: Array, theta: Array, factor: Array, support: Array, size: int) -> int:
     """Make the factor that of the non-zero coefficients, by updates if few have changed. Returns their number."""
@@ -107,6 +121,7 @@ def _refactor(gram: Array, theta: Array, factor: Array, support: Array, size: in
     return size
 
 
+@takes(MATRIX, VECTOR, VECTOR, VECTOR, MATRIX, INDICES, WHOLE)
 @kernel
 def _solve_on_support(
     gram: Array, gradient: Array, theta: Array, l1: Array, factor: Array, support: Array, size: int
@@ -142,7 +157,7 @@ def _solve_on_support(
     return size, work < WORK_PER_CALL
 
 
-@takes(MATRIX, VECTOR, VECTOR, VECTOR, VECTOR, MATRIX, INDICES, WHOLE)
+@takes(VECTOR, VECTOR, VECTOR, VECTOR)
 @kernel
 def _is_optimal(gradient: Array, theta: Array, l1: Array, tolerance: Array) -> bool:
     for j in range(theta.size):

@@ -14,9 +14,21 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numba import types
 
-from bayesreg._core.numerics.jit import Array, borrowed, dot, inline_kernel, inner_kernel, vector_kernel
+from bayesreg._core.numerics.jit import (
+    NUMBER,
+    VECTOR,
+    WHOLE,
+    Array,
+    dot,
+    inline_kernel,
+    inner_kernel,
+    takes,
+    vector_kernel,
+)
 from bayesreg._core.numerics.matrix import SparseMatrix
+from bayesreg._core.numerics.references import record_type
 
 # Slopes are differences of images, so before they lose their digits the gradient is brought up to date.
 _PROGRESS = 1e-3
@@ -40,6 +52,11 @@ class Columns(NamedTuple):
         edge = stored.T @ weights - centre * (weights.sum() / 2)
         values = stored.data * np.sqrt(weights)[stored.indices]
         return cls(stored.indptr.astype(np.uint64), rows, values, centre, edge, matrix.squared_norms(weights))
+
+
+_COLUMNS = record_type(
+    Columns, **dict.fromkeys(Columns._fields, VECTOR) | {"starts": types.uint64[::1], "rows": types.uint32[::1]}
+)
 
 
 @inline_kernel
@@ -71,10 +88,11 @@ def _product(left: Array, right: Array) -> float:
     return float(dot(left[:-2], right) - left[-2] * right[-1] - left[-1] * right[-2])
 
 
+@takes(_COLUMNS, WHOLE, VECTOR)
 @vector_kernel
 def gram_dot(columns: Columns, n_rows: int, step: Array) -> Array:
     """G · step."""
-    columns, image, result = borrowed(columns), np.zeros(n_rows + 2), np.empty(step.size)
+    image, result = np.zeros(n_rows + 2), np.empty(step.size)
     for j in range(step.size):
         if step[j] != 0:
             _add_column(columns, j, step[j], image)
@@ -95,10 +113,13 @@ class Descent(NamedTuple):
     last_image: Array  # and its image.
 
 
+_DESCENT = record_type(Descent, **dict.fromkeys(Descent._fields, VECTOR))
+
+
 @inner_kernel
 def _sweep(columns: Columns, at: Descent, active: Array, image: Array, move: Array) -> float:
     """Forwards and backwards, adding to `move`. Returns the largest violation met on the way, over its tolerance."""
-    columns, at, image, worst = borrowed(columns), borrowed(at), borrowed(image), 0.0
+    worst = 0.0
     for turn in range(2 * active.size):
         j = active[min(turn, 2 * active.size - 1 - turn)]
         old, curvature = at.theta[j], columns.diagonal[j] + at.l2[j]
@@ -121,7 +142,6 @@ def _leap(columns: Columns, at: Descent, active: Array, image: Array, move: Arra
 
     It leaves `move` at zero and `moved` a copy of `image`, ready for the next sweep.
     """
-    columns, at = borrowed(columns), borrowed(at)
     theta, last, last_image = at.theta, at.last, at.last_image
     slope = last_slope = own = cross = other = 0.0
     for j in active:
@@ -160,7 +180,7 @@ def _leap(columns: Columns, at: Descent, active: Array, image: Array, move: Arra
 @inner_kernel
 def _clip(columns: Columns, at: Descent, active: Array, image: Array) -> float:
     """Stop at zero each coefficient that the step `last` would take across it. Returns the best share of it."""
-    columns, at, slope, curvature, is_clipped = borrowed(columns), borrowed(at), 0.0, 0.0, False
+    slope, curvature, is_clipped = 0.0, 0.0, False
     for j in active:
         old = at.theta[j]
         if old * (old + at.last[j]) < 0 and at.l1[j] > 0:
@@ -175,10 +195,11 @@ def _clip(columns: Columns, at: Descent, active: Array, image: Array) -> float:
     return 0.0 if not slope < 0 else 1.0 if curvature <= -slope else -slope / curvature
 
 
+@takes(_COLUMNS, _DESCENT, NUMBER)
 @vector_kernel
 def descend(columns: Columns, at: Descent, most_work: float) -> tuple[bool, float]:
     """Iterate until θ is optimal or `most_work` entries have been visited. Returns whether it is, and the work done."""
-    columns, at, size, work = borrowed(columns), borrowed(at), at.theta.size, 0.0
+    size, work = at.theta.size, 0.0
     image, moved, move = np.zeros(at.last_image.size), np.zeros(at.last_image.size), np.zeros(size)
     active = np.empty(size, np.uint32)
     while True:
