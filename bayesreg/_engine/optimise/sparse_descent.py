@@ -24,6 +24,7 @@ from bayesreg._core.numerics.jit import (
     dot,
     inline_kernel,
     inner_kernel,
+    kernel,
     takes,
     vector_kernel,
 )
@@ -88,16 +89,26 @@ def _product(left: Array, right: Array) -> float:
     return float(dot(left[:-2], right) - left[-2] * right[-1] - left[-1] * right[-2])
 
 
-@takes(_COLUMNS, WHOLE, VECTOR)
-@vector_kernel
-def gram_dot(columns: Columns, n_rows: int, step: Array) -> Array:
-    """G · step."""
-    image, result = np.zeros(n_rows + 2), np.empty(step.size)
+@inner_kernel
+def _add_image(columns: Columns, step: Array, image: Array) -> None:
     for j in range(step.size):
         if step[j] != 0:
             _add_column(columns, j, step[j], image)
-    for j in range(step.size):
-        result[j] = _gram_entry(columns, j, image)
+
+
+@inner_kernel
+def _add_gram_dot(columns: Columns, image: Array, target: Array) -> None:
+    for j in range(target.size):
+        target[j] += _gram_entry(columns, j, image)
+
+
+@takes(_COLUMNS, WHOLE, VECTOR)
+@kernel
+def gram_dot(columns: Columns, n_rows: int, step: Array) -> Array:
+    """G · step. Its loops are inner kernels, since here each use of `columns` would count its references."""
+    image, result = np.zeros(n_rows + 2), np.zeros(step.size)
+    _add_image(columns, step, image)
+    _add_gram_dot(columns, image, result)
     return result
 
 
@@ -226,8 +237,7 @@ def descend(columns: Columns, at: Descent, most_work: float) -> tuple[bool, floa
             _leap(columns, at, active[:count], image, move, moved)
             if worst <= _PROGRESS * excess or work >= most_work:
                 break
-        for j in range(size):
-            at.gradient[j] += _gram_entry(columns, j, image)
+        _add_gram_dot(columns, image, at.gradient)
         work += columns.values.size / 2
         for i in range(image.size):
             image[i] = moved[i] = 0.0
