@@ -206,6 +206,19 @@ def _clip(columns: Columns, at: Descent, active: Array, image: Array) -> float:
     return 0.0 if not slope < 0 else 1.0 if curvature <= -slope else -slope / curvature
 
 
+@inner_kernel
+def _choose(columns: Columns, at: Descent, active: Array) -> tuple[int, float, float]:
+    """List the columns in use or near to it. Returns their count, their work, and the worst violation in tolerances."""
+    count, entries, excess = 0, 0.0, 0.0
+    for j in range(at.theta.size):
+        force = at.gradient[j] + at.l2[j] * at.theta[j]
+        miss = abs(force) - at.l1[j] if at.theta[j] == 0 else abs(force + math.copysign(at.l1[j], at.theta[j]))
+        if (at.theta[j] != 0 or at.last[j] != 0 or miss > -0.1 * at.l1[j]) and columns.diagonal[j] + at.l2[j] > 0:
+            active[count], count, excess = j, count + 1, max(excess, miss / at.tolerance[j])
+            entries += columns.starts[j + 1] - columns.starts[j] + 8.0
+    return count, entries, excess
+
+
 @takes(_COLUMNS, _DESCENT, NUMBER)
 @vector_kernel
 def descend(columns: Columns, at: Descent, most_work: float) -> tuple[bool, float]:
@@ -214,13 +227,7 @@ def descend(columns: Columns, at: Descent, most_work: float) -> tuple[bool, floa
     image, moved, move = np.zeros(at.last_image.size), np.zeros(at.last_image.size), np.zeros(size)
     active = np.empty(size, np.uint32)
     while True:
-        count, entries, excess = 0, 0.0, 0.0
-        for j in range(size):
-            force = at.gradient[j] + at.l2[j] * at.theta[j]
-            miss = abs(force) - at.l1[j] if at.theta[j] == 0 else abs(force + math.copysign(at.l1[j], at.theta[j]))
-            if (at.theta[j] != 0 or at.last[j] != 0 or miss > -0.1 * at.l1[j]) and columns.diagonal[j] + at.l2[j] > 0:
-                active[count], count, excess = j, count + 1, max(excess, miss / at.tolerance[j])
-                entries += columns.starts[j + 1] - columns.starts[j] + 8.0
+        count, entries, excess = _choose(columns, at, active)
         if not excess > 1 or work >= most_work:
             return not excess > 1, work
         while True:
