@@ -1,6 +1,7 @@
 """The solver for large sparse lassos, against scikit-learn on the dense matrix and against optimality conditions."""
 
 import tracemalloc
+import warnings
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from sklearn.linear_model import ElasticNet
 
 import bayesreg as br
 from bayesreg import likelihoods, priors
+from bayesreg._core.numerics.jit import ENTRIES
 from bayesreg._engine.optimise import least_squares, path_follow, path_walkers, working_set
 from bayesreg._engine.optimise.working_set import SparseSet
 
@@ -69,6 +71,30 @@ def test_a_logistic_path_with_flat_columns_is_optimal():
     np.testing.assert_allclose(pull[coef != 0], (np.sign(coef) * factor)[coef != 0], atol=1e-5)
     np.testing.assert_allclose(residuals.sum(axis=1), 0, atol=1e-5)
     assert np.all(np.abs(pull) <= factor + 1e-5)
+
+
+@pytest.mark.usefixtures("small_problems_too")
+def test_a_response_that_pulls_on_no_column_gives_zeros():
+    X = sparse.csc_array(awkward(50, 700)[0])
+    model = br.Model(X, np.zeros(50), priors.Laplace(alpha=0.1), intercept=False)
+    with warnings.catch_warnings(action="ignore", category=br.DataWarning):
+        path, mode = br.path(model, [0.1, 0.05, 0.03]), model.map()
+    assert path.converged.all()
+    assert not path.coef.to_numpy().any()
+    assert not mode.coef.any()
+
+
+@pytest.mark.usefixtures("small_problems_too")
+@pytest.mark.parametrize("index", [np.int32, np.int64])
+def test_kernels_are_called_with_the_types_that_a_wheel_holds(index):
+    X, eta, *_ = awkward(50, 150)
+    X = sparse.csc_array(X, dtype=np.float32)
+    X.indices, X.indptr = X.indices.astype(index), X.indptr.astype(index)
+    br.path(br.Model(X, eta, priors.Laplace()), [0.1, 0.05, 0.03])
+    own = [kernel for kernel, _ in ENTRIES if kernel.__module__.endswith((".descent", ".sparse_descent"))]
+    called = {(kernel, kinds) for kernel in own for kinds in kernel.signatures}
+    assert called
+    assert called <= set(ENTRIES)
 
 
 def test_memory_does_not_grow_with_the_square_of_the_support():

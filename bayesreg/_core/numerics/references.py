@@ -20,7 +20,7 @@ _RECORDS: set[type] = set()
 def record_type(record: Any, **fields: Any) -> Any:
     """Numba's type for a named tuple, from the types of its fields. Inner kernels will take it by reference."""
     _RECORDS.add(record)
-    return types.NamedTuple([fields[name] for name in record._fields], record)
+    return types.BaseTuple.from_types([fields[name] for name in record._fields], record)
 
 
 class Reference(types.Type):

@@ -171,7 +171,8 @@ class SparseSet:
 
     def admit(self, wanted: Array) -> Array:
         size = self.problem.size
-        if self.columns.size < size and not np.isin(wanted, self.columns, kind="table").all():
+        is_held = self.columns.size == size or np.isin(wanted, self.columns, kind="table").all()
+        if not (self.columns.size and is_held):
             wanted = np.arange(size) if 8 * wanted.size > size else wanted
             # In order of length, the processor foresees where each column ends.
             self.columns = wanted[np.argsort(self._counts[wanted], kind="stable")]
@@ -184,6 +185,8 @@ class SparseSet:
         return gram_dot(self._stored, self.problem.y.size, step)
 
     def solve(self, penalty: Penalty, theta: Array, gradient: Array, tolerance: Array) -> tuple[Array, Array]:
+        if not theta.size:
+            return theta, gradient
         n, last = self.problem.y.size, np.zeros(theta.size)
         at = Descent(penalty.l1, penalty.l2, tolerance + 1e-300, theta.copy(), gradient.copy(), last, np.zeros(n + 2))
         work, rounds = 0.0, 0
