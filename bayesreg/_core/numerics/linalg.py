@@ -15,6 +15,7 @@ from bayesreg._core.numerics.jit import Array
 from bayesreg._core.numerics.matrix import Matrix, batches
 
 EPS = float(np.finfo(float).eps)
+_product = interrupt.interruptible(np.matmul)
 
 
 def _weighted_blocks(matrix: Matrix, y: Array, weights: Array) -> Iterator[Array]:
@@ -35,9 +36,9 @@ def _gram(matrix: Matrix, y: Array, weights: Array) -> Array:
         square = matrix.gram(every, every, weights)
     elif weights.min() == weights.max():
         rows = matrix.dense_rows()
-        square = weights[0] * (rows.T @ rows)
+        square = weights[0] * _product(rows.T, rows)
     else:
-        return np.asarray(sum(block.T @ block for block in _weighted_blocks(matrix, y, weights)))
+        return np.asarray(sum(_product(block.T, block) for block in _weighted_blocks(matrix, y, weights)))
     edge = matrix.transpose_dot(weights * y)
     return np.block([[square, edge[:, None]], [edge, weights @ y**2]])
 
@@ -69,7 +70,7 @@ def compress(matrix: Matrix, y: Array, weights: Array) -> Array:
         return factor
     triangle = np.empty((0, d + 1))
     for block in _weighted_blocks(matrix, y, weights):
-        triangle = np.asarray(np.linalg.qr(np.vstack([triangle, block]), mode="r"))
+        triangle = np.asarray(interrupt.qr(np.vstack([triangle, block]), mode="r"))
     return triangle
 
 
@@ -201,7 +202,7 @@ def _thin_svd(matrix: Array) -> tuple[Array, Array, Array]:
     if not norms.any():
         return np.zeros((m, 0)), np.zeros(0), np.zeros((q, 0))
     if norms.max() < 1e4 * norms[norms > 0].min():
-        left, values, right_t = np.linalg.svd(matrix, full_matrices=False)
+        left, values, right_t = interrupt.svd(matrix, full_matrices=False)
         right, noise = right_t.T, values[0]
     else:
         # The usual SVD errs by eps times the largest column, which would drown the small ones. Jacobi's does not
