@@ -60,7 +60,7 @@ class Simplex:
         pull = np.divide(np.abs(self._gradient), l1, out=np.full(l1.size, np.inf), where=l1 > 0)
         pull[self._used] = np.inf
         needed = np.count_nonzero(pull == np.inf)
-        count = min(needed + max(_SPARE, min(needed // 2, np.count_nonzero(pull > 1) - needed)), l1.size)
+        count = min(needed + max(_SPARE, needed // 3), l1.size)
         return np.sort(np.argpartition(pull, -count)[-count:])
 
     def _basis(self, columns: Array) -> Array:
