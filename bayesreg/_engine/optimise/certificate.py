@@ -93,8 +93,11 @@ class RowScores:
     least: Array | float  # An exact fit has scores that are all rounding, so `size` takes none as smaller than this.
 
     @classmethod
-    def at(cls, problem: Problem, likelihood: Likelihood, theta: Array, sigma: float, eta: Array) -> RowScores:
-        """The loss's own scores, each as free to move as the loss is curved."""
+    def at(
+        cls, problem: Problem, likelihood: Likelihood, theta: Array, sigma: float, eta: Array | None = None
+    ) -> RowScores:
+        """The loss's own scores, each as free to move as the loss is curved. `eta` is θ's, if it is at hand."""
+        eta = problem.eta(theta) if eta is None else eta
         score, true, safe = likelihood.derivatives(problem.y, eta, sigma)
         own = problem, likelihood, theta, sigma, eta, score, true, true + 1e-8 * safe, 1e-6 * problem.unit * safe
         if problem.coupling is None:
@@ -220,7 +223,7 @@ def certify(target: Target, theta: Array, dual: Array | None = None) -> Certific
     target = target.maximised(theta)
     problem, kink = target.problem, target.likelihood.kink
     sigma = max(target.mode_sigma(theta), problem.sigma_floor if target.learns_sigma else 0)
-    scores = RowScores.at(problem, target.likelihood, theta, sigma, problem.eta(theta))
+    scores = RowScores.at(problem, target.likelihood, theta, sigma)
     if kink is not None:
         dual = improve(target, Solution(theta, sigma)).dual if dual is None else dual
         assert dual is not None

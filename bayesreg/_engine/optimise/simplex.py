@@ -59,7 +59,7 @@ class Simplex:
         """The columns in use, the flat ones, and those nearest to entering."""
         pull = np.divide(np.abs(self._gradient), l1, out=np.full(l1.size, np.inf), where=l1 > 0)
         pull[self._used] = np.inf
-        needed = np.count_nonzero(pull == np.inf)
+        needed = int(np.count_nonzero(pull == np.inf))
         count = min(needed + max(_SPARE, needed // 3), l1.size)
         return np.sort(np.argpartition(pull, -count)[-count:])
 
