@@ -178,7 +178,7 @@ class Split:
 def _shorter_cholesky(matrix: Array) -> tuple[Array | None, bool]:
     """The factor of I + MᵀM, or of I + MMᵀ if M is wide, and whether it is."""
     is_wide = matrix.shape[0] < matrix.shape[1]
-    gram = matrix @ matrix.T if is_wide else matrix.T @ matrix
+    gram = _product(matrix, matrix.T) if is_wide else _product(matrix.T, matrix)
     return _accurate_cholesky(gram + np.eye(len(gram))) if gram.size else None, is_wide
 
 
