@@ -12,6 +12,8 @@ AGAINST_PEERS = (
     "wide",
     "groups",
     "paths",
+    "sparse_paths",
+    "robust_paths",
     "penalties",
     "subsets",
     "outcomes",

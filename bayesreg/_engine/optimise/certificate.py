@@ -93,9 +93,11 @@ class RowScores:
     least: Array | float  # An exact fit has scores that are all rounding, so `size` takes none as smaller than this.
 
     @classmethod
-    def at(cls, problem: Problem, likelihood: Likelihood, theta: Array, sigma: float) -> RowScores:
-        """The loss's own scores, each as free to move as the loss is curved."""
-        eta = problem.eta(theta)
+    def at(
+        cls, problem: Problem, likelihood: Likelihood, theta: Array, sigma: float, eta: Array | None = None
+    ) -> RowScores:
+        """The loss's own scores, each as free to move as the loss is curved. `eta` is θ's, if it is at hand."""
+        eta = problem.eta(theta) if eta is None else eta
         score, true, safe = likelihood.derivatives(problem.y, eta, sigma)
         own = problem, likelihood, theta, sigma, eta, score, true, true + 1e-8 * safe, 1e-6 * problem.unit * safe
         if problem.coupling is None:
@@ -111,7 +113,7 @@ class RowScores:
 
     @cached_property
     def gradient(self) -> Array:
-        return self.problem.gradient(self.values)
+        return np.ascontiguousarray(self.problem.gradient(self.values))
 
     @property
     def size(self) -> Array:
@@ -194,7 +196,7 @@ class Candidate:
     penalty: Penalty
     column_norms: Array  # This and the next are by group, as from `Penalty.norms`.
     rounding: Array  # Of the gradient.
-    gap_unit: float
+    gap_unit: Array | float
 
     def residual(self, violation: Array, size: Array | float) -> Array:
         """The largest entry of the shortest subgradient, beyond rounding, over the most that it could be."""

@@ -12,13 +12,29 @@ import math
 
 import numpy as np
 
-from bayesreg._core.numerics.jit import INDICES, MATRIX, VECTOR, WHOLE, Array, add_multiple, copy_into, kernel, takes
+from bayesreg._core.numerics.jit import (
+    FLAG,
+    INDICES,
+    MATRIX,
+    VECTOR,
+    WHOLE,
+    Array,
+    add_multiple,
+    copy_into,
+    inner_kernel,
+    kernel,
+    takes,
+)
 from bayesreg._core.numerics.lapack import cholesky, cholesky_solve, cholesky_update
 
 # Added to the factor's diagonal. With dependent columns it gives a long step along the null space, which drops one.
 _JITTER = 1e-13
+# Python sees Ctrl-C only between compiled calls, so a solver's kernel returns once it has visited this many numbers.
+WORK_PER_CALL = 1e8
+OUTDATED = -1
 
 
+@takes(MATRIX, VECTOR, VECTOR, VECTOR, VECTOR, FLAG)
 @kernel
 def _sweep(gram: Array, gradient: Array, theta: Array, l1: Array, tolerance: Array, zeros_only: bool) -> int:
     """One pass of coordinate descent. Returns how many coefficients changed sign, entered or left."""
@@ -37,7 +53,7 @@ def _sweep(gram: Array, gradient: Array, theta: Array, l1: Array, tolerance: Arr
     return changes
 
 
-@kernel
+@inner_kernel
 def _remove(factor: Array, support: Array, size: int, gone: int) -> None:
     """Take the column at position `gone` out of the factor and the support, which had `size`."""
     row = np.zeros(size - 1)
@@ -49,7 +65,7 @@ def _remove(factor: Array, support: Array, size: int, gone: int) -> None:
     cholesky_update(factor, row, gone)
 
 
-@kernel
+@inner_kernel
 def _append(gram: Array, factor: Array, support: Array, size: int) -> bool:
     """Extend the factor by the column `support[size]`. False if rounding leaves it no positive pivot."""
     j, column = support[size], np.empty(size + 1)
@@ -64,6 +80,7 @@ def _append(gram: Array, factor: Array, support: Array, size: int) -> bool:
     return pivot > 0
 
 
+@takes(MATRIX, VECTOR, MATRIX, INDICES, WHOLE)
 @kernel
 def _refactor(gram: Array, theta: Array, factor: Array, support: Array, size: int) -> int:
     """Make the factor that of the non-zero coefficients, by updates if few have changed. Returns their number."""
@@ -74,7 +91,7 @@ def _refactor(gram: Array, theta: Array, factor: Array, support: Array, size: in
         wanted += theta[j] != 0
         kept += theta[j] != 0 and is_held[j]
     # A removal costs about four additions, and beyond this many a new factorisation is quicker.
-    is_updated = 4 * (size - kept) + (wanted - kept) <= 8 + wanted // 8
+    is_updated = 4 * (size - kept) + (wanted - kept) <= min(8 + wanted // 8, 8 * WORK_PER_CALL / (1 + wanted * wanted))
     for a in range(size - 1, -1, -1):
         if is_updated and theta[support[a]] == 0:
             _remove(factor, support, size, a)
@@ -104,15 +121,20 @@ def _refactor(gram: Array, theta: Array, factor: Array, support: Array, size: in
     return size
 
 
+@takes(MATRIX, VECTOR, VECTOR, VECTOR, MATRIX, INDICES, WHOLE)
 @kernel
 def _solve_on_support(
     gram: Array, gradient: Array, theta: Array, l1: Array, factor: Array, support: Array, size: int
-) -> int:
-    """Minimise exactly over the support, keeping its signs and dropping each coefficient that reaches zero."""
+) -> tuple[int, bool]:
+    """Minimise exactly over the support, keeping its signs and dropping each coefficient that reaches zero.
+
+    Returns the support's size, and whether the minimum was reached within `WORK_PER_CALL`.
+    """
     old, pull, step = np.empty(theta.size), np.empty(theta.size), np.empty(size)
     for j in range(theta.size):
         old[j], pull[j] = theta[j], -gradient[j] - math.copysign(l1[j], theta[j])
-    while size:
+    work = 0.0
+    while size and work < WORK_PER_CALL:
         for a in range(size):
             step[a] = pull[support[a]]
         cholesky_solve(factor, step[:size])
@@ -128,24 +150,33 @@ def _solve_on_support(
             break
         theta[support[blocking]] = 0.0
         _remove(factor, support, size, blocking)
-        size -= 1
+        size, work = size - 1, work + size * size
     for j in range(theta.size):
         if theta[j] != old[j]:
             add_multiple(gradient, theta[j] - old[j], gram[j])
-    return size
+    return size, work < WORK_PER_CALL
 
 
-@takes(MATRIX, VECTOR, VECTOR, VECTOR, VECTOR, MATRIX, INDICES, WHOLE)
+@takes(VECTOR, VECTOR, VECTOR, VECTOR)
 @kernel
+def _is_optimal(gradient: Array, theta: Array, l1: Array, tolerance: Array) -> bool:
+    for j in range(theta.size):
+        miss = abs(gradient[j]) - l1[j] if theta[j] == 0 else abs(gradient[j] + math.copysign(l1[j], theta[j]))
+        if miss > tolerance[j]:
+            return False
+    return True
+
+
 def solve_lasso(
     gram: Array, gradient: Array, theta: Array, l1: Array, tolerance: Array, factor: Array, support: Array, size: int
 ) -> int:
     """Coordinate descent finds the support and its signs; an exact solve there finishes. Repeat until optimal.
 
     `factor` is the Cholesky factor of G on `support[:size]`. Both are kept up to date and the new size is returned,
-    so the next call, at a nearby penalty, pays only for the columns that enter or leave.
+    so the next call, at a nearby penalty, pays only for the columns that enter or leave. A size of `OUTDATED` says
+    that G has changed a little, so that the factor is lost but θ's support is still a good guess.
     """
-    is_warm = size > 0
+    is_warm, size = size != 0, max(size, 0)
     for rounds in range(100 + theta.size):
         # After an exact solve only the zeros have anywhere to go, unless dependent columns have spoiled it.
         quiet = 0
@@ -155,11 +186,9 @@ def solve_lasso(
             if quiet > 1 + theta.size // 64 or (size > 0 and changes <= 8 + size // 16):
                 break
         size = _refactor(gram, theta, factor, support, size)
-        size = _solve_on_support(gram, gradient, theta, l1, factor, support, size)
-        optimal = True
-        for j in range(theta.size):
-            miss = abs(gradient[j]) - l1[j] if theta[j] == 0 else abs(gradient[j] + math.copysign(l1[j], theta[j]))
-            optimal &= not miss > tolerance[j]
-        if optimal:
+        is_finished = False
+        while not is_finished:
+            size, is_finished = _solve_on_support(gram, gradient, theta, l1, factor, support, size)
+        if _is_optimal(gradient, theta, l1, tolerance):
             break
     return size
