@@ -71,7 +71,7 @@ def test_wide_logistic_draws_match_weighted_draws_from_the_prior(prior):
 @pytest.mark.parametrize("slab", [np.inf, pytest.param(2.0, marks=pytest.mark.slow)])
 def test_the_wide_horseshoes_scales_match_weighted_draws_from_the_prior(slab):
     """The coefficients and σ are integrated out of the weights, and the intercept by contrasts of the rows."""
-    rng, count = np.random.default_rng(1), 100_000
+    rng, count = np.random.default_rng(1), 400_000
     X = rng.standard_normal((6, 14))
     y = 2 * X[:, 0] + 0.5 * rng.standard_normal(6)
     prior = P.Horseshoe(global_scale=0.2, slab_scale=slab)
