@@ -45,5 +45,7 @@ $(BIN)/python:
 	touch $@
 
 .venv/installed-test: pyproject.toml | $(BIN)/python
-	$(INSTALL) ".[test]"
+	$(INSTALL) ".[test]" --no-compile
+	@# Quicker than pip, which would use one core and take in each package's own tests.
+	-$(BIN)/python -W ignore -m compileall -qq -j 0 -x /tests/ .venv/lib
 	touch $@ .venv/installed

@@ -79,7 +79,9 @@ def compile_peer(case: Case) -> Any:
             coef = pm.Deterministic("coef", scale * pm.Normal("z", shape=p))
         else:
             alpha = prior.fixed_alpha
-            scale = sigma**2 / (n * pm.Data("alpha", alpha)) if alpha else sigma * pm.HalfCauchy("s", 1)
+            scale = (
+                sigma**likelihood.phi_power / (n * pm.Data("alpha", alpha)) if alpha else sigma * pm.HalfCauchy("s", 1)
+            )
             coef = (pm.Laplace if isinstance(prior, priors.Laplace) else pm.Normal)("coef", 0, scale, shape=shape)
         if likelihood.is_partial:  # The times have no ties, and the rows are sorted once.
             order = np.argsort(-case.y[:, 0])
@@ -126,7 +128,8 @@ def bulk_ess(draws: np.ndarray) -> np.ndarray:
 
 def row(case: Case, repeats: int, compile_peer: Callable[[Case], Any] = compile_peer) -> dict[str, Any]:
     compiled, results, largest_z, converged = compile_peer(case), [], 0.0, True
-    br.Model(case.X, case.y, case.prior, case.likelihood).sample(seed=repeats, progress=False)  # Loads the kernels.
+    with warnings.catch_warnings(action="ignore", category=br.BayesregWarning):
+        case.model().sample(draws=50, seed=repeats, thin=1, progress=False)  # Loads the kernels.
     for seed in range(repeats):
         ours, our_seconds, posterior = sample_ours(case, seed)
         if not results or results[0][-1] < SLOW_PEER_SECONDS:

@@ -43,6 +43,7 @@ def agrees(published):
 
 
 @pytest.mark.parametrize("name", ["typo", "collinear", "housing", "spectra", "curve"])
+@pytest.mark.slow
 def test_a_study_makes_the_figures_of_its_page(name, run, tmp_path):
     run(name)
     assert_page_matches(name, tmp_path)
@@ -56,6 +57,7 @@ def assert_page_matches(name, tmp_path):
         assert (ROOT / "docs" / "figures" / figure).exists() and pyplot.imread(tmp_path / "out" / figure).std() > 0
 
 
+@pytest.mark.slow
 def test_the_trial(run, tmp_path):
     read = run("trial")
     assert_page_matches("trial", tmp_path)
@@ -123,6 +125,7 @@ def test_california(run, shared, agrees):
     agrees("california-ridge-rss", "computed", rss_ridge=best["test_rss"])
 
 
+@pytest.mark.slow
 def test_gasoline(run, shared, agrees):
     sizes = run("spectra", "--csv", shared / "data" / "gasoline.csv", "--response", "octane")("sizes")
     agrees("gasoline-minimum-norm", **sizes.loc["least squares"])

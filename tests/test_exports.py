@@ -75,6 +75,7 @@ def test_a_group_lasso_can_be_intervened_on_and_scored(pm):
     ("prior", "likelihood", "y"),
     [(P.Informative(mean=3.0, sd=1.0), L.Gaussian(), MEASURED), (P.Flat(), L.Poisson(), COUNTS)],
 )
+@pytest.mark.slow
 def test_arviz_gets_predictive_draws_and_plots_them(prior, likelihood, y):
     import matplotlib.pyplot as plt
 

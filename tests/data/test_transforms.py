@@ -81,6 +81,7 @@ def test_a_weight_is_repeated_rows(term, seed):
 @SEEDED
 @given(st.sampled_from(LEARNING_TERMS), st.integers(0, 1000))
 @TIED_KNOTS
+@pytest.mark.slow
 def test_a_fold_s_fit_is_the_fit_of_its_rows(term, seed):
     table, formula = random_table(seed), f"y ~ {term} + offset(v)"
     fold = br.Model._of(

@@ -69,6 +69,7 @@ def test_a_weight_counts_as_copies():
 
 
 @pytest.mark.parametrize("kind", ["gaussian", "bernoulli", "poisson"])
+@pytest.mark.slow
 def test_a_right_model_seldom_has_a_curve_and_a_wrong_one_has(kind):
     rng, likelihood = np.random.default_rng(0), L.Likelihood.named(kind, {})
 

@@ -145,6 +145,7 @@ def test_drift_is_found_and_chance_is_not():
     assert sum(drifts(seed, change=0) for seed in range(30)) <= stats.binom.isf(1e-3, 30, 0.02)
 
 
+@pytest.mark.slow
 def test_n_jobs_changes_no_result():
     model = br.Model(*simulate("gaussian"), priors.Gaussian(alpha=1.0))
     for study, field in ((stability, "refits"), (probes, "table"), (conditioning, "bootstrap")):

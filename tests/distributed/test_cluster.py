@@ -53,6 +53,7 @@ def test_one_pass_on_the_workers_gives_the_fit_in_memory(client, tmp_path):
     assert set(map(int, readers)) <= set(client.run(os.getpid).values())
 
 
+@pytest.mark.slow
 def test_persisted_rows_give_a_robust_mode(client):
     X, y = simulate("student-t", n=600)
     rows, response = dask.persist(da.from_array(X, (200, -1)), da.from_array(y, 300))
@@ -68,6 +69,7 @@ STUDIES = {
 
 
 @pytest.mark.parametrize("name", STUDIES)
+@pytest.mark.slow
 def test_a_study_runs_on_the_workers_with_the_same_result(client, name):
     (study, table), model = STUDIES[name], br.Model(*simulate("gaussian"), LASSO)
     with get_task_stream(client) as stream, joblib.parallel_config(backend="dask"):
@@ -80,6 +82,7 @@ def test_a_study_runs_on_the_workers_with_the_same_result(client, name):
 @pytest.mark.parametrize(
     ("name", "fatal_read"), [("gaussian", 12), pytest.param("bernoulli", 72, marks=pytest.mark.slow)]
 )
+@pytest.mark.slow
 def test_losing_a_worker_midway_changes_nothing(client, tmp_path, name, fatal_read):
     X, y = simulate(name, n=2000)
     client.wait_for_workers(2, timeout=120)

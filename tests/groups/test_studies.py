@@ -60,6 +60,7 @@ def test_left_out_groups_of_counts_match_quadrature(family):
     assert not refit.is_doubtful and abs(refit.elpd - exact[3]) < Z_LIMIT * refit.mcse < 0.5
 
 
+@pytest.mark.slow
 def test_models_are_compared_and_tuned_on_new_groups():
     table = simulated(levels=20, each=6)
     models = {formula: br.Model.from_formula(formula, table) for formula in ("y ~ x + (1 + x | g)", "y ~ z + (1|g)")}

@@ -51,6 +51,7 @@ def test_a_pinned_key_keeps_the_old_code(run, tmp_path):
     assert run(BAYESREG_CACHE_KEY="pinned") == "4.0 loaded"
 
 
+@pytest.mark.slow
 def test_damaged_files_are_compiled_afresh_and_mended(run, tmp_path):
     run()
     callee, caller = sorted(tmp_path.glob("cache/*/*"))
@@ -72,6 +73,7 @@ def test_a_cache_that_cannot_be_written_costs_only_compiling(run, tmp_path):
     assert not list(tmp_path.glob("cache/*/*.tmp"))
 
 
+@pytest.mark.slow
 def test_compiling_is_announced_once_and_loading_never(run, capfd):
     run()
     assert capfd.readouterr().err.splitlines() == [

@@ -20,6 +20,7 @@ def test_degrees_of_freedom_are_the_fits_response_to_y(prior):
 
 
 @pytest.mark.filterwarnings("ignore::bayesreg.BayesregWarning")
+@pytest.mark.slow
 def test_two_cauchy_coefficients_that_separate_only_together_have_no_mean():
     X = np.random.default_rng(0).normal(size=(40, 2))
     summary = br.Model(X, X[:, 0] > X[:, 1], P.StudentT(nu=1, scale=2.5), L.Bernoulli()).sample().summary()

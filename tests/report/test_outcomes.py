@@ -56,6 +56,7 @@ def test_times_show_hazard_ratios_their_event_and_their_concordance(table, rng, 
 
 
 @pytest.mark.parametrize(("fault", "words"), [("crossing", "change over time"), ("curve", "misses a curve")])
+@pytest.mark.slow
 def test_times_that_break_the_model_are_warned_of(table, rng, tmp_path, fault, words):
     time = rng.exponential(size=N)
     time = time ** np.where(table["arm"] == "b", 3, 1) if fault == "crossing" else time / np.exp(table["x"] ** 2)
@@ -76,6 +77,7 @@ def ordered(codes):
     return pd.Categorical.from_codes(codes, ["poor", "fair", "good"], ordered=True)
 
 
+@pytest.mark.slow
 def test_ordered_classes_show_their_order_and_their_odds_ratios(table, rng, tmp_path):
     table = table.assign(y=ordered(np.digitize(columns(table) @ [0.8, -0.7] + rng.logistic(size=N), [-1, 1])))
     model = br.Model.from_formula("y ~ x + arm", table, P.Flat(), L.Ordinal())
@@ -99,6 +101,7 @@ def test_the_cells_of_a_frequency_table_are_not_influential_rows(table, rng, tmp
     assert not warnings_of(found) and "which stand for 500 observations" in found.findings[0]
 
 
+@pytest.mark.slow
 def test_unordered_classes_are_each_set_against_the_first(table, rng, tmp_path):
     scores = np.outer(table["x"], [0, 1, -1]) + np.outer(table["arm"] == "b", [0, 0, 1]) + rng.gumbel(size=(N, 3))
     table = table.assign(y=np.array(["bus", "car", "train"])[scores.argmax(axis=1)])

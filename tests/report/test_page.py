@@ -88,6 +88,7 @@ def test_the_slider_keeps_a_control_variable_flat_and_starts_at_the_models_alpha
     assert np.flatnonzero(modes[1]).tolist() == [2]
 
 
+@pytest.mark.slow
 def test_the_outlier_slider_follows_the_units_of_x_and_y(tmp_path):
     X, y = simulate("gaussian", n=30)
     for name, model in {"a": br.Model(X, y), "b": br.Model(X * 1e-6, 1e9 + 1000 * y)}.items():
@@ -140,6 +141,7 @@ def test_the_findings_say_what_other_priors_do_to_a_clear_effect(small):
     ],
     ids=["by term", "informative", "negative binomial"],
 )
+@pytest.mark.slow
 def test_each_stated_prior_is_studied(prior, likelihood, studied, tmp_path):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(50, 3))

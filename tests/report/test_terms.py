@@ -21,6 +21,7 @@ def grouped(levels, each):
     ("levels", "each", "left_out"),
     [(8, 10, set()), pytest.param(2000, 3, {"penalty", "influence", "stability", "probes"}, marks=pytest.mark.slow)],
 )
+@pytest.mark.slow
 def test_levels_and_bases_are_folded_and_drawn(levels, each, left_out, tmp_path):
     model = br.Model.from_formula("y ~ x + s(t) + (1 | g)", grouped(levels, each))
     found = br.report(model, tmp_path / "page.html", draws=30, skip="sensitivity")

@@ -111,6 +111,7 @@ def test_nutpie_survives_pulls_that_cancel_exactly(likelihood):
     assert (abs(means.mean(axis=0) - ours["mean"]) < 4.5 * error).all()
 
 
+@pytest.mark.slow
 def test_both_engines_return_the_same_kind_of_posterior(diabetes):
     model = br.Model(*diabetes, P.Laplace())
     native, pymc = model.sample(), model.sample(engine="pymc")

@@ -50,6 +50,7 @@ CASES = {
 
 @pytest.mark.parametrize("likelihood", [L.Gaussian(), L.Huber(delta=1e3)], ids=repr)
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow
 def test_each_peak_gets_its_share(case, likelihood):
     prior, sds, estimates, divide = CASES[case]
     expected = chance_of_small_sigma(prior, sds, estimates, divide)
@@ -60,6 +61,7 @@ def test_each_peak_gets_its_share(case, likelihood):
 
 
 @pytest.mark.parametrize("likelihood", [L.Gaussian(), L.Huber(delta=1e3)], ids=["exact draws", "chains"])
+@pytest.mark.slow
 def test_a_peak_too_small_to_be_drawn_is_reported_with_its_mass_if_it_matters(likelihood):
     """Its coefficient is 500 sds away, so 1 part in 10,000 of the mass holds most of the variance."""
     expected = chance_of_small_sigma(P.Gaussian(), *faint_column(1.22), 1.27)

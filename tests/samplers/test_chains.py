@@ -77,6 +77,7 @@ def test_draws_that_would_not_fit_are_refused(diabetes):
         br.Model(*diabetes).sample(draws=2 * 10**8)
 
 
+@pytest.mark.slow
 def test_the_horseshoe_converges_with_five_times_more_columns_than_rows():
     rng = np.random.default_rng(0)
     X, signals = rng.standard_normal((100, 500)), np.array([3, -2.5, 2, -1.5, 1])
@@ -87,6 +88,7 @@ def test_the_horseshoe_converges_with_five_times_more_columns_than_rows():
 
 
 @pytest.mark.parametrize("likelihood", [L.Gaussian(), L.StudentT()], ids=repr)
+@pytest.mark.slow
 def test_a_learned_scale_passes_the_crosscheck_with_more_columns_than_rows(likelihood):
     assert br.crosscheck(br.Model(*simulate(likelihood, n=20, p=30), P.Laplace(), likelihood)).verdict == "pass"
 

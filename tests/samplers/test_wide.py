@@ -40,10 +40,11 @@ def draw_coefficients(rng, prior, shape):
     return scale * (rng.laplace(size=shape) if isinstance(prior, P.Laplace) else rng.standard_normal(shape))
 
 
-SLOWER = [pytest.param(prior, marks=pytest.mark.slow) for prior in (P.Gaussian(scale=LIGHT), P.Laplace(scale=3))]
+LIGHTER = (P.Gaussian(scale=LIGHT), P.Laplace(scale=LIGHT), P.Laplace(scale=3))
+SLOWER = [pytest.param(prior, marks=pytest.mark.slow) for prior in LIGHTER]
 
 
-@pytest.mark.parametrize("prior", [P.Laplace(scale=LIGHT), P.Horseshoe(global_scale=0.01), *SLOWER], ids=repr)
+@pytest.mark.parametrize("prior", [P.Horseshoe(global_scale=0.01), *SLOWER], ids=repr)
 def test_wide_logistic_draws_match_weighted_draws_from_the_prior(prior):
     rng, count = np.random.default_rng(0), 150_000
     y = np.array([0.0, 0, 0, 1, 1])

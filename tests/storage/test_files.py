@@ -38,6 +38,7 @@ def test_an_interrupted_save_leaves_the_old_file_and_nothing_else(path, monkeypa
 
 
 @posix_only
+@pytest.mark.slow
 def test_running_out_of_room_leaves_the_old_file_and_nothing_else(path):
     br.save(MODEL.sample(), path)
     old = path.read_bytes()

@@ -42,6 +42,7 @@ def test_a_zero_whose_sign_the_posterior_is_sure_of_gets_a_note():
     assert check.table["note"].tolist() == ["", "zero, but surely positive", ""]
 
 
+@pytest.mark.slow
 def test_correct_runs_seldom_fail(lasso):
     """At the promised rate of 1 in 100, four failures in 100 runs would have a probability below 2%."""
     assert sum(br.crosscheck(lasso, seed=seed).verdict != "pass" for seed in range(100)) < 4

@@ -284,6 +284,7 @@ def test_the_plot_marks_the_refitted_row():
 
 @pytest.mark.filterwarnings("ignore::bayesreg.BayesregWarning")
 @pytest.mark.parametrize("columns", [[0, 1], [1]], ids=["every factor", "one factor"])
+@pytest.mark.slow
 def test_every_study_that_holds_whole_rows_out_doubts_a_frequency_table(columns):
     cells = np.indices((3, 2, 2)).reshape(3, -1).T
     parts = br.priors.Gaussian(scale=2.0), br.likelihoods.Bernoulli()

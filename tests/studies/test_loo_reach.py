@@ -49,6 +49,7 @@ def test_a_lone_event_is_doubted_by_every_study_though_its_k_is_low():
         for name in cases()
     ],
 )
+@pytest.mark.slow
 def test_a_reliable_score_is_within_its_error_of_the_exact_one(name):
     errors, _ = errors_of(name, runs=3)
     assert errors

@@ -71,6 +71,7 @@ def test_huber_approaches_the_classical_sandwich():
 @pytest.mark.parametrize(
     ("prior", "likelihood"), list(zip((name for name in PRIORS if not PRIORS[name].selects), LIKELIHOODS, strict=False))
 )
+@pytest.mark.slow
 def test_a_true_likelihood_is_left_nearly_alone(prior, likelihood):
     post = br.Model(*simulate(likelihood, 1000), make_prior(prior, alpha=0.005), LIKELIHOODS[likelihood]).sample()
     # J/H errs by about √(8/n), or 9%, which is 4.5% in an sd: allow four times that.

@@ -328,6 +328,7 @@ def test_default_grids_follow_the_way_that_the_strength_was_given():
     )
 
 
+@pytest.mark.slow
 def test_workers_change_no_result(capsys):
     model = br.Model(*simulate("gaussian", 40), PRIORS["laplace"])
     asked = {"alphas": np.geomspace(0.01, 1, 7), "priors": ["gaussian", priors.Laplace]}

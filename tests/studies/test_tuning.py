@@ -265,6 +265,7 @@ def test_nested_scores_equal_scikit_learns(diabetes, inner):
 )
 @settings(max_examples=3)
 @given(decades=st.floats(-8, 8).filter(bool))
+@pytest.mark.slow
 def test_the_choice_follows_the_units(prior, likelihood, criterion, power, decades):
     (X, y), unit = simulate(likelihood, 40, 8), 10**decades
     first, second = (

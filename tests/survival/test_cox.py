@@ -150,6 +150,7 @@ def test_the_draws_agree_with_pymcs(terms):
     ("terms", "levels"),
     [("s(z, k=5) + (1 | g)", 15), pytest.param("z + (1 + z | g)", 60, marks=pytest.mark.slow), ("z + (1 | g)", 320)],
 )
+@pytest.mark.slow
 def test_groups_and_smooths(terms, levels):
     rng = np.random.default_rng(0)
     g, (x, z) = np.arange(640) % levels, rng.normal(size=(2, 640))
