@@ -22,6 +22,7 @@ AGAINST_PEERS = (
     "sensitivity",
     "studies",
     "process",
+    "first_use",
 )
 
 
