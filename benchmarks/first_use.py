@@ -37,7 +37,8 @@ def _run(arguments: list[Any], package: Path, cache: Path) -> str:
 def _row(work: str, ours: Any, warm: Any, note: str) -> dict[str, Any]:
     peer = None if warm is None else "the same, warm"
     ratios, seconds = ([], None) if warm is None else (list(warm / ours), np.median(warm))
-    return dict(work=work, peer=peer, ratios=ratios, ours_seconds=np.median(ours), peer_seconds=seconds, note=note)
+    times = {"ours_seconds": np.median(ours), "peer_seconds": seconds}
+    return {"work": work, "peer": peer, "ratios": ratios, **times, "note": note}
 
 
 def rows(repeats: int) -> Iterator[dict[str, Any]]:
