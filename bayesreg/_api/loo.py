@@ -261,8 +261,9 @@ def _by_group(
 
 def _row_doubts(scores: Scores, refitted: Array, labels: pd.Index, source: Array, what: str = "rows") -> list[str]:
     improper = refitted & (scores.elpd == -np.inf)
+    remedy = f"Raise max_refits to {np.sum(scores.doubtful | refitted):,}; each refit takes as long as the fit, or more"
     causes = {
-        "have a high Pareto k or leverage and were not refitted, so it may be too high. Raise max_refits": ~refitted,
+        f"have a high Pareto k or leverage and were not refitted, so it may be too high. {remedy}": ~refitted,
         "cannot be predicted, as without them the posterior is improper. Use a proper prior, or fix sigma": improper,
         "defeated their refits too. Check them, or try a robust likelihood": refitted & ~improper,
     }

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import multiprocessing
+import re
 import shutil
 import sys
 import threading
@@ -106,7 +107,8 @@ class Progress:
             # Brief jobs would only flicker.
             parts = [job._text() for job in jobs.copy() if job._label and (job is self or now - job._started > pause)]
             minutes, seconds = divmod(int(now - self._started), 60)
-            self._draw(f"{minutes}:{seconds:02} {' > '.join(dict.fromkeys(parts))}")
+            line = f"{minutes}:{seconds:02} {' > '.join(dict.fromkeys(parts))}"
+            self._draw(line if len(line) < shutil.get_terminal_size().columns else re.sub(r" \[[#-]+\]", "", line))
 
     def _draw(self, text: str) -> None:
         """The cursor is left at the start of the line, so that a warning writes over it."""

@@ -156,7 +156,7 @@ def posterior_doubts(regression: Regression, run: Run, tails: Tails) -> Iterator
             if block.strength.min() / largest_phi < 1.05 * curve.least_rate:
                 message = f"{block.prior!r} has a normaliser only below some sigma, and the draws press on that limit"
                 yield Doubt(PriorWarning, f"{message}, so intervals are too narrow. Raise alpha, or fix sigma.")
-    if regression.tuned_by:
+    if regression.tuned_by and not flatness:  # Flat, its intervals are not too narrow.
         criteria = listed(dict.fromkeys(regression.tuned_by.values()))
         message = f"alpha was chosen from these data by {criteria}, and the posterior ignores its uncertainty"
         yield Doubt(PriorWarning, f"{message}, so intervals may be far too narrow. A learned scale averages over it.")

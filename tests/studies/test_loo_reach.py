@@ -54,3 +54,12 @@ def test_a_reliable_score_is_within_its_error_of_the_exact_one(name):
     errors, _ = errors_of(name, runs=3)
     assert errors
     assert np.max(np.abs(errors)) < 4
+
+
+@pytest.mark.filterwarnings("ignore::bayesreg.BayesregWarning")
+@pytest.mark.parametrize("noise", [br.likelihoods.Bernoulli(), br.likelihoods.Multinomial()], ids=repr)
+def test_rows_whose_likelihood_is_a_wall_are_doubted_though_their_ratios_are_even(noise):
+    """The columns are noise, so a row left out is wrong half of the time. Yet each draw gives it a chance of 1."""
+    X = np.random.default_rng(0).standard_normal((12, 110))
+    loo = br.Model(X, np.arange(12) % 2, br.priors.Gaussian(scale=1e6), noise).sample(thin=4).loo(max_refits=0)
+    assert loo.flagged.all()

@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from bayesreg._core.errors import InputError
 from bayesreg._core.numerics.jit import Array
@@ -27,7 +28,7 @@ from bayesreg._engine.sample.convergence import Convergence, mean_error
 from bayesreg._engine.sample.native import Plan
 from bayesreg._engine.target import Target
 from bayesreg._studies.loo.pareto import effective_share, k_limit, normalised, scaled_exp, smooth
-from bayesreg._studies.loo.reach import leverage, unseen_share
+from bayesreg._studies.loo.reach import WALL_SPREAD, leverage, share_past_wall, unseen_share
 from bayesreg._studies.loo.units import Units
 
 # Importance sampling is trusted for a row up to these. `calibration/loo.py` measures how well they serve.
@@ -90,6 +91,21 @@ class Batch(NamedTuple):
         """Of what is predicted, without its constant."""
         return self.units.scored[self.rows, None] * self.density
 
+    @property
+    def may_be_walls(self) -> Array:
+        problem, has_sigma = self.units.target.problem, self.units.target.likelihood.has_sigma
+        return np.zeros(self.rows.size, bool) if has_sigma else problem.by_row(np.ptp(self.eta, axis=1)) > WALL_SPREAD
+
+    def _share_past_walls(self, y: Array, weights: Array) -> Array:
+        target = self.units.target
+        contrasts, escape = target.likelihood.margins(y), target.likelihood.escape_directions(y)
+        if escape is None or not self.may_be_walls.any():
+            return np.zeros(self.rows.size)
+        contrasts = sparse.csr_array(sparse.diags_array(escape) if contrasts is None else contrasts)
+        contrasts = contrasts[np.diff(contrasts.indptr) > 0]
+        shares = share_past_wall(contrasts @ self.eta, np.linalg.norm(self.draws.theta, axis=1), weights)
+        return np.bincount(contrasts.indices[contrasts.indptr[:-1]] // target.problem.width, shares, self.rows.size)
+
     def strain(self, weights: Array, efficiency: float) -> tuple[Array, Array]:
         """Each row's bias, and the larger of that and its leverage as a share of its limit."""
         target, draws = self.units.target, self.draws
@@ -99,6 +115,7 @@ class Batch(NamedTuple):
             slope = likelihood.log_density_slope(y, self.eta, draws.sigma)
             own = self.units.leaving[self.rows] * problem.by_row(leverage(self.eta, slope, weights))
             bias = unseen_share(self.log_ratios, weights, efficiency / (weights @ weights))
+            bias = bias + self._share_past_walls(y[:, 0], weights)
         limit = LARGEST_LEVERAGE if likelihood.is_convex else _LARGEST_ROBUST_LEVERAGE
         return bias, np.maximum(bias / _LARGEST_BIAS, own / limit)
 
@@ -237,7 +254,7 @@ def _plain_scores(units: Units, draws: Draws, weights: Array, full_size: float) 
             below, top = log_mean(batch.log_ratios)
             elpd[:, rows] = (log_mean(extra * batch.density)[0] if extra.any() else 0) - below + units.constant[rows]
         # A row is far from both limits if no ratio is e times their mean, and in a large table few have one that is.
-        if (uneven := np.any(top - below > 1, axis=0)).any():
+        if (uneven := np.any(top - below > 1, axis=0) | batch.may_be_walls).any():
             strain = batch.take(uneven).strain(np.full(count, 1 / count), full_size / count)[1]
             elpd[:, rows[uneven][~(strain <= _SCREEN_MARGIN)]] = np.nan
     return elpd

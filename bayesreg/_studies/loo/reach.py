@@ -1,7 +1,7 @@
 """Whether the draws reach the posterior without a row, judged from their bulk.
 
 Pareto k is fitted to the few largest ratios. It is noisy, and is lowest in just those runs that missed the tail.
-The two measures here are moments of all the draws, and change little from one run to the next.
+The measures here are moments of all the draws, and change little from one run to the next.
 Arrays are rows × draws, and `weights` are those of the draws, which sum to 1.
 """
 
@@ -14,6 +14,7 @@ from bayesreg._core.numerics.jit import Array
 
 _LEAST_SCALE = 1e-3  # A gamma whose scale is this share of its sd is as good as normal.
 _MOST_SCALE = 1 - 1e-9  # From 1 on, the ratios have no mean.
+WALL_SPREAD = 30.0  # Beside such an sd of η, a likelihood that rises over a few units is a wall.
 
 
 def leverage(eta: Array, slope: Array, weights: Array) -> Array:
@@ -44,3 +45,15 @@ def unseen_share(log_ratios: Array, weights: Array, size: float) -> Array:
     with np.errstate(divide="ignore", over="ignore"):  # From a scale of ½ it is infinite.
         relative_variance = np.expm1(-shape * np.log1p(-(np.minimum(scale / (1 - scale), 1) ** 2)))
     return np.clip(special.gammaincc(shape, (1 - scale) * edge) - seen, 0, relative_variance * np.sqrt(level))
+
+
+def share_past_wall(margins: Array, sizes: Array, weights: Array) -> Array:
+    """The mass that a row keeps off its wrong side, where its likelihood is a wall too thin for the draws to feel.
+
+    All ratios are then 1, though the row may matter much. Each margin over the size of its draw is taken to be normal.
+    """
+    relative = margins / np.maximum(sizes, 1e-300)
+    mean = relative @ weights
+    sd = np.sqrt((relative - mean[:, None]) ** 2 @ weights)
+    is_unfelt = (margins.min(axis=1) > 0) & (margins.std(axis=1) > WALL_SPREAD)
+    return np.where(is_unfelt, special.ndtr(-mean / np.maximum(sd, 1e-300)), 0.0)
