@@ -46,7 +46,8 @@ class WideChains(Chains):
 
     @property
     def first_thinning(self) -> int:
-        return 14 if self.target.has_pole else 4
+        """A sparse prior's global scale is the slowest, and the more so the more columns there are."""
+        return round(3.3 * self.target.penalised.size**0.25) if self.target.has_pole else 4
 
     @property
     def sweep_cost(self) -> float:
