@@ -101,8 +101,11 @@ class Chains:
     @property
     def first_thinning(self) -> int:
         """A run with fewer sweeps for each draw nearly always misses, and is wasted."""
-        is_slow = self.target.has_pole and interpolates(self.target)
-        return 4 if is_slow and not scale_moves.can_alternate(self.shared) else 1
+        if not (self.target.has_pole and interpolates(self.target)):
+            return 1
+        if scale_moves.can_alternate(self.shared):
+            return 2 if self.shared.pairs.size else 1  # Near copies of a column slow it.
+        return 4
 
     def _basins(self, pilot: Solution) -> list[Basin]:
         return find_basins(self.target, pilot)
