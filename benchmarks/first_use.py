@@ -34,8 +34,7 @@ def _run(arguments: list[Any], package: Path, cache: Path) -> str:
     return subprocess.check_output([sys.executable, *arguments], cwd=package, env=env, text=True)
 
 
-def _row(work: str, ours: Any, warm: Any, note: str) -> dict[str, Any]:
-    peer = None if warm is None else "the same, warm"
+def _row(work: str, ours: Any, peer: str | None, warm: Any, note: str) -> dict[str, Any]:
     ratios, seconds = ([], None) if warm is None else (list(warm / ours), np.median(warm))
     times = {"ours_seconds": np.median(ours), "peer_seconds": seconds}
     return {"work": work, "peer": peer, "ratios": ratios, **times, "note": note}
@@ -47,9 +46,10 @@ def rows(repeats: int) -> Iterator[dict[str, Any]]:
         _run(["-m", "pip", "install", "-q", "--no-deps", "--target", site, _ROOT], _ROOT, empty)
         first, again, process = np.transpose([json.loads(_run(["-c", _SCRIPT], site, empty)) for _ in range(repeats)])
         note = "SOMETHING COMPILED" if empty.exists() else "nothing compiled"
-        yield _row("The first three cross-checks after `pip install`", first, again, note)
+        yield _row("The first three cross-checks after `pip install`", first, "their repeat", again, note)
         cold = json.loads(_run(["-c", _SCRIPT], _ROOT, cache))[-1]
-        yield _row("A process that runs them with no ready code and an empty cache", cold, process, "")
+        yield _row("A process that runs them with no ready code and an empty cache", cold, "ready code", process, "")
         start = time.perf_counter()
         _run(["-m", "bayesreg", "compile"], _ROOT, empty)
-        yield _row("`bayesreg compile`, from nothing", time.perf_counter() - start, None, "by the clock, on all cores")
+        seconds = time.perf_counter() - start
+        yield _row("`bayesreg compile`, from nothing", seconds, None, None, "by the clock, on all cores")

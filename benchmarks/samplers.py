@@ -139,13 +139,15 @@ def row(case: Case, repeats: int, compile_peer: Callable[[Case], Any] = compile_
         results.append((our_ess.min(), our_seconds, their_ess.min(), their_seconds))
     our_ess, our_seconds, their_ess, their_seconds = np.transpose(results)
     note = f"ESS {np.median(our_ess):,.0f} against {np.median(their_ess):,.0f}; means within z = {largest_z:.1f}"
+    if largest_z > 5:
+        note += "; MEANS DISAGREE" if their_ess.min() >= 400 else "; the peer did not converge"
     return {
         "work": case.work,
         "peer": "nutpie",
         "ratios": list(our_ess / our_seconds / (their_ess / their_seconds)),
         "ours_seconds": np.median(our_seconds),
         "peer_seconds": np.median(their_seconds),
-        "note": note + ("" if converged else "; OURS DID NOT CONVERGE") + ("; MEANS DISAGREE" if largest_z > 5 else ""),
+        "note": note + ("" if converged else "; OURS DID NOT CONVERGE"),
     }
 
 
