@@ -26,6 +26,8 @@ FLAGS = ["gpu", "quic", "background-networking", "component-update", "sync"]
 SHOWN = 6e-3  # The α slider prints three digits.
 A4 = 680  # Pixels, within margins of 15 mm.
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def opened(unavailable):
@@ -129,7 +131,6 @@ def test_the_page_has_no_code_and_no_internal_names(written):
     assert not re.findall(r"\w+=|\w\(|\bbr\.|[a-z]_[a-z]|\b(?:early|late|map|NaN|nan|elpd)\b|and \d+ more", text)
 
 
-@pytest.mark.slow
 def test_a_bar_meets_the_line_of_no_effect_only_if_its_interval_does(opened, written):
     script = """all => all.map(row => {
         const bar = row.querySelector(".interval"), zero = row.querySelector(".zero").x1.baseVal.value;
@@ -145,7 +146,6 @@ def test_a_bar_meets_the_line_of_no_effect_only_if_its_interval_does(opened, wri
 
 
 @pytest.mark.parametrize("name", ["written", "wordy"])
-@pytest.mark.slow
 def test_on_a4_every_table_keeps_its_columns(opened, request, name):
     with opened(request.getfixturevalue(name), A4) as page:
         page.emulate_media(media="print")
@@ -162,7 +162,6 @@ def test_on_a4_every_table_keeps_its_columns(opened, request, name):
 
 @pytest.mark.parametrize("name", ["written", "wordy"])
 @pytest.mark.parametrize("width", [390, 700])
-@pytest.mark.slow
 def test_on_a_small_screen_plots_are_legible(opened, request, lettering, name, width):
     with opened(request.getfixturevalue(name), width) as page:
         assert page.evaluate("document.documentElement.scrollWidth") <= width
@@ -192,7 +191,6 @@ def test_a_scrolled_table_keeps_its_row_names_and_shows_its_last_column(opened, 
     assert len(scrolled) and np.all(np.abs(scrolled[:, 0]) < 1) and np.all(scrolled[:, 1] > -1)
 
 
-@pytest.mark.slow
 def test_the_sliders_are_worked_and_read_with_the_keyboard(opened, written):
     with opened(written) as page:
         for name, readout in {"alpha": "#lasso", "size": "#readout", "delta": "#readout", "nu": "#readout"}.items():
@@ -211,7 +209,6 @@ def test_the_sliders_are_worked_and_read_with_the_keyboard(opened, written):
     ("slider", "charts"),
     [("alpha", ["ridge", "lasso"]), *((name, ["lines", "slopes"]) for name in ("size", "delta", "nu"))],
 )
-@pytest.mark.slow
 def test_each_step_of_a_slider_changes_its_charts(opened, written, slider, charts):
     with opened(written) as page:
         pictures = []
@@ -222,7 +219,6 @@ def test_each_step_of_a_slider_changes_its_charts(opened, written, slider, chart
 
 
 @pytest.mark.parametrize("place", [0, 5, 9])
-@pytest.mark.slow
 def test_the_alpha_slider_shows_the_modes_and_the_librarys_intervals(opened, written, model, diabetes, place):
     X, y = diabetes
     sd = X.std(ddof=0)
@@ -246,7 +242,6 @@ def test_the_alpha_slider_shows_the_modes_and_the_librarys_intervals(opened, wri
             assert page.locator(f"#{name} .beyond:visible").count() == np.sum(~is_inside)
 
 
-@pytest.mark.slow
 def test_the_outlier_sliders_show_the_librarys_fits(opened, written, model, diabetes):
     X, y = diabetes
     with opened(written) as page:
@@ -282,7 +277,6 @@ def test_names_stay_text(opened, tmp_path):
         assert markup in page.inner_text("#findings")
 
 
-@pytest.mark.slow
 def test_401_columns_are_drawn_along_their_axis(opened, tmp_path):
     X, y = simulate("gaussian", n=20, p=401)
     model = br.Model(pd.DataFrame(X, columns=[f"nm{900 + 2 * j}" for j in range(401)]), y, br.priors.Gaussian(alpha=50))
