@@ -47,5 +47,5 @@ $(BIN)/python:
 .venv/installed-test: pyproject.toml | $(BIN)/python
 	$(INSTALL) ".[test]" --no-compile
 	@# Quicker than pip, which would use one core and take in each package's own tests.
-	-$(BIN)/python -W ignore -m compileall -qq -j 0 -x /tests/ .venv/lib
+	-$(BIN)/python -W ignore -m compileall -qq -j 0 -x /tests/ .venv/lib bayesreg
 	touch $@ .venv/installed

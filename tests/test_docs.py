@@ -60,6 +60,7 @@ def test_the_support_table_is_the_codes():
     assert set(shown) <= {*_support.refusals(), *_support.rows()}
 
 
+@pytest.mark.slow
 def test_the_site_builds_with_no_broken_link(tmp_path):
     command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
     built = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)

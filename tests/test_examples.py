@@ -109,6 +109,7 @@ def test_bike(run, shared, agrees):
     )
 
 
+@pytest.mark.slow
 def test_diabetes(run, shared, agrees):
     modes = run("collinear", "--csv", shared / "data" / "diabetes.csv")("modes")
     agrees("diabetes-ridge", s1_s2_alpha_10=modes.loc[["s1", "s2"], "ridge"])

@@ -115,6 +115,7 @@ HOURS = pd.date_range("2024-10-27", periods=20, freq="h", tz="Europe/London")  #
         (pd.Index(["1", *range(1, 20)]), 0),
     ],
 )
+@pytest.mark.slow
 def test_any_index_can_be_written(index, first, tmp_path):
     import xarray
 

@@ -250,6 +250,7 @@ def test_response_in_other_units(k):
 
 @pytest.mark.parametrize("likelihood", ADDITIVE)
 @pytest.mark.parametrize("prior", LEARNED, ids=repr)
+@pytest.mark.slow
 def test_learned_priors_follow_the_units_of_y(prior, likelihood):
     columns, response = simulate(likelihood, 60, 2)
     small, large = (fitted(columns, k * response, prior, LIKELIHOODS[likelihood]) / k for k in (1e-9, 1e9))
@@ -380,6 +381,7 @@ def test_rows_that_do_not_line_up():
 
 @short_runs
 @tiny_data
+@pytest.mark.slow
 def test_seeds_and_pickles(tmp_path):
     table, state = TABLE.assign(y=y, g=list("uvuvwwuv")), pickle.dumps(np.random.get_state())  # noqa: NPY002
 

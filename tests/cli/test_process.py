@@ -23,6 +23,7 @@ def test_the_demo_passes_and_imports_nothing_needless():
     assert not imported & {"sklearn", "formulaic", "pymc", "matplotlib", "arviz_stats", "xarray", "scipy.stats", "dask"}
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_ends_quietly():
     reader, writer = os.pipe()
     os.close(reader)

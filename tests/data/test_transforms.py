@@ -135,6 +135,7 @@ def test_weights_that_are_shares_still_give_a_scale_and_knots():
     st.integers(0, 1000),
 )
 @pytest.mark.filterwarnings("ignore:.*rank-deficient")
+@pytest.mark.slow
 def test_predictions_are_those_of_statsmodels(terms, intercept, seed):
     table, formula = random_table(seed, 120), f"y ~ {intercept}{' + '.join(terms)}"
     expected = smf.ols(formula, repeated(table, "w")).fit().predict(table)

@@ -29,6 +29,7 @@ def assert_probe(found, probe, expected):
 
 @pytest.mark.filterwarnings("ignore::bayesreg.PriorWarning")
 @pytest.mark.parametrize("method", ["bootstrap", "half"])
+@pytest.mark.slow
 def test_selection_frequencies_are_those_of_scikit_learn_on_the_repeated_rows(method):
     X, y = simulate("gaussian", n=40, p=6)
     weights, rng, count = 1 + 4 * (np.arange(40) % 2), np.random.default_rng(1), 300

@@ -43,6 +43,7 @@ def logged_rows(X, log, fatal_read=None):
     return da.from_array(X, (len(X) // 20, -1)).map_blocks(read, meta=X[:0])
 
 
+@pytest.mark.slow
 def test_one_pass_on_the_workers_gives_the_fit_in_memory(client, tmp_path):
     X, y = simulate("gaussian", n=2000)
     check = br.crosscheck(br.Model(logged_rows(X, tmp_path / "log"), y, LASSO))

@@ -126,6 +126,7 @@ def test_three_effects_have_the_density_and_the_draws_of_an_lkj_normal():
 
 @pytest.mark.filterwarnings("ignore::bayesreg.DataWarning")
 @pytest.mark.parametrize("name", LIKELIHOODS)
+@pytest.mark.slow
 def test_every_likelihood_passes_the_crosscheck(name):
     table = simulated(LIKELIHOODS[name], each=12)
     model = br.Model.from_formula(f"{SLOPES} + (1|h) + s(z, k=5)", table, P.Laplace(), LIKELIHOODS[name])

@@ -36,6 +36,7 @@ def run(tmp_path):
     return in_fresh_process
 
 
+@pytest.mark.slow
 def test_a_change_in_another_file_gives_the_new_result(run, tmp_path):
     assert run() == "4.0 compiled"
     (tmp_path / "bayesreg/constant.py").write_text("RATE = 3.0\n")

@@ -36,6 +36,7 @@ def assert_ratios(found, names, coef, errors):
         assert np.log(values(estimate, interval)) == pytest.approx(expected, abs=0.35 * error + 0.005)
 
 
+@pytest.mark.slow
 def test_times_show_hazard_ratios_their_event_and_their_concordance(table, rng, tmp_path):
     time = rng.exponential(size=N) / np.exp(columns(table) @ [0.8, -0.6])
     table = table.assign(time=np.minimum(time, 2), died=1 * (time < 2)).sort_values("time")

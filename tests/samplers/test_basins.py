@@ -72,6 +72,7 @@ def test_a_peak_too_small_to_be_drawn_is_reported_with_its_mass_if_it_matters(li
     assert expected / 2 < mass < 2 * expected
 
 
+@pytest.mark.slow
 def test_a_peak_of_one_percent_is_entered_often_enough_to_be_weighed():
     sds, estimates = faint_column(1.06)
     expected = chance_of_small_sigma(P.Laplace(), sds, estimates, 1.22)

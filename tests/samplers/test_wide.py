@@ -139,6 +139,7 @@ def test_a_posterior_that_is_all_but_flat_is_called_so():
 
 
 @pytest.mark.filterwarnings("error")
+@pytest.mark.slow
 def test_a_prior_of_ordinary_strength_is_not_called_flat():
     assert br.Model(*separable(), P.Gaussian(alpha=10), L.Bernoulli()).sample().summary()["r_hat"].max() <= 1.01
 

@@ -308,6 +308,7 @@ def test_a_study_in_which_everything_fails_still_prints():
     assert "cannot determine" in repr(found)
 
 
+@pytest.mark.slow
 def test_default_grids_follow_the_way_that_the_strength_was_given():
     X, y = simulate("gaussian", 40, 3)
 

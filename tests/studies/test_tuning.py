@@ -313,6 +313,7 @@ def test_processes_change_nothing(diabetes):
     assert one.nested.loss == two.nested.loss
 
 
+@pytest.mark.slow
 def test_tuning_loads_no_heavy_library():
     code = (
         "import sys, numpy as np, bayesreg as br; x = np.arange(30.0);"

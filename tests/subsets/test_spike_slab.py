@@ -243,6 +243,7 @@ def test_the_mode_ignores_units_and_the_order_of_columns(seed, power):
 
 
 @pytest.mark.parametrize("likelihood", [L.Gaussian(), pytest.param(L.Bernoulli(), marks=pytest.mark.slow)], ids=repr)
+@pytest.mark.slow
 def test_finds_a_few_signals_among_more_columns_than_rows(likelihood):
     rng = np.random.default_rng(4)
     X = rng.standard_normal((150, 400)) + 0.5 * rng.standard_normal((150, 1))
