@@ -70,6 +70,14 @@ WORKS = (
 )  # fmt: skip
 
 
+def correlated_columns(rng: np.random.Generator, n: int, p: int) -> np.ndarray:
+    """Standardised, and stored column by column, as the solvers prefer."""
+    X = rng.standard_normal((p, n)).T
+    for j in range(1, p):
+        X[:, j] = 0.5 * X[:, j - 1] + 0.75**0.5 * X[:, j]
+    return (X - X.mean(axis=0)) / X.std(axis=0)
+
+
 @dataclass(frozen=True, eq=False)
 class Data:
     kind: str
@@ -81,10 +89,7 @@ class Data:
     def of(cls, kind: str, n: int, p: int) -> Data:
         """Neighbouring columns are correlated at 0.5, and 50 of them carry a signal of three times the noise's sd."""
         rng = np.random.default_rng(0)
-        X = rng.standard_normal((p, n)).T
-        for j in range(1, p):
-            X[:, j] = 0.5 * X[:, j - 1] + 0.75**0.5 * X[:, j]
-        X = (X - X.mean(axis=0)) / X.std(axis=0)
+        X = correlated_columns(rng, n, p)
         size = GROUP_SIZE if kind == "group" else 1
         beta = np.zeros((p // size, size))
         beta[rng.choice(p // size, 50 // size, replace=False)] = rng.standard_normal((50 // size, size))

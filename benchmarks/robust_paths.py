@@ -24,7 +24,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import bayesreg as br
-from benchmarks.paths import GAP, HERE, PATIENCE_SECONDS
+from benchmarks.paths import GAP, HERE, PATIENCE_SECONDS, correlated_columns
 
 SHAPES = (2000, 20), (1000, 100), (200, 1000)
 LIKELIHOODS = {
@@ -48,10 +48,7 @@ class Case:
     def of(cls, likelihood: Any, n: int, p: int) -> Case:
         """Neighbouring columns are correlated at 0.5, and 10 of them carry a signal. The grid is the default one."""
         rng = np.random.default_rng(0)
-        X = rng.standard_normal((p, n)).T
-        for j in range(1, p):
-            X[:, j] = 0.5 * X[:, j - 1] + 0.75**0.5 * X[:, j]
-        X = (X - X.mean(axis=0)) / X.std(axis=0)
+        X = correlated_columns(rng, n, p)
         y = X[:, rng.choice(p, 10, replace=False)] @ rng.standard_normal(10) + rng.standard_t(3, n)
         return cls(X, y, likelihood, br.path(br.Model(X, y, br.priors.Laplace(), likelihood)).alphas)
 

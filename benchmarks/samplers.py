@@ -74,13 +74,9 @@ def compile_peer(case: Case) -> Any:
     shape = (p, classes) if isinstance(likelihood, likelihoods.Multinomial) else p
     with pm.Model() as model:
         sigma = pm.math.exp(pm.Flat("log_sigma")) if likelihood.has_sigma else 1.0
-        if isinstance(prior, priors.Horseshoe):
-            scale = sigma * pm.HalfCauchy("tau", 5 / (p - 5) / math.sqrt(n)) * pm.HalfCauchy("local", 1, shape=p)
-            coef = pm.Deterministic("coef", scale * pm.Normal("z", shape=p))
-        else:
-            alpha, phi = prior.fixed_alpha, sigma**likelihood.phi_power
-            scale = phi / (n * pm.Data("alpha", alpha)) if alpha else sigma * pm.HalfCauchy("s", 1)
-            coef = (pm.Laplace if isinstance(prior, priors.Laplace) else pm.Normal)("coef", 0, scale, shape=shape)
+        alpha, phi = prior.fixed_alpha, sigma**likelihood.phi_power
+        scale = phi / (n * pm.Data("alpha", alpha)) if alpha else sigma * pm.HalfCauchy("s", 1)
+        coef = (pm.Laplace if isinstance(prior, priors.Laplace) else pm.Normal)("coef", 0, scale, shape=shape)
         if likelihood.is_partial:  # The times have no ties, and the rows are sorted once.
             order = np.argsort(-case.y[:, 0])
             eta = pm.math.dot(case.X[order], coef)
